@@ -11,6 +11,11 @@ inline constexpr size_t kMaxBatchSamples = 16384;             // of one message,
 inline constexpr size_t kMaxBatchOutputs = size_t{1} << 22;   // samples of one message times Schema::outputs()
 inline constexpr size_t kMaxHistorySamples = 4096;            // supplied to Predict
 inline constexpr size_t kMaxInputs = 1024;
+inline constexpr size_t kMaxSequenceInputs = 16384;
+inline constexpr size_t kMaxSequenceValues = size_t{1} << 21;  // steps times inputs
+inline constexpr int kMaxSequenceSteps = 65536;
+inline constexpr size_t kMaxTextBytesPerStep = 64;  // of Schema::max_steps
+inline constexpr int kMaxTopK = 1024;
 inline constexpr int kMaxHorizon = 1024;
 
 }  // namespace tidemill

@@ -13,6 +13,13 @@ enum class Outcome { kAccepted, kDuplicate, kLate, kRejected, kDropped };
 inline constexpr std::array kOutcomeNames = {"accepted", "duplicate", "late", "rejected", "dropped"};
 constexpr const char* Name(Outcome outcome) { return kOutcomeNames[static_cast<size_t>(outcome)]; }
 
+// A token that may come next.
+struct NextToken {
+  std::string word;  // or event; empty for a model of Schema::tokens
+  int32_t id = 0;    // only for such a model
+  double probability = 0;
+};
+
 // The answer to one sample, in the device's own units. A number is finite or kMissing; a list that does not apply is
 // empty.
 struct Result {
@@ -29,9 +36,10 @@ struct Result {
 
   // forecast: [targets, horizon]. regress: [labels]. classify: the probabilities, [classes].
   std::vector<double> values;
-  std::vector<double> lower, upper;   // forecast: the interval, shaped as `values`
-  std::vector<Nanos> forecast_times;  // forecast: [horizon], once the device's spacing is known
-  int predicted_class = -1;           // classify
+  std::vector<double> lower, upper;    // forecast: the interval, shaped as `values`
+  std::vector<Nanos> forecast_times;   // forecast: [horizon], once the device's spacing is known
+  int predicted_class = -1;            // classify
+  std::vector<NextToken> next_tokens;  // next_token, if asked for: the likeliest first
 
   // With `resample`: the row that this closed, if any, which the loss, the anomaly score and the alert are about.
   Nanos row_time = kNoTime;
@@ -52,6 +60,7 @@ struct Result {
     upper.clear();
     forecast_times.clear();
     predicted_class = -1;
+    next_tokens.clear();
     row_time = kNoTime;
     row_inputs.clear();
   }

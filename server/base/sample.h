@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <vector>
@@ -11,17 +12,21 @@ namespace tidemill {
 
 inline constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
 
-// One reading of one device. All text is valid UTF-8: whatever makes a sample sees to that.
+// One reading of one device, or a whole sequence. All text is valid UTF-8: whatever makes a sample sees to that.
 struct Sample {
   std::string device;
-  std::string id;                       // empty if it states none
-  Nanos time = kNoTime;                 // as it states it
-  Nanos arrival = kNoTime;              // when it reached the service; a file's row has none
-  std::vector<double> values;           // one for each of Schema::inputs; any that is not finite is missing
+  std::string id;           // empty if it states none
+  Nanos time = kNoTime;     // as it states it
+  Nanos arrival = kNoTime;  // when it reached the service; a file's row has none
+  // One for each of Schema::inputs; any that is not finite is missing. A sequence has [steps, inputs], or beside text
+  // or tokens one row that holds for all its steps.
+  std::vector<double> values;
   std::vector<std::string> categories;  // one for each of Schema::categories; an empty one is missing
   std::vector<double> label;            // none, or as Label::values
   // Why it could not be read. Such a sample still takes its turn, so that it is counted and answered in order.
   std::string problem;
+  std::string text;
+  std::vector<int32_t> tokens;
 
   Nanos when() const { return time != kNoTime ? time : arrival; }
 
@@ -33,6 +38,8 @@ struct Sample {
     categories.clear();
     label.clear();
     problem.clear();
+    text.clear();
+    tokens.clear();
   }
 };
 
@@ -43,6 +50,7 @@ struct Label {
   std::string id;
   Nanos time = kNoTime;
   // regress: one for each of Schema::labels, where any that is not finite is missing. classify: the class's index.
+  // next_token, in a sample only: the token that follows it.
   std::vector<double> values;
   std::string problem;  // as Sample::problem
 

@@ -14,17 +14,19 @@
 
 namespace tidemill {
 
+// For a sequence network, the sizes are limits that few plans come near, so buffers grow to the largest plan so far.
 struct BackendOptions {
   Network network;
   Optimizer optimizer;
-  int window = 32;      // steps in a full training window
+  int window = 32;      // steps in a full training window, or at most in a sequence
   int max_rows = 256;   // of one plan
   int max_windows = 8;  // of one plan
   int threads = 0;      // on the CPU, at most; 0 for as many as pay
-  uint64_t seed = 0;    // of InitialState
+  uint64_t seed = 0;    // of InitialState and InitialRow
 };
 
-// What one plan gave. The spans belong to the back end and hold until its next Submit.
+// What one plan gave. The spans belong to the back end and hold until its next Submit. A sequence network's
+// `window_outputs` are [windows, outputs]. A row's outputs do not depend on which other rows its plan has.
 struct StepOutput {
   std::span<const float> row_outputs;     // [rows, outputs], from the averaged weights as they were before the update
   std::span<const float> window_outputs;  // [windows, window, outputs] before the update, 0 past a window's length
@@ -34,8 +36,8 @@ struct StepOutput {
 };
 
 // Runs one network, and holds its weights, its optimiser and the LSTM state slots. It knows nothing of tasks.
-// One thread at a time may call it, though not always the same one. Once its slots have stopped growing, Submit and
-// Collect allocate nothing.
+// One thread at a time may call it, though not always the same one. Once its slots and plans have stopped growing,
+// Submit and Collect allocate nothing.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -63,6 +65,16 @@ class Backend {
   // that was never written holds zeros.
   virtual absl::Status ReadSlots(int32_t first, std::span<float> states) = 0;
   virtual absl::Status WriteSlots(int32_t first, std::span<const float> states) = 0;
+  // A sequence network's tables are too large to copy whole. `values` is [rows, 3, Network::table_width()]: the
+  // weights, then Adam's two moments. A row that was never touched holds InitialRow and zeros. Snapshot and Load leave
+  // the tables alone, and rows use their newest weights.
+  virtual absl::Status ReadRows(Table /*table*/, std::span<const int32_t> /*rows*/, std::span<float> /*values*/) {
+    return absl::FailedPreconditionError("only a sequence network has tables");
+  }
+  virtual absl::Status WriteRows(Table /*table*/, std::span<const int32_t> /*rows*/,
+                                 std::span<const float> /*values*/) {
+    return absl::FailedPreconditionError("only a sequence network has tables");
+  }
 };
 
 }  // namespace tidemill

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,10 +27,19 @@ struct Layout {
     Tensor weight_ih, weight_hh, bias_ih, bias_hh;
   };
 
+  struct Dense {
+    Tensor weight, bias;
+  };
+
   explicit Layout(const Network& network);
 
+  // In the order in which they lie.
+  std::vector<Tensor> Tensors() const;
+
   std::vector<Layer> layers;
-  Tensor head_weight;  // [outputs, hidden]
+  std::vector<Layer> reverse;  // one for each layer, if the network is bidirectional
+  std::vector<Dense> dense;
+  Tensor head_weight;  // [outputs, Network::top_size()]
   Tensor head_bias;
   size_t size = 0;
 };
@@ -37,12 +47,12 @@ struct Layout {
 // One number for each weight of a network.
 struct Parameters {
   std::vector<float> dense;      // as Layout says
-  std::vector<float> embedding;  // [vocabulary, embedding]
+  std::vector<float> embedding;  // [vocabulary, embedding]; empty for a sequence network (see Backend::ReadRows)
 
   bool operator==(const Parameters&) const = default;
 };
 
-// All that a back end has learnt.
+// All that a back end has learnt, but for a sequence network's tables.
 struct TrainingState {
   Parameters weights;           // what training moves
   std::vector<float> averaged;  // a moving average of weights.dense: what prediction rows use
@@ -55,5 +65,7 @@ struct TrainingState {
 
 // Small random LSTM weights and embeddings, a forget bias of 1, and a head of zeros, so that every output starts at 0.
 TrainingState InitialState(const Network& network, uint64_t seed);
+// The weights that one row of a sequence network's table starts with: small and random, or for Table::kOutput zeros.
+void InitialRow(Table table, uint64_t seed, int32_t row, std::span<float> weights);
 
 }  // namespace tidemill

@@ -303,7 +303,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return std::move(device.latest);
   }
 
-  static constexpr size_t kPlanEntries = BackendOptions().max_rows;
+  static constexpr size_t kPlanEntries = 256;
 
   std::vector<Result> own_results_;
   size_t own_results_used_ = 0;
