@@ -282,6 +282,7 @@ class CudaBackend final : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> Open(const BackendOptions& options, const CudaOptions& cuda) {
   TIDEMILL_RETURN_IF_ERROR(Check(options));
+  if (options.network.sequences()) return absl::UnimplementedError("a network for whole sequences needs the CPU");
   TIDEMILL_RETURN_IF_ERROR(CheckIndexRange(options));
   TIDEMILL_ASSIGN_OR_RETURN(const cudaDeviceProp card, SelectCard(cuda.device));
   auto backend = std::make_unique<CudaBackend>(options, cuda.device);
