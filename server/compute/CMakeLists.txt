@@ -5,7 +5,7 @@ tidemill_library(compute
           cuda_module.cc failover_backend.cc self_check.cc
           cpu/cpu_backend.cc cpu/kernels.cc cpu/packed_matrix.cc cpu/packed_model.cc cpu/predictor.cc
           cpu/sequence_batch.cc cpu/thread_team.cc cpu/trainer.cc
-          reference/reference_backend.cc reference/reference_lstm.cc
+          reference/reference_backend.cc reference/reference_lstm.cc reference/reference_sequence.cc
   PUBLIC tidemill_base
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 # Only the multiply-adds that the source names are fused, so that every copy of a loop rounds alike. Without the

@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/range.h"
 #include "base/status.h"
 
 namespace tidemill {
@@ -19,15 +20,6 @@ constexpr double kLargest = std::numeric_limits<float>::max();
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-// NaN is in no range.
-template <typename Number>
-absl::Status CheckRange(const char* name, Number value, double least, double most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  if (most == kLargest) return Invalid(name, " is ", value, "; it must be finite and at least ", least);
-  return Invalid(name, " is ", value, "; it must be from ", static_cast<Number>(least), " to ",
-                 static_cast<Number>(most));
 }
 
 absl::Status CheckSize(const char* name, size_t size, size_t expected) {
@@ -49,6 +41,7 @@ absl::Status Check(const BackendOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(CheckRange("epsilon", options.optimizer.epsilon, 1e-30, kLargest));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("weight_decay", options.optimizer.weight_decay, 0, kLargest));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("clip", options.optimizer.clip, 0, kLargest));
+  if (network.sequences()) return absl::OkStatus();  // each plan is held to Network::most_steps
 
   const int64_t steps = options.max_rows + int64_t{options.max_windows} * options.window;
   const int64_t floats = steps * (network.input_size(0) + 8 * network.hidden * network.layers + network.outputs);
@@ -60,17 +53,29 @@ absl::Status Check(const BackendOptions& options) {
 CallChecker::CallChecker(const BackendOptions& options)
     : options_(options),
       dense_size_(Layout(options.network).size),
-      run_of_(options.max_rows),
+      run_of_(options.network.sequences() ? 0 : options.max_rows),
       // A row names two slots, so the table is never more than half full.
-      uses_(std::bit_ceil(4 * static_cast<size_t>(options.max_rows))) {}
+      uses_(std::bit_ceil(4 * run_of_.size())) {}
 
 absl::StatusOr<int> CallChecker::Submit(const StepPlan& plan) {
   if (submitted_ - collected_ == 2) {
     return absl::FailedPreconditionError("two plans are outstanding; collect one before submitting another");
   }
-  TIDEMILL_RETURN_IF_ERROR(CheckSlotCount(plan.slots));
-  TIDEMILL_RETURN_IF_ERROR(CheckRows(plan));
-  TIDEMILL_RETURN_IF_ERROR(CheckWindows(plan));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of rows", plan.rows.size(), 0, options_.max_rows));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of windows", plan.windows.size(), 0, options_.max_windows));
+  if (options_.network.sequences()) {
+    TIDEMILL_RETURN_IF_ERROR(CheckSequences("row", plan.rows, plan.row_features, plan.row_tokens));
+    TIDEMILL_RETURN_IF_ERROR(CheckSequences("window", plan.windows, plan.window_features, plan.window_tokens));
+    TIDEMILL_RETURN_IF_ERROR(CheckSequenceTargets(plan));
+  } else {
+    TIDEMILL_RETURN_IF_ERROR(CheckSlotCount(plan.slots));
+    TIDEMILL_RETURN_IF_ERROR(CheckRows(plan));
+    TIDEMILL_RETURN_IF_ERROR(CheckWindows(plan));
+  }
+  if (!plan.windows.empty()) {
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("learning_rate", plan.learning_rate, 0, kLargest));
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("averaging", plan.averaging, 0, 1));
+  }
   return static_cast<int>(submitted_++ % 2);
 }
 
@@ -86,7 +91,8 @@ absl::Status CallChecker::Snapshot() const {
 
 absl::Status CallChecker::Load(const TrainingState& state) const {
   TIDEMILL_RETURN_IF_ERROR(Snapshot());
-  const size_t table_size = static_cast<size_t>(options_.network.vocabulary) * options_.network.embedding;
+  const Network& network = options_.network;
+  const size_t table_size = network.sequences() ? 0 : static_cast<size_t>(network.vocabulary) * network.embedding;
   for (const Parameters* parameters : {&state.weights, &state.first_moment, &state.second_moment}) {
     TIDEMILL_RETURN_IF_ERROR(CheckSize("a dense buffer", parameters->dense.size(), dense_size_));
     TIDEMILL_RETURN_IF_ERROR(CheckSize("an embedding table", parameters->embedding.size(), table_size));
@@ -98,9 +104,23 @@ absl::Status CallChecker::Load(const TrainingState& state) const {
 absl::Status CallChecker::Slots(int32_t first, size_t floats) const {
   TIDEMILL_RETURN_IF_ERROR(Snapshot());
   const int state_size = options_.network.state_size();
+  if (state_size == 0) {
+    return floats == 0 ? absl::OkStatus() : absl::FailedPreconditionError("a sequence network has no state slots");
+  }
   if (first < 0) return Invalid("the first slot is ", first, "; slots count from 0");
   if (floats % state_size != 0) return Invalid(floats, " numbers are not whole states of ", state_size);
   return CheckSlotCount(first + static_cast<int64_t>(floats / state_size));
+}
+
+absl::Status CallChecker::Rows(Table table, std::span<const int32_t> rows, size_t floats) const {
+  if (!options_.network.sequences()) return absl::FailedPreconditionError("only a sequence network has tables");
+  TIDEMILL_RETURN_IF_ERROR(Snapshot());
+  const size_t width = options_.network.table_width(table);
+  if (width == 0 && !rows.empty()) {
+    return Invalid("this network has no ", table == Table::kEmbedding ? "embedding" : "output", " table");
+  }
+  TIDEMILL_RETURN_IF_ERROR(CheckSize("the buffer of rows", floats, rows.size() * 3 * width));
+  return CheckTokens(rows);
 }
 
 absl::Status CallChecker::CheckSlotCount(int64_t slots) const {
@@ -110,7 +130,6 @@ absl::Status CallChecker::CheckSlotCount(int64_t slots) const {
 
 absl::Status CallChecker::CheckRows(const StepPlan& plan) {
   const size_t count = plan.rows.size();
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of rows", count, 0, options_.max_rows));
   TIDEMILL_RETURN_IF_ERROR(CheckSize("row_features", plan.row_features.size(), count * options_.network.features));
   TIDEMILL_RETURN_IF_ERROR(CheckSize("row_tokens", plan.row_tokens.size(), count * options_.network.tokens));
   ++checked_;
@@ -135,7 +154,7 @@ absl::Status CallChecker::CheckRows(const StepPlan& plan) {
       return Invalid("row ", i, " shares a slot with another run; link the rows of one device by `previous`");
     }
   }
-  return CheckTokens(plan.row_tokens.data(), count);
+  return CheckTokens(plan.row_tokens);
 }
 
 bool CallChecker::Claim(int32_t slot, int32_t run) {
@@ -149,27 +168,63 @@ bool CallChecker::Claim(int32_t slot, int32_t run) {
 absl::Status CallChecker::CheckWindows(const StepPlan& plan) const {
   const Network& network = options_.network;
   const size_t steps = plan.windows.size() * options_.window;
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of windows", plan.windows.size(), 0, options_.max_windows));
   TIDEMILL_RETURN_IF_ERROR(CheckSize("window_features", plan.window_features.size(), steps * network.features));
   TIDEMILL_RETURN_IF_ERROR(CheckSize("window_tokens", plan.window_tokens.size(), steps * network.tokens));
   TIDEMILL_RETURN_IF_ERROR(CheckSize("window_targets", plan.window_targets.size(), steps * network.outputs));
-  if (plan.windows.empty()) return absl::OkStatus();
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("learning_rate", plan.learning_rate, 0, kLargest));
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("averaging", plan.averaging, 0, 1));
   for (size_t i = 0; i < plan.windows.size(); ++i) {
     const TrainingWindow& window = plan.windows[i];
     TIDEMILL_RETURN_IF_ERROR(CheckRange("a window's start slot", window.start, kZeroState, plan.slots - 1));
     TIDEMILL_RETURN_IF_ERROR(CheckRange("a window's length", window.length, 1, options_.window));
+    const size_t tokens = network.tokens;
     TIDEMILL_RETURN_IF_ERROR(
-        CheckTokens(plan.window_tokens.data() + i * options_.window * network.tokens, window.length));
+        CheckTokens(std::span(plan.window_tokens).subspan(i * options_.window * tokens, window.length * tokens)));
   }
   return absl::OkStatus();
 }
 
-absl::Status CallChecker::CheckTokens(const int32_t* tokens, size_t steps) const {
-  for (size_t i = 0; i < steps * options_.network.tokens; ++i) {
-    if (tokens[i] < 0 || tokens[i] >= options_.network.vocabulary) {
-      return Invalid("token ", tokens[i], " is outside the vocabulary of ", options_.network.vocabulary);
+template <typename Sequence>
+absl::Status CallChecker::CheckSequences(const char* kind, const std::vector<Sequence>& sequences,
+                                         std::span<const float> features, std::span<const int32_t> tokens) const {
+  const Network& network = options_.network;
+  size_t steps = 0;
+  for (const Sequence& sequence : sequences) {
+    if (sequence.length < 0 || sequence.length > options_.window) {
+      return Invalid("a ", kind, "'s length is ", sequence.length, "; it must be from 0 to ", options_.window);
+    }
+    steps += sequence.length;
+  }
+  if (steps > network.most_steps()) {
+    return Invalid("the ", kind, "s have ", steps, " steps together and this network's limit is ", network.most_steps(),
+                   "; use smaller batches or shorter sequences");
+  }
+  if (features.size() != steps * network.features || tokens.size() != steps * network.tokens) {
+    return Invalid(kind, "_features and ", kind, "_tokens hold ", features.size(), " and ", tokens.size(),
+                   " numbers where ", steps, " steps need ", steps * network.features, " and ", steps * network.tokens);
+  }
+  return CheckTokens(tokens);
+}
+
+absl::Status CallChecker::CheckSequenceTargets(const StepPlan& plan) const {
+  const Network& network = options_.network;
+  const size_t sampled = network.loss == Loss::kSampledSoftmax ? 1 : 0;
+  const size_t outputs = std::max(plan.rows.size(), plan.windows.size()) * network.outputs;
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of outputs of a plan", outputs, 0, kMostStepFloats));
+  TIDEMILL_RETURN_IF_ERROR(
+      CheckSize("window_targets", plan.window_targets.size(), plan.windows.size() * network.outputs));
+  TIDEMILL_RETURN_IF_ERROR(CheckSize("row_next", plan.row_next.size(), sampled * plan.rows.size()));
+  TIDEMILL_RETURN_IF_ERROR(CheckSize("window_next", plan.window_next.size(), sampled * plan.windows.size()));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of candidates", plan.candidates.size(), 0, sampled * kMaxCandidates));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of negatives", plan.negatives.size(), 0, sampled * kMaxCandidates));
+  for (const std::vector<int32_t>* tokens : {&plan.row_next, &plan.candidates, &plan.window_next, &plan.negatives}) {
+    TIDEMILL_RETURN_IF_ERROR(CheckTokens(*tokens));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CallChecker::CheckTokens(std::span<const int32_t> tokens) const {
+  for (const int32_t token : tokens) {
+    if (token < 0 || token >= options_.network.vocabulary) {
+      return Invalid("token ", token, " is outside the vocabulary of ", options_.network.vocabulary);
     }
   }
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "compute/backend.h"
@@ -28,6 +29,8 @@ class CallChecker {
   absl::Status Load(const TrainingState& state) const;
   // For ReadSlots and WriteSlots, given the size of their span.
   absl::Status Slots(int32_t first, size_t floats) const;
+  // For ReadRows and WriteRows, given the size of their span of values.
+  absl::Status Rows(Table table, std::span<const int32_t> rows, size_t floats) const;
 
  private:
   // An entry of a small hash table: which run of which plan last used a slot.
@@ -40,7 +43,11 @@ class CallChecker {
   absl::Status CheckSlotCount(int64_t slots) const;
   absl::Status CheckRows(const StepPlan& plan);
   absl::Status CheckWindows(const StepPlan& plan) const;
-  absl::Status CheckTokens(const int32_t* tokens, size_t steps) const;
+  template <typename Sequence>
+  absl::Status CheckSequences(const char* kind, const std::vector<Sequence>& sequences, std::span<const float> features,
+                              std::span<const int32_t> tokens) const;
+  absl::Status CheckSequenceTargets(const StepPlan& plan) const;
+  absl::Status CheckTokens(std::span<const int32_t> tokens) const;
   // False if another run of this plan has the slot.
   bool Claim(int32_t slot, int32_t run);
 

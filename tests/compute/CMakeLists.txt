@@ -4,6 +4,11 @@ set_source_files_properties(backend_suite.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_include_directories(tidemill_backend_suite PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tidemill_backend_suite PUBLIC tidemill_compute GTest::gtest)
 
-tidemill_test(compute SOURCES cpu_backend_test.cc reference_test.cc LIBRARIES tidemill_backend_suite)
+# Likewise for sequence networks; see sequence_suite.h.
+add_library(tidemill_sequence_suite OBJECT sequence_suite.cc)
+target_compile_options(tidemill_sequence_suite PRIVATE -O0)
+target_link_libraries(tidemill_sequence_suite PUBLIC tidemill_backend_suite)
+
+tidemill_test(compute SOURCES cpu_backend_test.cc reference_test.cc LIBRARIES tidemill_sequence_suite)
 
 add_subdirectory(cuda)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compute/reference/reference_backend.h"
 #include "tests/compute/random_plans.h"
@@ -28,6 +29,21 @@ void ExpectSameChange(const char* part, const std::vector<Tensor>& tensors, std:
     EXPECT_TRUE(AllClose(cut(actual), cut(expected), floor + 2e-4 * LargestChange(cut(before), cut(expected))))
         << part << " of " << tensor.name;
   }
+}
+
+std::vector<int32_t> AllRows(const Network& network, Table table) {
+  std::vector<int32_t> rows(network.sequences() && network.table_width(table) > 0 ? network.vocabulary : 0);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+// Of [rows, 3, width], one of the three.
+std::vector<float> PartOf(const std::vector<float>& values, size_t width, int part) {
+  std::vector<float> numbers;
+  for (size_t at = part * width; at < values.size(); at += 3 * width) {
+    numbers.insert(numbers.end(), &values[at], &values[at] + width);
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -77,6 +93,20 @@ std::vector<float> SlotsOf(Backend& backend, const Network& network, int32_t fir
   return states;
 }
 
+std::vector<float> TableOf(Backend& backend, const Network& network, Table table) {
+  const std::vector<int32_t> rows = AllRows(network, table);
+  std::vector<float> values(rows.size() * 3 * network.table_width(table), NAN);
+  if (!rows.empty()) {
+    EXPECT_TRUE(IsOk(backend.ReadRows(table, rows, values)));
+  }
+  return values;
+}
+
+void WriteTable(Backend& backend, const Network& network, Table table, std::span<const float> values) {
+  if (values.empty()) return;
+  EXPECT_TRUE(IsOk(backend.WriteRows(table, AllRows(network, table), values)));
+}
+
 void ExpectSameOutput(const OwnedOutput& actual, const OwnedOutput& expected) {
   EXPECT_TRUE(AllClose(actual.rows, expected.rows, kTolerance)) << "row outputs";
   EXPECT_TRUE(AllClose(actual.windows, expected.windows, kTolerance)) << "window outputs";
@@ -88,6 +118,13 @@ void ExpectSameOutput(const OwnedOutput& actual, const OwnedOutput& expected) {
 BackendPair::BackendPair(std::unique_ptr<Backend> tested, const BackendOptions& options, int slots, Random& random)
     : network_(options.network), tested_(std::move(tested)), reference_(MakeReferenceBackend(options).value()) {
   Load(RandomState(network_, random));
+  if (network_.sequences()) {
+    for (const Table table : {Table::kEmbedding, Table::kOutput}) {
+      if (network_.table_width(table) > 0)
+        Load(table, RandomRows(random, network_.vocabulary, network_.table_width(table)));
+    }
+    return;
+  }
   const std::vector<float> states = RandomNumbers(random, static_cast<size_t>(slots) * network_.state_size());
   EXPECT_TRUE(IsOk(tested_->WriteSlots(0, states)));
   EXPECT_TRUE(IsOk(reference_->WriteSlots(0, states)));
@@ -99,6 +136,12 @@ void BackendPair::Load(const TrainingState& state) {
   EXPECT_TRUE(IsOk(reference_->Load(state)));
 }
 
+void BackendPair::Load(Table table, const std::vector<float>& values) {
+  loaded_tables_[table] = values;
+  WriteTable(*tested_, network_, table, values);
+  WriteTable(*reference_, network_, table, values);
+}
+
 OwnedOutput BackendPair::Step(const StepPlan& plan) {
   OwnedOutput output = RunPlan(*tested_, plan);
   ExpectSameOutput(output, RunPlan(*reference_, plan));
@@ -108,12 +151,8 @@ OwnedOutput BackendPair::Step(const StepPlan& plan) {
 void BackendPair::ExpectSameState() {
   const TrainingState actual = StateOf(*tested_);
   const TrainingState expected = StateOf(*reference_);
-  const Layout layout(network_);
-  std::vector<Tensor> dense = {layout.head_weight, layout.head_bias};
-  for (const Layout::Layer& layer : layout.layers) {
-    dense.insert(dense.end(), {layer.weight_ih, layer.weight_hh, layer.bias_ih, layer.bias_hh});
-  }
-  const std::vector<Tensor> table = {{"embedding", 0, network_.vocabulary, network_.embedding}};
+  const std::vector<Tensor> dense = Layout(network_).Tensors();
+  const std::vector<Tensor> table = {{"embedding", 0, static_cast<int>(expected.weights.embedding.size()), 1}};
   for (const auto& [name, part] : {std::pair{"weights", &TrainingState::weights},
                                    {"first moment", &TrainingState::first_moment},
                                    {"second moment", &TrainingState::second_moment}}) {
@@ -122,6 +161,17 @@ void BackendPair::ExpectSameState() {
   }
   ExpectSameChange("average", dense, loaded_.averaged, actual.averaged, expected.averaged);
   EXPECT_EQ(actual.updates, expected.updates);
+  for (const auto& [which, before] : loaded_tables_) {
+    const int width = network_.table_width(which);
+    const std::vector<float> actual_rows = TableOf(*tested_, network_, which);
+    const std::vector<float> expected_rows = TableOf(*reference_, network_, which);
+    for (int part = 0; part < 3; ++part) {
+      ExpectSameChange(
+          part == 0 ? "weights" : "a moment",
+          {{which == Table::kOutput ? "the output table" : "the embedding", 0, network_.vocabulary, width}},
+          PartOf(before, width, part), PartOf(actual_rows, width, part), PartOf(expected_rows, width, part));
+    }
+  }
 }
 
 void BackendPair::ExpectSameSlots(int32_t first, int count) {

@@ -17,6 +17,7 @@
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/random_plans.h"
+#include "tests/compute/sequence_suite.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -53,6 +54,7 @@ std::vector<BackendFactory> CpuFactories() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cpu, BackendSuite, testing::ValuesIn(CpuFactories()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cpu, SequenceSuite, testing::ValuesIn(CpuFactories()), testing::PrintToStringParamName());
 
 // Enough work that both the rows and the windows are shared between three threads.
 BackendOptions Large(int threads) {

@@ -10,13 +10,20 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
+int32_t RandomToken(const Network& network, Random& random) {
+  return static_cast<int32_t>(random.Below(network.vocabulary));
+}
+
 void AddInputs(const Network& network, Random& random, std::vector<float>& features, std::vector<int32_t>& tokens) {
   for (const float feature : RandomNumbers(random, network.features, 1.5)) features.push_back(feature);
-  for (int i = 0; i < network.tokens; ++i) tokens.push_back(static_cast<int32_t>(random.Below(network.vocabulary)));
+  for (int i = 0; i < network.tokens; ++i) tokens.push_back(RandomToken(network, random));
 }
 
 std::vector<float> RandomTargets(const Network& network, Random& random) {
   std::vector<float> targets = RandomNumbers(random, network.outputs, 4);
+  if (network.loss == Loss::kLogistic) {
+    for (float& target : targets) target = std::clamp(target, 0.0F, 1.0F);
+  }
   if (network.loss != Loss::kCrossEntropy) {
     for (float& target : targets) target = random.Below(5) == 0 ? kNan : target;
     return targets;
@@ -37,7 +44,7 @@ std::vector<float> RandomNumbers(Random& random, size_t count, double bound) {
 
 TrainingState RandomState(const Network& network, Random& random) {
   const size_t dense = Layout(network).size;
-  const size_t table = static_cast<size_t>(network.vocabulary) * network.embedding;
+  const size_t table = network.sequences() ? 0 : static_cast<size_t>(network.vocabulary) * network.embedding;
   const double bound = 2 / std::sqrt(network.hidden + 3);
   TrainingState state{.weights = {RandomNumbers(random, dense, bound), RandomNumbers(random, table)},
                       .averaged = RandomNumbers(random, dense, bound),
@@ -107,6 +114,44 @@ StepPlan RandomPlan(const BackendOptions& options, Random& random, int slots, in
     AddWindow(options, random, start, length, plan);
   }
   return plan;
+}
+
+void AddSequenceRow(const Network& network, Random& random, int length, StepPlan& plan) {
+  plan.rows.push_back({.length = length});
+  for (int step = 0; step < length; ++step) AddInputs(network, random, plan.row_features, plan.row_tokens);
+  if (network.loss == Loss::kSampledSoftmax) plan.row_next.push_back(RandomToken(network, random));
+}
+
+void AddSequenceWindow(const Network& network, Random& random, int length, StepPlan& plan) {
+  plan.windows.push_back({.length = length, .weight = static_cast<float>((0.5 + random.Uniform()) / 4)});
+  for (int step = 0; step < length; ++step) AddInputs(network, random, plan.window_features, plan.window_tokens);
+  if (network.loss == Loss::kSampledSoftmax) plan.window_next.push_back(RandomToken(network, random));
+  for (const float target : RandomTargets(network, random)) plan.window_targets.push_back(target);
+}
+
+StepPlan RandomSequencePlan(const BackendOptions& options, Random& random, int rows, int windows, int drawn) {
+  const Network& network = options.network;
+  StepPlan plan{.learning_rate = 0.01F, .averaging = 0.25F, .return_window_outputs = true};
+  const auto length = [&] {
+    return random.Below(3) == 0 ? options.window : static_cast<int>(random.Below(options.window + 1));
+  };
+  for (int i = 0; i < rows; ++i) AddSequenceRow(network, random, length(), plan);
+  for (int i = 0; i < windows; ++i) AddSequenceWindow(network, random, length(), plan);
+  for (int i = 0; i < drawn && network.loss == Loss::kSampledSoftmax; ++i) {
+    plan.candidates.push_back(RandomToken(network, random));
+    plan.negatives.push_back(RandomToken(network, random));
+  }
+  return plan;
+}
+
+std::vector<float> RandomRows(Random& random, int count, int width) {
+  std::vector<float> values;
+  for (int row = 0; row < count; ++row) {
+    for (const float weight : RandomNumbers(random, width)) values.push_back(weight);
+    for (const float moment : RandomNumbers(random, width, 0.003)) values.push_back(moment);
+    for (const float moment : RandomNumbers(random, width, 1e-5)) values.push_back(moment + 2e-5F);
+  }
+  return values;
 }
 
 }  // namespace tidemill

@@ -26,4 +26,14 @@ void AddWindow(const BackendOptions& options, Random& random, int32_t start, int
 // of all lengths, which start anywhere. `slots` must be at least twice `rows`.
 StepPlan RandomPlan(const BackendOptions& options, Random& random, int slots, int rows, int windows);
 
+// For a sequence network: each appends a sequence with random inputs, and its next token or its targets.
+void AddSequenceRow(const Network& network, Random& random, int length, StepPlan& plan);
+void AddSequenceWindow(const Network& network, Random& random, int length, StepPlan& plan);
+
+// Sequences of all lengths from 0 to options.window and, with Loss::kSampledSoftmax, `drawn` candidates and negatives.
+StepPlan RandomSequencePlan(const BackendOptions& options, Random& random, int rows, int windows, int drawn = 5);
+
+// `count` rows for Backend::WriteRows, in the manner of RandomState.
+std::vector<float> RandomRows(Random& random, int count, int width);
+
 }  // namespace tidemill

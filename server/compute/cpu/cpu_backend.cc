@@ -11,6 +11,7 @@
 #include "compute/cpu/flush_denormals.h"
 #include "compute/cpu/predictor.h"
 #include "compute/cpu/trainer.h"
+#include "compute/reference/reference_backend.h"
 
 namespace tidemill {
 namespace cpu {
@@ -123,6 +124,7 @@ std::vector<std::string> CpuInstructionSets() {
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(const BackendOptions& options,
                                                         const std::string& instruction_set) {
   TIDEMILL_RETURN_IF_ERROR(Check(options));
+  if (options.network.sequences()) return MakeReferenceBackend(options);
   for (const cpu::Kernels& kernels : cpu::SupportedKernels()) {
     if (instruction_set.empty() || instruction_set == kernels.name) {
       return std::make_unique<cpu::CpuBackend>(options, kernels);
