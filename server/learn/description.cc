@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/limits.h"
 #include "base/log.h"
@@ -33,28 +34,42 @@ Description Description::Of(const LearnerOptions& options) {
   const Schema& schema = options.schema;
   const Loss loss = BackendOptionsFor(options).network.loss;
   const Scaling scaling = ScalingOf(options);
-  return {schema.inputs,
-          schema.categories,
-          schema.targets,
-          {{"task", Name(schema.task)},
-           {"horizon", absl::StrCat(schema.horizon)},
-           {"resample", absl::FormatDuration(absl::Nanoseconds(options.resample))},
-           {"label", Listed(schema.labels)},
-           {"classes", Listed(schema.classes)},
-           {"calendar", UsesCalendar(options) ? "true" : "false"},
-           {"blend", options.blend ? "true" : "false"},
-           {"network.hidden", absl::StrCat(options.network.hidden)},
-           {"network.layers", absl::StrCat(options.network.layers)},
-           {"network.vocabulary", absl::StrCat(options.network.vocabulary)},
-           {"network.embedding", absl::StrCat(options.network.embedding)},
-           {"training.window", absl::StrCat(options.training.window)},
-           {"training.optimizer", options.training.optimizer.kind == Optimizer::Kind::kSgd ? "sgd" : "adamw"},
-           {"training.loss", loss == Loss::kHuber     ? "huber"
-                             : loss == Loss::kSquared ? "squared"
-                                                      : "cross_entropy"},
-           {"training.scaling", scaling == Scaling::kDevice  ? "device"
-                                : scaling == Scaling::kFleet ? "fleet"
-                                                             : "none"}}};
+  Description description{
+      schema.inputs,
+      schema.categories,
+      schema.targets,
+      {{"task", Name(schema.task)},
+       {"horizon", absl::StrCat(schema.horizon)},
+       {"resample", absl::FormatDuration(absl::Nanoseconds(options.resample))},
+       {"label", Listed(schema.labels)},
+       {"classes", Listed(schema.classes)},
+       {"calendar", UsesCalendar(options) ? "true" : "false"},
+       {"blend", options.blend ? "true" : "false"},
+       {"network.hidden", absl::StrCat(options.network.hidden)},
+       {"network.layers", absl::StrCat(options.network.layers)},
+       {"network.vocabulary", absl::StrCat(options.network.vocabulary)},
+       {"network.embedding", absl::StrCat(options.network.embedding)},
+       {"training.window", absl::StrCat(options.training.window)},
+       {"training.optimizer", options.training.optimizer.kind == Optimizer::Kind::kSgd ? "sgd" : "adamw"},
+       {"training.loss", loss == Loss::kHuber     ? "huber"
+                         : loss == Loss::kSquared ? "squared"
+                                                  : "cross_entropy"},
+       {"training.scaling", scaling == Scaling::kDevice  ? "device"
+                            : scaling == Scaling::kFleet ? "fleet"
+                                                         : "none"}}};
+  if (!schema.whole_sequences()) return description;
+  // Its columns cannot change.
+  description.fixed.insert(description.fixed.end(),
+                           {{"inputs", Listed(std::exchange(description.inputs, {}))},
+                            {"categories", Listed(std::exchange(description.categories, {}))},
+                            {"sample", schema.sequence ? "sequence" : "step"},
+                            {"text", schema.text.empty() ? "unset" : "set"},
+                            {"tokens", schema.tokens.empty() ? "unset" : "set"},
+                            {"context", absl::StrCat(options.context)},
+                            {"network.bidirectional", options.network.bidirectional ? "true" : "false"},
+                            {"network.pooling", options.network.pooling == Pooling::kMax ? "max" : "last"},
+                            {"network.dense", absl::StrJoin(options.network.dense, ",")}});
+  return description;
 }
 
 Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std::string>& now)
@@ -75,7 +90,8 @@ absl::StatusOr<Renamings> Renamings::Between(const Description& stored, const De
     const std::string before = found == stored.fixed.end() ? "" : found->value;
     if (before != value) differs(key, before, value);
   }
-  if (!Overlap(stored.inputs, now.inputs) && !Overlap(stored.categories, now.categories)) {
+  const bool has_columns = !now.inputs.empty() || !now.categories.empty();
+  if (has_columns && !Overlap(stored.inputs, now.inputs) && !Overlap(stored.categories, now.categories)) {
     differs("inputs, of which none is left,", Listed(stored.inputs), Listed(now.inputs));
   }
   if (!differences.empty()) return absl::InvalidArgumentError(absl::StrJoin(differences, "; "));

@@ -23,6 +23,7 @@ struct DeviceState {
   bool stepped() const { return slot != kZeroState; }
 
   uint64_t serial = 0;  // in order of first appearance; a device that was reset comes back under a new one
+  uint64_t key = 0;     // in its fingerprints; unlike the serial, it goes with it to another learner
   uint32_t place = 0;   // in its table
   uint32_t epoch = 0;   // as Window::epoch
   int32_t slot = kZeroState;
@@ -34,6 +35,7 @@ struct DeviceState {
   uint8_t ids_reused = 0;        // in a row, by samples that were otherwise new
   std::unique_ptr<OpenRow> row;  // with `resample`
   std::vector<InputState> inputs;
+  std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
   std::unique_ptr<TaskState> task;
   Result latest;  // whose `device` is its name
 };

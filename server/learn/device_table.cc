@@ -24,6 +24,7 @@ DeviceState& DeviceTable::Make(uint64_t serial) {
 
 DeviceState& DeviceTable::Add(const std::string& name) {
   DeviceState& device = Make(next_serial_++);
+  device.key = StableHash(name, device.serial);
   device.latest.device = name;
   by_name_.emplace(name, &device);
   return device;

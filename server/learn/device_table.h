@@ -34,6 +34,7 @@ class DeviceTable {
 
   // When its open row is to be closed, or kNever.
   void SetDue(const DeviceState& device, Nanos time);
+  Nanos due(const DeviceState& device) const { return times_[device.place].due; }
   // The next device whose row is due by `now`, or null. Calls with the same `now` go on with one search.
   DeviceState* NextDue(Nanos now);
   Nanos earliest_due() const { return unscanned_ > 0 ? scan_time_ : earliest_due_; }

@@ -103,6 +103,11 @@ Scale InputEncoder::SharedScale(size_t input) const {
   return {level.mean(), level.spread(), step};
 }
 
+void InputEncoder::PinScale(size_t input, const Scale& scale) {
+  fleet_[input].level.Pin(scale.mean, scale.spread);
+  fleet_[input].change.Pin(0, scale.step);
+}
+
 float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, float* features) const {
   const bool scaled = scaling_ != Scaling::kNone, missing = std::isnan(input.change);
   const double largest = scaled ? kLargestChange : kLargestUnscaled;

@@ -58,6 +58,11 @@ class InputEncoder {
   // The embedding row of each category. A value that is new needs no vocabulary; two may share a row.
   void Tokenize(const Sample& sample, std::span<int32_t> tokens) const;
 
+  // Unless the scaling is by device.
+  Scale SharedScale(size_t input) const;
+  // Only with the fleet's scaling, which from now on is this.
+  void PinScale(size_t input, const Scale& scale);
+
   void Transfer(Archive& archive, const Renaming& inputs);
   // `kept` is [steps, kept_size()]. A new input is missing at every step.
   void TransferKept(Archive& archive, const Renaming& inputs, std::span<int16_t> kept) const;
@@ -74,7 +79,6 @@ class InputEncoder {
 
   // Returns the change, or kMissing if `value` is not to be believed yet.
   double Believe(double value, InputState& state) const;
-  Scale SharedScale(size_t input) const;
   // Returns the scaled change.
   float WriteFeatures(const Unscaled& input, const Scale& scale, float* features) const;
   size_t unscaled_inputs() const { return scaling_ == Scaling::kDevice ? 0 : unscaled_.size(); }

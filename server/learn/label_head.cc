@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "learn/rehearsal_buffer.h"
-#include "learn/scale.h"
+#include "learn/word_blend.h"
 
 namespace tidemill {
 namespace {
@@ -16,9 +17,12 @@ double FiniteOrZero(float output) { return std::isfinite(output) ? output : 0; }
 class RegressionHead final : public LabelHead {
  public:
   explicit RegressionHead(const LearnerOptions& options)
-      : loss_(BackendOptionsFor(options).network.loss), columns_(options.schema.labels.size()) {}
+      : loss_(BackendOptionsFor(options).network.loss), columns_(options.schema.labels.size()) {
+    if (!options.schema.sequence || ScalingOf(options) != Scaling::kNone) return;
+    for (FleetMoments& column : columns_) column.Pin(0, 1);
+  }
 
-  int Learn(std::span<const double> label) override {
+  int Learn(std::span<const double> label, std::span<const int32_t> /*tokens*/) override {
     for (size_t i = 0; i < label.size(); ++i) {
       if (!std::isnan(label[i])) columns_[i].Add(label[i]);
     }
@@ -39,13 +43,16 @@ class RegressionHead final : public LabelHead {
     for (size_t i = 0; i < targets.size(); ++i) {
       if (std::isnan(truth[2 * i])) continue;
       const double label = static_cast<double>(truth[2 * i]) + truth[2 * i + 1];
-      targets[i] = static_cast<float>(Scaled(label - columns_[i].mean(), columns_[i].spread()));
+      const double distance = label - columns_[i].mean(), spread = columns_[i].spread();
+      // A scale that was given need not fit the labels, so it tells nothing of which are garbage.
+      targets[i] =
+          static_cast<float>(columns_[i].pinned() && spread > 0 ? distance / spread : Scaled(distance, spread));
     }
   }
 
   size_t prediction_size() const override { return 3 * columns_.size(); }
 
-  void Begin(std::span<double> prediction) const override {
+  void Begin(std::span<const int32_t> /*tokens*/, std::span<double> prediction) const override {
     for (size_t i = 0; i < columns_.size(); ++i) {
       prediction[3 * i] = columns_[i].empty() ? kMissing : columns_[i].mean();
       prediction[3 * i + 1] = columns_[i].spread();
@@ -78,6 +85,17 @@ class RegressionHead final : public LabelHead {
     return count > 0 ? loss / count : kMissing;
   }
 
+  std::vector<Scale> Scales() const override {
+    std::vector<Scale> scales(columns_.size());
+    std::ranges::transform(columns_, scales.begin(),
+                           [](const FleetMoments& each) { return Scale{each.mean(), each.spread()}; });
+    return scales;
+  }
+
+  void PinScales(std::span<const Scale> scales) override {
+    for (size_t i = 0; i < columns_.size(); ++i) columns_[i].Pin(scales[i].mean, scales[i].spread);
+  }
+
   void Transfer(Archive& archive) override { archive.Each(columns_); }
 
  private:
@@ -90,13 +108,17 @@ class RegressionHead final : public LabelHead {
   std::vector<FleetMoments> columns_;
 };
 
-// The network gives logits. A prediction is the probabilities, then the commonest class so far.
+// The network gives logits, or for two classes of sequences only the second's. A prediction is the probabilities, with
+// a blend the logits of the network and of the words, and then the commonest class so far.
 class ClassificationHead final : public LabelHead {
  public:
-  explicit ClassificationHead(const LearnerOptions& options) : counts_(options.schema.classes.size()) {}
+  explicit ClassificationHead(const LearnerOptions& options) : counts_(options.schema.classes.size()) {
+    if (BlendsWords(options)) words_.emplace(counts_.size(), BackendOptionsFor(options).network.tokens);
+  }
 
-  int Learn(std::span<const double> label) override {
+  int Learn(std::span<const double> label, std::span<const int32_t> tokens) override {
     const auto shown = static_cast<int>(label[0]);
+    if (words_) words_->Learn(tokens, shown);
     if (++counts_[shown] > counts_[commonest_]) commonest_ = shown;
     return shown;
   }
@@ -109,21 +131,27 @@ class ClassificationHead final : public LabelHead {
 
   void WriteTargets(std::span<const float> truth, std::span<float> targets) const override {
     if (std::isnan(truth[0])) return;
-    for (size_t i = 0; i < targets.size(); ++i) targets[i] = truth[0] == static_cast<float>(i) ? 1 : 0;
+    const size_t first = counts_.size() - targets.size();
+    for (size_t i = 0; i < targets.size(); ++i) targets[i] = truth[0] == static_cast<float>(first + i) ? 1 : 0;
   }
 
-  size_t prediction_size() const override { return counts_.size() + 1; }
+  size_t prediction_size() const override { return (words_ ? 3 : 1) * counts_.size() + 1; }
 
-  void Begin(std::span<double> prediction) const override { prediction.back() = commonest_; }
+  void Begin(std::span<const int32_t> tokens, std::span<double> prediction) const override {
+    if (words_) words_->Predict(tokens, Part(prediction, 2));
+    prediction.back() = commonest_;
+  }
 
   void Finish(std::span<const float> outputs, std::span<double> prediction, Result& result) const override {
-    const std::span<double> probabilities = prediction.first(outputs.size());
-    std::ranges::transform(outputs, probabilities.begin(), FiniteOrZero);
+    const std::span<double> probabilities = Part(prediction, 0);
+    probabilities[0] = 0;
+    std::ranges::transform(outputs, probabilities.last(outputs.size()).begin(), FiniteOrZero);
+    for (size_t i = 0; words_ && i < counts_.size(); ++i) {
+      Part(prediction, 1)[i] = probabilities[i];
+      probabilities[i] = words_->Mix(probabilities[i], Part(prediction, 2)[i]);
+    }
     result.predicted_class = Likeliest(probabilities);
-    const double largest = probabilities[result.predicted_class];
-    double sum = 0;
-    for (double& value : probabilities) sum += value = std::exp(value - largest);
-    for (double& value : probabilities) value /= sum;
+    Softmax(probabilities);
     result.values.assign(probabilities.begin(), probabilities.end());
   }
 
@@ -134,7 +162,13 @@ class ClassificationHead final : public LabelHead {
     return -std::log(std::max(prediction[actual], 1e-12));
   }
 
+  void Weigh(std::span<const double> prediction, std::span<const double> label) override {
+    if (words_)
+      words_->Weigh(Part(prediction, 1), Part(prediction, 2), Part(prediction, 0), static_cast<int>(label[0]));
+  }
+
   void Transfer(Archive& archive) override {
+    if (words_) archive(*words_);
     archive.Each(counts_);
     archive.Within(commonest_, 0, std::ssize(counts_) - 1);
   }
@@ -144,8 +178,14 @@ class ClassificationHead final : public LabelHead {
     return static_cast<int>(std::ranges::max_element(values) - values.begin());
   }
 
+  template <typename T>
+  std::span<T> Part(std::span<T> prediction, size_t part) const {
+    return prediction.subspan(part * counts_.size(), counts_.size());
+  }
+
   std::vector<uint64_t> counts_;
   int commonest_ = 0;
+  std::optional<WordBlend> words_;
 };
 
 }  // namespace

@@ -67,7 +67,9 @@ class LabelTask final : public Task {
     pending.defaulted.clear();
     pending.number = kNone;
     pending.prediction.resize(head_->prediction_size());
-    head_->Begin(pending.prediction);
+    pending.training = observation.training;
+    head_->Begin(observation.tokens, pending.prediction);
+    if (observation.scored) Usable(observation.sample.label, pending.label);
     if (pending.query) return;
 
     auto& state = static_cast<LabelState&>(*device.task);
@@ -91,10 +93,11 @@ class LabelTask final : public Task {
 
   void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {
     Pending& pending = pending_.Pop();
-    for (const uint64_t number : pending.defaulted) Score(PredictionOf(number), default_label_);
+    for (const uint64_t number : pending.defaulted) Score(PredictionOf(number), default_label_, pending.training);
     head_->Finish(outputs, pending.prediction, result);
-    if (!pending.label.empty()) result.loss = Score(pending.prediction, pending.label);
+    if (!pending.label.empty()) result.loss = Score(pending.prediction, pending.label, pending.training);
     if (pending.number != kNone) std::ranges::copy(pending.prediction, PredictionOf(pending.number).begin());
+    if (options_.schema.sequence) return;
 
     auto& anomalies = static_cast<LabelState&>(*device.task).anomalies;
     const auto [score, alert] = anomalies.Add(result.inputs, no_errors_, options_.alert_threshold);
@@ -104,7 +107,7 @@ class LabelTask final : public Task {
   }
 
   void WriteTargets(const Window& window, std::span<float> targets) const override {
-    const size_t size = head_->truth_size(), outputs = options_.schema.outputs();
+    const size_t size = head_->truth_size(), outputs = targets.size() / window.length;
     for (int step = 0; step < window.length; ++step) {
       head_->WriteTargets(std::span(window.truth).subspan(step * size, size), targets.subspan(step * outputs, outputs));
     }
@@ -123,6 +126,12 @@ class LabelTask final : public Task {
         features[step * stride + input * InputEncoder::kFeaturesPerInput] += shift;
       }
     }
+  }
+
+  void SetTarget(Window& window, std::span<const double> label) override {
+    if (!Usable(label, label_)) return;
+    head_->Store(label_, window.truth);
+    head_->Learn(label_, {});
   }
 
   LabelAnswer ApplyLabel(const Label& label, DeviceState* device, bool training) override {
@@ -175,16 +184,37 @@ class LabelTask final : public Task {
     archive.Each(window.truth);
   }
 
+  void Move(Archive& archive, DeviceState& device) override {
+    WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
+    std::vector<uint64_t> numbers;
+    for (uint64_t number = list.oldest; number != kNone; number = waiting_[number].newer) numbers.push_back(number);
+    archive(numbers);
+    for (uint64_t number : numbers) {
+      WaitingSamples::Entry entry =
+          archive.reading() ? WaitingSamples::Entry{.device = device.serial, .list = &list} : waiting_[number];
+      archive(entry.key, entry.time, entry.arrival, entry.step);
+      schedule_.LinkAwaited(archive, entry.window);
+      if (archive.reading()) {
+        if (const uint64_t oldest = waiting_.InTheWay(); oldest != kNone) StopWaiting(oldest);
+        number = waiting_.Add(entry);
+      }
+      archive.Each(PredictionOf(number));
+    }
+  }
+
+  std::vector<Scale> LabelScales() const override { return head_->Scales(); }
+  void PinLabelScales(std::span<const Scale> scales) override { head_->PinScales(scales); }
+
  private:
   struct Pending {
-    bool query = false;
+    bool query = false, training = false;
     std::vector<double> label;  // that came with the sample
     std::vector<double> prediction;
     uint64_t number = kNone;          // under which it waits
     std::vector<uint64_t> defaulted;  // earlier samples that it gave the default class, yet to be scored
   };
 
-  static uint64_t Key(const DeviceState& device, const std::string& id) { return StableHash(id, device.serial); }
+  static uint64_t Key(const DeviceState& device, const std::string& id) { return StableHash(id, device.key); }
 
   // Each is as many samples old as it was. Those too old for a smaller max_waiting are left out.
   void ReadWaiting(Archive& archive, size_t count, DeviceTable& devices) {
@@ -260,7 +290,7 @@ class LabelTask final : public Task {
     schedule_.WillChange(window);
     head_->Store(label, std::span(window.truth).subspan(step * size, size));
     ++labels_learnt_;
-    schedule_.Teach(window, head_->Learn(label));
+    schedule_.Teach(window, head_->Learn(label, window.tokens));
   }
 
   std::span<double> PredictionOf(uint64_t number) {
@@ -269,8 +299,9 @@ class LabelTask final : public Task {
     return std::span(predictions_).subspan(offset, size);
   }
 
-  double Score(std::span<const double> prediction, std::span<const double> label) {
+  double Score(std::span<const double> prediction, std::span<const double> label, bool training) {
     const double loss = head_->Score(prediction, label, scoreboard_);
+    if (training) head_->Weigh(prediction, label);
     if (!std::isnan(loss)) scoreboard_.AddLoss(loss);
     return loss;
   }
@@ -285,7 +316,7 @@ class LabelTask final : public Task {
   }
 
   void Match(uint64_t number, bool training) {
-    Score(PredictionOf(number), label_);
+    Score(PredictionOf(number), label_, training);
     if (training) Teach(*waiting_[number].window, waiting_[number].step, label_);
     StopWaiting(number);
   }

@@ -7,10 +7,10 @@
 
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
-#include "learn/forecast_task.h"
-#include "learn/label_task.h"
+#include "learn/exchange.h"
 #include "learn/snapshot.h"
 
 namespace tidemill {
@@ -28,7 +28,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
     if (result.outcome != Outcome::kAccepted) {
       runner.AddRepeat(device, result);
     } else if (!resampler.in_use()) {
-      Advance(sample, *device, result, /*counted=*/true, nullptr);
+      stager->Stage({.sample = sample, .device = *device, .result = result, .counted = true});
     } else {
       OpenRow& row = *device->row;
       const auto step = [&](const Sample& made, bool empty) {
@@ -38,6 +38,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
       devices.SetDue(*device, resampler.Due(sample, row));
       runner.AddRepeat(device, result);
     }
+    if (options.top_k > 0 && device != nullptr) TIDEMILL_RETURN_IF_ERROR(FindNextTokens(*device, 0, result));
     return GoOn();
   }
 
@@ -103,21 +104,97 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return Drain();
   }
 
-  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history) override {
+  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k) override {
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    if (!history.empty()) return PredictFrom(name, history);
+    if (!history.empty()) return PredictFrom(name, history, top_k);
     const DeviceState* const device = devices.Find(name);
     if (device == nullptr) return Unknown(name);
     if (!device->stepped()) return absl::NotFoundError("the first row of " + Quoted(name) + " has not closed yet");
-    return device->latest;
+    Result result = device->latest;
+    TIDEMILL_RETURN_IF_ERROR(FindNextTokens(*device, top_k, result));
+    return result;
   }
+
+  absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
+    TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
+    return AnswerEach(samples, Staging::Use::kQuery, top_k, results);
+  }
+
+  absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, Reusable<Result>& results) override {
+    const absl::Status usable = CheckUpdate(samples);
+    counts.samples[static_cast<size_t>(usable.ok() ? Outcome::kAccepted : Outcome::kRejected)] += samples.size();
+    TIDEMILL_RETURN_IF_ERROR(usable);
+    TIDEMILL_RETURN_IF_ERROR(AnswerEach(samples, Staging::Use::kScore, options.top_k, results));
+    double sum = 0, scored = 0;
+    for (const Result& result : results) {
+      if (std::isnan(result.loss)) continue;
+      sum += result.loss;
+      scored += 1;
+    }
+    if (!training) return sum / scored;
+
+    std::vector<Window*> windows;
+    for (const Sample& sample : samples) stager->MakeWindows(sample, windows);
+    stager->AddUpdate(windows, /*averaged=*/false);
+    for (Window* window : windows) schedule.StopAwaiting(*window);
+    counts.samples_trained += windows.size();
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    return scored > 0 || windows.empty() ? sum / scored : runner.output().loss;
+  }
+
+  absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    const size_t before = devices.size();
+    for (size_t place = before; place-- > 0;) {
+      if (chosen(devices[place].latest.device)) Forget(devices[place]);
+    }
+    TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
+    return before - devices.size();
+  }
+
+  absl::StatusOr<size_t> AdoptDevices(Learner& donor, const DeviceFilter& chosen) override {
+    auto* const other = dynamic_cast<OnlineLearner*>(&donor);
+    if (other == nullptr || other == this) return absl::InvalidArgumentError("devices cannot come from that learner");
+    return snapshot_.Adopt(other->snapshot_, chosen);
+  }
+
+  void ClearCounts() override {
+    counts = {};
+    LearnerStats stats;
+    ReadStats(stats);
+    counts.alerts = -stats.alerts;
+    counts.samples_trained = -stats.samples_trained;
+  }
+
+  absl::Status ReadWeights(std::vector<float>& weights) override {
+    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
+    weights = state_.weights.dense;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddToWeights(std::span<const float> change) override {
+    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
+    if (change.size() != state_.averaged.size() ||
+        !std::ranges::all_of(change, [](float value) { return std::isfinite(value); })) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a change to the weights must be ", state_.averaged.size(), " finite numbers"));
+    }
+    for (size_t i = 0; i < change.size(); ++i) {
+      state_.weights.dense[i] += change[i];
+      state_.averaged[i] += change[i];
+    }
+    return runner.WriteState(state_, /*trusted=*/false);
+  }
+
+  absl::StatusOr<NamedWeights> Export() override { return ExportWeights(*this); }
+  absl::Status Import(const NamedWeights& weights) override { return ImportWeights(weights, *this); }
 
   void PutOffRehearsal() override { schedule.PutOffRehearsal(); }
   bool owes_rehearsal() const override { return training && schedule.owes(); }
 
-  absl::Status Rehearse() override {
-    return training && schedule.TakeOwedStep() ? runner.Submit(schedule.Choose()) : absl::OkStatus();
-  }
+  absl::Status Rehearse() override { return training && schedule.TakeOwedStep() ? Train() : absl::OkStatus(); }
 
   absl::Status BeginSnapshot() override { return snapshot_.Begin(); }
   absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) override {
@@ -133,11 +210,12 @@ class OnlineLearner final : public Learner, private LearnerParts {
     stats.samples = counts.samples;
     stats.labels = counts.labels;
     stats.missing_values = counts.missing_values;
-    stats.samples_trained = schedule.samples_trained();
+    stats.samples_trained = schedule.samples_trained() + counts.samples_trained;
     stats.steps_shed = schedule.steps_shed();
     stats.devices = devices.size();
     stats.training = training;
     task->ReadStats(stats);
+    stats.alerts += counts.alerts;
     runner.ReadStats(stats);
     stats.next_row_due = devices.earliest_due();
     stats.devices_expired = counts.devices_expired;
@@ -151,14 +229,6 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return device;
   }
 
-  void Forget(DeviceState& device) {
-    devices.WillChange(device);
-    task->Forget(device);
-    CloseWindow(device);
-    pool.ReturnSlot(device.slot);
-    devices.Remove(device);
-  }
-
   absl::Status Unknown(const std::string& name) const {
     return absl::NotFoundError(
         absl::StrCat("model ", options.schema.model, " has had no sample from device ", Quoted(name)));
@@ -166,11 +236,13 @@ class OnlineLearner final : public Learner, private LearnerParts {
 
   std::string ProblemWith(const Sample& sample) const {
     std::string problem = ProblemWithSample(options.schema, sample);
+    if (problem.empty() && options.schema.whole_sequences()) return sequences.ProblemWith(sample);
     const bool timeless = problem.empty() && resampler.in_use() && sample.when() == kNoTime;
     return timeless ? "with `resample` a sample needs a time: set the source's `time`" : problem;
   }
 
-  static void CopyInputs(const Sample& sample, Result& result) {
+  void CopyInputs(const Sample& sample, Result& result) const {
+    if (options.schema.sequence) return;
     result.inputs.resize(sample.values.size());
     std::ranges::transform(sample.values, result.inputs.begin(), UsableOrMissing);
   }
@@ -202,42 +274,13 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return device;
   }
 
-  void Advance(const Sample& sample, DeviceState& device, Result& result, bool counted, Result* closer) {
-    counts.missing_values += std::ranges::count_if(result.inputs, [](double value) { return std::isnan(value); });
-    int32_t to = device.slot;
-    if (device.window == nullptr) {
-      // First windows differ in length, or devices that report together would all complete theirs at once.
-      const int length = options.training.window;
-      device.window_room = device.slot == kZeroState ? length - static_cast<int>(device.serial % length) : length;
-      device.window = &pool.Open(device.slot);
-      device.window->awaited = 1;
-      to = pool.TakeSlot();
-    }
-    Window& window = *device.window;
-    pool.WillChange(window);
-    const StepRunner::Row row = runner.AddRow(device, to, result, counted, closer);
-    const auto readings = Encode(sample, result, training, device, row);
-    const size_t kept = encoder.kept_size();
-    encoder.Keep(row.features, std::span(window.inputs).subspan(window.length * kept, kept));
-    std::ranges::copy(row.tokens, window.tokens.begin() + window.length * std::ssize(row.tokens));
-    ++window.length;
-    task->Observe({sample, result, readings, &window, training}, device);
-    if (--device.window_room == 0) CloseWindow(device);
-  }
-
-  std::span<const InputReading> Encode(const Sample& sample, const Result& result, bool learn, DeviceState& device,
-                                       const StepRunner::Row& row) {
-    encoder.Tokenize(sample, row.tokens);
-    const double spacings = device.clock.Advance(result.time);
-    return encoder.Encode(result.inputs, result.time, spacings, learn, device.serial, device.inputs, row.features);
-  }
-
-  void CloseWindow(DeviceState& device) {
-    if (device.window != nullptr) schedule.StopAwaiting(*std::exchange(device.window, nullptr));
+  absl::Status Train() {
+    stager->AddUpdate(schedule.Choose(), /*averaged=*/true);
+    return runner.Submit();
   }
 
   absl::Status TrainIfDue() {
-    while (training && schedule.TakeDueStep()) TIDEMILL_RETURN_IF_ERROR(runner.Submit(schedule.Choose()));
+    while (training && schedule.TakeDueStep()) TIDEMILL_RETURN_IF_ERROR(Train());
     return absl::OkStatus();
   }
 
@@ -247,15 +290,19 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return runner.full() ? runner.Submit() : absl::OkStatus();
   }
 
-  // Begins a result that no caller owns. It holds for as long as a step can take: two plans.
-  Result& OwnResult(const Sample& sample, const std::string& device) {
-    own_results_.resize(2 * kPlanEntries + 1);
-    Result& result = own_results_[own_results_used_++ % own_results_.size()];
+  void Begin(const Sample& sample, const std::string& device, Result& result) const {
     result.Clear();
     result.device = device;
     result.id = sample.id;
     result.time = sample.when();
     CopyInputs(sample, result);
+  }
+
+  // Begins a result that no caller owns. It holds for as long as a step can take: two plans.
+  Result& OwnResult(const Sample& sample, const std::string& device) {
+    own_results_.resize(2 * StepRunner::kMostEntries + 1);
+    Result& result = own_results_[own_results_used_++ % own_results_.size()];
+    Begin(sample, device, result);
     return result;
   }
 
@@ -266,25 +313,18 @@ class OnlineLearner final : public Learner, private LearnerParts {
       closer->row_time = result.time;
       closer->row_inputs = result.inputs;
     }
-    Advance(row, device, result, /*counted=*/false, closer);
+    stager->Stage({.sample = row, .device = device, .result = result, .closer = closer});
     return GoOn();
   }
 
-  absl::StatusOr<Result> PredictFrom(const std::string& name, std::span<const Sample> history) {
+  absl::StatusOr<Result> PredictFrom(const std::string& name, std::span<const Sample> history, int top_k) {
     if (history.size() > kMaxHistorySamples) {
       return absl::InvalidArgumentError(absl::StrCat("a history may have at most ", kMaxHistorySamples, " samples"));
     }
-    for (size_t i = 0; i < history.size(); ++i) {
-      const std::string problem = ProblemWith(history[i]);
-      if (!problem.empty())
-        return absl::InvalidArgumentError(absl::StrCat("sample ", i + 1, " of the history: ", problem));
-    }
+    TIDEMILL_RETURN_IF_ERROR(CheckEach(history, "history"));
     DeviceState device = NewDevice();
-    const int32_t slot = pool.TakeSlot();
     const auto step = [&](const Sample& sample, bool /*empty*/) {
-      Result& result = OwnResult(sample, name);
-      const StepRunner::Row row = runner.AddRow(device, slot, result, /*counted=*/false);
-      task->Observe({sample, result, Encode(sample, result, false, device, row), nullptr, false}, device);
+      stager->Stage({sample, device, OwnResult(sample, name), Staging::Use::kQuery});
       return runner.full() ? Drain() : absl::OkStatus();
     };
     Result reading;
@@ -299,32 +339,81 @@ class OnlineLearner final : public Learner, private LearnerParts {
     }
     if (device.row != nullptr) TIDEMILL_RETURN_IF_ERROR(resampler.Close(*device.row, step));
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    pool.ReturnSlot(slot);
+    pool.ReturnSlot(device.slot);
+    TIDEMILL_RETURN_IF_ERROR(FindNextTokens(device, top_k, device.latest));
     return std::move(device.latest);
   }
 
-  static constexpr size_t kPlanEntries = 256;
+  // For a query.
+  absl::Status FindNextTokens(const DeviceState& device, int top_k, Result& result) {
+    constexpr int kFew = 5;
+    return stager->FindNextTokens(device, top_k > 0 ? top_k : options.top_k > 0 ? options.top_k : kFew, result);
+  }
+
+  absl::Status CheckEach(std::span<const Sample> samples, const char* whole) const {
+    for (size_t i = 0; i < samples.size(); ++i) {
+      const std::string problem = ProblemWith(samples[i]);
+      if (!problem.empty())
+        return absl::InvalidArgumentError(absl::StrCat("sample ", i + 1, " of the ", whole, ": ", problem));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckBatch(std::span<const Sample> samples) const {
+    if (options.schema.whole_sequences()) return CheckEach(samples, "batch");
+    return absl::InvalidArgumentError(absl::StrCat(
+        "model ", options.schema.model, R"( follows devices step by step; a batch needs sample = "sequence")"));
+  }
+
+  // Whether `samples` make one update.
+  absl::Status CheckUpdate(std::span<const Sample> samples) const {
+    TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
+    if (samples.empty()) return absl::InvalidArgumentError("the batch has no sample");
+    const Schema& schema = options.schema;
+    const bool each_token = schema.task == TaskKind::kNextToken && schema.labels.empty();
+    int64_t steps = 0;
+    for (size_t i = 0; i < samples.size(); ++i) {
+      const auto known = [](double value) { return !std::isnan(UsableOrMissing(value)); };
+      if (!each_token && std::ranges::none_of(samples[i].label, known)) {
+        return absl::InvalidArgumentError(absl::StrCat("sample ", i + 1, " of the batch has no label"));
+      }
+      steps += std::max<int64_t>(1, sequences.CountSteps(samples[i]));
+    }
+    const BackendOptions& shape = runner.shape();
+    const int64_t room = shape.network.most_steps();
+    const int64_t most = each_token ? std::min<int64_t>(shape.max_windows, room / options.context) : room;
+    if (steps <= most && std::ssize(samples) <= shape.max_windows) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("the batch has ", steps, " steps in all, and one update has room for ", most));
+  }
+
+  absl::Status AnswerEach(std::span<const Sample> samples, Staging::Use use, int top_k, Reusable<Result>& results) {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    results.Resize(samples.size());
+    std::vector<DeviceState> alone(samples.size());
+    for (size_t i = 0; i < samples.size(); ++i) {
+      alone[i] = NewDevice();
+      Begin(samples[i], samples[i].device, results[i]);
+      stager->Stage({samples[i], alone[i], results[i], use});
+      if (runner.full()) TIDEMILL_RETURN_IF_ERROR(runner.Submit());
+    }
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    for (size_t i = 0; i < samples.size(); ++i) {
+      // Before its first label `regress` has nothing to say, but a training loop expects numbers.
+      std::ranges::replace_if(results[i].values, [](double value) { return std::isnan(value); }, 0.0);
+      if (top_k > 0 || use == Staging::Use::kQuery)
+        TIDEMILL_RETURN_IF_ERROR(FindNextTokens(alone[i], top_k, results[i]));
+    }
+    return absl::OkStatus();
+  }
 
   std::vector<Result> own_results_;
   size_t own_results_used_ = 0;
+  TrainingState state_;  // while the weights are shared
   Snapshot snapshot_;
 };
 
 }  // namespace
-
-LearnerParts::LearnerParts(const LearnerOptions& given, std::unique_ptr<Backend> backend)
-    : options(given),
-      gate(given.schema),
-      resampler(given),
-      encoder(given),
-      pool(BackendOptionsFor(given), encoder.kept_size()),
-      schedule(pool, given),
-      task(given.schema.task == TaskKind::kForecast ? MakeForecastTask(given, schedule)
-                                                    : MakeLabelTask(given, schedule)),
-      runner(given, std::move(backend), encoder, *task, pool),
-      devices([this] { return NewDevice(); }) {
-  pool.SetTruthSize(task->truth_size());
-}
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(Check(options));

@@ -7,11 +7,13 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
 #include "learn/description.h"
+#include "learn/named_weights.h"
 #include "learn/options.h"
 #include "learn/stats.h"
 
@@ -24,6 +26,8 @@ class Learner {
  public:
   // Gives the next piece of a snapshot, or false after the last.
   using NextPiece = std::function<absl::StatusOr<bool>(std::string& piece)>;
+  // Chooses devices by name.
+  using DeviceFilter = std::function<bool(const std::string&)>;
 
   // Devices that one call of Expire forgets, at most, so that it holds nothing up.
   static constexpr size_t kMostExpired = 64;
@@ -58,7 +62,37 @@ class Learner {
   virtual absl::Status CloseRows(Nanos now, Reusable<Result>& results) = 0;
   // With no history, the device's latest accepted result (NotFound for an unknown device). Otherwise the result that
   // the last of `history` gets from a new device (InvalidArgument if one is unreadable). Neither changes anything.
-  virtual absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history) = 0;
+  // `top_k` is for next_token, where 0 takes the model's own, or failing that a few.
+  virtual absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k) = 0;
+  absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history) {
+    return Predict(device, history, 0);
+  }
+
+  // These two are for Schema::whole_sequences(). Each sample stands alone: it has no device, and is never a duplicate.
+  // One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
+  virtual absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) = 0;
+  // Gives the same results, with each sample's loss, and then takes one update on exactly these samples, unless
+  // training is paused. Returns their mean loss. They count as accepted, or all as rejected, and not in answered().
+  virtual absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, Reusable<Result>& results) = 0;
+
+  // For models that share a fleet. Their options may differ only as a checkpoint allows, and not in their columns.
+  // Returns how many. What they sent and is not yet learnt will be.
+  virtual absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) = 0;
+  // Copies the chosen devices of `donor`, in place of any of their names, and returns how many. They go on here as they
+  // would have there, with their waiting samples and what tells their duplicates. It takes about as long as a
+  // checkpoint of them, and may exceed max_devices.
+  virtual absl::StatusOr<size_t> AdoptDevices(Learner& donor, const DeviceFilter& chosen) = 0;
+  // Zeroes the counts of samples, labels and alerts, for one that starts from another's checkpoint.
+  virtual void ClearCounts() = 0;
+  // The dense weights, which leaves out tables of tokens, the ridge and scales.
+  virtual absl::Status ReadWeights(std::vector<float>& weights) = 0;
+  // InvalidArgument unless `change` has their size and is finite.
+  virtual absl::Status AddToWeights(std::span<const float> change) = 0;
+
+  virtual absl::StatusOr<NamedWeights> Export() = 0;
+  // Into a new learner. InvalidArgument names a tensor that is missing, unknown, of the wrong shape or not finite,
+  // after which the learner is of no use. A table may have fewer rows than the vocabulary.
+  virtual absl::Status Import(const NamedWeights& weights) = 0;
 
   // From now on, feeding takes only the steps that learn each sample once. Those due for rehearsal are owed, up to a
   // bound, and past it shed.

@@ -4,6 +4,8 @@
 
 #include "learn/device_table.h"
 #include "learn/sample_gate.h"
+#include "learn/sequence_encoder.h"
+#include "learn/stager.h"
 #include "learn/step_runner.h"
 #include "learn/training_schedule.h"
 
@@ -13,24 +15,33 @@ namespace tidemill {
 struct LearnerParts {
   LearnerParts(const LearnerOptions& given, std::unique_ptr<Backend> backend);
 
-  DeviceState NewDevice() const {
-    return {.row = resampler.in_use() ? std::make_unique<OpenRow>(resampler.NewRow()) : nullptr,
-            .inputs = std::vector<InputState>(options.schema.inputs.size()),
-            .task = task->NewDevice()};
-  }
+  DeviceState NewDevice() const;
+  void Forget(DeviceState& device);
+  void CloseWindow(DeviceState& device);
+
+  // An empty window for one whole sequence, which the caller awaits.
+  Window& OpenSequence();
+  // Notes a device's sample that the network keeps no state from, and that had `missing` values.
+  void NoteSequence(DeviceState& device, Nanos time, size_t missing);
 
   const LearnerOptions options;
+  // The same, without inputs that come as whole sequences: nothing is kept of those for each device.
+  const LearnerOptions stepwise;
   SampleGate gate;
   Resampler resampler;
   InputEncoder encoder;
+  SequenceEncoder sequences;
   WindowPool pool;
   TrainingSchedule schedule;
   std::unique_ptr<Task> task;
   StepRunner runner;
+  std::unique_ptr<Stager> stager;
   DeviceTable devices;
   uint64_t fed = 0;
   bool training = true;
-  LearnerStats counts;  // of samples, labels, missing values and expired devices
+  // Of samples, labels, missing values and expired devices. `alerts` and `samples_trained` are what to add to the
+  // parts' own, modulo 2^64.
+  LearnerStats counts;
 };
 
 }  // namespace tidemill

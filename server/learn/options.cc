@@ -16,6 +16,10 @@
 namespace tidemill {
 namespace {
 
+constexpr int kMostBatchWindows = 65536;
+// Of the samples that wait for labels, of those kept for rehearsal, and of those in the queue.
+constexpr size_t kHeldBytes = size_t{1} << 30;
+
 absl::Status Require(bool condition, const std::string& otherwise) {
   return condition ? absl::OkStatus() : absl::InvalidArgumentError(otherwise);
 }
@@ -54,9 +58,9 @@ absl::Status CheckLabels(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(CheckNames("label", schema.labels, 1, classify ? 1 : kMaxInputs));
   TIDEMILL_RETURN_IF_ERROR(CheckNames("classes", schema.classes, classify ? 2 : 0, classify ? kMaxInputs : 0));
   for (const std::string& label : schema.labels) {
-    TIDEMILL_RETURN_IF_ERROR(
-        Require(!Has(schema.inputs, label) && !Has(schema.categories, label),
-                absl::StrCat("label ", Quoted(label), " is also an input, so the model would be shown its answer")));
+    TIDEMILL_RETURN_IF_ERROR(Require(
+        !Has(schema.inputs, label) && !Has(schema.categories, label) && label != schema.text && label != schema.tokens,
+        absl::StrCat("label ", Quoted(label), " is also an input, so the model would be shown its answer")));
   }
   TIDEMILL_RETURN_IF_ERROR(
       Require(options.default_class.empty() || Has(schema.classes, options.default_class),
@@ -66,6 +70,59 @@ absl::Status CheckLabels(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(Require(options.label_within >= 0, "label_within cannot be negative"));
   TIDEMILL_RETURN_IF_ERROR(Require(options.label_wait >= 0, "label_wait cannot be negative"));
   return CheckRange("max_waiting", options.max_waiting, 1, 1e8);
+}
+
+absl::Status CheckNextToken(const LearnerOptions& options) {
+  const Schema& schema = options.schema;
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(schema.inputs.empty() && schema.categories.size() == (schema.has_tokens() ? 0 : 1),
+              "next_token reads one thing: `text`, `tokens`, or events as the only one of `categories`"));
+  TIDEMILL_RETURN_IF_ERROR(Require(schema.has_tokens() || !schema.sequence,
+                                   R"(an event is one step; sample = "sequence" needs `text` or `tokens`)"));
+  TIDEMILL_RETURN_IF_ERROR(CheckNames("label", schema.labels, 0, 1));
+  TIDEMILL_RETURN_IF_ERROR(Require(schema.labels.empty() || (schema.sequence && !schema.tokens.empty()),
+                                   R"(next_token takes a label only with `tokens` and sample = "sequence")"));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("context", options.context, 1, 256));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", options.top_k, 0, kMaxTopK));
+  return CheckRange("negatives", options.training.negatives, 1, kMaxCandidates);
+}
+
+absl::Status CheckSteps(const LearnerOptions& options) {
+  const Schema& schema = options.schema;
+  TIDEMILL_RETURN_IF_ERROR(Require(
+      !options.network.bidirectional,
+      R"(bidirectional needs sample = "sequence": on a stream of steps the reverse direction would read the future)"));
+  TIDEMILL_RETURN_IF_ERROR(Require(!schema.has_tokens(), R"(`text` and `tokens` need sample = "sequence")"));
+  return Require(options.network.dense.empty() && !options.padding, R"(dense and padding need sample = "sequence")");
+}
+
+absl::Status CheckSequences(const LearnerOptions& options) {
+  const Schema& schema = options.schema;
+  TIDEMILL_RETURN_IF_ERROR(Require(schema.text.empty() || schema.tokens.empty(), "set `text` or `tokens`, not both"));
+  TIDEMILL_RETURN_IF_ERROR(Require(schema.tokens.empty() || schema.categories.empty(),
+                                   "`tokens` name every row of the vocabulary, which leaves none for categories"));
+  TIDEMILL_RETURN_IF_ERROR(Require(options.resample == 0, "resample does not apply to sequences or to next_token"));
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(options.training.window == 1, "window does not apply to sequences or to next_token"));
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(ScalingOf(options) != Scaling::kDevice, R"(scaling must be "fleet" or "none" for sequences)"));
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(!options.padding || !schema.tokens.empty() || (schema.text.empty() && !schema.inputs.empty()),
+              "padding applies to `tokens` and to windows of `inputs`"));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("vocabulary", options.network.vocabulary, 2, 1 << 24));
+  const size_t per_step = schema.has_tokens() ? 1 : std::max<size_t>(1, schema.inputs.size());
+  return CheckRange("max_steps", schema.max_steps, 1,
+                    std::min<size_t>(kMaxSequenceSteps, kMaxSequenceValues / per_step));
+}
+
+// A plan is submitted once its rows have half of the steps that it may have, so one more sample always fits.
+absl::Status CheckRoomInAStep(const LearnerOptions& options, const Network& network) {
+  const int64_t longest = options.schema.max_steps, windows = options.training.windows_per_step;
+  const int64_t steps = options.schema.task == TaskKind::kNextToken ? options.context * std::max(windows, 2 * longest)
+                                                                    : longest * std::max<int64_t>(windows, 2);
+  return Require(steps <= network.most_steps(),
+                 absl::StrCat("one update could have ", steps, " time steps, and this network has room for ",
+                              network.most_steps(), "; lower max_steps or windows_per_step"));
 }
 
 absl::Status CheckResampling(const LearnerOptions& options) {
@@ -89,46 +146,115 @@ absl::Status CheckTraining(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(CheckRange("learning_rate", training.learning_rate, 0, 1e3));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("weight_decay", training.optimizer.weight_decay, 0, 10));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("clip", training.optimizer.clip, 0, 1e6));
-  const bool classify = options.schema.task == TaskKind::kClassify;
-  return Require(!training.loss || (*training.loss == Loss::kCrossEntropy) == classify,
-                 classify ? R"(loss must be "cross_entropy" for classify)" : R"(loss must be "huber" or "squared")");
+  const TaskKind task = options.schema.task;
+  const bool classes = task == TaskKind::kClassify || task == TaskKind::kNextToken;
+  return Require(!training.loss || (*training.loss == Loss::kCrossEntropy) == classes,
+                 classes ? absl::StrCat(R"(loss must be "cross_entropy" for )", Name(task))
+                         : R"(loss must be "huber" or "squared")");
+}
+
+void ReadSequences(const LearnerOptions& options, BackendOptions& backend) {
+  const Schema& schema = options.schema;
+  Network& network = backend.network;
+  network.features = static_cast<int>(schema.inputs.size());
+  network.pooling = options.network.pooling;
+  network.bidirectional = options.network.bidirectional;
+  network.dense = options.network.dense;
+  backend.window = schema.max_steps;
+  backend.max_windows = kMostBatchWindows;
+  if (schema.task == TaskKind::kNextToken) {
+    network.loss = Loss::kSampledSoftmax;
+    backend.window = options.context;
+    backend.max_rows += schema.max_steps;
+  } else if (schema.classes.size() == 2) {
+    network.loss = Loss::kLogistic;
+    network.outputs = 1;
+  }
 }
 
 }  // namespace
 
+int UsualMaxSteps(const Schema& schema) {
+  const int usual = Schema().max_steps;
+  if (schema.has_tokens()) return usual;
+  return static_cast<int>(std::clamp<size_t>(kMaxSequenceValues / std::max<size_t>(1, schema.inputs.size()), 1, usual));
+}
+
+int SamplesThatFit(const Schema& schema, int usual) {
+  if (!schema.sequence && !schema.has_tokens()) return usual;
+  const size_t step =
+      sizeof(double) * (schema.inputs.size() + schema.categories.size() + (schema.has_tokens() ? 1 : 0));
+  return static_cast<int>(std::clamp<size_t>(kHeldBytes / std::max<size_t>(1, step * schema.max_steps), 1, usual));
+}
+
+void SetDefaults(LearnerOptions& options) {
+  const Schema& schema = options.schema;
+  if (!schema.whole_sequences()) return;
+  TrainingOptions& training = options.training;
+  training.window = 1;
+  training.windows_per_step = 32;
+  training.rehearsal = 4;
+  training.learning_rate = 2e-3;
+  training.optimizer.weight_decay = 0.01F;
+  options.network.embedding = 32;
+  if (schema.has_tokens()) options.network.vocabulary = 100'000;
+  if (schema.task == TaskKind::kNextToken) {
+    training.windows_per_step = 64;
+    training.rehearsal_buffer = 65536;
+    return;
+  }
+  if (schema.has_tokens()) options.network.pooling = Pooling::kMax;
+  training.rehearsal_buffer = SamplesThatFit(schema, 16384);
+  options.max_waiting = SamplesThatFit(schema, options.max_waiting);
+}
+
 absl::Status Check(const LearnerOptions& options) {
   const Schema& schema = options.schema;
-  const bool forecast = schema.task == TaskKind::kForecast;
+  const bool forecast = schema.task == TaskKind::kForecast, next_token = schema.task == TaskKind::kNextToken;
+  TIDEMILL_RETURN_IF_ERROR(Require(!forecast || !options.network.bidirectional,
+                                   "a forecast cannot be bidirectional: the reverse direction would read the future"));
+  TIDEMILL_RETURN_IF_ERROR(Require(
+      !forecast || !(schema.sequence || schema.has_tokens()),
+      R"(a forecast takes one step a sample; for whole sequences use "regress", with what follows as the label)"));
+  const bool needs_inputs =
+      forecast || !(next_token || schema.has_tokens() || (!schema.sequence && !schema.categories.empty()));
   TIDEMILL_RETURN_IF_ERROR(
-      CheckNames("inputs", schema.inputs, forecast || schema.categories.empty() ? 1 : 0, kMaxInputs));
+      CheckNames("inputs", schema.inputs, needs_inputs ? 1 : 0, schema.sequence ? kMaxSequenceInputs : kMaxInputs));
   TIDEMILL_RETURN_IF_ERROR(CheckNames("categories", schema.categories, 0, 64));
-  TIDEMILL_RETURN_IF_ERROR(forecast ? CheckForecast(options) : CheckLabels(options));
+  TIDEMILL_RETURN_IF_ERROR(forecast     ? CheckForecast(options)
+                           : next_token ? CheckNextToken(options)
+                                        : CheckLabels(options));
+  TIDEMILL_RETURN_IF_ERROR(schema.whole_sequences() ? CheckSequences(options) : CheckSteps(options));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("alert_threshold", options.alert_threshold, 0.01, 1));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("threads", options.threads, 0, 256));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("max_devices", options.max_devices, 1, 1e8));
   TIDEMILL_RETURN_IF_ERROR(CheckBackendChoice(options.backend));
   TIDEMILL_RETURN_IF_ERROR(CheckResampling(options));
   TIDEMILL_RETURN_IF_ERROR(CheckTraining(options));
-  return Check(BackendOptionsFor(options).network);
+  const Network network = BackendOptionsFor(options).network;
+  TIDEMILL_RETURN_IF_ERROR(Check(network));
+  return network.sequences() ? CheckRoomInAStep(options, network) : absl::OkStatus();
 }
 
 BackendOptions BackendOptionsFor(const LearnerOptions& options) {
   const Schema& schema = options.schema;
-  const bool tokens = !schema.categories.empty();
+  const int tokens = static_cast<int>(schema.categories.size()) + (schema.has_tokens() ? 1 : 0);
   const Loss usual = schema.task == TaskKind::kClassify ? Loss::kCrossEntropy : Loss::kHuber;
-  return {.network = {.features = InputEncoder::Features(options),
-                      .tokens = static_cast<int>(schema.categories.size()),
-                      .vocabulary = tokens ? options.network.vocabulary : 0,
-                      .embedding = tokens ? options.network.embedding : 0,
-                      .hidden = options.network.hidden,
-                      .layers = options.network.layers,
-                      .outputs = static_cast<int>(schema.outputs()),
-                      .loss = options.training.loss.value_or(usual)},
-          .optimizer = options.training.optimizer,
-          .window = options.training.window,
-          .max_windows = options.training.windows_per_step,
-          .threads = options.threads,
-          .seed = options.training.seed};
+  BackendOptions backend{.network = {.features = InputEncoder::Features(options),
+                                     .tokens = tokens,
+                                     .vocabulary = tokens > 0 ? options.network.vocabulary : 0,
+                                     .embedding = tokens > 0 ? options.network.embedding : 0,
+                                     .hidden = options.network.hidden,
+                                     .layers = options.network.layers,
+                                     .outputs = static_cast<int>(schema.outputs()),
+                                     .loss = options.training.loss.value_or(usual)},
+                         .optimizer = options.training.optimizer,
+                         .window = options.training.window,
+                         .max_windows = options.training.windows_per_step,
+                         .threads = options.threads,
+                         .seed = options.training.seed};
+  if (schema.whole_sequences()) ReadSequences(options, backend);
+  return backend;
 }
 
 }  // namespace tidemill

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/schema.h"
@@ -20,13 +21,17 @@ enum class Aggregate { kMean, kLast, kSum, kDelta };
 struct NetworkOptions {
   int hidden = 64;
   int layers = 1;
-  int vocabulary = 4096;  // rows that categories are hashed into
+  int vocabulary = 4096;  // rows for categories, words or tokens
   int embedding = 8;
+  // Only with Schema::whole_sequences().
+  bool bidirectional = false;
+  Pooling pooling = Pooling::kLast;  // "last" or "max"
+  std::vector<int> dense;
 };
 
 // [models.NAME.training]
 struct TrainingOptions {
-  int window = 32;
+  int window = 32;  // with whole sequences it is no key, and each window is one of them: 1
   int windows_per_step = 8;
   int rehearsal = 32;           // time steps trained per sample received
   int rehearsal_buffer = 2048;  // in windows
@@ -36,6 +41,7 @@ struct TrainingOptions {
   Optimizer optimizer{.weight_decay = 0.3F};  // the keys `optimizer`, `weight_decay` and `clip`
   std::optional<Loss> loss;                   // "huber", "squared" or "cross_entropy"; by default the task's
   std::optional<Scaling> scaling;             // "device", "fleet" or "none"; by default the task's
+  int negatives = 64;                         // next_token: drawn for each step
 };
 
 // [models.NAME]. Each member is the key of its name.
@@ -53,9 +59,14 @@ struct LearnerOptions {
   std::map<std::string, Aggregate> aggregate;  // by input; the mean for the others
   std::string time_zone = "UTC";               // the source's, whose clock rows are aligned to
 
-  // forecast
-  bool blend = true;
-  double coverage = 0.9;  // of the intervals
+  bool blend = true;      // with the ridge (forecast), or with a linear model of the words (classify)
+  double coverage = 0.9;  // of a forecast's intervals
+
+  std::optional<double> padding;  // the token, or the value of every input, that marks a step as none of a sequence's
+
+  // next_token
+  int context = 8;  // tokens that the next is predicted from
+  int top_k = 0;    // of Result::next_tokens, in every result
 
   // regress and classify
   Nanos label_within = 0;     // how far back an event reaches; 0 refuses events
@@ -67,6 +78,13 @@ struct LearnerOptions {
   TrainingOptions training;
 };
 
+// What Schema::max_steps is unless it is set, going by the rest of `schema`.
+int UsualMaxSteps(const Schema& schema);
+// How many of the largest samples that `schema` allows may be held in one place, if that is fewer than `usual`.
+int SamplesThatFit(const Schema& schema, int usual);
+// The members above have the defaults of a step model. This sets those that suit `options.schema`.
+void SetDefaults(LearnerOptions& options);
+
 // Names the key that is out of range or at odds with another.
 absl::Status Check(const LearnerOptions& options);
 
@@ -77,6 +95,11 @@ inline bool UsesCalendar(const LearnerOptions& options) {
 inline Scaling ScalingOf(const LearnerOptions& options) {
   return options.training.scaling.value_or(options.schema.task == TaskKind::kForecast ? Scaling::kDevice
                                                                                       : Scaling::kFleet);
+}
+
+// Whether a classifier's network is blended with a linear model of the words.
+inline bool BlendsWords(const LearnerOptions& options) {
+  return options.blend && options.schema.task == TaskKind::kClassify && options.schema.has_tokens();
 }
 
 // What the back end of such a model is made from. `options` must have passed Check.

@@ -11,7 +11,7 @@
 
 namespace tidemill {
 
-// Remembers at least the last `capacity` fingerprints, and at most twice as many.
+// Remembers at least the last `capacity` fingerprints, and but for a Merge at most twice as many.
 class RecentSet {
  public:
   explicit RecentSet(size_t capacity) : capacity_(capacity) {}
@@ -25,6 +25,13 @@ class RecentSet {
       newer_.reserve(capacity_);
     }
     newer_.insert(fingerprint);
+  }
+
+  // Remembers all that either does, for `capacity` more.
+  void Merge(const RecentSet& other) {
+    for (const auto* set : {&std::as_const(newer_), &other.newer_, &other.older_})
+      older_.insert(set->begin(), set->end());
+    newer_.clear();
   }
 
   void Transfer(Archive& archive) {

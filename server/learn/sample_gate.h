@@ -9,7 +9,7 @@
 
 namespace tidemill {
 
-// Why `sample` cannot be used by a model of `schema`; empty if it can.
+// Why `sample` cannot be used by a model of `schema`; empty if it can, as far as a schema tells.
 std::string ProblemWithSample(const Schema& schema, const Sample& sample);
 
 // Keeps repeated and late samples out of a model.
@@ -23,13 +23,15 @@ class SampleGate {
 
   explicit SampleGate(const Schema& schema);
 
-  // Accepted, duplicate or late. `values` are the sample's, after UsableOrMissing. `step_time` is what its
-  // lateness goes by: its own time, or the start of its row.
+  // Accepted, duplicate or late. `values` are a step's, after UsableOrMissing; a sequence has none. `step_time` is what
+  // its lateness goes by: its own time, or the start of its row.
   Outcome Judge(const Sample& sample, std::span<const double> values, Nanos step_time, DeviceState& device);
 
+  void Merge(const SampleGate& other) { recent_.Merge(other.recent_); }
   void Transfer(Archive& archive) { archive(recent_); }
 
  private:
+  bool sequences_;  // which stand alone, so that none is late
   std::vector<uint64_t> input_seeds_, category_seeds_;
   RecentSet recent_{kRemembered};
 };

@@ -64,7 +64,14 @@ void DeviceScale::AddChange(double change, double rate) {
   scale_.step = Toward(scale_.step, size, rate, kJumpSteps);
 }
 
+void FleetMoments::Pin(double mean, double spread) {
+  mean_ = mean;
+  spread_ = spread;
+  pinned_ = true;
+}
+
 void FleetMoments::Add(double value) {
+  if (pinned_) return;
   ++added_;
   if (seen_ < kFleetMemory) ++seen_;
   if (kept_.size() < kKeptValues) {
@@ -78,7 +85,7 @@ void FleetMoments::Add(double value) {
 }
 
 void FleetMoments::Transfer(Archive& archive) {
-  archive(kept_, seen_, changed_, random_.state(), mean_, spread_, votes_, added_);
+  archive(kept_, seen_, changed_, random_.state(), mean_, spread_, votes_, added_, pinned_);
   archive.Require(
       std::ranges::all_of(votes_, [](const Ballot& vote) { return std::isfinite(vote.mean + vote.spread); }));
   archive.Require(kept_.size() <= kKeptValues &&

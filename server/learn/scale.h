@@ -54,7 +54,11 @@ class FleetMoments {
   // Says what is usual for one device, however often it sends.
   void Vote(uint64_t device, double mean, double spread) { votes_[device % votes_.size()] = {mean, spread, added_}; }
 
-  bool empty() const { return kept_.empty(); }
+  // From now on it is this, whatever comes.
+  void Pin(double mean, double spread);
+
+  bool empty() const { return kept_.empty() && !pinned_; }
+  bool pinned() const { return pinned_; }
   double mean() const { return mean_; }
   double spread() const { return spread_; }
 
@@ -79,6 +83,7 @@ class FleetMoments {
   uint32_t changed_ = 0;  // since the last fit
   Random random_{0};
   double mean_ = 0, spread_ = 0;
+  bool pinned_ = false;
 };
 
 }  // namespace tidemill

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <utility>
 
+#include "base/extend.h"
 #include "base/status.h"
-#include "learn/scoreboard.h"
 #include "learn/stored_weights.h"
 
 namespace tidemill {
@@ -17,25 +17,23 @@ namespace {
 // Predictions use the average of the weights over about this many updates, which cancels much of their noise.
 constexpr double kAveragedUpdates = 50;
 
-template <typename T>
-std::span<T> Extend(std::vector<T>& values, size_t count, T fill = {}) {
-  values.resize(values.size() + count, fill);
-  return std::span(values).last(count);
-}
+// Past these, a plan's sequences gain nothing from more company.
+constexpr int64_t kEnoughSteps = 8192, kEnoughFloats = 1 << 21;
 
 }  // namespace
 
-StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, const InputEncoder& encoder,
-                       Task& task, WindowPool& pool)
+StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool)
     : model_(options.schema.model),
       shape_(BackendOptionsFor(options)),
       learning_rate_(options.training.learning_rate),
       backend_(std::move(backend)),
       backend_name_(backend_->name()),
-      encoder_(encoder),
       task_(task),
       pool_(pool),
       guard_(model_, shape_),
+      table_rows_(shape_.network),
+      most_row_steps_(
+          std::min({kEnoughSteps, kEnoughFloats / (shape_.network.features + 1), shape_.network.most_steps() / 2})),
       state_(shape_.network.state_size()) {}
 
 StepRunner::Row StepRunner::AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer) {
@@ -44,60 +42,35 @@ StepRunner::Row StepRunner::AddRow(DeviceState& device, int32_t to, Result& resu
   device.slot = to;
   device.last_row = row;
   device.last_plan = submitted_;
-  gathering().entries.push_back({&device, &result, row, counted, closer});
+  gathering().entries.push_back({&device, &result, row, 1, counted, closer});
   return {Extend(plan_.row_features, shape_.network.features), Extend(plan_.row_tokens, shape_.network.tokens)};
 }
 
-void StepRunner::AddRepeat(DeviceState* device, Result& result, bool counted) {
-  gathering().entries.push_back({device, &result, kNoRow, counted, nullptr});
+void StepRunner::AddSequences(DeviceState& device, size_t rows, Result& result, bool counted) {
+  for (const PredictionRow& row : std::span(plan_.rows).last(rows)) row_steps_ += row.length;
+  const auto first = static_cast<int32_t>(plan_.rows.size() - rows);
+  gathering().entries.push_back({&device, &result, first, static_cast<int32_t>(rows), counted, nullptr});
 }
 
-void StepRunner::AddWindows(std::span<Window* const> windows) {
-  const Network& network = shape_.network;
-  for (const Window* window : windows) {
-    plan_.windows.push_back({window->start, window->length});
-    const std::span<float> features = Extend(plan_.window_features, shape_.window * network.features);
-    for (int step = 0; step < window->length; ++step) {
-      encoder_.Recall(std::span(window->inputs).subspan(step * encoder_.kept_size(), encoder_.kept_size()),
-                      features.subspan(step * network.features, network.features));
-    }
-    task_.Vary(plan_.windows.back(), features);
-    plan_.window_tokens.insert(plan_.window_tokens.end(), window->tokens.begin(), window->tokens.end());
-    const std::span<float> targets =
-        Extend(plan_.window_targets, shape_.window * network.outputs, static_cast<float>(kMissing));
-    task_.WriteTargets(*window, targets.first(window->length * network.outputs));
-  }
+void StepRunner::AddRepeat(DeviceState* device, Result& result, bool counted) {
+  gathering().entries.push_back({device, &result, kNoRow, 0, counted, nullptr});
+}
 
-  double terms = 0, trivial = 0;
-  for (const float target : plan_.window_targets) {
-    if (std::isnan(target)) continue;
-    terms += 1;
-    trivial += LossOf(network.loss, target);
-  }
-  if (terms == 0) {  // every value was missing
-    plan_.windows.clear();
-    plan_.window_features.clear();
-    plan_.window_tokens.clear();
-    plan_.window_targets.clear();
-    return;
-  }
-  const bool classes = network.loss == Loss::kCrossEntropy;
-  const double weight = (classes ? network.outputs : 1) / terms;
-  for (TrainingWindow& window : plan_.windows) window.weight = static_cast<float>(weight);
-  gathering().trivial_loss = classes ? std::log(network.outputs) : trivial * weight;
-
+void StepRunner::PlanUpdate(double trivial_loss, bool averaged) {
+  gathering().trivial_loss = trivial_loss;
   const auto updates = static_cast<double>(++updates_planned_);
   plan_.learning_rate = static_cast<float>(learning_rate_ * guard_.caution());
   // A young model improves too fast for a long average.
-  plan_.averaging = static_cast<float>(1 / std::min<double>(1 + updates / 8, kAveragedUpdates));
+  plan_.averaging = averaged ? static_cast<float>(1 / std::min<double>(1 + updates / 8, kAveragedUpdates)) : 1;
 }
 
-absl::Status StepRunner::Submit(std::span<Window* const> windows) {
-  if (!windows.empty()) AddWindows(windows);
+absl::Status StepRunner::Submit() {
   Step& step = gathering();
   step.trains = !plan_.windows.empty();
-  if (step.entries.empty() && !step.trains) return absl::OkStatus();
+  step.rows = plan_.rows.size();
+  if (step.entries.empty() && step.rows == 0 && !step.trains) return absl::OkStatus();
 
+  table_rows_.WillTrain(plan_);
   TIDEMILL_RETURN_IF_ERROR(FinishCopies());
   plan_.slots = pool_.slots();
   const Nanos began = SteadyTime();
@@ -106,6 +79,7 @@ absl::Status StepRunner::Submit(std::span<Window* const> windows) {
   copy_time_ += backend_->last_copy_time();
   ++submitted_;
   plan_.Clear();
+  row_steps_ = 0;
   pool_.PlanSubmitted();
   return Watched(CollectUntil(backend_->asynchronous() ? 1 : 0));
 }
@@ -118,15 +92,15 @@ absl::Status StepRunner::Drain() {
 absl::Status StepRunner::CollectUntil(uint64_t left) {
   while (submitted_ - collected_ > (guard_.wants_to_act() ? 0 : left)) {
     const Nanos began = SteadyTime();
-    TIDEMILL_ASSIGN_OR_RETURN(const StepOutput output, backend_->Collect());
+    TIDEMILL_ASSIGN_OR_RETURN(output_, backend_->Collect());
     const Nanos computed = SteadyTime();
     compute_time_ += computed - began;
 
     Step& step = steps_[collected_++ % 2];
-    for (const Entry& entry : step.entries) Finish(entry, output.row_outputs);
+    for (const Entry& entry : step.entries) Finish(entry, output_.row_outputs.size() / std::max<size_t>(step.rows, 1));
     step.entries.clear();
-    if (step.trains) guard_.Record(output, step.trivial_loss);
-    if (output.updated) ++updates_;
+    if (step.trains) guard_.Record(output_, step.trivial_loss);
+    if (output_.updated) ++updates_;
     scoring_time_ += SteadyTime() - computed;
   }
   if (std::string name = backend_->name(); name != backend_name_) {
@@ -137,12 +111,11 @@ absl::Status StepRunner::CollectUntil(uint64_t left) {
   return guard_.wants_to_act() ? guard_.Act(*backend_) : absl::OkStatus();
 }
 
-void StepRunner::Finish(const Entry& entry, std::span<const float> outputs) {
+void StepRunner::Finish(const Entry& entry, size_t width) {
   Result& result = *entry.result;
   result.model_step = static_cast<int64_t>(updates_);
   if (entry.row != kNoRow) {
-    const size_t count = shape_.network.outputs;
-    task_.Answer(outputs.subspan(entry.row * count, count), *entry.device, result);
+    task_.Answer(output_.row_outputs.subspan(entry.row * width, entry.rows * width), *entry.device, result);
     entry.device->latest = result;
     if (entry.closer != nullptr) {
       entry.closer->loss = result.loss;
@@ -161,6 +134,27 @@ void StepRunner::Finish(const Entry& entry, std::span<const float> outputs) {
   if (entry.counted) ++answered_;
 }
 
+absl::Status StepRunner::ReadState(TrainingState& state) {
+  TIDEMILL_RETURN_IF_ERROR(Drain());
+  return Watched(backend_->Snapshot(state));
+}
+
+absl::Status StepRunner::WriteState(const TrainingState& state, bool trusted) {
+  TIDEMILL_RETURN_IF_ERROR(Drain());
+  if (trusted) guard_.Trust(state);
+  return Watched(backend_->Load(state));
+}
+
+absl::Status StepRunner::ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) {
+  TIDEMILL_RETURN_IF_ERROR(Drain());
+  return Watched(backend_->ReadRows(table, rows, values));
+}
+
+absl::Status StepRunner::WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) {
+  TIDEMILL_RETURN_IF_ERROR(Drain());
+  return Watched(table_rows_.Write(table, rows, values, *backend_));
+}
+
 absl::Status StepRunner::Transfer(Archive& archive, const Renamings& names, const LearnerOptions& options) {
   TrainingState state;
   TIDEMILL_RETURN_IF_ERROR(Watched(backend_->Snapshot(state)));
@@ -174,22 +168,22 @@ void StepRunner::TransferState(Archive& archive, int32_t& slot) {
   bool has_state = slot != kZeroState;
   archive(has_state);
   if (!has_state) return;
+  if (archive.reading()) slot = pool_.TakeSlot();
+  if (state_.empty()) return;
   if (!archive.reading()) copies_.push_back({slot, &archive.output(), archive.output().size()});
   archive.Each(state_);
-  if (!archive.reading()) return;
-  slot = pool_.TakeSlot();
-  written_.Update(backend_->WriteSlots(slot, state_));
+  if (archive.reading()) written_.Update(backend_->WriteSlots(slot, state_));
 }
 
 absl::Status StepRunner::FinishCopies() {
-  if (copies_.empty()) return Watched(written_);
+  if (copies_.empty() && !table_rows_.due()) return Watched(written_);
   TIDEMILL_RETURN_IF_ERROR(Watched(CollectUntil(0)));
   for (const auto [slot, bytes, offset] : copies_) {
     TIDEMILL_RETURN_IF_ERROR(Watched(backend_->ReadSlots(slot, state_)));
     std::memcpy(bytes->data() + offset, state_.data(), std::span(state_).size_bytes());
   }
   copies_.clear();
-  return absl::OkStatus();
+  return Watched(table_rows_.WriteDue(*backend_));
 }
 
 void StepRunner::ReadStats(LearnerStats& stats) const {

@@ -2,12 +2,14 @@
 
 #include <absl/status/status.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "compute/backend.h"
+#include "learn/table_rows.h"
 #include "learn/task.h"
 #include "learn/weight_guard.h"
 
@@ -23,21 +25,43 @@ class StepRunner {
     std::span<int32_t> tokens;
   };
 
-  // `encoder`, `task` and `pool` must outlive it.
-  StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, const InputEncoder& encoder, Task& task,
-             WindowPool& pool);
+  // Samples in one plan, at most.
+  static constexpr size_t kMostEntries = 256;
+
+  // `task` and `pool` must outlive it.
+  StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool);
+
+  const BackendOptions& shape() const { return shape_; }
+  // The one being gathered.
+  StepPlan& plan() { return plan_; }
 
   // Adds a step of `device`, from its slot to `to`, which becomes its slot. Only a result that is `counted`
   // adds to answered(). `closer`, if given, gets the step's loss, anomaly score and alert too.
   Row AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer = nullptr);
+  // Adds a sample whose sequences are the last `rows` of plan().
+  void AddSequences(DeviceState& device, size_t rows, Result& result, bool counted);
   // Adds a sample that is no step. If there is a `device`, its result repeats that device's newest prediction.
   void AddRepeat(DeviceState* device, Result& result, bool counted = true);
-  bool full() const { return gathering().entries.size() == static_cast<size_t>(shape_.max_rows); }
+  bool full() const {
+    return std::max(gathering().entries.size(), plan_.rows.size()) >= kMostEntries || row_steps_ >= most_row_steps_;
+  }
 
-  // Starts the gathered rows, followed by an update on `windows` if there are any.
-  absl::Status Submit(std::span<Window* const> windows = {});
+  // Makes the windows of plan() an update. `trivial_loss` is what outputs of 0 would score on them. Unless it is
+  // `averaged`, answers come from the very weights that it gives.
+  void PlanUpdate(double trivial_loss, bool averaged);
+  // Starts the plan.
+  absl::Status Submit();
   // Submits, and finishes every result.
   absl::Status Drain();
+  // Of the last plan that Drain finished, until the next Submit.
+  const StepOutput& output() const { return output_; }
+
+  // These drain first.
+  absl::Status ReadState(TrainingState& state);
+  // With `trusted`, a divergence comes back to this.
+  absl::Status WriteState(const TrainingState& state, bool trusted);
+  absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values);
+  absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values);
 
   uint64_t answered() const { return answered_; }
   bool failed() const { return failed_; }
@@ -48,19 +72,22 @@ class StepRunner {
   // The LSTM state in `slot`, for which reading takes a new one. Writing only leaves room for it: it is copied there
   // before the next plan runs, or at FinishCopies, since a GPU may be busy now.
   void TransferState(Archive& archive, int32_t& slot);
-  // Fails too if a state that was read could not be given to the back end.
+  TableRows& table_rows() { return table_rows_; }
+  void ReadTableRecord(Archive& archive) { written_.Update(table_rows_.ReadRecord(archive, *backend_)); }
+  // Writes the table rows that are due as well. Fails too if a state that was read could not be given to the back end.
   absl::Status FinishCopies();
 
  private:
   struct Entry {
     DeviceState* device;
     Result* result;
-    int32_t row;
+    int32_t row, rows;
     bool counted;
     Result* closer;
   };
   struct Step {
     std::vector<Entry> entries;
+    size_t rows = 0;
     bool trains = false;
     double trivial_loss = 0;
   };
@@ -73,26 +100,28 @@ class StepRunner {
 
   Step& gathering() { return steps_[submitted_ % 2]; }
   const Step& gathering() const { return steps_[submitted_ % 2]; }
-  void AddWindows(std::span<Window* const> windows);
   // Finishes outstanding plans until at most `left` remain.
   absl::Status CollectUntil(uint64_t left);
   absl::Status Watched(absl::Status status) {
     if (!status.ok()) failed_ = true;
     return status;
   }
-  void Finish(const Entry& entry, std::span<const float> outputs);
+  // A row has `width` outputs.
+  void Finish(const Entry& entry, size_t width);
 
   std::string model_;
   BackendOptions shape_;
   double learning_rate_;
   std::unique_ptr<Backend> backend_;
   std::string backend_name_;
-  const InputEncoder& encoder_;
   Task& task_;
   WindowPool& pool_;
   WeightGuard guard_;
+  TableRows table_rows_;
 
   StepPlan plan_;
+  int64_t row_steps_ = 0, most_row_steps_;  // of its sequences
+  StepOutput output_;
   std::array<Step, 2> steps_;
   uint64_t submitted_ = 0, collected_ = 0;  // plans
   uint64_t answered_ = 0;

@@ -8,8 +8,9 @@ namespace tidemill {
 namespace {
 
 void TransferDense(Archive& archive, const Renamings& names, const LearnerOptions& options, std::span<float> dense) {
-  if (archive.reading()) std::ranges::fill(dense, 0.0F);
   const Schema& schema = options.schema;
+  if (schema.whole_sequences()) return archive.Each(dense);
+  if (archive.reading()) std::ranges::fill(dense, 0.0F);
   const Network network = BackendOptionsFor(options).network;
   const Layout layout(network);
   const Tensor& first = layout.layers[0].weight_ih;

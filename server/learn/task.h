@@ -16,6 +16,8 @@ struct Observation {
   std::span<const InputReading> readings;
   Window* window;  // whose last step it is; null in a query, which must change nothing but its own device
   bool training;   // false while paused, and in a query
+  std::span<const int32_t> tokens;  // of a whole sequence
+  bool scored = false;              // a query whose label is to be scored, though not learnt
 };
 
 // What a model is for: it says what the network's outputs should have been, and turns them into results.
@@ -38,6 +40,9 @@ class Task {
   // May change a window on its way to training, so that it is not learnt by heart. `features` is [window, features].
   virtual void Vary(TrainingWindow& /*window*/, std::span<float> /*features*/) {}
 
+  // Gives a window of one sequence its target, outside the schedule.
+  virtual void SetTarget(Window& /*window*/, std::span<const double> /*label*/) {}
+
   // These two require that every observed sample has been answered. `device` is null if it is not known.
   virtual LabelAnswer ApplyLabel(const Label& label, DeviceState* device, bool training) = 0;
   virtual void Forget(DeviceState& device) = 0;
@@ -49,6 +54,12 @@ class Task {
   virtual void Transfer(Archive& archive, const Renamings& names, DeviceTable& devices) = 0;
   virtual void Transfer(Archive& archive, const Renamings& names, DeviceState& device) = 0;
   virtual void Transfer(Archive& archive, const Renamings& names, Window& window) const = 0;
+  // What the part for the whole fleet has of one device, for when that moves to another learner.
+  virtual void Move(Archive& /*archive*/, DeviceState& /*device*/) {}
+
+  // The scales of regress's labels, one for each. Once set they stay so.
+  virtual std::vector<Scale> LabelScales() const { return {}; }
+  virtual void PinLabelScales(std::span<const Scale> /*scales*/) {}
 };
 
 }  // namespace tidemill

@@ -22,6 +22,9 @@ class WeightGuard {
   bool wants_to_act() const;
   absl::Status Act(Backend& backend);
 
+  // Takes `state` for good.
+  void Trust(const TrainingState& state) { good_ = candidate_ = state; }
+
   // To multiply the learning rate by: it halves at each rollback and slowly recovers.
   double caution() const { return caution_; }
   uint64_t rollbacks() const { return rollbacks_; }

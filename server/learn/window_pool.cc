@@ -7,8 +7,8 @@
 namespace tidemill {
 
 WindowPool::WindowPool(const BackendOptions& options, size_t kept_size)
-    : inputs_size_(options.window * kept_size),
-      tokens_size_(static_cast<size_t>(options.window) * options.network.tokens) {}
+    : inputs_size_(options.network.sequences() ? 0 : options.window * kept_size),
+      tokens_size_(options.network.sequences() ? 0 : static_cast<size_t>(options.window) * options.network.tokens) {}
 
 Window& WindowPool::Open(int32_t start) {
   if (free_windows_.empty()) {
@@ -17,7 +17,7 @@ Window& WindowPool::Open(int32_t start) {
   Window& window = *free_windows_.back();
   free_windows_.pop_back();
   window.start = start;
-  window.length = window.untrained = window.awaited = 0;
+  window.length = window.steps = window.untrained = window.awaited = 0;
   window.references = 1;
   window.epoch = epoch_;
   window.shelves = 0;
@@ -65,6 +65,7 @@ bool WindowPool::SaveNext() {
 void WindowPool::Link(Archive& archive, Window*& window) {
   uint32_t number = archive.reading() ? 0 : window->number;
   archive(number);
+  if (linked_ != nullptr) linked_->push_back(window);
   if (!archive.reading()) return;
   window = &Restored(number);
   ++window->references;

@@ -13,7 +13,7 @@
 namespace tidemill {
 
 // A stretch of one device's stream. It is filled in place as samples and their targets arrive, and can be trained on
-// at any time.
+// at any time. For a sequence network it is one whole sequence with one target, and its `length` is 1.
 struct Window {
   int32_t start = kZeroState;  // the slot with the device's state before the first step, which the window owns
   int length = 0;
@@ -27,6 +27,10 @@ struct Window {
   std::vector<int16_t> inputs;  // [window, InputEncoder::kept_size()]
   std::vector<int32_t> tokens;  // [window, tokens]
   std::vector<float> truth;     // what the task makes its targets from; NaN until known
+
+  // Of a whole sequence, whose `tokens` are [steps, tokens], followed for next_token by the one to predict.
+  int steps = 0;
+  std::vector<float> features;  // [steps, inputs], scaled
 };
 
 // Hands out windows and the back end's state slots, and takes them back for reuse.
@@ -63,6 +67,8 @@ class WindowPool {
 
   // Stores which window is meant. Reading takes a reference to it, and makes it if this is its first mention.
   void Link(Archive& archive, Window*& window);
+  // While `linked` is not null, Link adds to it each window that it writes.
+  void NoteLinks(std::vector<Window*>* linked) { linked_ = linked; }
   // Reads past what Link wrote.
   static void SkipLink(Archive& archive);
   // The window that was stored under `number`, which is kept until EndRestore.
@@ -81,6 +87,7 @@ class WindowPool {
   uint32_t epoch_ = 0;
   size_t unsaved_ = 0;  // windows from this number on have been saved
   absl::flat_hash_map<uint32_t, Window*> restored_;
+  std::vector<Window*>* linked_ = nullptr;
 };
 
 }  // namespace tidemill

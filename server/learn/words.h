@@ -1,0 +1,13 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <string_view>
+
+namespace tidemill {
+
+// Gives `take` each word of UTF-8 `text`, in lower case. A word is a run of letters, digits and underscores, with any
+// apostrophes between them. Of a very long one, only the start is given. Stored vocabularies rest on these rules.
+void ForEachWord(std::string_view text, absl::FunctionRef<void(std::string_view)> take);
+
+}  // namespace tidemill
