@@ -3,6 +3,7 @@ find_package(fmt REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 add_subdirectory(version)
+add_subdirectory(weights)
 
 tidemill_library(config
   SOURCES config.cc config_file.cc config_model.cc config_service.cc config_source.cc
@@ -48,4 +49,5 @@ target_link_libraries(tidemill PRIVATE
   tidemill_serve
   tidemill_start
   tidemill_version
+  tidemill_weights
 )

@@ -20,6 +20,8 @@
 #include "app/serve_command.h"
 #include "app/start_commands.h"
 #include "app/version/version.h"
+#include "app/weights/commands.h"
+#include "base/limits.h"
 #include "base/status.h"
 #include "formats/text.h"
 
@@ -80,7 +82,8 @@ void AddOutput(CLI::App& command, Args& args) {
 void AddReplay(CommandLine& line) {
   auto [command, args] = line.Add("replay", RunReplay, "Learn from files as if their rows came live",
                                   "tidemill replay history.csv --config tidemill.toml --output results.jsonl");
-  command.add_option("FILE", args.files, "CSV or JSON Lines, read in this order; - is standard input")->required();
+  command.add_option("FILE", args.files, "CSV, JSON Lines or TFRecord, read in this order; - is standard input")
+      ->required();
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--model", args.model, "The model to run, if there are several");
   AddOutput(command, args);
@@ -88,7 +91,33 @@ void AddReplay(CommandLine& line) {
   command.add_option("--labels", args.labels, "A file of labels by id, or of events");
   command.add_option("--label-delay", args.label_delay,
                      "How long each label stays unknown: a time (2h), or a number of its device's samples (10)");
+  command.add_option("--epochs", args.epochs, "How many times to go through the files")
+      ->check(CLI::Range(1, 1'000'000));
+  command.add_option("--shuffle", args.shuffle, "For sequences: draw samples at random from a buffer of this many")
+      ->check(CLI::Range(0, 100'000'000));
+  command.add_option("--tensorboard", args.tensorboard, "A folder to write losses to, for TensorBoard");
   command.add_flag("--save", args.save, "Carry on from the model in data_dir, and store it there for `serve`");
+}
+
+void AddExport(CommandLine& line) {
+  auto [command, args] = line.Add("export", RunExport, "Write a stored model's weights for other tools",
+                                  "tidemill export --config tidemill.toml --output model.safetensors");
+  command.add_option("--config", args.config, "The configuration file")->required();
+  command.add_option("--model", args.model, "The model, if there are several");
+  command.add_option("--checkpoint", args.checkpoint, "A checkpoint's file (default: the newest in data_dir)");
+  command.add_option("--output", args.output, "The file to write")->required();
+  command.add_option("--format", args.format, "word2vec writes only the embeddings, as text")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"safetensors", "word2vec"}));
+}
+
+void AddImport(CommandLine& line) {
+  auto [command, args] = line.Add("import", RunImport, "Start a model from weights that were trained elsewhere",
+                                  "tidemill import model.safetensors --config tidemill.toml");
+  command.add_option("FILE", args.file, "Weights as safetensors")->required();
+  command.add_option("--config", args.config, "The configuration file")->required();
+  command.add_option("--model", args.model, "The model, if there are several");
+  command.add_option("--output", args.output, "Write a checkpoint for `tidemill load`, and leave data_dir alone");
 }
 
 void AddBench(CommandLine& line) {
@@ -199,6 +228,8 @@ void AddPredict(CommandLine& line) {
                                    "tidemill predict --model boiler --device b7 --json");
   command.add_option("--device", args.device, "The device (default: the one called \"default\")")->check(Utf8());
   command.add_option("--history", args.history, "A file to predict from instead; nothing is learnt from it");
+  command.add_option("--top-k", args.top_k, "For next_token: how many of the likeliest tokens to show")
+      ->check(Within(1, kMaxTopK));
   command.add_flag("--json", args.json, "Print the result as on MQTT");
 }
 
@@ -312,6 +343,8 @@ int main(int argc, char** argv) {
   tidemill::AddLabel(line);
   tidemill::AddControls(line);
   tidemill::AddCheckpoints(line);
+  tidemill::AddExport(line);
+  tidemill::AddImport(line);
   tidemill::AddSimulate(line);
   tidemill::AddBench(line);
   return line.Run(argc, argv);

@@ -32,6 +32,7 @@ absl::Status RunSend(const SendArgs& args);
 struct PredictArgs : RemoteArgs {
   std::string device;
   std::string history;  // a file
+  int top_k = 0;
 };
 absl::Status RunPredict(const PredictArgs& args);
 

@@ -16,7 +16,10 @@ struct ReplayArgs {
   std::string report;       // an HTML file
   std::string labels;       // a file of labels by id, or events
   std::string label_delay;  // as LabelDelay::Parse takes it
-  bool save = false;        // whether the model comes from, and goes to, the data_dir
+  std::string tensorboard;  // a folder
+  int epochs = 1;
+  int shuffle = 0;    // samples in the buffer; 0 keeps their order
+  bool save = false;  // whether the model comes from, and goes to, the data_dir
 };
 
 // Runs a model over files as if their rows came live, and writes a result for each row.

@@ -18,7 +18,16 @@ namespace tidemill {
 class Command {
  public:
   // The journal stores these numbers.
-  enum class Kind : uint8_t { kSamples, kLabels, kResetDevice, kPauseTraining, kResumeTraining, kExpire, kCloseRows };
+  enum class Kind : uint8_t {
+    kSamples,
+    kLabels,
+    kResetDevice,
+    kPauseTraining,
+    kResumeTraining,
+    kExpire,
+    kCloseRows,
+    kTrainBatch
+  };
 
   virtual ~Command() = default;
 
@@ -36,7 +45,7 @@ class Command {
 
   // How far it goes towards closing a batch.
   size_t urgency() const { return kind == Kind::kSamples ? weight() : size_t{1} << 20; }
-  size_t sample_count() const { return kind == Kind::kSamples ? samples.size() : 0; }
+  size_t sample_count() const { return kind == Kind::kSamples || kind == Kind::kTrainBatch ? samples.size() : 0; }
 
   // Set by the sender.
   Kind kind = Kind::kSamples;
@@ -55,7 +64,8 @@ class Command {
   bool from_log = false;  // the log owns it, and read it back from the journal
   bool repeated = false;  // it was answered before the service last stopped
   size_t expired = 0;
-  absl::Status status;  // unless it is ok, there are no results or answers
+  double loss = kMissing;  // of kTrainBatch
+  absl::Status status;     // unless it is ok, there are no results or answers
   Reusable<Result> results;
   std::vector<LabelAnswer> answers;
 };

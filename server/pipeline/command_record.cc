@@ -10,6 +10,7 @@ namespace {
 void Transfer(Archive& archive, Sample& sample) {
   archive(sample.time, sample.arrival);
   archive(sample.device, sample.id, sample.values, sample.categories, sample.label, sample.problem);
+  archive(sample.text, sample.tokens);
 }
 
 void Transfer(Archive& archive, Label& label) {
@@ -26,10 +27,10 @@ void Transfer(Archive& archive, Reusable<Item>& items) {
 void Transfer(Archive& archive, Command& command) {
   using Kind = Command::Kind;
   auto kind = static_cast<uint8_t>(command.kind);
-  archive.Within(kind, 0, static_cast<uint8_t>(Kind::kCloseRows));
+  archive.Within(kind, 0, static_cast<uint8_t>(Kind::kTrainBatch));
   command.kind = static_cast<Kind>(kind);
   archive(command.from_broker);
-  if (command.kind == Kind::kSamples) Transfer(archive, command.samples);
+  if (command.kind == Kind::kSamples || command.kind == Kind::kTrainBatch) Transfer(archive, command.samples);
   if (command.kind == Kind::kLabels) Transfer(archive, command.labels);
   if (command.kind == Kind::kResetDevice) archive(command.device);
   if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) archive(command.time);
@@ -80,6 +81,11 @@ absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner)
     }
     case Command::Kind::kCloseRows:
       return learner.CloseRows(command.time, command.results);
+    case Command::Kind::kTrainBatch: {
+      TIDEMILL_ASSIGN_OR_RETURN(command.loss,
+                                learner.TrainBatch({command.samples.begin(), command.samples.end()}, command.results));
+      return absl::OkStatus();
+    }
   }
   return absl::InvalidArgumentError("unknown kind of command");
 }

@@ -68,26 +68,27 @@ class RunningModel final : public Model {
     command.submitted = SteadyTime();
     command.in_queue = false;
     const size_t samples = command.sample_count();
-    if (overload_ == Overload::kDrop && samples > 0 && log_->full(command.from_broker)) return Drop(command);
+    const bool droppable = command.kind == Command::Kind::kSamples && samples > 0;
+    if (overload_ == Overload::kDrop && droppable && log_->full(command.from_broker)) return Drop(command);
     absl::StatusOr<Admission> admission = log_->Append(command);
     if (admission.ok()) received_ += samples;
     if (!admission.ok() || *admission == Admission::kSpooled) Leave();
     return admission;
   }
 
-  void Predict(std::string device, std::vector<Sample> history, PredictionCallback done) override {
-    const absl::Status entered = ++open_queries_ > kMostOpenQueries
-                                     ? absl::ResourceExhaustedError("too many queries are waiting; try again later")
-                                     : Enter();
-    PredictionCallback counted = [this, done = std::move(done)](absl::StatusOr<Result> result) {
-      --open_queries_;
-      done(std::move(result));
-    };
-    if (entered.ok()) {
-      worker_.Ask({std::move(device), std::move(history), std::move(counted)});
-    } else {
-      counted(entered);
-    }
+  void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
+    Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
+      return learner.Predict(device, history, top_k);
+    });
+  }
+
+  void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
+    Ask<Reusable<Result>>(std::move(done),
+                          [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
+                            Reusable<Result> results;
+                            TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
+                            return results;
+                          });
   }
 
   void Watch(Watcher& watcher) override { delivery_.Watch(watcher); }
@@ -120,6 +121,21 @@ class RunningModel final : public Model {
   static std::unique_ptr<Learner> Prepared(std::unique_ptr<Learner> learner, const LearnerOptions& options) {
     if (options.training.shed) learner->PutOffRehearsal();
     return learner;
+  }
+
+  template <typename Answer, typename Question>
+  void Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question) {
+    const absl::Status entered = ++open_queries_ > kMostOpenQueries
+                                     ? absl::ResourceExhaustedError("too many queries are waiting; try again later")
+                                     : Enter();
+    auto answer = std::make_shared<absl::StatusOr<Answer>>();
+    Worker::Query query{
+        [answer, question = std::move(question)](Learner& learner) { return (*answer = question(learner)).status(); },
+        [this, answer, done = std::move(done)](const absl::Status& status) {
+          --open_queries_;
+          done(status.ok() ? std::move(*answer) : status);
+        }};
+    return entered.ok() ? worker_.Ask(std::move(query)) : query.done(entered);
   }
 
   Admission Drop(Command& command) {

@@ -32,6 +32,7 @@ class Watcher {
 class Model {
  public:
   using PredictionCallback = std::function<void(absl::StatusOr<Result>)>;
+  using BatchCallback = std::function<void(absl::StatusOr<Reusable<Result>>)>;
 
   // From what `data_dir`, which must outlive it, holds of the model. Recover must follow.
   static absl::StatusOr<std::unique_ptr<Model>> Open(const LearnerOptions& options, const BatchOptions& batch,
@@ -58,7 +59,9 @@ class Model {
   virtual absl::StatusOr<Admission> Submit(Command& command) = 0;
 
   // As Learner::Predict, ahead of the queue. `done` is called once, perhaps before this returns, and must not block.
-  virtual void Predict(std::string device, std::vector<Sample> history, PredictionCallback done) = 0;
+  virtual void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) = 0;
+  // Likewise, as Learner::PredictBatch.
+  virtual void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) = 0;
 
   virtual void Watch(Watcher& watcher) = 0;
   // On return, `watcher` is not being called and never will be.

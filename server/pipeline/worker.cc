@@ -197,10 +197,10 @@ void Worker::RehearseInSpareTime() {
 
 void Worker::Answer(Query& query) {
   const Nanos began = SteadyTime();
-  absl::StatusOr<Result> result = failure_.ok() ? learner_->Predict(query.device, query.history) : failure_;
-  Note(result.status());
-  query.history = {};
-  delivery_.Reply([done = std::move(query.done), result = std::move(result)]() mutable { done(std::move(result)); });
+  const absl::Status status = failure_.ok() ? query.ask(*learner_) : failure_;
+  Note(status);
+  query.ask = nullptr;
+  delivery_.Reply([done = std::move(query.done), status] { done(status); });
   Settle(began, Stage::kStaging);
 }
 
@@ -215,7 +215,7 @@ void Worker::RunBatch(std::span<const MicroBatcher::Piece> batch) {
     }
     command.status = failure_.ok() ? Apply(command, piece.begin, piece.end, *learner_) : failure_;
     Note(command.status);
-    fed_ += std::min(piece.end - piece.begin, command.sample_count());
+    if (command.kind == Command::Kind::kSamples) fed_ += std::min(piece.end - piece.begin, command.sample_count());
     if (!piece.ends_command()) continue;
     unanswered_.Push() = {&command, fed_};
     position_ = command.position;

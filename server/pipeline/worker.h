@@ -22,9 +22,8 @@ namespace tidemill {
 class Worker {
  public:
   struct Query {
-    std::string device;
-    std::vector<Sample> history;
-    Model::PredictionCallback done;
+    std::function<absl::Status(Learner&)> ask;      // unless the model has failed
+    std::function<void(const absl::Status&)> done;  // on the delivery thread
   };
 
   // `doorbell` is the one that `log` rings. `learner` has had the commands up to `position`.

@@ -40,7 +40,20 @@ class HeldLearner final : public Learner {
   absl::StatusOr<LabelAnswer> ApplyLabel(const Label&) override { return LabelAnswer{}; }
   absl::Status ResetDevice(const std::string&) override { return absl::OkStatus(); }
   absl::Status SetTraining(bool) override { return absl::OkStatus(); }
-  absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>) override { return Result{}; }
+  absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>, int) override { return Result{}; }
+  absl::Status PredictBatch(std::span<const Sample>, int, Reusable<Result>&) override {
+    return absl::UnimplementedError("");
+  }
+  absl::StatusOr<double> TrainBatch(std::span<const Sample>, Reusable<Result>&) override {
+    return absl::UnimplementedError("");
+  }
+  absl::StatusOr<size_t> ForgetDevices(const DeviceFilter&) override { return 0; }
+  absl::StatusOr<size_t> AdoptDevices(Learner&, const DeviceFilter&) override { return 0; }
+  void ClearCounts() override {}
+  absl::Status ReadWeights(std::vector<float>&) override { return absl::UnimplementedError(""); }
+  absl::Status AddToWeights(std::span<const float>) override { return absl::UnimplementedError(""); }
+  absl::StatusOr<NamedWeights> Export() override { return absl::UnimplementedError(""); }
+  absl::Status Import(const NamedWeights&) override { return absl::UnimplementedError(""); }
   absl::StatusOr<size_t> Expire(Nanos) override { return 0; }
   absl::Status CloseRows(Nanos, Reusable<Result>&) override { return absl::OkStatus(); }
   absl::Status BeginSnapshot() override { return absl::UnimplementedError(""); }

@@ -101,7 +101,7 @@ class Service final : public Methods {
       TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
       const std::string device = DeviceOrDefault(request.device());
       for (Sample& sample : history) sample.device = device;
-      model.Predict(device, std::move(history), [this, &model, &reactor, out](absl::StatusOr<Result> result) {
+      model.Predict(device, std::move(history), 0, [this, &model, &reactor, out](absl::StatusOr<Result> result) {
         if (!result.ok()) return reactor.Finish(ToGrpc(state_.Refuse(std::move(result).status())));
         v1::PredictResponse response;
         ToProto(model.schema(), *response.mutable_schema());

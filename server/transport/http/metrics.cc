@@ -101,7 +101,7 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Counter("train_steps_skipped_total", "Steps not applied because they were not finite.", stats.steps_skipped);
   out.Counter("rollbacks_total", "Returns to the last good weights.", stats.rollbacks);
   out.Counter("drifts_total", "Times that the drift rose past its threshold.", stats.drifts);
-  if (schema.task != TaskKind::kForecast) {
+  if (schema.task == TaskKind::kRegress || schema.task == TaskKind::kClassify) {
     out.Counters("labels_total", "Labels sent apart from their samples, by what became of them.", "outcome",
                  kLabelOutcomeNames, stats.labels);
     out.Gauge("waiting_samples", "Samples that wait for their labels.", stats.waiting_samples);
@@ -193,6 +193,8 @@ void AddDevice(TaskKind task, const std::vector<std::string>& columns, const std
         break;
       case TaskKind::kClassify:
         out.Gauge("device_probability", "A class's probability for the latest sample.", cell.predicted, labels);
+        break;
+      case TaskKind::kNextToken:
         break;
     }
   }

@@ -1,0 +1,3 @@
+tidemill_library(weights
+  SOURCES commands.cc
+  PUBLIC tidemill_config)
