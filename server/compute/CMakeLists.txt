@@ -4,7 +4,8 @@ tidemill_library(compute
   SOURCES call_checker.cc network.cc open_backend.cc parameters.cc step_benchmark.cc
           cuda_module.cc failover_backend.cc self_check.cc
           cpu/cpu_backend.cc cpu/kernels.cc cpu/packed_matrix.cc cpu/packed_model.cc cpu/predictor.cc
-          cpu/sequence_batch.cc cpu/thread_team.cc cpu/trainer.cc
+          cpu/sequence_batch.cc cpu/sequence_encoder.cc cpu/sequence_head.cc cpu/sequence_runner.cc
+          cpu/sparse_table.cc cpu/thread_team.cc cpu/trainer.cc
           reference/reference_backend.cc reference/reference_lstm.cc reference/reference_sequence.cc
   PUBLIC tidemill_base
   PRIVATE hwy::hwy ${CMAKE_DL_LIBS})

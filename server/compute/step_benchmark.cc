@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "base/status.h"
 #include "compute/cpu/kernels.h"
+#include "compute/sequence_flops.h"
 
 namespace tidemill {
 namespace {
@@ -20,23 +21,40 @@ double StepFlops(const BackendOptions& options, int rows) {
   return rows * network.step_flops() + options.max_windows * (3 * network.step_flops() * options.window - unneeded);
 }
 
-StepPlan EmptyPlan(const BackendOptions& options, int rows) {
+double SequenceFlops(const BackendOptions& options, int rows, int drawn) {
+  const Network& network = options.network;
+  const int scored = network.loss == Loss::kSampledSoftmax ? 1 + drawn : 0;
+  // For one input of one step. A sequence's first step has no state to multiply, and nothing flows into features.
+  const double input = 8.0 * network.hidden * network.directions();
+  const double forward = options.window * RecurrentFlops(network) - input * network.hidden * network.layers + HeadFlops(network, scored);
+  return rows * forward + options.max_windows * (3 * forward - input * options.window * network.features);
+}
+
+StepPlan EmptyPlan(const BackendOptions& options, int rows, int drawn) {
   const Network& network = options.network;
   const size_t steps = static_cast<size_t>(options.max_windows) * options.window;
   // A service predicts from averaged weights; a bare training step has no use for them.
   StepPlan plan{
       .slots = rows, .learning_rate = 1e-3F, .averaging = rows > 0 ? 0.05F : 1, .return_window_outputs = true};
-  for (int row = 0; row < rows; ++row) plan.rows.push_back({.from = row, .to = row});
-  plan.row_features.resize(plan.rows.size() * network.features);
-  plan.row_tokens.resize(plan.rows.size() * network.tokens);
+  const int row_length = network.sequences() ? options.window : 1;
+  const size_t targets = network.sequences() ? options.max_windows : steps;
+  for (int row = 0; row < rows; ++row) plan.rows.push_back({.from = row, .to = row, .length = row_length});
+  plan.row_features.resize(plan.rows.size() * row_length * network.features);
+  plan.row_tokens.resize(plan.rows.size() * row_length * network.tokens);
   for (int window = 0; window < options.max_windows; ++window) {
     plan.windows.push_back({.start = rows > 0 ? window % rows : kZeroState,
                             .length = options.window,
-                            .weight = 1.0F / static_cast<float>(steps * network.outputs)});
+                            .weight = 1.0F / static_cast<float>(targets * std::max(network.outputs, 1))});
   }
   plan.window_features.resize(steps * network.features);
   plan.window_tokens.resize(steps * network.tokens);
-  plan.window_targets.resize(steps * network.outputs);
+  plan.window_targets.resize(targets * network.outputs);
+  if (network.loss == Loss::kSampledSoftmax) {
+    plan.row_next.resize(plan.rows.size());
+    plan.window_next.resize(plan.windows.size());
+    plan.candidates.resize(drawn);
+    plan.negatives.resize(drawn);
+  }
   return plan;
 }
 
@@ -44,8 +62,11 @@ void Refill(const Network& network, Random& random, StepPlan& plan) {
   for (std::vector<float>* numbers : {&plan.row_features, &plan.window_features, &plan.window_targets}) {
     for (float& number : *numbers) number = static_cast<float>(2 * random.Uniform() - 1);
   }
-  for (std::vector<int32_t>* tokens : {&plan.row_tokens, &plan.window_tokens}) {
+  for (std::vector<int32_t>* tokens : {&plan.row_tokens, &plan.window_tokens, &plan.row_next, &plan.window_next, &plan.candidates, &plan.negatives}) {
     for (int32_t& token : *tokens) token = static_cast<int32_t>(random.Below(network.vocabulary));
+  }
+  if (network.loss == Loss::kLogistic) {
+    for (float& target : plan.window_targets) target = target > 0 ? 1 : 0;
   }
   if (network.loss != Loss::kCrossEntropy) return;
   std::ranges::fill(plan.window_targets, 0.0F);
@@ -56,9 +77,9 @@ void Refill(const Network& network, Random& random, StepPlan& plan) {
 
 }  // namespace
 
-absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& options, int steps, int rows) {
+absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& options, int steps, int rows, int drawn) {
   if (steps < 1) return absl::InvalidArgumentError("the number of steps to time must be at least 1");
-  StepPlan plan = EmptyPlan(options, rows);
+  StepPlan plan = EmptyPlan(options, rows, drawn);
   Random random(options.seed);
   std::vector<double> times;
   times.reserve(steps);
@@ -76,7 +97,7 @@ absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& opti
   std::ranges::sort(times);
   return StepTimes{.median_us = times[times.size() / 2],
                    .p99_us = times[static_cast<size_t>(std::ceil(0.99 * steps)) - 1],
-                   .flops = StepFlops(options, rows)};
+                   .flops = options.network.sequences() ? SequenceFlops(options, rows, drawn) : StepFlops(options, rows)};
 }
 
 double MeasurePeakFlops() {

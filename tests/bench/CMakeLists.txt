@@ -1,6 +1,12 @@
 add_executable(torch_parity_driver torch_parity_driver.cc)
 target_compile_options(torch_parity_driver PRIVATE -O0)
+target_include_directories(torch_parity_driver PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(torch_parity_driver PRIVATE tidemill_compute)
+
+add_executable(sequence_steps_driver sequence_steps_driver.cc)
+target_compile_options(sequence_steps_driver PRIVATE -O0)
+target_include_directories(sequence_steps_driver PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(sequence_steps_driver PRIVATE tidemill_compute)
 
 if(TIDEMILL_SERVICE)
   find_package(benchmark REQUIRED)

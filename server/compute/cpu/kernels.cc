@@ -15,6 +15,7 @@
 #include "compute/cpu/vector-inl.h"
 #include "compute/cpu/cell-inl.h"
 #include "compute/cpu/multiply-inl.h"
+#include "compute/cpu/rows-inl.h"
 #include "compute/cpu/training-inl.h"
 // clang-format on
 
@@ -30,6 +31,10 @@ Kernels Table() {
           .cell_backward = CellBackward,
           .loss = StepLoss,
           .sum_of_squares = SumOfSquares,
+          .dot = Dot,
+          .add_scaled = AddScaled,
+          .keep_largest = KeepLargest,
+          .add_where_largest = AddWhereLargest,
           .update = Update,
           .multiply_adds = MultiplyAdds};
 }

@@ -65,7 +65,7 @@ struct Kernels {
   int lanes;  // floats in a vector
 
   void (*multiply)(const Product& product);
-  // to[column, row] = from[row, column].
+  // to[column, row] = from[row, column]. Both must have room for a multiple of 4 columns, except with one lane.
   void (*transpose)(const float* from, size_t from_stride, int rows, int columns, float* to, size_t to_stride);
   // Replaces the gates' sums by their activations, and sets c, tanh_c and h.
   void (*cell_forward)(const CellRows& cells);
@@ -74,6 +74,14 @@ struct Kernels {
   // Returns one step's loss, and replaces `outputs` (aligned, padded to whole vectors) by `weight` times its gradient.
   float (*loss)(Loss kind, float* outputs, const float* targets, int count, float weight);
   float (*sum_of_squares)(const float* numbers, size_t count);
+  float (*dot)(const float* a, const float* b, size_t count);
+  // to += scale * from, in any alignment.
+  void (*add_scaled)(const float* from, float scale, size_t count, float* to);
+  // One step of max pooling, on whole aligned vectors: where h is larger, or NaN, or as large and earlier, it replaces
+  // `largest`, and `steps` notes the step.
+  void (*keep_largest)(const float* h, int step, size_t count, float* largest, float* steps);
+  // Its gradient: adds `slopes` to dh where `steps` holds the step.
+  void (*add_where_largest)(const float* slopes, const float* steps, int step, size_t count, float* dh);
   void (*update)(const UpdateRule& rule, const UpdateSpan& span);
   // Does nothing but independent multiply-adds, and returns how many floating-point operations that was.
   double (*multiply_adds)(int rounds);

@@ -30,8 +30,8 @@ void Multiply(const Kernels& kernels, int rows, Rows in, const PackedMatrix& mat
                           .a = in[row] + depth,
                           .a_row_stride = in.stride,
                           .a_depth_stride = 1,
-                          .b = buffer + matrix.Start(panel) + static_cast<size_t>(depth) * width,
-                          .b_stride = static_cast<size_t>(width),
+                          .b = buffer + matrix.Start(panel) + depth * matrix.Stride(panel),
+                          .b_stride = matrix.Stride(panel),
                           .c = out[row] + panel * matrix.panel_width,
                           .c_stride = out.stride,
                           .accumulate = write == Write::kAdd || depth > 0});
@@ -42,8 +42,9 @@ void Multiply(const Kernels& kernels, int rows, Rows in, const PackedMatrix& mat
 
 void MultiplyTransposed(const Kernels& kernels, int rows, Rows in, Rows slopes, Share share, Write write,
                         const PackedMatrix& matrix, float* buffer) {
-  const int block = BlockSize(rows, kBlockDepth);
-  for (int row = 0; row < rows; row += block) {
+  // With no rows there is still one block, which replaces the matrix by zeros.
+  const int block = BlockSize(std::max(rows, 1), kBlockDepth);
+  for (int row = 0; row < std::max(rows, 1); row += block) {
     for (int panel = share.Begin(matrix.panels()); panel < share.End(matrix.panels()); ++panel) {
       const int width = matrix.Width(panel);
       kernels.multiply({.rows = matrix.depth,
@@ -55,7 +56,7 @@ void MultiplyTransposed(const Kernels& kernels, int rows, Rows in, Rows slopes, 
                         .b = slopes[row] + panel * matrix.panel_width,
                         .b_stride = slopes.stride,
                         .c = buffer + matrix.Start(panel),
-                        .c_stride = static_cast<size_t>(width),
+                        .c_stride = matrix.Stride(panel),
                         .accumulate = write == Write::kAdd || row > 0});
     }
   }

@@ -32,14 +32,16 @@ struct PackedMatrix {
   int depth = 0;
   int columns = 0;  // whole vectors
   int panel_width = 0;
+  size_t row_stride = 0;  // if not 0, the matrix is not packed: it is row-major as a whole
 
   size_t size() const { return static_cast<size_t>(depth) * columns; }
   int panels() const { return (columns + panel_width - 1) / panel_width; }
   int Width(int panel) const { return std::min(panel_width, columns - panel * panel_width); }
-  size_t Start(int panel) const { return offset + static_cast<size_t>(panel) * panel_width * depth; }
+  size_t Start(int panel) const { return offset + static_cast<size_t>(panel) * panel_width * (row_stride > 0 ? 1 : depth); }
+  size_t Stride(int panel) const { return row_stride > 0 ? row_stride : Width(panel); }
   size_t Index(int row, int column) const {
     const int panel = column / panel_width;
-    return Start(panel) + static_cast<size_t>(row) * Width(panel) + column % panel_width;
+    return Start(panel) + row * Stride(panel) + column % panel_width;
   }
 };
 

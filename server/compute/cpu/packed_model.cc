@@ -2,8 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace tidemill::cpu {
+
+bool Conclude(double loss, double squares, StepOutput& output) {
+  output.loss = static_cast<float>(loss);
+  output.gradient_norm = static_cast<float>(std::sqrt(squares));
+  output.updated = std::isfinite(output.loss) && std::isfinite(static_cast<float>(squares));
+  return output.updated;
+}
 
 PackedModel::PackedModel(const Network& network, const Kernels& kernels) : network_(network), kernels_(kernels) {
   const Layout layout(network);
@@ -23,28 +31,35 @@ PackedModel::PackedModel(const Network& network, const Kernels& kernels) : netwo
   };
   const int gates = 4 * kernels.Pad(hidden);
   for (int layer = 0; layer < network.layers; ++layer) {
-    const Layout::Layer& tensors = layout.layers[layer];
     const int inputs = network.input_size(layer);
-    const PackedMatrix input = Connect(2 + inputs, gates, layer == 0 ? inputs - network.features : inputs).forward;
-    place(tensors.bias_ih, input, 0, gate_column);
-    place(tensors.bias_hh, input, 1, gate_column);
-    place(tensors.weight_ih, input, 2, gate_column);
-    place(tensors.weight_hh, Connect(hidden, gates, hidden).forward, 0, gate_column);
+    const int learnt = layer == 0 ? inputs - network.features : inputs;
+    for (int direction = 0; direction < network.directions(); ++direction) {
+      const Layout::Layer& tensors = (direction == 0 ? layout.layers : layout.reverse)[layer];
+      const PackedMatrix input = Connect(2 + inputs, gates, learnt, direction).forward;
+      place(tensors.bias_ih, input, 0, gate_column);
+      place(tensors.bias_hh, input, 1, gate_column);
+      place(tensors.weight_ih, input, 2, gate_column);
+      place(tensors.weight_hh, Connect(hidden, gates, hidden, direction).forward, 0, gate_column);
+    }
   }
-  const PackedMatrix head = Connect(1 + hidden, kernels.Pad(network.outputs), hidden).forward;
-  place(layout.head_bias, head, 0, [](int row) { return row; });
-  place(layout.head_weight, head, 1, [](int row) { return row; });
+  const auto place_dense = [&](const Tensor& weight, const Tensor& bias) {
+    const PackedMatrix matrix = Connect(1 + weight.columns, kernels.Pad(weight.rows), weight.columns, -1).forward;
+    place(bias, matrix, 0, std::identity());
+    place(weight, matrix, 1, std::identity());
+  };
+  for (const Layout::Dense& layer : layout.dense) place_dense(layer.weight, layer.bias);
+  if (network.outputs > 0) place_dense(layout.head_weight, layout.head_bias);
 
   for (AlignedFloats* buffer : {&weights_, &averaged_, &first_moment_, &second_moment_}) *buffer = AlignedFloats(size_);
   transposed_ = AlignedFloats(transposed_size_);
 }
 
-const Connection& PackedModel::Connect(int depth, int columns, int learnt_inputs) {
+const Connection& PackedModel::Connect(int depth, int columns, int learnt_inputs, int direction) {
   const int width = kPanelVectors * kernels_.lanes;
   const Connection connection{.forward = {size_, depth, columns, width},
                               .backward = {transposed_size_, columns, kernels_.Pad(learnt_inputs), width},
                               .learnt_inputs = learnt_inputs,
-                              .first_panel = panels_};
+                              .first_panel = panels_, .direction = direction};
   size_ += connection.forward.size();
   transposed_size_ += connection.backward.size();
   panels_ += connection.forward.panels();
@@ -57,6 +72,7 @@ void PackedModel::Load(const TrainingState& state) {
   };
   pack(state.weights.dense, weights_);
   pack(state.averaged, averaged_);
+  average_is_weights_ = false;
   pack(state.first_moment.dense, first_moment_);
   pack(state.second_moment.dense, second_moment_);
   embedding_ = state.weights.embedding;
@@ -74,7 +90,7 @@ void PackedModel::Snapshot(TrainingState& state) const {
     for (size_t i = 0; i < places_.size(); ++i) dense[i] = *packed.at(places_[i]);
   };
   unpack(weights_, state.weights.dense);
-  unpack(averaged_, state.averaged);
+  unpack(average_is_weights_ ? weights_ : averaged_, state.averaged);
   unpack(first_moment_, state.first_moment.dense);
   unpack(second_moment_, state.second_moment.dense);
   state.weights.embedding = embedding_;
@@ -83,9 +99,34 @@ void PackedModel::Snapshot(TrainingState& state) const {
   state.updates = updates_;
 }
 
+std::optional<Share> PackedModel::ShareOf(int direction, Share thread) const {
+  if (!network_.bidirectional || direction < 0 || thread.count % 2 == 1) return thread;
+  if (thread.index % 2 != direction) return std::nullopt;
+  return Share{thread.index / 2, thread.count / 2};
+}
+
+void PackedModel::ForEachPanel(Share thread, absl::FunctionRef<void(const Connection&, int)> job) const {
+  for (const Connection& connection : connections_) {
+    const std::optional<Share> share = ShareOf(connection.direction, thread);
+    if (!share) continue;
+    const int panels = connection.forward.panels();
+    for (int panel = share->Begin(panels); panel < share->End(panels); ++panel) job(connection, panel);
+  }
+}
+
+void PackedModel::SquareGradient(const float* gradient, Share share, float* squares) const {
+  ForEachPanel(share, [&](const Connection& connection, int panel) {
+    const PackedMatrix& matrix = connection.forward;
+    squares[connection.first_panel + panel] =
+        kernels_.sum_of_squares(gradient + matrix.Start(panel), static_cast<size_t>(matrix.depth) * matrix.Width(panel));
+  });
+}
+
 UpdateRule PackedModel::BeginUpdate(const Optimizer& optimizer, float learning_rate, float averaging,
                                     double gradient_norm) {
   ++updates_;
+  if (average_is_weights_ && averaging != 1) std::copy_n(weights_.at(0), size_, averaged_.at(0));
+  average_is_weights_ = averaging == 1;
   const auto correction = [this](double beta) { return 1 - std::pow(beta, static_cast<double>(updates_)); };
   const bool adam = optimizer.kind == Optimizer::Kind::kAdamW;
   const double scale = optimizer.clip > 0 ? std::min(1.0, optimizer.clip / (gradient_norm + 1e-6)) : 1;
@@ -98,19 +139,17 @@ UpdateRule PackedModel::BeginUpdate(const Optimizer& optimizer, float learning_r
 }
 
 void PackedModel::UpdateDense(const UpdateRule& rule, const float* gradient, Share share) {
-  for (const Connection& connection : connections_) {
+  ForEachPanel(share, [&](const Connection& connection, int panel) {
     const PackedMatrix& matrix = connection.forward;
-    for (int panel = share.Begin(matrix.panels()); panel < share.End(matrix.panels()); ++panel) {
-      const size_t start = matrix.Start(panel);
-      kernels_.update(rule, {.count = static_cast<size_t>(matrix.depth) * matrix.Width(panel),
-                             .gradient = gradient + start,
-                             .weights = weights_.at(start),
-                             .first_moment = first_moment_.at(start),
-                             .second_moment = second_moment_.at(start),
-                             .averaged = averaged_.at(start)});
-      Transpose(connection, panel);
-    }
-  }
+    const size_t start = matrix.Start(panel);
+    kernels_.update(rule, {.count = static_cast<size_t>(matrix.depth) * matrix.Width(panel),
+                           .gradient = gradient + start,
+                           .weights = weights_.at(start),
+                           .first_moment = first_moment_.at(start),
+                           .second_moment = second_moment_.at(start),
+                           .averaged = average_is_weights_ ? nullptr : averaged_.at(start)});
+    Transpose(connection, panel);
+  });
 }
 
 void PackedModel::UpdateEmbedding(const UpdateRule& rule, int32_t token, const float* gradient) {

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "compute/backend.h"
 #include "compute/cpu/aligned_floats.h"
 #include "compute/cpu/kernels.h"
 #include "compute/cpu/packed_matrix.h"
@@ -19,7 +23,11 @@ struct Connection {
   PackedMatrix backward;
   int learnt_inputs = 0;
   int first_panel = 0;  // among the panels of all connections
+  int direction = -1;   // if it belongs to an LSTM layer
 };
+
+// Sets a step's loss and norm, given its gradient's sum of squares, and returns whether it may be applied.
+bool Conclude(double loss, double squares, StepOutput& output);
 
 // A TrainingState in the layout that the kernels read. The optimiser works in that layout too, so only Snapshot and
 // Load convert.
@@ -30,28 +38,36 @@ class PackedModel {
   void Load(const TrainingState& state);
   void Snapshot(TrainingState& state) const;
 
+  // What a thread does of one direction's work, if any. An even number of threads keeps to a direction each, whose
+  // weights and activations then stay in their caches.
+  std::optional<Share> ShareOf(int direction, Share thread) const;
+
+  // Sets the sums of squares of a share of the panels. `gradient` is laid out as the weights.
+  void SquareGradient(const float* gradient, Share share, float* squares) const;
   // Counts one more update and returns its constants.
   UpdateRule BeginUpdate(const Optimizer& optimizer, float learning_rate, float averaging, double gradient_norm);
-  // `gradient` is laid out as the weights. Different shares may run at once.
+  // Different shares may run at once.
   void UpdateDense(const UpdateRule& rule, const float* gradient, Share share);
   void UpdateEmbedding(const UpdateRule& rule, int32_t token, const float* gradient);
 
   const Network& network() const { return network_; }
   const Kernels& kernels() const { return kernels_; }
-  const std::vector<Connection>& connections() const { return connections_; }
-  const Connection& input(int layer) const { return connections_[2 * static_cast<size_t>(layer)]; }
-  const Connection& recurrent(int layer) const { return connections_[2 * static_cast<size_t>(layer) + 1]; }
+  const Connection& input(int layer, int direction = 0) const { return connections_[First(layer) + 2 * direction]; }
+  const Connection& recurrent(int layer, int direction = 0) const { return connections_[First(layer) + 2 * direction + 1]; }
+  const Connection& dense(size_t layer) const { return connections_[First(network_.layers) + layer]; }
   const Connection& head() const { return connections_.back(); }
   size_t size() const { return size_; }
   int panels() const { return panels_; }
 
   const float* weights() const { return weights_.at(0); }
-  const float* averaged() const { return averaged_.at(0); }
+  const float* averaged() const { return (average_is_weights_ ? weights_ : averaged_).at(0); }
   const float* transposed() const { return transposed_.at(0); }
   const float* Embedding(size_t token) const { return &embedding_[token * network_.embedding]; }
 
  private:
-  const Connection& Connect(int depth, int columns, int learnt_inputs);
+  size_t First(size_t layer) const { return 2 * layer * network_.directions(); }
+  const Connection& Connect(int depth, int columns, int learnt_inputs, int direction);
+  void ForEachPanel(Share thread, absl::FunctionRef<void(const Connection&, int panel)> job) const;
   void Transpose(const Connection& connection, int panel);
 
   Network network_;
@@ -64,6 +80,7 @@ class PackedModel {
 
   AlignedFloats weights_, averaged_, first_moment_, second_moment_, transposed_;
   std::vector<float> embedding_, embedding_first_moment_, embedding_second_moment_;
+  bool average_is_weights_ = false;  // then averaged_ is out of date
   int64_t updates_ = 0;
 };
 

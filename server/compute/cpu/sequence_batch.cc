@@ -2,17 +2,14 @@
 
 #include <algorithm>
 
+#include "compute/cpu/row_buffer.h"
+
 namespace tidemill::cpu {
 namespace {
 
 // The inputs' share of the gates does not wait for the step before, so it is taken this many rows ahead: enough to
 // reuse its weights, and few enough that the gates are still in cache when their step comes.
 constexpr int kInputRows = 48;
-
-// An odd number of cache lines, so that a column of a matrix spreads over all the sets of a cache.
-size_t SpreadStride(int floats) {
-  return static_cast<size_t>((floats + kLineFloats - 1) / kLineFloats | 1) * kLineFloats;
-}
 
 }  // namespace
 

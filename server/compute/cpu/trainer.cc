@@ -58,7 +58,7 @@ void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& out
         groups_[i].batch.WeightGradient({thread, threads}, first + i == 0 ? Write::kReplace : Write::kAdd,
                                         gradient_.at(0));
       }
-      if (first + count == groups) SquareGradient({thread, threads});
+      if (first + count == groups) model_.SquareGradient(gradient_.at(0), {thread, threads}, squares_.data());
     });
     for (int i = 0; i < count; ++i) {
       loss += groups_[i].loss;
@@ -71,10 +71,7 @@ void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& out
   for (size_t i = 0; i < tokens_.size(); ++i) {
     squares += model_.kernels().sum_of_squares(&embedding_gradient_[i * width], width);
   }
-  output.loss = static_cast<float>(loss);
-  output.gradient_norm = static_cast<float>(std::sqrt(squares));
-  output.updated = std::isfinite(output.loss) && std::isfinite(static_cast<float>(squares));
-  if (!output.updated) return;
+  if (!Conclude(loss, squares, output)) return;
 
   const UpdateRule rule =
       model_.BeginUpdate(options_.optimizer, plan.learning_rate, plan.averaging, std::sqrt(squares));
@@ -127,16 +124,6 @@ void Trainer::Backpropagate(const StepPlan& plan, Share windows, Group& group, f
   group.loss = loss;
 
   batch.Backward();
-}
-
-void Trainer::SquareGradient(Share share) {
-  for (const Connection& connection : model_.connections()) {
-    const PackedMatrix& matrix = connection.forward;
-    for (int panel = share.Begin(matrix.panels()); panel < share.End(matrix.panels()); ++panel) {
-      squares_[connection.first_panel + panel] = model_.kernels().sum_of_squares(
-          gradient_.at(matrix.Start(panel)), static_cast<size_t>(matrix.depth) * matrix.Width(panel));
-    }
-  }
 }
 
 void Trainer::AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch) {

@@ -34,7 +34,6 @@ class Trainer {
 
   int GroupCount(int windows) const;
   void Backpropagate(const StepPlan& plan, Share windows, Group& group, float* window_outputs);
-  void SquareGradient(Share share);
   void AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch);
 
   BackendOptions options_;

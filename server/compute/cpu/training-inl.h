@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "compute/cpu/kernels.h"
 
@@ -56,8 +57,21 @@ inline float CrossEntropyLoss(float* logits, const float* targets, int count, fl
   return Sum(mass) * std::log(Sum(sum)) - Sum(expected);
 }
 
+inline float LogisticLoss(float* logits, const float* targets, int count, float weight) {
+  float loss = 0;
+  for (int at = 0; at < count; ++at) {
+    const float logit = std::exchange(logits[at], 0);
+    if (std::isnan(targets[at])) continue;
+    const float odds = std::exp(-std::abs(logit));  // of the less likely side
+    loss += std::max(logit, 0.0F) - logit * targets[at] + std::log1p(odds);
+    logits[at] = weight * ((logit > 0 ? 1 : odds) / (1 + odds) - targets[at]);
+  }
+  return loss;
+}
+
 inline float StepLoss(Loss kind, float* outputs, const float* targets, int count, float weight) {
   if (kind == Loss::kCrossEntropy) return CrossEntropyLoss(outputs, targets, count, weight);
+  if (kind == Loss::kLogistic) return LogisticLoss(outputs, targets, count, weight);
   const float delta = kind == Loss::kHuber ? kHuberDelta : std::numeric_limits<float>::infinity();
   return HuberLoss(delta, outputs, targets, count, weight);
 }
@@ -102,12 +116,8 @@ HWY_INLINE size_t UpdateVectors(Tag d, const UpdateRule rule, const UpdateSpan s
                                       hn::Mul(hn::LoadU(d, span.weights + at), hn::Set(d, rule.retained)));
     hn::StoreU(weight, d, span.weights + at);
     if (span.averaged == nullptr) continue;
-    auto averaged = weight;
-    if (rule.averaging != 1) {
-      const auto before = hn::LoadU(d, span.averaged + at);
-      averaged = hn::MulAdd(hn::Sub(weight, before), hn::Set(d, rule.averaging), before);
-    }
-    hn::StoreU(averaged, d, span.averaged + at);
+    const auto before = hn::LoadU(d, span.averaged + at);
+    hn::StoreU(hn::MulAdd(hn::Sub(weight, before), hn::Set(d, rule.averaging), before), d, span.averaged + at);
   }
   return at;
 }
