@@ -32,6 +32,12 @@ class HookedBackend : public Backend {
   absl::Status WriteSlots(int32_t first, std::span<const float> states) override {
     return inner_->WriteSlots(first, states);
   }
+  absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) override {
+    return inner_->ReadRows(table, rows, values);
+  }
+  absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) override {
+    return inner_->WriteRows(table, rows, values);
+  }
 
  private:
   std::unique_ptr<Backend> inner_;

@@ -41,6 +41,46 @@ LearnerOptions RegressOptions(int inputs, int labels) {
   return options;
 }
 
+LearnerOptions SequenceOptions(TaskKind task, const std::string& reads) {
+  LearnerOptions options = Small(task, reads == "values" ? 2 : 0);
+  Schema& schema = options.schema;
+  schema.sequence = reads != "events";
+  schema.max_steps = 64;
+  if (reads == "text") schema.text = "note";
+  if (reads == "tokens") schema.tokens = "ids";
+  if (reads == "events") schema.categories = {"event"};
+  if (task != TaskKind::kNextToken) schema.labels = {"y"};
+  if (task == TaskKind::kClassify) schema.classes = {"rises", "falls"};
+  SetDefaults(options);
+  options.network.vocabulary = 600;
+  options.network.embedding = 8;
+  options.context = 3;
+  options.training.windows_per_step = 8;
+  options.training.learning_rate = 0.01;
+  return options;
+}
+
+std::vector<Sample> Sequences(const Schema& schema, int count, uint64_t seed) {
+  Random random(seed);
+  std::vector<Sample> samples(count);
+  for (int i = 0; i < count; ++i) {
+    Sample& sample = samples[i];
+    sample.device = absl::StrCat("d", random.Below(3));
+    sample.id = absl::StrCat(seed, "-", i);
+    std::vector<int32_t> numbers(2 + random.Below(5));
+    for (int32_t& number : numbers) number = 1 + static_cast<int32_t>(random.Below(6));
+    if (numbers.front() == numbers.back()) numbers.back() = numbers.back() % 6 + 1;
+    for (const int32_t number : numbers) {
+      if (!schema.text.empty()) absl::StrAppend(&sample.text, "w", number, " ");
+      if (!schema.tokens.empty()) sample.tokens.push_back(number);
+      if (!schema.inputs.empty()) sample.values.insert(sample.values.end(), {9e7 + 0.01 * number, random.Normal()});
+    }
+    sample.categories.assign(schema.categories.size(), absl::StrCat("e", numbers[0]));
+    if (!schema.labels.empty() && i % 8 != 7) sample.label = {numbers.front() > numbers.back() ? 1.0 : 0.0};
+  }
+  return samples;
+}
+
 Sample At(int step, std::vector<double> values, std::string device) {
   return {.device = std::move(device), .time = kStart + step * kMinute, .values = std::move(values)};
 }
@@ -128,6 +168,7 @@ std::vector<std::string> Exactly(std::span<const Result> results) {
       for (const double value : *list) absl::StrAppendFormat(&line, " %a", value);
     }
     for (const Nanos time : r.forecast_times) absl::StrAppend(&line, " ", time);
+    for (const auto& [word, id, p] : r.next_tokens) absl::StrAppendFormat(&line, " %s %d %a", word, id, p);
     lines.push_back(std::move(line));
   }
   return lines;

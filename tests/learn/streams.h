@@ -18,6 +18,12 @@ LearnerOptions ForecastOptions(int inputs = 1, int horizon = 1);
 LearnerOptions ClassifyOptions(int inputs = 1);
 LearnerOptions RegressOptions(int inputs, int labels);
 
+// Small models of whole sequences. `reads` is "text", "tokens", "events" or "values", which has x0 and x1.
+LearnerOptions SequenceOptions(TaskKind task, const std::string& reads);
+// Seeded samples of three devices that such a model can read, some without a label. A class or a number goes by whether
+// the first of the sample's tokens or values is larger than its last.
+std::vector<Sample> Sequences(const Schema& schema, int count, uint64_t seed = 0);
+
 // A device's sample at minute `step`.
 Sample At(int step, std::vector<double> values, std::string device = "d");
 // A sine of amplitude 1 and about 19 steps a period, with noise of 0.03.
