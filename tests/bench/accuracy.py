@@ -28,12 +28,13 @@ def replay(stream: Stream, keys: str) -> list[Any]:
     timed = stream.readings[0].time is not None
     with tempfile.TemporaryDirectory() as folder:
         rows, config = Path(folder, "rows.csv"), Path(folder, "tidemill.toml")
-        with rows.open("w", newline="") as file:
+        with rows.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
-            writer.writerow(["device", "time", "label", *stream.inputs])
-            writer.writerows([each.device, each.time, each.label, *each.values] for each in stream.readings)
+            writer.writerow(["device", "time", "label", "text", *stream.inputs])
+            writer.writerows([each.device, each.time, each.label, each.text, *each.values] for each in stream.readings)
         source = 'source.device = "device"\n' + ('source.time = "time"\n' if timed else "")
-        config.write_text(f"[models.m]\ninputs = {json.dumps(stream.inputs)}\n{keys}{source}")
+        reads = f"inputs = {json.dumps(stream.inputs)}" if stream.inputs else 'text = "text"'
+        config.write_text(f"[models.m]\n{reads}\n{keys}{source}")
         done = subprocess.run([TIDEMILL, "replay", rows, "--config", config], capture_output=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(done.stderr.decode())
@@ -107,6 +108,19 @@ def turbofans(folder: Folder) -> str:
     return f"RMSE {rmse:.1f} cycles; the mean label {baseline:.1f}"
 
 
+def sentiment(folder: Folder) -> str:
+    stream = folder.sentences()
+    keys = 'task = "classify"\nlabel = "label"\nclasses = ["neg", "pos"]\n'
+    reference = "network = { embedding = 256, hidden = 128, bidirectional = true, dense = [128] }\n"
+
+    def accuracy(more: str) -> float:
+        pairs = list(zip(replay(stream, keys + more), stream.readings, strict=True))
+        return fmean(result["class"] == reading.label for result, reading in pairs[len(pairs) * 3 // 4 :])
+
+    alone = accuracy(f"{reference}blend = false\n")
+    return f"accuracy {accuracy(reference):.3f}; without the blend {alone:.3f}; the default network {accuracy(''):.3f}"
+
+
 def anomalies(folder: Folder) -> str:
     everything = []
     for name, spans in json.loads(folder.find("*windows.json")[0].read_text()).items():
@@ -132,6 +146,7 @@ MEASURES: dict[str, Callable[[Folder], str]] = {
     "taxi": lambda folder: one_step(folder.series("nyc_taxi.csv")),
     "occupancy": occupancy,
     "turbofans": turbofans,
+    "sentiment": sentiment,
     "anomalies": anomalies,
 }
 

@@ -9,9 +9,13 @@ HERE = Path(__file__).resolve().parent
 PARTS: dict[str, list[str | Path]] = {
     "parity": [sys.executable, HERE / "torch_parity.py"],
     "steps": [sys.executable, HERE / "steps.py"],
+    "sequences": [sys.executable, HERE / "sequence_steps.py"],
+    "next-token": [sys.executable, HERE / "next_token.py"],
+    "epochs": [sys.executable, HERE / "epochs.py"],
     "throughput": [sys.executable, HERE / "service.py", "throughput"],
     "latency": [sys.executable, HERE / "service.py", "latency"],
     "scale": [sys.executable, HERE / "service.py", "scale"],
+    "cluster": [sys.executable, HERE / "cluster.py"],
     "keras": [sys.executable, HERE / "keras_loops.py"],
     "python": [sys.executable, HERE / "python_client.py"],
     "formats": [HERE.parents[1] / "build/tests/bench/formats_bench"],

@@ -1,6 +1,7 @@
 """Reads the public data sets as their authors published them. docs/accuracy.md says where they come from."""
 
 import csv
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,6 +14,7 @@ class Reading:
     time: datetime | None
     values: list[float | None]
     label: str = ""
+    text: str = ""
 
 
 @dataclass
@@ -71,6 +73,15 @@ class Folder:
         stream = Stream(next(rows)[1:-1])
         for _, time, *numbers, label in rows:
             stream.readings.append(Reading("room", datetime.fromisoformat(time), [float(n) for n in numbers], label))
+        return stream
+
+    def sentences(self) -> Stream:
+        """Shuffled, since each class has a file of its own."""
+        stream = Stream([])
+        for label in ("pos", "neg"):
+            lines = self.find(f"rt-polarity.{label}")[0].read_bytes().splitlines()
+            stream.readings += [Reading("one", None, [], label, line.decode("latin-1")) for line in lines]
+        random.Random(0).shuffle(stream.readings)
         return stream
 
     def turbofans(self, name: str) -> Stream:

@@ -16,6 +16,11 @@ categories = ["mode"]
 network = { hidden = 3, vocabulary = 4, embedding = 2 }
 training = { window = 4, windows_per_step = 2, rehearsal = 2, rehearsal_buffer = 4, shed = false }
 """
+SEQUENCES = """
+backend = "cpu"
+network = { hidden = 3, vocabulary = 6, embedding = 2, bidirectional = true, dense = [2] }
+training = { windows_per_step = 2, rehearsal = 2, rehearsal_buffer = 4, shed = false }
+"""
 MODELS = f"""[models.f]
 task = "forecast"
 targets = ["b"]
@@ -26,8 +31,25 @@ label = "y"
 classes = ["ok", "leak"]{SMALL}
 [models.r]
 task = "regress"
-label = "y"{SMALL}"""
-LABELS = {"f": {}, "c": {"label_class": "leak"}, "r": {"label_values": [2.5]}}
+label = "y"{SMALL}
+[models.s]
+task = "classify"
+text = "note"
+inputs = ["a", "b"]
+categories = ["mode"]
+label = "y"
+classes = ["ok", "leak"]{SEQUENCES}
+[models.w]
+task = "regress"
+sample = "sequence"
+inputs = ["a", "b"]
+label = "y"{SEQUENCES}
+[models.n]
+task = "next_token"
+text = "note"
+context = 2{SEQUENCES}"""
+LEAK, NUMBER = {"label_class": "leak"}, {"label_values": [2.5]}
+LABELS = {"f": {}, "c": LEAK, "r": NUMBER, "s": LEAK, "w": NUMBER, "n": {}}
 
 
 def feed(service, model, steps):
@@ -35,7 +57,18 @@ def feed(service, model, steps):
         {**sample(i, f"d{i % 3}"), "id": str(i), "categories": ["eco"], **(LABELS[model] if i % 2 else {})}
         for i in steps
     ]
-    service.api.ingest(rows, model=model, category_columns=["mode"], label_columns=["y"] if model == "r" else [])
+    for i, row in zip(steps, rows, strict=True):
+        row.update({"text": f"valve {i % 7}"} if model in "sn" else {"values": [i, 1, 2, -i]} if model == "w" else {})
+    columns = {"category_columns": ["mode"], "label_columns": ["y"] if model in "rw" else []}
+    service.api.ingest(rows, model=model, **columns)
+    if model in "sw":
+        batch = {"model": model, "columns": ["a", "b"], "samples": rows[1:2], **columns}
+        service.api.call("TrainOnBatch", {"batch": batch})
+
+
+def numbers_of(result):
+    next_tokens = [each.probability for each in result.next_tokens]
+    return [*result.forecast, *result.upper, *result.prediction, *result.probabilities, *next_tokens]
 
 
 def main(out):
@@ -56,9 +89,7 @@ def main(out):
             results = {d: service.api.call("Predict", {"model": model, "device": d}).result for d in ("d0", "d2")}
             expected[model] = {
                 "status": {key: status[key] for key in kept},
-                "predictions": {
-                    d: [*r.forecast, *r.upper, *r.prediction, *r.probabilities] for d, r in results.items()
-                },
+                "predictions": {device: numbers_of(result) for device, result in results.items()},
             }
         service.kill()
         shutil.copytree(Path(folder, "tidemill-data"), out / "data", ignore=shutil.ignore_patterns("LOG*", "LOCK"))
