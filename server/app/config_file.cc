@@ -127,6 +127,23 @@ bool ConfigTable::Read(const std::string& key, std::vector<std::string>& value) 
   return true;
 }
 
+bool ConfigTable::Read(const std::string& key, std::vector<int>& value) {
+  const toml::node* node = state_->Ask(key);
+  if (node == nullptr) return false;
+  std::vector<int> numbers;
+  const auto take = [&](const toml::node& item) {
+    const std::optional<int> number = item.is_integer() ? item.value<int>() : std::nullopt;
+    numbers.push_back(number.value_or(-1));
+    return numbers.back() >= 0;
+  };
+  const toml::array* list = node->as_array();
+  if (!(list != nullptr ? std::all_of(list->begin(), list->end(), take) : take(*node))) {
+    return Wrong(key, "a list of whole numbers, such as [128]");
+  }
+  value = std::move(numbers);
+  return true;
+}
+
 bool ConfigTable::ReadDuration(const std::string& key, Nanos& value) {
   const toml::node* node = state_->Ask(key);
   if (node == nullptr) return false;
@@ -181,6 +198,7 @@ ConfigTable ConfigTable::Table(const std::string& key) {
 
 bool ConfigTable::Has(const std::string& key) const { return state_->Find(key) != nullptr; }
 bool ConfigTable::HasText(const std::string& key) const { return Has(key) && state_->Find(key)->is_string(); }
+bool ConfigTable::HasNumber(const std::string& key) const { return Has(key) && state_->Find(key)->is_number(); }
 
 std::vector<std::string> ConfigTable::keys() const {
   if (state_->table == nullptr) return {};

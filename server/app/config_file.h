@@ -28,6 +28,8 @@ class ConfigTable {
   bool Read(const std::string& key, std::string& value);
   // A list of strings, or one alone.
   bool Read(const std::string& key, std::vector<std::string>& value);
+  // A list of whole numbers, or one alone.
+  bool Read(const std::string& key, std::vector<int>& value);
   bool ReadDuration(const std::string& key, Nanos& value);
   // Such as "500MB" or "1.5GiB".
   bool ReadBytes(const std::string& key, uint64_t& value);
@@ -45,6 +47,7 @@ class ConfigTable {
   ConfigTable Table(const std::string& key);
   bool Has(const std::string& key) const;
   bool HasText(const std::string& key) const;
+  bool HasNumber(const std::string& key) const;
   // In the file's order.
   std::vector<std::string> keys() const;
 

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "app/config_source.h"
+#include "base/limits.h"
 
 namespace tidemill {
 namespace {
@@ -33,14 +34,38 @@ void ReadResampling(ConfigTable& table, LearnerOptions& options) {
   }
 }
 
-void ReadLearner(ConfigTable& table, LearnerOptions& options) {
-  Schema& schema = options.schema;
-  table.Read("inputs", schema.inputs);
+void ReadInputs(ConfigTable& table, Schema& schema) {
+  if (!schema.sequence || !table.HasNumber("inputs")) {
+    table.Read("inputs", schema.inputs);
+  } else if (int count = 0; table.Read("inputs", count) && count <= kMaxSequenceInputs) {
+    for (int i = 0; i < count; ++i) schema.inputs.push_back(absl::StrCat(i));
+  } else if (count > 0) {
+    table.Refuse("inputs", absl::StrCat("must be at most ", kMaxSequenceInputs));
+  }
+}
+
+// What a sample is, on which the defaults of the other keys depend.
+void ReadSchema(ConfigTable& table, Schema& schema) {
+  for (const auto& [key, name] : {std::pair{"text", &schema.text}, {"tokens", &schema.tokens}}) {
+    if (table.Read(key, *name) && name->empty()) table.Refuse(key, "has an empty name");
+  }
+  schema.sequence = schema.has_tokens();
+  table.ReadChoice<bool>("sample", schema.sequence, {{"step", false}, {"sequence", true}});
+  ReadInputs(table, schema);
   table.Read("categories", schema.categories);
   if (!table.Read("targets", schema.targets) && schema.task == TaskKind::kForecast) schema.targets = schema.inputs;
-  ReadResampling(table, options);
   table.Read("label", schema.labels);
   table.Read("classes", schema.classes);
+  if (!table.Read("max_steps", schema.max_steps) && schema.sequence) schema.max_steps = UsualMaxSteps(schema);
+}
+
+void ReadLearner(ConfigTable& table, LearnerOptions& options) {
+  ReadSchema(table, options.schema);
+  SetDefaults(options);
+  ReadResampling(table, options);
+  if (double padding = 0; table.Read("padding", padding)) options.padding = padding;
+  table.Read("context", options.context);
+  table.Read("top_k", options.top_k);
   table.Read("backend", options.backend);
   table.Read("threads", options.threads);
   table.Read("max_devices", options.max_devices);
@@ -62,6 +87,9 @@ void ReadNetwork(ConfigTable& table, NetworkOptions& network) {
   table.Read("layers", network.layers);
   table.Read("vocabulary", network.vocabulary);
   table.Read("embedding", network.embedding);
+  table.Read("bidirectional", network.bidirectional);
+  table.ReadChoice<Pooling>("pooling", network.pooling, {{"last", Pooling::kLast}, {"max", Pooling::kMax}});
+  table.Read("dense", network.dense);
 }
 
 void ReadTraining(ConfigTable& table, TrainingOptions& training) {
@@ -69,6 +97,7 @@ void ReadTraining(ConfigTable& table, TrainingOptions& training) {
   table.Read("windows_per_step", training.windows_per_step);
   table.Read("rehearsal", training.rehearsal);
   table.Read("rehearsal_buffer", training.rehearsal_buffer);
+  table.Read("negatives", training.negatives);
   table.Read("shed", training.shed);
   table.Read("seed", training.seed);
   table.Read("learning_rate", training.learning_rate);
@@ -83,8 +112,11 @@ void ReadTraining(ConfigTable& table, TrainingOptions& training) {
                             {{"device", Scaling::kDevice}, {"fleet", Scaling::kFleet}, {"none", Scaling::kNone}});
 }
 
-void ReadBatch(ConfigTable& table, BatchOptions& batch) {
+void ReadBatch(ConfigTable& table, const Schema& schema, BatchOptions& batch) {
+  const int usual_queue = batch.max_queued;
+  batch.max_size = SamplesThatFit(schema, batch.max_size);
   table.Read("max_size", batch.max_size);
+  batch.max_queued = std::max(SamplesThatFit(schema, usual_queue), std::min(batch.max_size, usual_queue));
   table.ReadDuration("max_delay", batch.max_delay);
   table.Read("max_queued", batch.max_queued);
   table.ReadChoice<Overload>("overload", batch.overload, {{"wait", Overload::kWait}, {"drop", Overload::kDrop}});
@@ -92,20 +124,53 @@ void ReadBatch(ConfigTable& table, BatchOptions& batch) {
 }
 
 // A key that would do nothing is a mistake, though its author would never see it fail.
-void RefuseKeysOfOtherTasks(Tables& tables, const Schema& schema) {
-  const auto refuse = [&](ConfigTable& table, std::initializer_list<const char*> keys) {
-    for (const char* key : keys) {
-      if (table.Has(key)) table.Refuse(key, absl::StrCat("does not apply to task = \"", Name(schema.task), "\""));
-    }
-  };
-  if (schema.task == TaskKind::kForecast) {
-    refuse(tables.model, {"label", "label_within", "label_wait", "max_waiting"});
-    refuse(tables.source, {"label_topic"});
-    refuse(tables.output, {"label_topic"});
-  } else {
-    refuse(tables.model, {"targets", "horizon", "blend", "coverage"});
+void RefuseKeys(ConfigTable& table, std::initializer_list<const char*> keys, std::string_view why) {
+  for (const char* key : keys) {
+    if (table.Has(key)) table.Refuse(key, why);
   }
-  if (schema.task != TaskKind::kClassify) refuse(tables.model, {"classes", "default_class"});
+}
+
+void RefuseKeysOfOtherTasks(Tables& tables, const Schema& schema) {
+  const std::string why = absl::StrCat("does not apply to task = \"", Name(schema.task), "\"");
+  const bool forecast = schema.task == TaskKind::kForecast, next_token = schema.task == TaskKind::kNextToken;
+  if (forecast) RefuseKeys(tables.model, {"label"}, why);
+  if (forecast || next_token) {
+    RefuseKeys(tables.model, {"label_within", "label_wait", "max_waiting"}, why);
+    RefuseKeys(tables.source, {"label_topic"}, why);
+    RefuseKeys(tables.output, {"label_topic"}, why);
+  }
+  if (!forecast) RefuseKeys(tables.model, {"targets", "horizon", "coverage"}, why);
+  if (schema.task != TaskKind::kClassify) {
+    RefuseKeys(tables.model, {"classes", "default_class"}, why);
+    if (!forecast) RefuseKeys(tables.model, {"blend"}, why);
+  } else if (!schema.has_tokens()) {
+    RefuseKeys(tables.model, {"blend"}, why + " without `text` or `tokens`");
+  }
+  if (!next_token) {
+    RefuseKeys(tables.model, {"context", "top_k"}, why);
+    RefuseKeys(tables.training, {"negatives"}, why);
+  }
+}
+
+// Check refuses `bidirectional`, and a forecast of sequences, with their reasons.
+void RefuseKeysOfOtherSamples(Tables& tables, const Schema& schema) {
+  if (!schema.whole_sequences()) {
+    const char* const why = R"(needs sample = "sequence" or task = "next_token")";
+    RefuseKeys(tables.model, {"max_steps", "padding"}, why);
+    RefuseKeys(tables.network, {"pooling", "dense"}, why);
+    return;
+  }
+  if (schema.task == TaskKind::kForecast) return;
+  RefuseKeys(tables.model, {"resample", "calendar"}, "does not apply to sequences or to next_token");
+  RefuseKeys(tables.training, {"window"},
+             "does not apply to sequences, which are learnt whole up to `max_steps`, or to next_token, which has "
+             "`context`");
+  if (schema.inputs.empty()) RefuseKeys(tables.training, {"scaling"}, "needs `inputs`");
+  if (schema.task != TaskKind::kNextToken) {
+    const char* const why = "does not apply to labelled sequences, which have no anomaly score";
+    RefuseKeys(tables.model, {"alert_threshold"}, why);
+    RefuseKeys(tables.output, {"alert_topic"}, why);
+  }
 }
 
 }  // namespace
@@ -118,17 +183,20 @@ ModelTables ReadModel(ConfigTable table, ModelConfig& model) {
                 table.Table("network"),
                 table.Table("training")};
   Schema& schema = model.learner.schema;
-  if (table.ReadChoice<TaskKind>(
-          "task", schema.task,
-          {{"forecast", TaskKind::kForecast}, {"regress", TaskKind::kRegress}, {"classify", TaskKind::kClassify}})) {
-    RefuseKeysOfOtherTasks(tables, schema);
-  } else if (!table.Has("task")) {
-    table.Refuse("task", "is required: \"forecast\", \"regress\" or \"classify\"");
-  }
+  const bool has_task = table.ReadChoice<TaskKind>("task", schema.task,
+                                                   {{"forecast", TaskKind::kForecast},
+                                                    {"regress", TaskKind::kRegress},
+                                                    {"classify", TaskKind::kClassify},
+                                                    {"next_token", TaskKind::kNextToken}});
+  if (!table.Has("task")) table.Refuse("task", R"(is required: "forecast", "regress", "classify" or "next_token")");
   ReadLearner(table, model.learner);
+  if (has_task) {
+    RefuseKeysOfOtherTasks(tables, schema);
+    RefuseKeysOfOtherSamples(tables, schema);
+  }
   ReadNetwork(tables.network, model.learner.network);
   ReadTraining(tables.training, model.learner.training);
-  ReadBatch(tables.batch, model.batch);
+  ReadBatch(tables.batch, schema, model.batch);
   ReadFormats(tables.model, tables.source, tables.output, model);
   model.learner.time_zone = model.source.time_zone;
   return {table, tables.batch, tables.output};

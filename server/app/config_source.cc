@@ -48,16 +48,23 @@ void ReadFields(ConfigTable table, const Schema& schema, SourceOptions& source) 
   for (const auto* names : {&schema.inputs, &schema.categories, &schema.labels}) {
     known.insert(known.end(), names->begin(), names->end());
   }
+  for (const std::string* name : {&schema.text, &schema.tokens}) {
+    if (!name->empty()) known.push_back(*name);
+  }
   for (const std::string& key : table.keys()) {
     std::string name;
     if (!table.Read(key, name)) continue;
     CheckName(table, key, name);
     if (std::ranges::count(known, key) == 0) {
       table.Refuse(key, "is none of the model's inputs, categories and labels: " + QuotedList(known));
+    } else if (!source.window.empty() && std::ranges::count(schema.inputs, key) > 0) {
+      table.Refuse(key, "cannot go with `window`, which holds every input");
     }
     source.fields.emplace_back(key, name);
   }
 }
+
+bool HasWindows(const Schema& schema) { return schema.sequence && !schema.has_tokens(); }
 
 // The keys of [source] that [history] has too.
 void ReadMapping(ConfigTable& table, const Schema& schema, SourceOptions& source) {
@@ -65,8 +72,14 @@ void ReadMapping(ConfigTable& table, const Schema& schema, SourceOptions& source
     table.Read(key, *names);
     for (const std::string& name : *names) CheckName(table, key, name);
   }
-  for (const auto& [key, name] : {std::pair{"id", &source.id}, {"readings", &source.readings}}) {
+  for (const auto& [key, name] :
+       {std::pair{"id", &source.id}, {"readings", &source.readings}, {"window", &source.window}}) {
     if (table.Read(key, *name) && !name->empty()) CheckName(table, key, *name);
+  }
+  if (table.Has("window") && !HasWindows(schema)) {
+    table.Refuse("window", R"(needs sample = "sequence", without `text` or `tokens`)");
+  } else if (std::ranges::count(schema.labels, source.window) > 0) {
+    table.Refuse("window", "is also the label, so the model would be shown its answer");
   }
   ReadFields(table.Table("fields"), schema, source);
   table.Read("encoding", source.encoding);
@@ -77,6 +90,18 @@ void ReadMapping(ConfigTable& table, const Schema& schema, SourceOptions& source
   table.ReadChoice<char>("decimal", source.decimal, {{".", '.'}, {",", ','}});
   if (bool row_names = false; table.Read("row_names", row_names)) source.row_names = row_names;
   table.Read("columns", source.columns);
+}
+
+// A sequence has to come in one message.
+void CheckSequenceFormat(ConfigTable& table, const Schema& schema, const SourceOptions& source) {
+  const size_t fields =
+      (source.window.empty() ? schema.inputs.size() : 1) + schema.categories.size() + (schema.has_tokens() ? 1 : 0);
+  if (source.format == MessageFormat::kScalar && fields > 1) {
+    table.Refuse("format", R"("scalar" carries one field, and this model's samples have several; use "json")");
+  } else if (HasWindows(schema) &&
+             (source.format == MessageFormat::kSenml || source.format == MessageFormat::kInflux)) {
+    table.Refuse("format", R"(has no lists, so it cannot carry a window; use "json" or "protobuf")");
+  }
 }
 
 void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source) {
@@ -95,7 +120,9 @@ void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source)
   const bool scalar = source.format == MessageFormat::kScalar;
   if (names_field(source.label_topic)) table.Refuse("label_topic", "cannot have {field}, since labels are JSON");
   if (names_field(source.topic) && !scalar) table.Refuse("topic", "may have {field} only with format = \"scalar\"");
-  if (!names_field(source.topic) && scalar && schema.inputs.size() + schema.categories.size() > 1) {
+  if (schema.whole_sequences()) {
+    CheckSequenceFormat(table, schema, source);
+  } else if (!names_field(source.topic) && scalar && schema.inputs.size() + schema.categories.size() > 1) {
     table.Refuse("topic", "needs {field} to say which input a bare value is, as in \"plant/{device}/{field}\"");
   }
 }

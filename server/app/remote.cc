@@ -34,7 +34,8 @@ void AppendValue(const google::protobuf::Message& message, const FieldDescriptor
       return AppendJsonNumber(one ? in.GetDouble(message, field) : in.GetRepeatedDouble(message, field, index), out);
     case FieldDescriptor::CPPTYPE_ENUM: {
       const std::string& name = (one ? in.GetEnum(message, field) : in.GetRepeatedEnum(message, field, index))->name();
-      return AppendJsonString(absl::AsciiStrToLower(name.substr(name.rfind('_') + 1)), out);
+      const size_t prefix = field->enum_type()->value(0)->name().rfind('_') + 1;  // as of TASK_UNSPECIFIED
+      return AppendJsonString(absl::AsciiStrToLower(name.substr(name.size() > prefix ? prefix : 0)), out);
     }
     default: {  // whole numbers and truth values are spelt alike in the two formats
       std::string text;

@@ -44,7 +44,7 @@ std::string Shown(std::string_view text);
 std::string Grouped(double count);
 
 // The message as JSON, with the fields' own names. Unlike protobuf's mapping, a count is a number, a zero is written,
-// a field that is left out is null, and an enum is its last word in lower case.
+// a field that is left out is null, and an enum is in lower case without its prefix.
 void AppendJson(const google::protobuf::Message& message, std::string& out);
 inline std::string JsonLine(const google::protobuf::Message& message) {
   std::string line;

@@ -14,7 +14,7 @@ template <typename To, typename From>
 constexpr To Shifted(From value, int by) {
   return static_cast<To>(static_cast<int>(value) + by);
 }
-static_assert(Shifted<v1::Task>(TaskKind::kClassify, 1) == v1::TASK_CLASSIFY);
+static_assert(Shifted<v1::Task>(TaskKind::kNextToken, 1) == v1::TASK_NEXT_TOKEN);
 static_assert(Shifted<v1::Outcome>(Outcome::kDropped, 1) == v1::OUTCOME_DROPPED);
 static_assert(Shifted<v1::LabelOutcome>(LabelOutcome::kRejected, 1) == v1::LABEL_OUTCOME_REJECTED);
 
@@ -44,10 +44,19 @@ void WriteIdentity(const Row& row, Proto& out) {
 
 template <typename Proto>
 void WriteTruth(const Schema& schema, const std::vector<double>& truth, Proto& out) {
-  if (schema.task == TaskKind::kRegress) Append(truth, out.mutable_label_values());
+  if (schema.task != TaskKind::kClassify) Append(truth, out.mutable_label_values());
   if (schema.task == TaskKind::kClassify && !truth.empty()) {
     out.set_label_class(schema.classes[static_cast<size_t>(truth[0])]);
   }
+}
+
+void WriteToken(const Schema& schema, const NextToken& token, v1::NextToken& out) {
+  if (schema.tokens.empty()) {
+    out.set_word(WireText(token.word));
+  } else {
+    out.set_id(token.id);
+  }
+  out.set_probability(token.probability);
 }
 
 }  // namespace
@@ -64,6 +73,10 @@ void ToProto(const Schema& schema, v1::Schema& out) {
   if (schema.task == TaskKind::kForecast) out.set_horizon(schema.horizon);
   Append(schema.labels, out.mutable_labels());
   Append(schema.classes, out.mutable_classes());
+  out.set_sequence(schema.sequence);
+  out.set_text(schema.text);
+  out.set_tokens(schema.tokens);
+  if (schema.sequence || schema.has_tokens()) out.set_max_steps(schema.max_steps);
 }
 
 void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
@@ -93,6 +106,9 @@ void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
       Append(result.values, out.mutable_probabilities());
       if (result.predicted_class >= 0) out.set_predicted_class(schema.classes[result.predicted_class]);
       break;
+    case TaskKind::kNextToken:
+      for (const NextToken& token : result.next_tokens) WriteToken(schema, token, *out.add_next_tokens());
+      break;
   }
 }
 
@@ -107,13 +123,15 @@ void StartBatch(const Schema& schema, v1::SampleBatch& batch) {
   batch.set_model(schema.model);
   Append(schema.inputs, batch.mutable_columns());
   Append(schema.categories, batch.mutable_category_columns());
-  if (schema.task == TaskKind::kRegress) Append(schema.labels, batch.mutable_label_columns());
+  if (schema.task != TaskKind::kClassify) Append(schema.labels, batch.mutable_label_columns());
 }
 
 void ToProto(const Schema& schema, const Sample& sample, v1::Sample& out) {
   WriteIdentity(sample, out);
   Append(sample.values, out.mutable_values());
   Append(sample.categories, out.mutable_categories());
+  if (!sample.text.empty()) out.set_text(sample.text);
+  Append(sample.tokens, out.mutable_tokens());
   WriteTruth(schema, sample.label, out);
 }
 
@@ -124,12 +142,16 @@ void ToProto(const Schema& schema, const Label& label, v1::Label& out) {
 
 Schema FromProto(const v1::Schema& schema) {
   Schema out{.model = schema.model(), .horizon = std::max(1, static_cast<int>(schema.horizon()))};
-  out.task = Shifted<TaskKind>(std::clamp(schema.task(), v1::TASK_FORECAST, v1::TASK_CLASSIFY), -1);
+  out.task = Shifted<TaskKind>(std::clamp(schema.task(), v1::TASK_FORECAST, v1::TASK_NEXT_TOKEN), -1);
   Assign(schema.inputs(), out.inputs);
   Assign(schema.categories(), out.categories);
   Assign(schema.targets(), out.targets);
   Assign(schema.labels(), out.labels);
   Assign(schema.classes(), out.classes);
+  out.sequence = schema.sequence();
+  out.text = schema.text();
+  out.tokens = schema.tokens();
+  if (schema.max_steps() > 0) out.max_steps = static_cast<int>(schema.max_steps());
   return out;
 }
 
@@ -154,6 +176,9 @@ void FromProto(const Schema& schema, const v1::Result& result, Result& out) {
   Assign(result.lower(), out.lower);
   Assign(result.upper(), out.upper);
   Assign(result.forecast_times_unix_nano(), out.forecast_times);
+  for (const v1::NextToken& token : result.next_tokens()) {
+    out.next_tokens.push_back({token.word(), token.id(), token.probability()});
+  }
   const auto found = std::ranges::find(schema.classes, result.predicted_class());
   if (found != schema.classes.end()) out.predicted_class = static_cast<int>(found - schema.classes.begin());
 }

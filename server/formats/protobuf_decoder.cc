@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/protobuf.h"
+#include "formats/sequence_limits.h"
 
 namespace tidemill {
 namespace {
@@ -54,6 +55,28 @@ class ColumnOrder {
     }
   }
 
+  // The same for each step of a window.
+  template <typename Values>
+  absl::Status PickSteps(const Values& values, size_t max_steps, std::vector<double>& out) const {
+    TIDEMILL_RETURN_IF_ERROR(status_);
+    if (values.size() % given_ != 0) {
+      return absl::InvalidArgumentError(absl::StrCat("it has ", values.size(),
+                                                     " values, which are not whole steps of the ", given_, " that `",
+                                                     field_, "` names"));
+    }
+    const size_t steps = values.size() / given_;
+    TIDEMILL_RETURN_IF_ERROR(CheckSteps(steps, max_steps));
+    if (positions_.empty()) {
+      out.assign(values.begin(), values.end());
+      return absl::OkStatus();
+    }
+    out.reserve(steps * wanted_);
+    for (int first = 0; first < values.size(); first += given_) {
+      for (const int position : positions_) out.push_back(values[first + position]);
+    }
+    return absl::OkStatus();
+  }
+
  private:
   void Fail(const char* verb, const std::string& name, const char* rest) {
     status_.Update(absl::InvalidArgumentError(absl::StrCat("`", field_, "` ", verb, Quoted(name), rest)));
@@ -95,11 +118,44 @@ void ReadTruth(const Proto& in, const Schema& schema, const ColumnOrder& order, 
     } else {
       truth.push_back(static_cast<double>(found - schema.classes.begin()));
     }
+  } else if (schema.task == TaskKind::kNextToken && (!in.label_class().empty() || !in.label_values().empty())) {
+    if (schema.labels.empty()) {
+      problem = "this model has no `label`: it learns each token from those before it";
+    } else if (!in.label_class().empty()) {
+      problem = "a next_token model takes `label_values`, not `label_class`";
+    } else {
+      order.Pick("label values", in.label_values(), truth, problem);
+    }
   }
 }
 
+template <typename Values>
+void ReadValues(const Values& values, const Schema& schema, const ColumnOrder& order, Sample& sample) {
+  if (!schema.sequence || schema.has_tokens()) {
+    order.Pick("values", values, sample.values, sample.problem);
+  } else if (const absl::Status read = order.PickSteps(values, schema.max_steps, sample.values); !read.ok()) {
+    sample.problem = Message(read);
+  }
+}
+
+absl::Status ReadTokens(const v1::Sample& in, const Schema& schema, Sample& sample) {
+  if (!schema.text.empty()) {
+    if (in.text().empty() && !in.tokens().empty())
+      return absl::InvalidArgumentError("the model reads `text`, not `tokens`");
+    TIDEMILL_RETURN_IF_ERROR(CheckTextBytes(in.text().size(), schema.max_steps));
+    sample.text = in.text();
+  } else if (!schema.tokens.empty()) {
+    if (in.tokens().empty() && !in.text().empty())
+      return absl::InvalidArgumentError("the model reads `tokens`, not `text`");
+    TIDEMILL_RETURN_IF_ERROR(CheckSteps(in.tokens_size(), schema.max_steps));
+    sample.tokens.assign(in.tokens().begin(), in.tokens().end());
+  }
+  return absl::OkStatus();
+}
+
 bool HasReading(const Sample& sample) {
-  return std::ranges::any_of(sample.values, [](double value) { return std::isfinite(value); }) ||
+  return !sample.text.empty() || !sample.tokens.empty() ||
+         std::ranges::any_of(sample.values, [](double value) { return std::isfinite(value); }) ||
          std::ranges::any_of(sample.categories, [](const std::string& category) { return !category.empty(); });
 }
 
@@ -142,7 +198,7 @@ class ProtobufDecoder final : public MessageDecoder {
 }  // namespace
 
 absl::Status CheckBatchSize(const Schema& schema, size_t samples) {
-  const size_t limit = std::min(kMaxBatchSamples, kMaxBatchOutputs / schema.outputs());
+  const size_t limit = std::min(kMaxBatchSamples, kMaxBatchOutputs / std::max<size_t>(1, schema.outputs()));
   if (samples <= limit) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("the batch has ", samples, " samples, and this model takes at most ", limit, "; split it"));
@@ -154,14 +210,23 @@ absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std
   const ColumnOrder categories("category_columns", batch.category_columns(), schema.categories);
   static const std::vector<std::string> no_names;
   const ColumnOrder labels("label_columns", batch.label_columns(),
-                           schema.task == TaskKind::kRegress ? schema.labels : no_names);
+                           schema.task == TaskKind::kClassify ? no_names : schema.labels);
   for (const v1::Sample& in : batch.samples()) {
     Sample& sample = samples.Add();
     ReadIdentity(in, default_device, sample);
     ReadTruth(in, schema, labels, sample.label, sample.problem);
     categories.Pick("categories", in.categories(), sample.categories, sample.problem);
     for (const std::string& category : sample.categories) FitsName("category", category, sample.problem);
-    inputs.Pick("values", in.values(), sample.values, sample.problem);
+    if (in.float_values().empty()) {
+      ReadValues(in.values(), schema, inputs, sample);
+    } else if (in.values().empty()) {
+      ReadValues(in.float_values(), schema, inputs, sample);
+    } else {
+      sample.problem = "it has both `values` and `float_values`";
+    }
+    if (!schema.whole_sequences()) continue;
+    if (const absl::Status read = ReadTokens(in, schema, sample); !read.ok()) sample.problem = Message(read);
+    if (!sample.problem.empty()) ShedSequence(sample);
   }
   if (batch.samples().empty()) return absl::OkStatus();
   return inputs.status().ok() ? categories.status() : inputs.status();
@@ -171,6 +236,10 @@ absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schem
                         Reusable<Label>& labels) {
   if (schema.task == TaskKind::kForecast) {
     return absl::InvalidArgumentError(absl::StrCat("model ", Quoted(schema.model), " forecasts, and takes no labels"));
+  }
+  if (schema.task == TaskKind::kNextToken) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("model ", Quoted(schema.model), " predicts the next token, and takes no later labels"));
   }
   if (request.labels_size() > kMaxBatchSamples) {
     return absl::InvalidArgumentError(absl::StrCat("the request has ", request.labels_size(),

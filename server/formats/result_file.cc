@@ -44,6 +44,19 @@ void AppendInstant(Nanos time, std::string& out) {
   out += ',';
 }
 
+// Three cells: the likeliest token, its probability, and all of them as JSON.
+void AppendNextTokens(const Schema& schema, const std::vector<NextToken>& tokens, std::string& out) {
+  if (tokens.empty()) {
+    out += ",,,";
+    return;
+  }
+  AppendText(schema.tokens.empty() ? tokens[0].word : absl::StrCat(tokens[0].id), out);
+  AppendNumber(tokens[0].probability, out);
+  std::string all;
+  AppendJson(schema, tokens, all);
+  AppendText(all, out);
+}
+
 }  // namespace
 
 ResultFile::ResultFile(const Schema& schema, bool resampled, std::string_view path, std::string_view format)
@@ -60,12 +73,12 @@ std::string ResultFile::Header() const {
   const auto name_steps = [&](const std::string& prefix) {
     for (int step = 1; step <= schema_.horizon; ++step) AppendText(absl::StrCat(prefix, ".", step), out);
   };
-  name_each("inputs.", schema_.inputs);
+  if (!schema_.whole_sequences()) name_each("inputs.", schema_.inputs);
   if (resampled_) {
     out += "row.time,";
     name_each("row.inputs.", schema_.inputs);
   }
-  out += "loss,anomaly,alert,";
+  out += ScoresAnomalies(schema_) ? "loss,anomaly,alert," : "loss,";
   if (schema_.task == TaskKind::kForecast) {
     for (const char* prefix : {"forecast.", "lower.", "upper."}) {
       for (const std::string& target : schema_.targets) name_steps(prefix + target);
@@ -73,6 +86,8 @@ std::string ResultFile::Header() const {
     name_steps("forecast_times");
   } else if (schema_.task == TaskKind::kRegress) {
     name_each("prediction.", schema_.labels);
+  } else if (schema_.task == TaskKind::kNextToken) {
+    out += "next_token,probability,next_tokens,";
   } else {
     name_each("probabilities.", schema_.classes);
     out += "class,";
@@ -92,14 +107,16 @@ void ResultFile::Append(const Result& result, std::string& out) const {
   AppendText(Name(result.outcome), out);
   AppendText(result.reason, out);
   absl::StrAppend(&out, result.model_step, ",");
-  AppendNumbers(result.inputs, schema_.inputs.size(), out);
+  if (!schema_.whole_sequences()) AppendNumbers(result.inputs, schema_.inputs.size(), out);
   if (resampled_) {
     AppendInstant(result.row_time, out);
     AppendNumbers(result.row_inputs, schema_.inputs.size(), out);
   }
   AppendNumber(result.loss, out);
-  AppendNumber(result.anomaly, out);
-  out += result.alert ? "true," : "false,";
+  if (ScoresAnomalies(schema_)) {
+    AppendNumber(result.anomaly, out);
+    out += result.alert ? "true," : "false,";
+  }
   AppendNumbers(result.values, schema_.outputs(), out);
   if (schema_.task == TaskKind::kForecast) {
     AppendNumbers(result.lower, schema_.outputs(), out);
@@ -109,6 +126,8 @@ void ResultFile::Append(const Result& result, std::string& out) const {
     }
   } else if (schema_.task == TaskKind::kClassify) {
     AppendText(result.predicted_class >= 0 ? schema_.classes[result.predicted_class] : "", out);
+  } else if (schema_.task == TaskKind::kNextToken) {
+    AppendNextTokens(schema_, result.next_tokens, out);
   }
   out.back() = '\n';
 }

@@ -57,7 +57,40 @@ void AppendForecast(const Schema& schema, const Result& result, std::string& out
   AppendList<Nanos>("forecast_times", result.forecast_times, AppendJsonTime, out);
 }
 
+void AppendId(int32_t id, std::string& out) { absl::StrAppend(&out, id); }
+
+// Each input with its value at every step.
+void AppendWindow(const Schema& schema, const std::vector<double>& values, std::string& out) {
+  out += ",\"inputs\":{";
+  for (size_t input = 0; input < schema.inputs.size(); ++input) {
+    AppendJsonKey(schema.inputs[input], out);
+    out += '[';
+    for (size_t at = input; at < values.size(); at += schema.inputs.size()) {
+      if (at != input) out += ',';
+      AppendJsonNumber(values[at], out);
+    }
+    out += ']';
+  }
+  out += '}';
+}
+
 }  // namespace
+
+void AppendJson(const Schema& schema, std::span<const NextToken> tokens, std::string& out) {
+  out += '[';
+  for (const NextToken& token : tokens) {
+    out += &token == tokens.data() ? "{\"token\":" : ",{\"token\":";
+    if (schema.tokens.empty()) {
+      AppendJsonString(token.word, out);
+    } else {
+      AppendId(token.id, out);
+    }
+    out += ",\"probability\":";
+    AppendJsonNumber(token.probability, out);
+    out += '}';
+  }
+  out += ']';
+}
 
 void AppendJson(const Schema& schema, const Result& result, std::string& out) {
   out += '{';
@@ -69,7 +102,7 @@ void AppendJson(const Schema& schema, const Result& result, std::string& out) {
   AppendText("outcome", Name(result.outcome), out);
   if (!result.reason.empty()) AppendText("reason", result.reason, out);
   absl::StrAppend(&out, ",\"model_step\":", result.model_step);
-  AppendNamed("inputs", schema.inputs, result.inputs, out);
+  if (!schema.whole_sequences()) AppendNamed("inputs", schema.inputs, result.inputs, out);
   if (result.row_time != kNoTime) {
     out += R"(,"row":{"time":)";
     AppendJsonTime(result.row_time, out);
@@ -78,9 +111,11 @@ void AppendJson(const Schema& schema, const Result& result, std::string& out) {
   }
   out += ",\"loss\":";
   AppendJsonNumber(result.loss, out);
-  out += ",\"anomaly\":";
-  AppendJsonNumber(result.anomaly, out);
-  out += result.alert ? ",\"alert\":true" : ",\"alert\":false";
+  if (ScoresAnomalies(schema)) {
+    out += ",\"anomaly\":";
+    AppendJsonNumber(result.anomaly, out);
+    out += result.alert ? ",\"alert\":true" : ",\"alert\":false";
+  }
   switch (schema.task) {
     case TaskKind::kForecast:
       AppendForecast(schema, result, out);
@@ -91,6 +126,11 @@ void AppendJson(const Schema& schema, const Result& result, std::string& out) {
     case TaskKind::kClassify:
       if (result.predicted_class >= 0) AppendText("class", schema.classes[result.predicted_class], out);
       AppendNamed("probabilities", schema.classes, result.values, out);
+      break;
+    case TaskKind::kNextToken:
+      if (result.next_tokens.empty()) break;
+      AppendJsonKey("next_tokens", out);
+      AppendJson(schema, result.next_tokens, out);
       break;
   }
   out += '}';
@@ -107,7 +147,14 @@ void AppendJson(const Schema& schema, const Sample& sample, std::string& out) {
   if (!sample.id.empty()) AppendText("id", sample.id, out);
   out += ",\"time\":";
   AppendJsonTime(sample.time, out);
-  AppendNamed("inputs", schema.inputs, sample.values, out);
+  if (schema.sequence && !schema.has_tokens()) {
+    absl::StrAppend(&out, ",\"steps\":", sample.values.size() / schema.inputs.size());
+    AppendWindow(schema, sample.values, out);
+  } else if (!schema.whole_sequences() || !schema.inputs.empty()) {
+    AppendNamed("inputs", schema.inputs, sample.values, out);
+  }
+  if (!schema.text.empty()) AppendText("text", sample.text, out);
+  if (!schema.tokens.empty()) AppendList<int32_t>("tokens", sample.tokens, AppendId, out);
   if (!sample.categories.empty()) {
     out += ",\"categories\":{";
     for (size_t i = 0; i < sample.categories.size(); ++i) AppendText(schema.categories[i], sample.categories[i], out);

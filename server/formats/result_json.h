@@ -1,11 +1,18 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "base/result.h"
 #include "base/schema.h"
 
 namespace tidemill {
+
+// Whether the model's results have "anomaly" and "alert".
+inline bool ScoresAnomalies(const Schema& schema) { return !schema.sequence || schema.task == TaskKind::kNextToken; }
+
+// Appends the list that a result has under "next_tokens".
+void AppendJson(const Schema& schema, std::span<const NextToken> tokens, std::string& out);
 
 // Each appends one JSON object, with no line end.
 void AppendJson(const Schema& schema, const Result& result, std::string& out);

@@ -24,6 +24,7 @@ struct SourceOptions {
   std::string id;
   // Where an input, category or label is, if not under its own name.
   std::vector<std::pair<std::string, std::string>> fields;
+  std::string window;    // the one field with a whole [steps, inputs] window; otherwise each input has its own list
   std::string readings;  // where a JSON object has its list of readings
   std::string encoding;  // empty for UTF-8
   std::string time_format;

@@ -13,6 +13,7 @@
 
 #include "formats/protobuf.h"
 #include "pipeline/checkpointer.h"
+#include "transport/grpc/request_reader.h"
 #include "transport/service_state.h"
 
 namespace tidemill {
@@ -27,14 +28,6 @@ inline grpc::ByteBuffer ToBytes(const google::protobuf::MessageLite& message) {
   const grpc::Slice slice(message.ByteSizeLong());
   message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
   return {&slice, 1};
-}
-
-// Takes over `bytes`. A failure is counted.
-inline absl::Status FromBytes(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message, ServiceState& state) {
-  if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &message).ok())
-    return absl::OkStatus();
-  return state.Refuse(RequestError::kMalformed,
-                      absl::InvalidArgumentError("the request is not valid protobuf, or has text that is not UTF-8"));
 }
 
 inline absl::Status Stopping() { return absl::UnavailableError("the service is stopping"); }
@@ -90,7 +83,7 @@ class OpenStreams {
 // parse as the end of its stream.
 class IngestCalls {
  public:
-  static std::unique_ptr<IngestCalls> Create(ServiceState& state, OpenStreams& streams);
+  static std::unique_ptr<IngestCalls> Create(ServiceState& state, RequestReader& reader, OpenStreams& streams);
   virtual ~IngestCalls() = default;
 
   virtual void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response,

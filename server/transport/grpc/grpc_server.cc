@@ -3,11 +3,13 @@
 #include <absl/strings/str_cat.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
+#include <cmath>
 
 #include "base/limits.h"
 #include "base/status.h"
@@ -25,6 +27,22 @@ using Reactor = grpc::ServerUnaryReactor;
 
 std::string DeviceOrDefault(const std::string& device) { return device.empty() ? "default" : device; }
 
+using Lease = RequestReader::Lease;
+
+template <typename Request>
+const std::string& ModelNamedBy(const Request& request) {
+  if constexpr (requires { request.batch(); }) {
+    return request.batch().model();
+  } else {
+    return request.model();
+  }
+}
+
+void WriteResults(const Schema& schema, const Reusable<Result>& results, v1::ResultBatch& out) {
+  ToProto(schema, *out.mutable_schema());
+  for (const Result& result : results) ToProto(schema, result, *out.add_results());
+}
+
 // The command of a unary call other than Ingest. It finishes the call and frees itself.
 class UnaryCommand final : public Command {
  public:
@@ -33,27 +51,48 @@ class UnaryCommand final : public Command {
   void OnDone() override {
     const std::unique_ptr<UnaryCommand> self(this);
     if (!status.ok()) return reactor_.Finish(ToGrpc(state_.Refuse(status)));
-    v1::AddLabelsResponse response;
-    for (const LabelAnswer& answer : answers) ToProto(answer, *response.add_answers());
-    if (label_response != nullptr) *label_response = ToBytes(response);
+    if (respond) respond(*this);
     reactor_.Finish(grpc::Status::OK);
   }
 
-  grpc::ByteBuffer* label_response = nullptr;
+  std::function<void(const Command&)> respond;  // writes the response, unless that is empty
+  Lease lease;
 
  private:
   ServiceState& state_;
   Reactor& reactor_;
 };
 
+absl::StatusOr<std::vector<Sample>> ReadQuery(const v1::SampleBatch& batch, const Schema& schema) {
+  Reusable<Sample> samples;
+  TIDEMILL_RETURN_IF_ERROR(ReadSamples(batch, schema, "default", samples));
+  return std::vector<Sample>(std::make_move_iterator(samples.begin()), std::make_move_iterator(samples.end()));
+}
+
+absl::StatusOr<int> ReadTopK(uint32_t top_k, const Schema& schema, size_t samples) {
+  if (top_k > 0 && schema.task != TaskKind::kNextToken) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("top_k is for next_token, and the model's task is ", Name(schema.task)));
+  }
+  if (top_k > kMaxTopK)
+    return absl::InvalidArgumentError(absl::StrCat("top_k is ", top_k, ", and the limit is ", kMaxTopK));
+  if (top_k * samples <= kMaxBatchOutputs) return static_cast<int>(top_k);
+  return absl::InvalidArgumentError(
+      absl::StrCat("top_k times the number of samples may be at most ", kMaxBatchOutputs, "; split the batch"));
+}
+
 absl::StatusOr<std::vector<Sample>> ReadHistory(const v1::SampleBatch& history, const Schema& schema) {
   if (history.samples_size() > kMaxHistorySamples) {
     return absl::InvalidArgumentError(
         absl::StrCat("the history has ", history.samples_size(), " samples, and the limit is ", kMaxHistorySamples));
   }
-  Reusable<Sample> samples;
-  TIDEMILL_RETURN_IF_ERROR(ReadSamples(history, schema, "default", samples));
-  return std::vector<Sample>(std::make_move_iterator(samples.begin()), std::make_move_iterator(samples.end()));
+  return ReadQuery(history, schema);
+}
+
+absl::Status CheckBatch(const v1::SampleBatch& batch, const Schema& schema) {
+  if (schema.whole_sequences()) return CheckBatchSize(schema, batch.samples_size());
+  return absl::InvalidArgumentError(absl::StrCat(
+      "model ", Quoted(schema.model), R"( follows devices step by step; a batch needs sample = "sequence")"));
 }
 
 // As Api::CallbackService, but requests with lists come as bytes: parsed, they can take forty times as much memory,
@@ -64,12 +103,18 @@ using Controls = Api::WithCallbackMethod_PauseTraining<Api::WithCallbackMethod_R
     Api::WithCallbackMethod_ResetDevice<Api::WithRawCallbackMethod_AddLabels<Checkpoints>>>>;
 using Queries =
     Api::WithRawCallbackMethod_Predict<Api::WithRawCallbackMethod_Watch<Api::WithCallbackMethod_GetStatus<Controls>>>;
-using Methods = Api::WithRawCallbackMethod_Ingest<Api::WithRawCallbackMethod_IngestStream<Queries>>;
+using Batches = Api::WithRawCallbackMethod_TrainOnBatch<Api::WithRawCallbackMethod_PredictOnBatch<Queries>>;
+using Methods = Api::WithRawCallbackMethod_Ingest<Api::WithRawCallbackMethod_IngestStream<Batches>>;
 
 class Service final : public Methods {
  public:
   Service(ServiceState& state, size_t max_streams)
-      : state_(state), max_streams_(max_streams), ingest_(IngestCalls::Create(state, ingest_streams)) {}
+      : state_(state),
+        max_streams_(max_streams),
+        reader_(state),
+        ingest_(IngestCalls::Create(state, reader_, ingest_streams)) {}
+
+  bool takes_sequences() const { return reader_.takes_sequences(); }
 
   Reactor* Ingest(Context* context, const grpc::ByteBuffer* request, grpc::ByteBuffer* response) override {
     Reactor* reactor = context->DefaultReactor();
@@ -90,37 +135,85 @@ class Service final : public Methods {
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Watch(Context* context, const grpc::ByteBuffer* bytes) override {
     v1::WatchRequest request;
     absl::Status admitted = AdmitStream(*context, kRead, watches);
-    if (admitted.ok()) admitted = Parse(*bytes, request);
+    if (admitted.ok()) admitted = Parse(*bytes, request).status();
     if (!admitted.ok()) return new Refused<grpc::ServerWriteReactor<grpc::ByteBuffer>>(admitted);
     return OpenWatch(request, state_, watches);
   }
 
   Reactor* Predict(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
     v1::PredictRequest request;
-    return WithRequest(*context, kRead, *bytes, request, [&](Model& model, Reactor& reactor) -> absl::Status {
-      TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
-      const std::string device = DeviceOrDefault(request.device());
-      for (Sample& sample : history) sample.device = device;
-      model.Predict(device, std::move(history), 0, [this, &model, &reactor, out](absl::StatusOr<Result> result) {
-        if (!result.ok()) return reactor.Finish(ToGrpc(state_.Refuse(std::move(result).status())));
-        v1::PredictResponse response;
-        ToProto(model.schema(), *response.mutable_schema());
-        ToProto(model.schema(), *result, *response.mutable_result());
-        *out = ToBytes(response);
-        reactor.Finish(grpc::Status::OK);
-      });
-      return absl::OkStatus();
-    });
+    return WithRequest(
+        *context, kRead, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+          TIDEMILL_ASSIGN_OR_RETURN(const int top_k, ReadTopK(request.top_k(), model.schema(), 1));
+          TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
+          const std::string device = DeviceOrDefault(request.device());
+          for (Sample& sample : history) sample.device = device;
+          model.Predict(device, std::move(history), top_k,
+                        [this, &model, &reactor, out, lease](absl::StatusOr<Result> result) {
+                          if (!result.ok()) return reactor.Finish(ToGrpc(state_.Refuse(std::move(result).status())));
+                          v1::PredictResponse response;
+                          ToProto(model.schema(), *response.mutable_schema());
+                          ToProto(model.schema(), *result, *response.mutable_result());
+                          *out = ToBytes(response);
+                          reactor.Finish(grpc::Status::OK);
+                        });
+          return absl::OkStatus();
+        });
+  }
+
+  Reactor* TrainOnBatch(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
+    v1::TrainOnBatchRequest request;
+    return WithRequest(
+        *context, kIngest, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+          TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
+          auto command = std::make_unique<UnaryCommand>(Command::Kind::kTrainBatch, state_, reactor);
+          command->lease = lease;
+          command->respond = [&model, out](const Command& done) {
+            v1::TrainOnBatchResponse response;
+            WriteResults(model.schema(), done.results, *response.mutable_batch());
+            if (!std::isnan(done.loss)) response.set_loss(done.loss);
+            *out = ToBytes(response);
+          };
+          TIDEMILL_RETURN_IF_ERROR(ReadSamples(request.batch(), model.schema(), "default", command->samples));
+          return Submit(model, std::move(command));
+        });
+  }
+
+  Reactor* PredictOnBatch(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
+    v1::PredictOnBatchRequest request;
+    return WithRequest(
+        *context, kRead, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+          TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
+          TIDEMILL_ASSIGN_OR_RETURN(const int top_k,
+                                    ReadTopK(request.top_k(), model.schema(), request.batch().samples_size()));
+          TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> samples, ReadQuery(request.batch(), model.schema()));
+          model.PredictBatch(std::move(samples), top_k,
+                             [this, &model, &reactor, out, lease](absl::StatusOr<Reusable<Result>> results) {
+                               if (!results.ok())
+                                 return reactor.Finish(ToGrpc(state_.Refuse(std::move(results).status())));
+                               v1::PredictOnBatchResponse response;
+                               WriteResults(model.schema(), *results, *response.mutable_batch());
+                               *out = ToBytes(response);
+                               reactor.Finish(grpc::Status::OK);
+                             });
+          return absl::OkStatus();
+        });
   }
 
   Reactor* AddLabels(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
     v1::AddLabelsRequest request;
-    return WithRequest(*context, kIngest, *bytes, request, [&](Model& model, Reactor& reactor) -> absl::Status {
-      auto command = std::make_unique<UnaryCommand>(Command::Kind::kLabels, state_, reactor);
-      command->label_response = out;
-      TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
-      return Submit(model, std::move(command));
-    });
+    return WithRequest(*context, kIngest, *bytes, request,
+                       [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+                         auto command = std::make_unique<UnaryCommand>(Command::Kind::kLabels, state_, reactor);
+                         command->lease = lease;
+                         command->respond = [out](const Command& done) {
+                           v1::AddLabelsResponse response;
+                           for (const LabelAnswer& answer : done.answers) ToProto(answer, *response.add_answers());
+                           *out = ToBytes(response);
+                         };
+                         TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
+                         return Submit(model, std::move(command));
+                       });
   }
 
   Reactor* GetStatus(Context* context, const v1::GetStatusRequest* request, v1::GetStatusResponse* response) override {
@@ -206,17 +299,20 @@ class Service final : public Methods {
     });
   }
 
-  absl::Status Parse(grpc::ByteBuffer bytes, google::protobuf::MessageLite& request) {
-    return FromBytes(bytes, request, state_);
+  absl::StatusOr<Lease> Parse(grpc::ByteBuffer bytes, google::protobuf::Message& request) {
+    return reader_.Read(bytes, request);
   }
 
   template <typename Request, typename Start>
   Reactor* WithRequest(Context& context, uint8_t roles, const grpc::ByteBuffer& bytes, Request& request, Start start) {
-    absl::Status read = Authorize(context, roles);
-    if (read.ok()) read = Parse(bytes, request);
-    if (read.ok()) return WithModel(context, roles, request.model(), start);
+    const absl::Status allowed = Authorize(context, roles);
+    const absl::StatusOr<Lease> read = allowed.ok() ? Parse(bytes, request) : allowed;
+    if (read.ok()) {
+      return WithModel(context, roles, ModelNamedBy(request),
+                       [&](Model& model, Reactor& reactor) { return start(model, reactor, *read); });
+    }
     Reactor* reactor = context.DefaultReactor();
-    reactor->Finish(ToGrpc(read));
+    reactor->Finish(ToGrpc(read.status()));
     return reactor;
   }
 
@@ -251,6 +347,7 @@ class Service final : public Methods {
 
   ServiceState& state_;
   const size_t max_streams_;
+  RequestReader reader_;
   const std::unique_ptr<IngestCalls> ingest_;
 };
 
@@ -290,6 +387,10 @@ class RunningServer final : public GrpcServer {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    if (service_.takes_sequences()) {
+      builder.SetMaxReceiveMessageSize(RequestReader::kMaxBatchBytes);
+      builder.SetResourceQuota(grpc::ResourceQuota().Resize(RequestReader::kMaxArrivingBytes));
+    }
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (!server_) {

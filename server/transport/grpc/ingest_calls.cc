@@ -26,7 +26,7 @@ class Caller {
 class IngestCommand final : public Command {
  public:
   // After an error, `model` is still set if the samples can be counted as that model's.
-  absl::Status Decode(grpc::ByteBuffer& bytes, ServiceState& state) {
+  absl::Status Decode(grpc::ByteBuffer& bytes, ServiceState& state, RequestReader& reader) {
     const Nanos start = SteadyTime();
     model = nullptr;
     status = absl::OkStatus();
@@ -34,7 +34,9 @@ class IngestCommand final : public Command {
     response_.mutable_batch()->clear_results();
     response_.clear_error();
     cost = 1024 + 4 * bytes.Length();
-    absl::Status read = Read(bytes, state);
+    absl::Status read = Read(bytes, state, reader);
+    if (lease_) v1::IngestStreamRequest().Swap(&request_);  // so that a large one waits in the queue only once
+    if (model == nullptr) lease_.reset();
     if (!read.ok()) response_.set_error(WireText(Message(read)));
     decode_time = SteadyTime() - start;
     return read;
@@ -61,7 +63,10 @@ class IngestCommand final : public Command {
     Caller& waiting = *caller;
     const uint64_t number = ticket;
     const absl::Status outcome = status;
-    pool->Return(std::unique_ptr<IngestCommand>(this), cost);
+    size_t kept = std::max(cost, Footprint(model->schema(), samples.size()));
+    for (const Result& result : results) kept += 2 * sizeof(NextToken) * result.next_tokens.size();
+    lease_.reset();
+    pool->Return(std::unique_ptr<IngestCommand>(this), kept);
     waiting.OnAnswer(number, bytes, outcome);
   }
 
@@ -73,11 +78,12 @@ class IngestCommand final : public Command {
   uint64_t ticket = 0;
 
  private:
-  absl::Status Read(grpc::ByteBuffer& bytes, ServiceState& state) {
-    const absl::Status parsed = FromBytes(bytes, request_, state);
+  absl::Status Read(grpc::ByteBuffer& bytes, ServiceState& state, RequestReader& reader) {
+    absl::StatusOr<RequestReader::Lease> parsed = reader.Read(bytes, request_);
     const v1::SampleBatch& batch = request_.batch();
     cost += sizeof(v1::Sample) * batch.samples_size();
-    TIDEMILL_RETURN_IF_ERROR(parsed);
+    TIDEMILL_RETURN_IF_ERROR(parsed.status());
+    lease_ = std::move(*parsed);
     const absl::StatusOr<Model*> found = state.Find(batch.model());
     if (!found.ok()) {
       if (batch.samples_size() <= kMaxBatchSamples) RejectEach(batch, found.status());
@@ -86,7 +92,7 @@ class IngestCommand final : public Command {
     const Schema& schema = (*found)->schema();
     if (absl::Status fits = CheckBatchSize(schema, batch.samples_size()); !fits.ok()) return state.Refuse(fits);
     model = *found;
-    cost += Footprint(schema, batch.samples_size());
+    cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
     const Nanos now = WallTime();
     for (Sample& sample : samples) sample.arrival = now;
@@ -106,6 +112,7 @@ class IngestCommand final : public Command {
   }
 
   v1::IngestStreamRequest request_;
+  RequestReader::Lease lease_;
   v1::IngestStreamResponse response_;
   const Model* described_ = nullptr;  // whose schema the response holds
 };
@@ -145,7 +152,8 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
                            public Caller,
                            public OpenStreams::Stream {
  public:
-  IngestStream(ServiceState& state, Pool& pool, OpenStreams& streams) : state_(state), pool_(pool), streams_(streams) {
+  IngestStream(ServiceState& state, RequestReader& reader, Pool& pool, OpenStreams& streams)
+      : state_(state), reader_(reader), pool_(pool), streams_(streams) {
     streams_.Add(*this);
     const std::lock_guard lock(mutex_);
     Advance();
@@ -160,11 +168,12 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     lock.unlock();
 
     std::unique_ptr<IngestCommand> command = pool_.Take();
-    command->Decode(request, state_).IgnoreError();  // the response carries it
+    const absl::Status read = command->Decode(request, state_, reader_);  // otherwise the response carries it
     const size_t cost = command->cost;
 
     lock.lock();
     if (closing_) return;
+    if (absl::IsResourceExhausted(read)) return Close(read);
     const uint64_t ticket = first_ticket_ + slots_.size();
     slots_.push_back({.cost = cost});
     held_bytes_ += cost;
@@ -269,6 +278,7 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
   }
 
   ServiceState& state_;
+  RequestReader& reader_;
   Pool& pool_;
   OpenStreams& streams_;
 
@@ -287,29 +297,32 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
 
 class PooledIngestCalls final : public IngestCalls {
  public:
-  PooledIngestCalls(ServiceState& state, OpenStreams& streams) : state_(state), streams_(streams) {}
+  PooledIngestCalls(ServiceState& state, RequestReader& reader, OpenStreams& streams)
+      : state_(state), reader_(reader), streams_(streams) {}
 
   void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) override {
     std::unique_ptr<IngestCommand> command = pool_.Take();
     grpc::ByteBuffer bytes = request;  // shares its slices
-    if (const absl::Status read = command->Decode(bytes, state_); !read.ok()) return reactor.Finish(ToGrpc(read));
+    const absl::Status read = command->Decode(bytes, state_, reader_);
+    if (!read.ok()) return reactor.Finish(ToGrpc(read));
     Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);
   }
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream() override {
-    return new IngestStream(state_, pool_, streams_);
+    return new IngestStream(state_, reader_, pool_, streams_);
   }
 
  private:
   ServiceState& state_;
+  RequestReader& reader_;
   OpenStreams& streams_;
   Pool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<IngestCalls> IngestCalls::Create(ServiceState& state, OpenStreams& streams) {
-  return std::make_unique<PooledIngestCalls>(state, streams);
+std::unique_ptr<IngestCalls> IngestCalls::Create(ServiceState& state, RequestReader& reader, OpenStreams& streams) {
+  return std::make_unique<PooledIngestCalls>(state, reader, streams);
 }
 
 }  // namespace tidemill

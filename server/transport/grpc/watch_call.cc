@@ -22,7 +22,7 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
         streams_(streams),
         devices_(request.devices().begin(), request.devices().end()),
         alerts_only_(request.alerts_only()),
-        result_bytes_(Footprint(model.schema(), 1)) {
+        result_bytes_(FixedFootprint(model.schema())) {
     ToProto(model.schema(), *spare_.mutable_batch()->mutable_schema());
     written_ = ToBytes(spare_);
     model_.Watch(*this);
@@ -83,6 +83,7 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     }
     ToProto(model_.schema(), result, *waiting_.back().mutable_batch()->add_results());
     last_bytes_ += result_bytes_ + result.reason.size();
+    for (const NextToken& token : result.next_tokens) last_bytes_ += sizeof(v1::NextToken) + token.word.size();
   }
 
   void Abandon() {

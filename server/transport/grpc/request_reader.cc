@@ -1,0 +1,74 @@
+#include "transport/grpc/request_reader.h"
+
+#include <absl/strings/str_cat.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "base/status.h"
+
+namespace tidemill {
+namespace {
+
+using google::protobuf::internal::WireFormatLite;
+
+// Above the most samples of a batch, each with the most categories. A packed list is one field.
+constexpr size_t kMaxFields = size_t{1} << 21;
+
+// Parsed, an empty sample of two bytes takes about two hundred, so the fields of a huge request are counted first.
+// False if there are more than `room`, or the bytes are malformed.
+bool CountFields(google::protobuf::io::CodedInputStream& in, const google::protobuf::Descriptor& type, size_t& room) {
+  for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
+    const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
+    if (room-- == 0 || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    const google::protobuf::FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    if (field == nullptr || field->message_type() == nullptr ||
+        wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+      if (!WireFormatLite::SkipField(&in, tag)) return false;
+      continue;
+    }
+    const auto limit = in.ReadLengthAndPushLimit();
+    if (!CountFields(in, *field->message_type(), room)) return false;
+    in.PopLimit(limit);
+  }
+  return true;
+}
+
+bool HasFewFields(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type) {
+  grpc::ProtoBufferReader reader(&bytes);
+  google::protobuf::io::CodedInputStream in(&reader);
+  size_t room = kMaxFields;
+  return CountFields(in, type, room);
+}
+
+}  // namespace
+
+RequestReader::RequestReader(ServiceState& state)
+    : state_(state), takes_sequences_(std::ranges::any_of(state.models(), [](const ServedModel& served) {
+        return served.model->schema().whole_sequences();
+      })) {}
+
+absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
+  TIDEMILL_ASSIGN_OR_RETURN(Lease lease, TakeRoom(bytes.Length()));
+  if (bytes.Length() > kMaxMessageBytes && !HasFewFields(bytes, *request.GetDescriptor())) {
+    return state_.Refuse(RequestError::kMalformed,
+                         absl::InvalidArgumentError(absl::StrCat("the request is not valid protobuf, or has more than ",
+                                                                 kMaxFields, " samples and fields; split it")));
+  }
+  if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok()) return lease;
+  return state_.Refuse(RequestError::kMalformed,
+                       absl::InvalidArgumentError("the request is not valid protobuf, or has text that is not UTF-8"));
+}
+
+absl::StatusOr<RequestReader::Lease> RequestReader::TakeRoom(size_t bytes) {
+  if (!takes_sequences_ || bytes <= kLargeBytes) return Lease();
+  Lease lease(leased_.get(), [leased = leased_, bytes](void*) { *leased -= bytes; });
+  if ((*leased_ += bytes) <= kMaxLeasedBytes) return lease;
+  return state_.Refuse(absl::ResourceExhaustedError(absl::StrCat(
+      "large requests may take ", kMaxLeasedBytes >> 20, " MiB together; send this one when others are answered")));
+}
+
+}  // namespace tidemill
