@@ -111,7 +111,7 @@ def race(title: str, sides: Sequence[Side], rounds: int) -> list[float]:
     print(f"\n{title}: milliseconds on {' / '.join(map(str, THREADS))} threads")
     medians = [[statistics.median(times[side, threads]) for threads in THREADS] for side in sides]
     for side, each in zip(sides, medians, strict=True):
-        print(f"  {side.name:<60}{' / '.join(f'{median:.3g}' for median in each)}", flush=True)
+        print(f"  {side.name:<60}{' / '.join(f'{median:,.2f}' for median in each)}", flush=True)
     return [min(each) for each in medians]
 
 

@@ -71,7 +71,10 @@ class CpuBackendTest : public testing::TestWithParam<BackendFactory> {
   static std::unique_ptr<Backend> Trained(const BackendOptions& options) {
     std::unique_ptr<Backend> backend = GetParam().make(options).value();
     Random random(1);
-    EXPECT_TRUE(IsOk(backend->Load(RandomState(options.network, random))));
+    const Network& network = options.network;
+    EXPECT_TRUE(IsOk(backend->Load(RandomState(network, random))));
+    WriteTable(*backend, network, Table::kOutput,
+               RandomRows(random, network.vocabulary, network.table_width(Table::kOutput)));
     return backend;
   }
 };
@@ -129,17 +132,113 @@ TEST_P(CpuBackendTest, NothingDependsOnTheNumberOfThreads) {
   }
 }
 
+// Enough work for four threads, and for several batches. The first goes by token when a plan repeats enough of them,
+// and the second has more work in its scores than below them.
+std::vector<BackendOptions> LargeSequences(int threads) {
+  const Network text{.tokens = 1,
+                     .vocabulary = 50,
+                     .embedding = 140,
+                     .hidden = 33,
+                     .layers = 2,
+                     .outputs = 2,
+                     .loss = Loss::kLogistic,
+                     .pooling = Pooling::kMax,
+                     .bidirectional = true,
+                     .dense = {20}};
+  const Network next{.features = 2,
+                     .tokens = 2,
+                     .vocabulary = 900,
+                     .embedding = 3,
+                     .hidden = 70,
+                     .loss = Loss::kSampledSoftmax,
+                     .pooling = Pooling::kLast};
+  return {{.network = text, .window = 7, .max_rows = 200, .max_windows = 200, .threads = threads},
+          {.network = next, .window = 7, .max_rows = 200, .max_windows = 200, .threads = threads}};
+}
+
+TEST_P(CpuBackendTest, ASequenceIsTheSameToTheBitAloneAsAmongOthers) {
+  for (const BackendOptions& options : LargeSequences(2)) {
+    const Network& network = options.network;
+    const std::unique_ptr<Backend> backend = Trained(options);
+    Random random(6);
+    const StepPlan whole = RandomSequencePlan(options, random, 200, 0, 30);
+    const std::vector<float> expected = RunPlan(*backend, whole).rows;
+    std::vector<float> outputs;
+    auto feature = whole.row_features.begin();
+    auto token = whole.row_tokens.begin();
+    for (size_t i = 0; i < whole.rows.size(); ++i) {
+      StepPlan plan{.rows = {whole.rows[i]}, .candidates = whole.candidates};
+      plan.row_features.assign(feature, feature + whole.rows[i].length * network.features);
+      plan.row_tokens.assign(token, token + whole.rows[i].length * network.tokens);
+      feature += plan.row_features.size();
+      token += plan.row_tokens.size();
+      if (!whole.row_next.empty()) plan.row_next = {whole.row_next[i]};
+      for (const float output : RunPlan(*backend, plan).rows) outputs.push_back(output);
+    }
+    EXPECT_TRUE(outputs == expected);
+  }
+}
+
+TEST(CpuBackend, NothingOfASequenceNetworkDependsOnTheNumberOfThreads) {
+  for (BackendOptions options : LargeSequences(1)) {
+    const Network& network = options.network;
+    Random random(7);
+    const StepPlan plan = RandomSequencePlan(options, random, 200, 200, 4000);
+    BackendPair pair(MakeCpuBackend(options).value(), options, 0, random);
+    const TrainingState state = StateOf(pair.tested());
+    const auto tables_of = [&](Backend& backend) {
+      return std::pair(TableOf(backend, network, Table::kEmbedding), TableOf(backend, network, Table::kOutput));
+    };
+    const auto tables = tables_of(pair.tested());
+    const OwnedOutput expected = pair.Step(plan);
+    pair.ExpectSameState();
+    for (options.threads = 2; options.threads <= 4; ++options.threads) {
+      const std::unique_ptr<Backend> backend = MakeCpuBackend(options).value();
+      ASSERT_THAT(backend->description(), testing::EndsWith(absl::StrCat(options.threads, " threads")));
+      ASSERT_TRUE(IsOk(backend->Load(state)));
+      WriteTable(*backend, network, Table::kEmbedding, tables.first);
+      WriteTable(*backend, network, Table::kOutput, tables.second);
+      EXPECT_TRUE(RunPlan(*backend, plan) == expected) << options.threads << " threads";
+      EXPECT_TRUE(StateOf(*backend) == StateOf(pair.tested()));
+      EXPECT_TRUE(tables_of(*backend) == tables_of(pair.tested()));
+    }
+  }
+}
+
+int64_t AllocationsOf(Backend& backend, const StepPlan& plan) {
+  const int64_t before = allocations;
+  const bool ran = backend.Submit(plan).ok() && backend.Collect().ok();
+  const int64_t count = allocations - before;
+  EXPECT_TRUE(ran);
+  return count;
+}
+
+TEST(CpuBackend, AllocatesOnlyForSequencePlansLargerThanAnyBefore) {
+  for (const BackendOptions& options : LargeSequences(2)) {
+    const std::unique_ptr<Backend> backend = MakeCpuBackend(options).value();
+    Random random(8);
+    StepPlan largest = RandomSequencePlan(options, random, 0, 0, 50);
+    for (int i = 0; i < 200; ++i) {
+      AddSequenceRow(options.network, random, options.window, largest);
+      AddSequenceWindow(options.network, random, options.window, largest);
+    }
+    // It has one token, where the later plans bring new ones.
+    for (std::vector<int32_t>* tokens : {&largest.row_tokens, &largest.window_tokens, &largest.window_next}) {
+      std::ranges::fill(*tokens, 0);
+    }
+    for (int buffer = 0; buffer < 2; ++buffer) EXPECT_GT(AllocationsOf(*backend, largest), 0);
+    for (const int count : {200, 1, 0, 77, 200}) {
+      EXPECT_EQ(AllocationsOf(*backend, RandomSequencePlan(options, random, count, count, count / 4)), 0) << count;
+    }
+  }
+}
+
 TEST(CpuBackend, AllocatesOnlyToGrowItsSlots) {
   for (const int threads : {1, 2}) {
     const std::unique_ptr<Backend> backend = MakeCpuBackend(Large(threads)).value();
     Random random(4);
     const auto allocations_of = [&](int rows, int windows) {
-      const StepPlan plan = RandomPlan(Large(threads), random, 1000, rows, windows);
-      const int64_t before = allocations;
-      const bool ran = backend->Submit(plan).ok() && backend->Collect().ok();
-      const int64_t count = allocations - before;
-      EXPECT_TRUE(ran);
-      return count;
+      return AllocationsOf(*backend, RandomPlan(Large(threads), random, 1000, rows, windows));
     };
     EXPECT_GT(allocations_of(1, 0), 0);
     EXPECT_EQ(allocations_of(3, 1), 0);
@@ -201,6 +300,25 @@ TEST(StepBenchmark, CountsTheProductsOfTheStepsThatItRuns) {
   EXPECT_EQ(times->flops, 2 * (7 * forward + 2 * (4 * 2 * forward + 4 * 5 * 3 + 3 * 12 * 3)));
   EXPECT_GT(times->median_us, 0);
   EXPECT_GE(times->p99_us, times->median_us);
+  EXPECT_GT(StateOf(*backend).updates, 10);
+}
+
+TEST(StepBenchmark, TakesEachRowOfASequenceNetworkAsAFullSequence) {
+  const BackendOptions options{.network = {.features = 2,
+                                           .vocabulary = 9,
+                                           .hidden = 3,
+                                           .loss = Loss::kSampledSoftmax,
+                                           .pooling = Pooling::kMax,
+                                           .bidirectional = true,
+                                           .dense = {5}},
+                               .window = 4,
+                               .max_windows = 2};
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(options).value();
+  const absl::StatusOr<StepTimes> times = TimeSteps(*backend, options, 10, 7, 10);
+  ASSERT_TRUE(IsOk(times.status()));
+  const int inputs = 2 * 4 * 12 * 2;
+  const int rest = 2 * 3 * 12 * 3 + 6 * 5 + 5 * 11;
+  EXPECT_EQ(times->flops, 2 * (7 * (inputs + rest) + 2 * (2 * inputs + 3 * rest)));
   EXPECT_GT(StateOf(*backend).updates, 10);
 }
 

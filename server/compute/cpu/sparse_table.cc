@@ -11,7 +11,6 @@
 namespace tidemill::cpu {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
 // About as many cache lines as a core can wait for at once.
 constexpr size_t kLinesAhead = 48;
 
@@ -41,8 +40,8 @@ absl::StatusOr<SparseTable> SparseTable::Open(const Network& network, Table tabl
         absl::StrCat("cannot reserve ", bytes >> 20, " MiB for a table; use a smaller vocabulary or network"));
   }
   opened.memory_ = {static_cast<float*>(memory), Unmap{bytes}};
-  // Only a hint, and only past the start, so that a model that meets few tokens stays small.
-  if (bytes > kHugePage) madvise(static_cast<char*>(memory) + kHugePage, bytes - kHugePage, MADV_HUGEPAGE);
+  // Clearing a huge page can stall a step for milliseconds, in a virtual machine above all.
+  madvise(memory, bytes, MADV_NOHUGEPAGE);
   return opened;
 }
 
@@ -126,8 +125,11 @@ void SparseTable::Update(const UpdateRule& rule, Share share) {
   for (size_t place = share.Begin(static_cast<int>(used_slots_.size())); place < end; ++place) {
     if (place + ahead < end) Prefetch(used_slots_[place + ahead], 3 * width_);
     float* const row = Slot(used_slots_[place]);
-    // Its moments are the zeros that the memory came with.
-    if (used_slots_[place] >= first_new_slot_) InitialRow(table_, seed_, used_.tokens()[place], {row, width_});
+    if (used_slots_[place] >= first_new_slot_) {
+      InitialRow(table_, seed_, used_.tokens()[place], {row, width_});
+      // These are zeros already, but a new page that is read before it is written faults twice.
+      std::fill(row + width_, row + 3 * width_, 0.0F);
+    }
     kernels_.update(rule, {.count = width_,
                            .gradient = gradient_[place],
                            .weights = row,

@@ -16,7 +16,7 @@ namespace tidemill::cpu {
 // One table of a sequence network, and the gradient of the rows that one step uses.
 //
 // A row gets memory when it is first changed: the next free slot of one reserved range, where its weights and moments
-// lie together. So memory follows the rows in use, and huge pages waste none of it.
+// lie together. So memory follows the rows in use, however they are scattered.
 class SparseTable {
  public:
   // Empty if the network has no such table.

@@ -14,8 +14,9 @@ namespace {
 // transports.
 constexpr double kFlopsPerThread = 40e6;
 
-// The phases of a step end within this of each other, and a sleep would cost about as much.
-constexpr std::chrono::microseconds kWatch(100);
+// The phases of a step end within this of each other. After a sleep a thread starts late, which makes the others wait
+// and sleep in their turn.
+constexpr std::chrono::microseconds kWatch(500);
 
 template <typename Condition>
 void WatchFor(std::unique_lock<std::mutex>& lock, Condition condition) {
@@ -59,6 +60,7 @@ void ThreadTeam::Run(int parts, bool more_follows, absl::FunctionRef<void(int)> 
   more_follows_ = more_follows;
   unfinished_ = parts;
   untaken_ = parts;
+  ++jobs_;
   for (int i = 1; i < parts; ++i) posted_.notify_one();
   Work(lock);
   const auto done = [this] { return unfinished_ == 0; };
@@ -69,11 +71,15 @@ void ThreadTeam::Run(int parts, bool more_follows, absl::FunctionRef<void(int)> 
 void ThreadTeam::Help() {
   const FlushDenormals flush;
   std::unique_lock lock(mutex_);
+  uint64_t seen = 0;
+  const auto is_news = [&] { return jobs_ != seen; };
   while (true) {
-    posted_.wait(lock, [this] { return stopping_ || untaken_ > 0; });
+    posted_.wait(lock, [&] { return stopping_ || is_news(); });
     if (stopping_) return;
+    // One that comes too late for this job stays awake for the next all the same.
+    seen = jobs_;
     Work(lock);
-    if (more_follows_) WatchFor(lock, [this] { return untaken_ > 0; });
+    if (more_follows_) WatchFor(lock, is_news);
   }
 }
 

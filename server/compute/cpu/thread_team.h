@@ -40,8 +40,9 @@ class ThreadTeam {
   const absl::FunctionRef<void(int)>* job_ = nullptr;
   bool more_follows_ = false;
   bool stopping_ = false;
+  int untaken_ = 0;
   // Changed under the mutex; atomic so that a thread can watch them before it goes to sleep.
-  std::atomic<int> untaken_ = 0;
+  std::atomic<uint64_t> jobs_ = 0;
   std::atomic<int> unfinished_ = 0;
   std::vector<std::thread> helpers_;
 };
