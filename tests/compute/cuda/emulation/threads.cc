@@ -37,6 +37,7 @@ alignas(64) char stacks[kMaxThreads][64 * 1024 + 576];
 JumpBuffer scheduler;
 const std::function<void()>* kernel;
 void* shared_memory;
+unsigned last_lane;  // of the running warp, in the order in which it runs
 // Two sides: a lane offers its next value while later lanes have yet to take this one.
 uint64_t offered[2][kWarp];
 
@@ -44,10 +45,22 @@ uint64_t offered[2][kWarp];
 // `noipa` keeps callers from counting on registers that these functions seem to leave alone.
 [[gnu::noipa, gnu::no_sanitize_address]] void Jump(JumpBuffer& to) { __builtin_longjmp(to.data(), 1); }
 
+// These never return, so AddressSanitizer's marks around their variables would stay on a fibre's stack.
+[[gnu::no_sanitize_address]] void Start(unsigned thread);
+
+[[gnu::no_sanitize_address]] void Enter(unsigned thread) {
+  threadIdx.x = thread;
+  if (!fibres[thread].started) Start(thread);
+  Jump(fibres[thread].resume);
+}
+
+// Hands over to the warp's next lane, and only from its last to the scheduler, which halves the switches.
 [[gnu::noipa]] void Yield(Stop stop) {
   Fibre& fibre = fibres[threadIdx.x];
   fibre.stop = stop;
-  if (__builtin_setjmp(fibre.resume.data()) == 0) Jump(scheduler);
+  if (__builtin_setjmp(fibre.resume.data()) != 0) return;
+  if (threadIdx.x == last_lane) Jump(scheduler);
+  Enter(last_lane > threadIdx.x ? threadIdx.x + 1 : threadIdx.x - 1);
 }
 
 void FibreMain() {
@@ -57,7 +70,7 @@ void FibreMain() {
   }
 }
 
-[[gnu::noipa]] void Start(unsigned thread) {
+[[gnu::noipa, gnu::no_sanitize_address]] void Start(unsigned thread) {
   static ucontext_t context;
   fibres[thread].started = true;
   getcontext(&context);
@@ -66,11 +79,9 @@ void FibreMain() {
   setcontext(&context);
 }
 
-[[gnu::noipa]] void Resume(unsigned thread) {
-  threadIdx.x = thread;
-  if (__builtin_setjmp(scheduler.data()) != 0) return;
-  if (!fibres[thread].started) Start(thread);
-  Jump(fibres[thread].resume);
+[[gnu::noipa]] void ResumeLanes(unsigned first, unsigned last) {
+  last_lane = last;
+  if (__builtin_setjmp(scheduler.data()) == 0) Enter(first);
 }
 
 unsigned InOrder(unsigned index, unsigned count, bool backwards) { return backwards ? count - 1 - index : index; }
@@ -78,7 +89,7 @@ unsigned InOrder(unsigned index, unsigned count, bool backwards) { return backwa
 // Runs a warp up to its next barrier, or its end.
 Stop RunWarp(unsigned first, bool backwards) {
   while (true) {
-    for (unsigned lane = 0; lane < kWarp; ++lane) Resume(first + InOrder(lane, kWarp, backwards));
+    ResumeLanes(first + InOrder(0, kWarp, backwards), first + InOrder(kWarp - 1, kWarp, backwards));
     const Stop stop = fibres[first].stop;
     for (unsigned lane = 1; lane < kWarp; ++lane) {
       Require(fibres[first + lane].stop == stop, "a warp's threads must reach the same shuffle or barrier");
