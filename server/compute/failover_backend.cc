@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ struct Outstanding {
 
   void Reserve(const BackendOptions& options) {
     const Network& network = options.network;
+    if (network.sequences()) return;  // its sizes are mere limits
     const size_t rows = options.max_rows, steps = static_cast<size_t>(options.max_windows) * options.window;
     plan.rows.reserve(rows);
     plan.row_features.reserve(rows * network.features);
@@ -47,6 +49,62 @@ struct Outstanding {
   }
 };
 
+// The host's copy of one of a sequence network's tables: the rows that may differ from their first values.
+class TableCopy {
+ public:
+  // The reserved memory costs nothing until rows arrive.
+  TableCopy(const Network& network, Table table)
+      : table_(table),
+        row_floats_(3 * static_cast<size_t>(network.table_width(table))),
+        places_(row_floats_ > 0 ? network.vocabulary : 0, kNoRow),
+        is_stale_(places_.size()) {
+    for (std::vector<int32_t>* rows : {&rows_, &stale_}) rows->reserve(places_.size());
+    for (std::vector<float>* values : {&values_, &fetched_}) values->reserve(places_.size() * row_floats_);
+  }
+
+  bool stale() const { return !stale_.empty(); }
+
+  void MarkStale(std::span<const int32_t> rows) {
+    for (const int32_t row : rows) {
+      if (!is_stale_[row]) stale_.push_back(row);
+      is_stale_[row] = true;
+    }
+  }
+
+  // Two steps, so that a failure halfway through the weights and tables spoils none of them.
+  absl::Status FetchStale(Backend& gpu) {
+    fetched_.resize(stale_.size() * row_floats_);
+    return gpu.ReadRows(table_, stale_, fetched_);
+  }
+  void KeepFetched() {
+    Keep(stale_, fetched_);
+    for (const int32_t row : stale_) is_stale_[row] = false;
+    stale_.clear();
+  }
+
+  void Keep(std::span<const int32_t> rows, std::span<const float> values) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      int32_t& place = places_[rows[i]];
+      if (place == kNoRow) {
+        place = static_cast<int32_t>(rows_.size());
+        rows_.push_back(rows[i]);
+        values_.resize(rows_.size() * row_floats_);
+      }
+      std::copy_n(&values[i * row_floats_], row_floats_, &values_[place * row_floats_]);
+    }
+  }
+
+  absl::Status WriteTo(Backend& backend) const { return backend.WriteRows(table_, rows_, values_); }
+
+ private:
+  Table table_;
+  size_t row_floats_;
+  std::vector<int32_t> places_;  // by row: where it is in `rows_`
+  std::vector<bool> is_stale_;   // by row
+  std::vector<int32_t> rows_, stale_;
+  std::vector<float> values_, fetched_;
+};
+
 // Calls are checked here first, so any error from the inner back end is that back end's own.
 class FailoverBackend final : public Backend {
  public:
@@ -59,6 +117,8 @@ class FailoverBackend final : public Backend {
         good_(std::move(state)),
         incoming_(good_) {
     for (Outstanding& outstanding : outstanding_) outstanding.Reserve(options);
+    if (!options.network.sequences()) return;
+    for (const Table table : {Table::kEmbedding, Table::kOutput}) tables_.emplace_back(options.network, table);
   }
 
   std::string name() const override { return inner_->name(); }
@@ -76,6 +136,11 @@ class FailoverBackend final : public Backend {
     outstanding_[turn].running = true;
     if (on_gpu()) outstanding_[turn].plan = plan;  // while the GPU works
     trained_ |= !plan.windows.empty();
+    if (!plan.windows.empty() && !tables_.empty()) {
+      CopyOf(Table::kEmbedding).MarkStale(plan.window_tokens);
+      CopyOf(Table::kOutput).MarkStale(plan.window_next);
+      CopyOf(Table::kOutput).MarkStale(plan.negatives);
+    }
     return absl::OkStatus();
   }
 
@@ -95,9 +160,7 @@ class FailoverBackend final : public Backend {
 
   absl::Status Snapshot(TrainingState& state) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Snapshot());
-    TIDEMILL_RETURN_IF_ERROR(OnEither([&] { return inner_->Snapshot(state); }));
-    Remember(state);
-    return absl::OkStatus();
+    return OnEither([&] { return SnapshotAndRemember(state); });
   }
 
   absl::Status Load(const TrainingState& state) override {
@@ -116,8 +179,20 @@ class FailoverBackend final : public Backend {
     return OnEither([&] { return inner_->WriteSlots(first, states); });
   }
 
+  absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) override {
+    TIDEMILL_RETURN_IF_ERROR(checker_.Rows(table, rows, values.size()));
+    return OnEither([&] { return inner_->ReadRows(table, rows, values); });
+  }
+
+  absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) override {
+    TIDEMILL_RETURN_IF_ERROR(checker_.Rows(table, rows, values.size()));
+    if (on_gpu()) CopyOf(table).Keep(rows, values);
+    return OnEither([&] { return inner_->WriteRows(table, rows, values); });
+  }
+
  private:
   bool on_gpu() const { return history_.empty(); }
+  TableCopy& CopyOf(Table table) { return tables_[static_cast<int>(table)]; }
 
   // Makes `call` again on the CPU if it fails on the GPU.
   template <typename Call>
@@ -131,7 +206,15 @@ class FailoverBackend final : public Backend {
   void Remember(const TrainingState& state) {
     if (on_gpu()) good_ = state;
     copied_at_ = Clock::now();
-    trained_ = false;
+    trained_ = std::ranges::any_of(tables_, &TableCopy::stale);
+  }
+
+  absl::Status SnapshotAndRemember(TrainingState& state) {
+    TIDEMILL_RETURN_IF_ERROR(inner_->Snapshot(state));
+    for (TableCopy& table : tables_) TIDEMILL_RETURN_IF_ERROR(table.FetchStale(*inner_));
+    for (TableCopy& table : tables_) table.KeepFetched();
+    Remember(state);
+    return absl::OkStatus();
   }
 
   // A busy caller always has a plan outstanding, and a snapshot allows none, so this collects that one for it.
@@ -140,14 +223,13 @@ class FailoverBackend final : public Backend {
       TIDEMILL_ASSIGN_OR_RETURN(const StepOutput output, inner_->Collect());
       oldest.Keep(output);
     }
-    TIDEMILL_RETURN_IF_ERROR(inner_->Snapshot(incoming_));
-    Remember(incoming_);
-    return absl::OkStatus();
+    return SnapshotAndRemember(incoming_);
   }
 
   absl::Status MoveToCpu(const absl::Status& cause) {
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> cpu, MakeCpuBackend(options_));
     TIDEMILL_RETURN_IF_ERROR(cpu->Load(good_));
+    for (const TableCopy& table : tables_) TIDEMILL_RETURN_IF_ERROR(table.WriteTo(*cpu));
     for (const int turn : {oldest_, 1 - oldest_}) {
       if (outstanding_[turn].running) TIDEMILL_RETURN_IF_ERROR(cpu->Submit(outstanding_[turn].plan));
     }
@@ -156,6 +238,7 @@ class FailoverBackend final : public Backend {
     failed_gpu_ = std::exchange(inner_, std::move(cpu));
     good_ = {};
     incoming_ = {};
+    tables_.clear();
     return absl::OkStatus();
   }
 
@@ -169,7 +252,8 @@ class FailoverBackend final : public Backend {
   int oldest_ = 0;
 
   TrainingState good_;
-  TrainingState incoming_;  // a copy that fails halfway must not spoil `good_`
+  TrainingState incoming_;         // a copy that fails halfway must not spoil `good_`
+  std::vector<TableCopy> tables_;  // by Table, while a sequence network is on the GPU
   Clock::time_point copied_at_ = Clock::now();
   bool trained_ = false;  // since then
 };

@@ -14,6 +14,7 @@ namespace tidemill {
 // sees name() become "cpu", and the cause in description(). The state slots are lost and start again from zeros.
 //
 // The weights are copied at each Snapshot and Load, and at the first Submit after `snapshot_interval` of training.
+// Of a sequence network's tables, which must still hold their first values, only the rows trained since go with them.
 absl::StatusOr<std::unique_ptr<Backend>> WithFailover(
     std::unique_ptr<Backend> gpu, const BackendOptions& options,
     std::chrono::steady_clock::duration snapshot_interval = std::chrono::seconds(10));

@@ -1,6 +1,7 @@
 # The tests compile the same sources against an emulation, so the list is made even without the toolkit.
-set(sources around_lstm.cu multiply.cu recurrence.cu
-            cuda_backend.cc cudnn_descriptors.cc cudnn_engine.cc device_model.cc fused_engine.cc runtime.cc staging.cc)
+set(sources around_lstm.cu multiply.cu recurrence.cu sequence_kernels.cu
+            card_backend.cc cuda_backend.cc cudnn_descriptors.cc cudnn_engine.cc device_model.cc device_weights.cc
+            fused_engine.cc runtime.cc sequence_backend.cc sequence_model.cc sequence_staging.cc staging.cc)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TIDEMILL_CUDA_SOURCES ${sources} CACHE INTERNAL "")
 

@@ -1,42 +1,10 @@
 // What comes before and after the LSTM in either engine: gathering inputs, the loss and the update.
 
-#include "compute/cuda/device.cuh"
+#include "compute/cuda/items.cuh"
 #include "compute/cuda/kernels.h"
 
 namespace tidemill::cuda {
 namespace {
-
-constexpr int kThreads = 256;
-constexpr int kMaxBlocks = 2048;
-constexpr size_t kSumBytes = sizeof(double) * kThreads / kWarp;
-static_assert(kMaxPartialSums <= kThreads, "one block adds them up, one to a thread");
-
-int Blocks(int items, int most = kMaxBlocks) { return Min(CeilDiv(items, kThreads), most); }
-__device__ __forceinline__ int FirstItem() { return blockIdx.x * kThreads + threadIdx.x; }
-__device__ __forceinline__ int ItemStride() { return gridDim.x * kThreads; }
-
-// Gives every thread the block's sum.
-__device__ __forceinline__ double SumBlock(double value) {
-  double* const of_warps = SharedMemory<double>();
-  value = SumLanes(value);
-  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  double sum = 0;
-  for (int warp = 0; warp < kThreads / kWarp; ++warp) sum += of_warps[warp];
-  __syncthreads();
-  return sum;
-}
-
-__host__ __device__ int Width(const InputParts& parts) {
-  return parts.feature_count + parts.token_count * parts.embedding;
-}
-
-__device__ __forceinline__ float Input(const InputParts& parts, int step, int column) {
-  if (column < parts.feature_count) return parts.features[step * parts.feature_count + column];
-  column -= parts.feature_count;
-  const int token = parts.tokens[step * parts.token_count + column / parts.embedding];
-  return parts.table[token * parts.embedding + column % parts.embedding];
-}
 
 __global__ void GatherRows(const InputParts parts, const Header* header, int rows, float* inputs) {
   const int width = Width(parts);
@@ -60,13 +28,7 @@ __global__ void GatherWindows(const WindowGather gather) {
   }
 }
 
-__device__ __forceinline__ void RecordLoss(double loss, Totals* totals) {
-  loss = SumBlock(loss);
-  if (threadIdx.x == 0) totals->loss[blockIdx.x] = loss;
-  if (FirstItem() == 0) totals->loss_count = gridDim.x;
-}
-
-__global__ void RegressionLoss(const LossPass pass) {
+__global__ void LossByOutput(const LossPass pass) {
   double loss = 0;
   for (int i = FirstItem(); i < pass.steps * pass.windows * pass.outputs; i += ItemStride()) {
     const int index = i / pass.outputs % pass.windows, step = i / pass.outputs / pass.windows;
@@ -75,7 +37,11 @@ __global__ void RegressionLoss(const LossPass pass) {
     const bool real = step < window.length;
     const float output = pass.values[i], target = pass.targets[in_plan];
     float gradient = 0;
-    if (real && !isnan(target)) {
+    if (real && !isnan(target) && pass.logistic) {
+      const float small = expf(-fabsf(output));
+      loss += static_cast<double>(window.weight) * (fmaxf(output, 0.0F) - output * target + log1pf(small));
+      gradient = window.weight * ((output < 0 ? small : 1.0F) / (1.0F + small) - target);
+    } else if (real && !isnan(target)) {
       const float error = output - target;
       const float slope = fabsf(error) > pass.huber_delta ? copysignf(pass.huber_delta, error) : error;
       loss += static_cast<double>(window.weight * slope) * (error - 0.5F * slope);
@@ -104,7 +70,7 @@ __global__ void CrossEntropyLoss(const LossPass pass) {
       largest = fmaxf(largest, logits[k]);
       mass += targets[k];
     }
-    for (int bit = 1; bit < kWarp; bit *= 2) largest = fmaxf(largest, __shfl_xor_sync(kWholeWarp, largest, bit));
+    largest = LargestOfWarp(largest);
     mass = SumLanes(mass);
     float exponentials = 0;
     for (int k = lane; k < pass.outputs; k += kWarp) exponentials += expf(logits[k] - largest);
@@ -121,7 +87,7 @@ __global__ void CrossEntropyLoss(const LossPass pass) {
   RecordLoss(loss, pass.totals);
 }
 
-__global__ void SumGradient(const Update update) {
+__global__ void SumGradient(const __grid_constant__ Update update) {
   double squares = 0;
   for (int i = FirstItem(); i < update.dense_size; i += ItemStride()) {
     float sum = 0;
@@ -130,14 +96,19 @@ __global__ void SumGradient(const Update update) {
     update.gradient[i] = sum;
     squares += static_cast<double>(sum) * sum;
   }
-  for (int i = FirstItem(); i < update.header->token_groups * update.embedding; i += ItemStride()) {
-    const TokenGroup group = update.token_groups[i / update.embedding];
-    float sum = 0;
-    for (int use = group.first; use < group.first + group.count; ++use) {
-      sum += update.input_gradient[update.token_uses[use] + i % update.embedding];
+  for (int index = 0; index < kTables; ++index) {
+    const TableUpdate& table = update.tables[index];
+    const int items = update.header->token_groups[index] * table.width;
+    for (int i = FirstItem(); i < items; i += ItemStride()) {
+      const TokenGroup group = table.groups[i / table.width];
+      float sum = 0;
+#pragma unroll 4
+      for (int use = group.first; use < group.first + group.count; ++use) {
+        sum += table.use_gradients[table.uses[use] + i % table.width];
+      }
+      table.gradient[i] = sum;
+      squares += static_cast<double>(sum) * sum;
     }
-    update.table_gradient[i] = sum;
-    squares += static_cast<double>(sum) * sum;
   }
   squares = SumBlock(squares);
   if (threadIdx.x == 0) update.totals->squares[blockIdx.x] = squares;
@@ -145,7 +116,7 @@ __global__ void SumGradient(const Update update) {
 }
 
 // Takes the same grid as SumGradient. Every block adds up the same partial sums, so all reach the same verdict.
-__global__ void ApplyGradient(const Update update) {
+__global__ void ApplyGradient(const __grid_constant__ Update update) {
   Totals& totals = *update.totals;
   const auto loss = static_cast<float>(SumBlock(threadIdx.x < totals.loss_count ? totals.loss[threadIdx.x] : 0.0));
   const double squares = SumBlock(threadIdx.x < gridDim.x ? totals.squares[threadIdx.x] : 0.0);
@@ -157,13 +128,13 @@ __global__ void ApplyGradient(const Update update) {
   }
   if (!finite) return;
 
-  const Header header = *update.header;
+  const float learning_rate = update.header->learning_rate, averaging = update.header->averaging;
   const float scale = update.clip > 0 ? fminf(1.0F, update.clip / (norm + 1e-6F)) : 1.0F;
   // 1 - beta^n, without the cancellation that single precision would suffer at small n.
   const auto count = static_cast<float>(totals.this_update);
   const float first_correction = -expm1f(count * update.log_beta1);
   const float second_correction = -expm1f(count * update.log_beta2);
-  const auto apply = [&](const Update::Trained& trained, int at, float gradient) {
+  const auto apply = [&](const Trained& trained, int at, float gradient) {
     float direction = gradient * scale;
     if (update.adam) {
       const float first = update.beta1 * trained.first_moment[at] + (1.0F - update.beta1) * direction;
@@ -172,16 +143,35 @@ __global__ void ApplyGradient(const Update update) {
       trained.second_moment[at] = second;
       direction = first / first_correction / (sqrtf(second / second_correction) + update.epsilon);
     }
-    return trained.weights[at] -= header.learning_rate * (update.weight_decay * trained.weights[at] + direction);
+    return trained.weights[at] -= learning_rate * (update.weight_decay * trained.weights[at] + direction);
   };
 
   for (int i = FirstItem(); i < update.dense_size; i += ItemStride()) {
     const float weight = apply(update.dense, i, update.gradient[i]), averaged = update.averaged[i];
-    update.averaged[i] = header.averaging == 1.0F ? weight : averaged + header.averaging * (weight - averaged);
+    update.averaged[i] = averaging == 1.0F ? weight : averaged + averaging * (weight - averaged);
   }
-  for (int i = FirstItem(); i < header.token_groups * update.embedding; i += ItemStride()) {
-    const int token = update.token_groups[i / update.embedding].token;
-    apply(update.table, token * update.embedding + i % update.embedding, update.table_gradient[i]);
+  for (int index = 0; index < kTables; ++index) {
+    const TableUpdate& table = update.tables[index];
+    const int items = update.header->token_groups[index] * table.width;
+    for (int i = FirstItem(); i < items; i += ItemStride()) {
+      apply(table.trained, table.groups[i / table.width].token * table.width + i % table.width, table.gradient[i]);
+    }
+  }
+}
+
+__global__ void CopyRows(const RowCopy copy) {
+  for (int i = FirstItem(); i < copy.count * 3 * copy.width; i += ItemStride()) {
+    const int row = copy.rows[i / copy.width / 3], part = i / copy.width % 3;
+    if (row < 0) continue;
+    float* const array = part == 0   ? copy.table.weights
+                         : part == 1 ? copy.table.first_moment
+                                     : copy.table.second_moment;
+    float& in_table = array[row * copy.width + i % copy.width];
+    if (copy.to_table) {
+      in_table = copy.values[i];
+    } else {
+      copy.values[i] = in_table;
+    }
   }
 }
 
@@ -206,14 +196,20 @@ cudaError_t LaunchGatherWindows(const WindowGather& gather, cudaStream_t stream)
 
 cudaError_t LaunchLoss(const LossPass& pass, cudaStream_t stream) {
   const int items = pass.steps * pass.windows * (pass.cross_entropy ? kWarp : pass.outputs);
-  return Launch(pass.cross_entropy ? CrossEntropyLoss : RegressionLoss, dim3(Blocks(items, kMaxPartialSums)), kThreads,
+  return Launch(pass.cross_entropy ? CrossEntropyLoss : LossByOutput, dim3(Blocks(items, kMaxPartialSums)), kThreads,
                 kSumBytes, stream, pass);
 }
 
 cudaError_t LaunchUpdate(const Update& update, cudaStream_t stream) {
-  const dim3 grid(Blocks(Max(update.dense_size, update.max_token_groups * update.embedding), kMaxPartialSums));
+  int items = update.dense_size;
+  for (const TableUpdate& table : update.tables) items = Max(items, table.max_groups * table.width);
+  const dim3 grid(Blocks(items, kMaxPartialSums));
   const cudaError_t error = Launch(SumGradient, grid, kThreads, kSumBytes, stream, update);
   return error != cudaSuccess ? error : Launch(ApplyGradient, grid, kThreads, kSumBytes, stream, update);
+}
+
+cudaError_t LaunchCopyRows(const RowCopy& copy, cudaStream_t stream) {
+  return Launch(CopyRows, dim3(Blocks(copy.count * 3 * copy.width)), kThreads, 0, stream, copy);
 }
 
 cudaError_t LaunchCopySegments(const SegmentCopy& copy, cudaStream_t stream) {

@@ -10,6 +10,7 @@ namespace tidemill {
 
 struct CudaOptions {
   // kFused refuses a network that its kernels have no room for; kAuto gives that one to cuDNN.
+  // For a sequence network, our wide kernels stand in the place of cuDNN.
   enum class Engine { kAuto, kFused, kCudnn };
   int device = 0;
   Engine engine = Engine::kAuto;

@@ -3,17 +3,18 @@
 #include <memory>
 
 #include "compute/backend.h"
+#include "compute/cuda/device_weights.h"
 #include "compute/cuda/engine.h"
 #include "compute/cuda/runtime.h"
 #include "compute/cuda/staging.h"
 
 namespace tidemill::cuda {
 
-// A model's weights, optimiser and activations on the device, and the kernels that make up its step.
+// A step network's activations on the device, and the kernels that make up its step.
 class DeviceModel {
  public:
-  // `engine` must have been made with `stream`. The weights are undefined until Load.
-  static absl::StatusOr<std::unique_ptr<DeviceModel>> Make(const BackendOptions& options,
+  // `engine` must have been made with `stream`. `weights` must outlive the model.
+  static absl::StatusOr<std::unique_ptr<DeviceModel>> Make(const BackendOptions& options, const DeviceWeights& weights,
                                                            std::unique_ptr<Engine> engine, cudaStream_t stream);
 
   const Engine& engine() const { return *engine_; }
@@ -21,33 +22,22 @@ class DeviceModel {
   // Enqueues one step, which reads the device buffer `in` and fills `out`, both laid out as `transfer` says.
   absl::Status EnqueueStep(const Transfer& transfer, void* in, void* out);
 
-  // These wait for the stream.
-  absl::Status Snapshot(TrainingState& state) const;
-  absl::Status Load(const TrainingState& state);
-
  private:
-  DeviceModel(const BackendOptions& options, std::unique_ptr<Engine> engine, cudaStream_t stream);
+  DeviceModel(const BackendOptions& options, const DeviceWeights& weights, std::unique_ptr<Engine> engine,
+              cudaStream_t stream);
 
   absl::Status Allocate();
   absl::Status EnqueuePrediction(const Transfer& transfer, void* in, void* out);
   absl::Status EnqueueGradient(const Transfer& transfer, void* in, void* out);
   absl::Status EnqueueUpdate(const Transfer& transfer, void* in, void* out);
-  InputParts Parts(const float* features, const int32_t* tokens) const;
   int MostTokenGroups(int windows) const;
-  // Calls `visit(vector of state, its array on the device, their size)` until it fails.
-  template <typename State, typename Visit>
-  absl::Status ForEachArray(State& state, Visit visit) const;
 
   const BackendOptions options_;
   const Layout layout_;
-  const size_t table_size_;
+  const DeviceWeights& weights_;
   const std::unique_ptr<Engine> engine_;
   cudaStream_t stream_;
   DeviceMemory memory_;
-
-  Update::Trained dense_{}, table_{};
-  float* averaged_ = nullptr;
-  Totals* totals_ = nullptr;
 
   float *row_inputs_ = nullptr, *row_gates_ = nullptr;
   float* row_hidden_[2] = {};  // layers take turns

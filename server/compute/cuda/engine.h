@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <memory>
 #include <string>
 
@@ -52,6 +53,7 @@ struct Linear {
   const float* dense;
   const Tensor &weight, &bias;
   int count;
+  const int32_t* live = nullptr;  // on the device: how many of the rows are real, if not all
 
   Product Apply(const float* in, float* out) const {
     return {.left = {in, false},
@@ -60,7 +62,8 @@ struct Linear {
             .columns = weight.rows,
             .depth = weight.columns,
             .out = out,
-            .bias = dense + bias.offset};
+            .bias = dense + bias.offset,
+            .live_rows = live};
   }
 
   Product InputGradient(const float* out_gradient, float* in_gradient) const {
@@ -69,7 +72,8 @@ struct Linear {
             .rows = count,
             .columns = weight.columns,
             .depth = weight.rows,
-            .out = in_gradient};
+            .out = in_gradient,
+            .live_rows = live};
   }
 
   // Of both tensors, into `gradient`, which is [parts, dense_size].
@@ -83,9 +87,16 @@ struct Linear {
             .out = gradient + weight.offset,
             .left_sums = gradient + bias.offset,
             .parts = parts,
-            .part_stride = static_cast<int>(dense_size)};
+            .part_stride = static_cast<int>(dense_size),
+            .live_depth = live};
   }
 };
+
+// A small model's gradient has too few tiles to occupy a card, so LaunchMultiply spreads the sum over positions too.
+inline int OurGradientParts(int positions, size_t dense_size) {
+  constexpr int kLeastPositions = 64, kMostParts = 64, kMostFloats = 1 << 24;
+  return std::max(1, std::min({positions / kLeastPositions, kMostParts, kMostFloats / static_cast<int>(dense_size)}));
+}
 
 inline LstmWeights WeightsOf(const Layout::Layer& layer, const float* dense) {
   return {.weight_ih = dense + layer.weight_ih.offset,

@@ -1,6 +1,5 @@
 // The engine of small models: a launch or two for each layer and direction, however long the window.
 
-#include <algorithm>
 #include <vector>
 
 #include "compute/cuda/engine.h"
@@ -34,12 +33,7 @@ class FusedEngine final : public Engine {
   bool AdvanceProjects(int inputs) const override { return FusesInputs(network_.hidden, inputs); }
   bool AdvanceAppliesHead() const override { return FusesHead(network_.hidden, network_.outputs); }
 
-  // A small model's gradient has too few tiles to occupy a card, so the sum over positions is spread over blocks too.
-  int GradientParts(int windows) const override {
-    constexpr int kLeastPositions = 64, kMostParts = 64, kMostFloats = 1 << 24;
-    return std::max(
-        1, std::min({windows * steps_ / kLeastPositions, kMostParts, kMostFloats / static_cast<int>(layout_.size)}));
-  }
+  int GradientParts(int windows) const override { return OurGradientParts(windows * steps_, layout_.size); }
 
   absl::Status Multiply(const Products& products) override {
     TIDEMILL_CUDA_CALL(LaunchMultiply(products, stream_));

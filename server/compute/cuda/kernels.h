@@ -10,13 +10,19 @@
 
 namespace tidemill::cuda {
 
+// Kernels index with 32 bits, and step a little past an array's end before they stop.
+constexpr int64_t kMostArrayFloats = 1 << 30;
+
+// Arrays of this size are in the order of Table.
+constexpr int kTables = 2;
+
 // What changes from plan to plan. A graph freezes its kernels' arguments, so these travel with the data.
 struct Header {
   float* slots;  // the store of LSTM states, which moves when it grows
   float learning_rate;
   float averaging;
   int32_t rows;
-  int32_t token_groups;
+  int32_t token_groups[kTables];
 };
 
 // Rows `first` to `first + length` are one device's. Runs of length 0 pad the list, and come last.
@@ -31,7 +37,7 @@ struct Window {
   float weight;
 };
 
-// One row of the embedding table that the windows use, and its stretch of Update::token_uses.
+// One row of a table that the windows use, and its stretch of TableUpdate::uses.
 struct TokenGroup {
   int32_t token, first, count;
 };
@@ -55,6 +61,14 @@ struct Product {
   // The depth may be cut into parts, which write partial results `part_stride` floats apart.
   int parts = 1;
   int part_stride = 0;
+
+  // Only LaunchMultiply knows the rest.
+
+  // If set, how much of `rows` or `depth` is real. Rows need `left` as it lies, and depth both factors transposed.
+  const int32_t *live_rows = nullptr, *live_depth = nullptr;
+  bool accumulate = false;      // adds to what `out` holds
+  bool relu = false;            // a negative result becomes 0
+  const float* mask = nullptr;  // [rows, columns]: where it is not positive, the result becomes 0
 };
 
 // Products that do not depend on each other.
@@ -155,7 +169,7 @@ struct Totals {
 struct LossPass {
   const Window* list;
   int windows, steps, outputs;
-  bool cross_entropy;
+  bool cross_entropy, logistic;
   float huber_delta;     // infinite for the squared loss
   const float* targets;  // [windows, steps, outputs]
   float* values;         // [steps, windows, outputs]: the head's outputs come in, their gradients go out
@@ -165,22 +179,28 @@ struct LossPass {
 
 cudaError_t LaunchLoss(const LossPass& pass, cudaStream_t stream);
 
+struct Trained {
+  float *weights, *first_moment, *second_moment;
+};
+
+struct TableUpdate {
+  Trained trained;
+  int width;
+  const TokenGroup* groups;
+  int max_groups;
+  const int32_t* uses;  // where in use_gradients each use of a row begins
+  const float* use_gradients;
+  float* gradient;  // [max_groups, width]
+};
+
 struct Update {
-  struct Trained {
-    float *weights, *first_moment, *second_moment;
-  };
   const Header* header;
-  Trained dense, table;
+  Trained dense;
   float* averaged;
   int dense_size;
   float* gradient;  // [parts, dense_size]; the first part receives the sum
   int parts;
-
-  const float* input_gradient;  // [steps, windows, feature_count + token_count * embedding]
-  const TokenGroup* token_groups;
-  const int32_t* token_uses;  // where in input_gradient each use of a token begins
-  float* table_gradient;      // [max_token_groups, embedding]
-  int max_token_groups, embedding;
+  TableUpdate tables[kTables];
 
   bool adam;
   float beta1, beta2, log_beta1, log_beta2, epsilon, weight_decay, clip;
@@ -190,6 +210,17 @@ struct Update {
 
 // Sums the gradient and takes its norm; then, if that and the loss are finite, clips, updates and averages.
 cudaError_t LaunchUpdate(const Update& update, cudaStream_t stream);
+
+// Between a table and `values`, which are [count, 3, width] as in Backend::ReadRows. A negative row is passed over.
+struct RowCopy {
+  Trained table;
+  const int32_t* rows;
+  int count, width;
+  float* values;
+  bool to_table;
+};
+
+cudaError_t LaunchCopyRows(const RowCopy& copy, cudaStream_t stream);
 
 // A stretch of floats in our dense buffer and its place in cuDNN's.
 struct Segment {

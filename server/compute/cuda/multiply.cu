@@ -1,4 +1,4 @@
-// The fused engine's matrix products. Several go in one launch, each with its bias or its bias's gradient, which cuBLAS
+// Our own matrix products. Several go in one launch, each with its bias or its bias's gradient, which cuBLAS
 // would need further launches for. A block makes one tile of one product, and a thread four by four of the tile.
 
 #include <cstdint>
@@ -58,12 +58,13 @@ __host__ __device__ int Tiles(const Product& product) {
 
 __global__ void __launch_bounds__(kThreads, 2) Multiply(const __grid_constant__ Products products) {
   const Product& product = products.list[blockIdx.y];
-  const int rows = product.rows, columns = product.columns;
+  const int rows = product.live_rows != nullptr ? *product.live_rows : product.rows, columns = product.columns;
+  const int live_depth = product.live_depth != nullptr ? *product.live_depth : product.depth;
   const int tile = blockIdx.x % Tiles(product), part = blockIdx.x / Tiles(product);
-  if (part >= product.parts) return;
-  const int part_depth = CeilDiv(product.depth, product.parts);
-  const int begin = part * part_depth, end = Min(begin + part_depth, product.depth);
+  const int part_depth = CeilDiv(live_depth, product.parts);
+  const int begin = part * part_depth, end = Min(begin + part_depth, live_depth);
   const int tile_row = tile / CeilDiv(columns, kTile) * kTile, tile_column = tile % CeilDiv(columns, kTile) * kTile;
+  if (part >= product.parts || tile_row >= rows) return;
   // A warp covers eight columns, so in a narrow product most warps only load.
   const int my_row = threadIdx.x % 16 * 4, my_column = threadIdx.x / 16 * 4;
   const int column = tile_column + my_column;
@@ -110,7 +111,11 @@ __global__ void __launch_bounds__(kThreads, 2) Multiply(const __grid_constant__ 
     for (int c = 0; c < 4; ++c) {
       if (column + c >= columns) continue;
       if (product.bias != nullptr && part == 0) sums[r][c] += product.bias[column + c];
-      if (!aligned) out[row * columns + column + c] = sums[r][c];
+      const int at = row * columns + column + c;
+      if (product.accumulate) sums[r][c] += out[at];
+      if (product.relu && sums[r][c] < 0) sums[r][c] = 0;
+      if (product.mask != nullptr && product.mask[at] <= 0) sums[r][c] = 0;
+      if (!aligned) out[at] = sums[r][c];
     }
     if (aligned) {
       *reinterpret_cast<float4*>(out + row * columns + column) = {sums[r][0], sums[r][1], sums[r][2], sums[r][3]};

@@ -14,13 +14,6 @@ std::vector<int> Buckets(int largest, int ratio, int smallest) {
   return sizes;
 }
 
-template <typename T>
-void Append(Field<T>& field, size_t count, size_t& bytes) {
-  constexpr size_t kAlignment = 128;  // a cache line of the GPU
-  field.offset = (bytes + kAlignment - 1) / kAlignment * kAlignment;
-  bytes = field.offset + count * sizeof(T);
-}
-
 }  // namespace
 
 std::vector<int> RowBuckets(int max_rows) { return Buckets(max_rows, 8, 64); }
@@ -30,26 +23,26 @@ Transfer::Transfer(const BackendOptions& options, Bucket bucket) : bucket(bucket
   const Network& network = options.network;
   const size_t rows = bucket.rows;
   const size_t steps = static_cast<size_t>(bucket.windows) * options.window;
-  Append(header, 1, in_bytes);
-  Append(runs, rows, in_bytes);
-  Append(row_slots, rows, in_bytes);
-  Append(row_tokens, rows * network.tokens, in_bytes);
-  Append(row_features, rows * network.features, in_bytes);
-  Append(windows, bucket.windows, in_bytes);
-  Append(token_groups, std::min<size_t>(steps * network.tokens, network.vocabulary), in_bytes);
-  Append(token_uses, steps * network.tokens, in_bytes);
-  Append(window_tokens, steps * network.tokens, in_bytes);
-  Append(window_features, steps * network.features, in_bytes);
-  Append(window_targets, steps * network.outputs, in_bytes);
+  header.Append(1, in_bytes);
+  runs.Append(rows, in_bytes);
+  row_slots.Append(rows, in_bytes);
+  row_tokens.Append(rows * network.tokens, in_bytes);
+  row_features.Append(rows * network.features, in_bytes);
+  windows.Append(bucket.windows, in_bytes);
+  token_groups.Append(std::min<size_t>(steps * network.tokens, network.vocabulary), in_bytes);
+  token_uses.Append(steps * network.tokens, in_bytes);
+  window_tokens.Append(steps * network.tokens, in_bytes);
+  window_features.Append(steps * network.features, in_bytes);
+  window_targets.Append(steps * network.outputs, in_bytes);
 
-  Append(outcome, 1, out_bytes);
-  Append(row_outputs, rows * network.outputs, out_bytes);
-  Append(window_outputs, steps * network.outputs, out_bytes);
+  outcome.Append(1, out_bytes);
+  row_outputs.Append(rows * network.outputs, out_bytes);
+  window_outputs.Append(steps * network.outputs, out_bytes);
 }
 
 Stager::Stager(const BackendOptions& options)
     : network_(options.network), window_(options.window), next_row_(options.max_rows) {
-  uses_.reserve(static_cast<size_t>(options.max_windows) * options.window * network_.tokens);
+  grouper_.Reserve(static_cast<size_t>(options.max_windows) * options.window * network_.tokens);
 }
 
 void Stager::Stage(const StepPlan& plan, float* slots, const Transfer& transfer, void* buffer,
@@ -69,7 +62,7 @@ void Stager::Stage(const StepPlan& plan, float* slots, const Transfer& transfer,
                                  .learning_rate = plan.learning_rate,
                                  .averaging = plan.averaging,
                                  .rows = static_cast<int32_t>(plan.rows.size()),
-                                 .token_groups = network_.tokens > 0 ? GroupTokens(plan, transfer, buffer) : 0};
+                                 .token_groups = {network_.tokens > 0 ? GroupTokens(plan, transfer, buffer) : 0, 0}};
 }
 
 void Stager::StageRows(const StepPlan& plan, const Transfer& transfer, void* buffer, std::span<int32_t> places) {
@@ -97,28 +90,29 @@ void Stager::StageRows(const StepPlan& plan, const Transfer& transfer, void* buf
   std::fill(run, transfer.runs.in(buffer) + transfer.bucket.rows, Run{});
 }
 
-// Grouping here lets one thread own each number of the table's gradient: no atomics, so the same sum on every run.
 int Stager::GroupTokens(const StepPlan& plan, const Transfer& transfer, void* buffer) {
-  uses_.clear();
   for (size_t window = 0; window < plan.windows.size(); ++window) {
     for (int step = 0; step < plan.windows[window].length; ++step) {
       const size_t inputs = (step * transfer.bucket.windows + window) * network_.input_size(0);
       for (int k = 0; k < network_.tokens; ++k) {
-        const uint64_t token = plan.window_tokens[(window * window_ + step) * network_.tokens + k];
-        uses_.push_back(token << 32 | (inputs + network_.features + k * network_.embedding));
+        const int32_t token = plan.window_tokens[(window * window_ + step) * network_.tokens + k];
+        grouper_.Add(token, inputs + network_.features + k * network_.embedding);
       }
     }
   }
-  std::ranges::sort(uses_);
+  return grouper_.Write(transfer.token_groups.in(buffer), transfer.token_uses.in(buffer));
+}
 
-  TokenGroup* const groups = transfer.token_groups.in(buffer);
+int TokenGrouper::Write(TokenGroup* groups, int32_t* uses) {
+  std::ranges::sort(uses_);
   int count = 0;
   for (int32_t use = 0; use < uses_.size(); ++use) {
     const auto token = static_cast<int32_t>(uses_[use] >> 32);
     if (count == 0 || groups[count - 1].token != token) groups[count++] = {.token = token, .first = use, .count = 0};
     ++groups[count - 1].count;
-    transfer.token_uses.in(buffer)[use] = static_cast<int32_t>(uses_[use]);
+    uses[use] = static_cast<int32_t>(uses_[use]);
   }
+  uses_.clear();
   return count;
 }
 

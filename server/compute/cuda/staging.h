@@ -26,6 +26,13 @@ struct Field {
   size_t offset = 0;
 
   T* in(void* buffer) const { return reinterpret_cast<T*>(static_cast<std::byte*>(buffer) + offset); }
+
+  // Places `count` elements at the end of a buffer of `bytes`.
+  void Append(size_t count, size_t& bytes) {
+    constexpr size_t kAlignment = 128;  // a cache line of the GPU
+    offset = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    bytes = offset + count * sizeof(T);
+  }
 };
 
 // The one buffer that a step copies in, and the one that it copies out. Rows lie run by run in both.
@@ -49,6 +56,20 @@ struct Transfer {
   size_t out_bytes = 0;
 };
 
+// Sorts the uses of a table's rows into groups. One thread can then own each number of the table's gradient: no
+// atomics, so the same sum on every run.
+class TokenGrouper {
+ public:
+  void Reserve(size_t uses) { uses_.reserve(uses); }
+  // `place` is where in TableUpdate::use_gradients this use begins.
+  void Add(int32_t token, size_t place) { uses_.push_back(static_cast<uint64_t>(token) << 32 | place); }
+  // Returns the number of groups, and starts afresh.
+  int Write(TokenGroup* groups, int32_t* uses);
+
+ private:
+  std::vector<uint64_t> uses_;  // the token above its place, so that sorting groups them
+};
+
 // Writes plans into pinned buffers. What pads a bucket is left as it was, except for the lengths that mark it.
 class Stager {
  public:
@@ -65,7 +86,7 @@ class Stager {
   Network network_;
   int window_;
   std::vector<int32_t> next_row_;
-  std::vector<uint64_t> uses_;  // the token above its place, so that sorting groups them
+  TokenGrouper grouper_;
 };
 
 }  // namespace tidemill::cuda

@@ -18,7 +18,7 @@ if(NOT TIDEMILL_SANITIZE MATCHES thread)
   target_link_options(tidemill_emulated_cuda PRIVATE LINKER:--exclude-libs,ALL)
 
   tidemill_test(cuda_emulated SOURCES emulated_test.cc failover_test.cc open_backend_test.cc
-                LIBRARIES tidemill_emulated_cuda tidemill_gpu_cases)
+                LIBRARIES tidemill_emulated_cuda tidemill_gpu_cases tidemill_sequence_suite)
   target_compile_definitions(cuda_emulated_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:tidemill_emulated_cuda>")
 endif()
 
@@ -33,7 +33,7 @@ if(TIDEMILL_HAS_CUDA)
   # These need a card, so CTest does not know them: scripts/gpu-check.sh bundles them.
   add_executable(card_suite card_suite.cc)
   target_compile_options(card_suite PRIVATE -O0)
-  target_link_libraries(card_suite PRIVATE tidemill_gpu_cases GTest::gtest_main)
+  target_link_libraries(card_suite PRIVATE tidemill_gpu_cases tidemill_sequence_suite GTest::gtest_main)
   add_executable(card_benchmark card_benchmark.cc)
   target_link_libraries(card_benchmark PRIVATE tidemill_compute)
 endif()

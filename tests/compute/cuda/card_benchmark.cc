@@ -18,6 +18,7 @@ namespace {
 struct Work {
   std::string name;
   BackendOptions options;
+  int steps = 200;
 };
 
 std::vector<Work> AllWork() {
@@ -36,11 +37,36 @@ std::vector<Work> AllWork() {
                    .window = 64,
                    .max_rows = 0,
                    .max_windows = 64}});
+
+  for (const auto& [batch, length] : {std::pair{8, 32}, {128, 200}}) {
+    for (const int words : {1000, 100'000}) {
+      const Network text{.tokens = 1,
+                         .vocabulary = words,
+                         .embedding = 256,
+                         .hidden = 128,
+                         .outputs = 1,
+                         .loss = Loss::kLogistic,
+                         .pooling = Pooling::kMax,
+                         .bidirectional = true,
+                         .dense = {128}};
+      work.push_back({absl::StrCat(words, " words, ", batch, " x ", length),
+                      {.network = text, .window = length, .max_rows = 0, .max_windows = batch},
+                      batch > 8 ? 20 : 200});
+    }
+  }
+  const Network next{.tokens = 1,
+                     .vocabulary = 758'019,
+                     .embedding = 8,
+                     .hidden = 64,
+                     .loss = Loss::kSampledSoftmax,
+                     .pooling = Pooling::kLast};
+  work.push_back({"next token, batch 256", {.network = next, .window = 2, .max_rows = 0, .max_windows = 256}});
   return work;
 }
 
 // Through OpenBackend, so that the times include all that the service pays for.
-absl::StatusOr<std::string> Time(const BackendOptions& options, const std::string& column) {
+absl::StatusOr<std::string> Time(const Work& work, const std::string& column) {
+  const BackendOptions& options = work.options;
   const CudaOptions cuda{.engine = column == "fused" ? CudaOptions::Engine::kFused : CudaOptions::Engine::kCudnn};
   const absl::StatusOr<OpenedBackend> opened =
       OpenBackend(column == "cpu" ? "cpu" : "cuda", options, [&](int) { return MakeCudaBackend(options, cuda); });
@@ -48,7 +74,7 @@ absl::StatusOr<std::string> Time(const BackendOptions& options, const std::strin
   TIDEMILL_RETURN_IF_ERROR(opened.status());
   Backend& backend = *opened->backend;
   const std::string name = backend.name();
-  TIDEMILL_ASSIGN_OR_RETURN(const StepTimes times, TimeSteps(backend, options, 200, options.max_rows));
+  TIDEMILL_ASSIGN_OR_RETURN(const StepTimes times, TimeSteps(backend, options, work.steps, options.max_rows));
   if (backend.name() != name) return absl::InternalError(backend.description());
   return absl::StrCat(static_cast<int64_t>(times.median_us * 10) / 10.0);
 }
@@ -63,7 +89,7 @@ int TimeAll() {
   bool failed = false;
   for (const Work& work : AllWork()) {
     for (const char* column : {"fused", "cudnn", "cpu"}) {
-      const absl::StatusOr<std::string> cell = Time(work.options, column);
+      const absl::StatusOr<std::string> cell = Time(work, column);
       std::printf("%s\t%s\t%s\n", work.name.c_str(), column, cell.value_or("FAILED").c_str());
       std::fflush(stdout);
       if (cell.ok()) continue;

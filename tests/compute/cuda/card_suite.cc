@@ -8,6 +8,7 @@
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/random_plans.h"
+#include "tests/compute/sequence_suite.h"
 
 namespace tidemill {
 namespace {
@@ -25,21 +26,34 @@ INSTANTIATE_TEST_SUITE_P(Card, BackendSuite,
                                          OnCard("cudnn", CudaOptions::Engine::kCudnn)),
                          testing::PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Card, SequenceSuite,
+                         testing::Values(OnCard("fused", CudaOptions::Engine::kFused),
+                                         OnCard("cudnn", CudaOptions::Engine::kCudnn)),
+                         testing::PrintToStringParamName());
+
 // Against the CPU, since the reference would take minutes. Plans overlap, so copies really do run beside kernels.
 void MatchesTheCpu(const BackendOptions& options, int steps) {
+  const Network& network = options.network;
   absl::StatusOr<std::unique_ptr<Backend>> gpu = BackendSuite::GetParam().make(options);
   if (absl::IsUnimplemented(gpu.status())) GTEST_SKIP() << gpu.status();
   ASSERT_TRUE(IsOk(gpu.status()));
   const std::unique_ptr<Backend> cpu = MakeCpuBackend(options).value();
   Random random(1);
-  const TrainingState state = RandomState(options.network, random);
+  const TrainingState state = RandomState(network, random);
   ASSERT_TRUE(IsOk((*gpu)->Load(state)));
   ASSERT_TRUE(IsOk(cpu->Load(state)));
 
+  for (const Table table : {Table::kEmbedding, Table::kOutput}) {
+    if (!network.sequences()) break;
+    const std::vector<float> rows = RandomRows(random, network.vocabulary, network.table_width(table));
+    for (Backend* backend : {gpu->get(), cpu.get()}) WriteTable(*backend, network, table, rows);
+  }
+
   std::vector<StepPlan> plans;
   for (int step = 0; step < steps; ++step) {
-    plans.push_back(
-        RandomPlan(options, random, 2 * options.max_rows, options.max_rows, options.max_windows - step % 2));
+    const int rows = options.max_rows, windows = options.max_windows - step % 2;
+    plans.push_back(network.sequences() ? RandomSequencePlan(options, random, rows, windows, /*drawn=*/300)
+                                        : RandomPlan(options, random, 2 * rows, rows, windows));
     plans.back().learning_rate = 1e-3F;
   }
   std::vector<OwnedOutput> outputs;
@@ -49,6 +63,9 @@ void MatchesTheCpu(const BackendOptions& options, int steps) {
   }
   for (int step = 0; step < steps; ++step) ExpectSameOutput(outputs[step], RunPlan(*cpu, plans[step]));
   EXPECT_TRUE(AllClose(StateOf(**gpu).weights.dense, StateOf(*cpu).weights.dense, 1e-5));
+  for (const Table table : {Table::kEmbedding, Table::kOutput}) {
+    EXPECT_TRUE(AllClose(TableOf(**gpu, network, table), TableOf(*cpu, network, table), 1e-5));
+  }
 }
 
 TEST_P(BackendSuite, AtFullSizeInTheServicesUsualStep) {
@@ -61,6 +78,35 @@ TEST_P(BackendSuite, AtFullSizeWithMoreSequencesThanTheCardHoldsAtOnce) {
 
 TEST_P(BackendSuite, AtFullSizeWithTwoWideLayers) {
   MatchesTheCpu({.network = {.features = 32, .hidden = 256, .layers = 2, .outputs = 300}, .window = 64}, 3);
+}
+
+// Among this many steps and units, rounding would now and then decide a maximum or a ReLU, so these have neither.
+TEST_P(SequenceSuite, AtFullSizeWithLongTexts) {
+  MatchesTheCpu({.network = {.tokens = 1,
+                             .vocabulary = 20'000,
+                             .embedding = 256,
+                             .hidden = 128,
+                             .outputs = 1,
+                             .loss = Loss::kLogistic,
+                             .pooling = Pooling::kLast,
+                             .bidirectional = true},
+                 .window = 200,
+                 .max_rows = 16,
+                 .max_windows = 128},
+                3);
+}
+
+TEST_P(SequenceSuite, AtFullSizeWithMoreSequencesThanTheCardHoldsAtOnce) {
+  MatchesTheCpu({.network = {.tokens = 1,
+                             .vocabulary = 50'000,
+                             .embedding = 8,
+                             .hidden = 64,
+                             .loss = Loss::kSampledSoftmax,
+                             .pooling = Pooling::kLast},
+                 .window = 2,
+                 .max_rows = 2048,
+                 .max_windows = 1025},
+                4);
 }
 
 }  // namespace

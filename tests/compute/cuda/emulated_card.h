@@ -21,6 +21,16 @@ class EmulatedCard : public testing::Test {
     card = {};
   }
 
+  void UseASequenceNetwork() {
+    options.network = {.tokens = 1,
+                       .vocabulary = 50,
+                       .embedding = 2,
+                       .hidden = 3,
+                       .loss = Loss::kSampledSoftmax,
+                       .pooling = Pooling::kLast};
+    options.max_rows = options.max_windows = 64;
+  }
+
   emulation::Card& card = emulation::card;
   BackendOptions options{
       .network = {.features = 2, .tokens = 1, .vocabulary = 5, .embedding = 2, .hidden = 3, .outputs = 2},

@@ -7,6 +7,7 @@
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/cuda/emulated_card.h"
 #include "tests/compute/random_plans.h"
+#include "tests/compute/sequence_suite.h"
 
 namespace tidemill {
 namespace {
@@ -20,6 +21,10 @@ BackendFactory Emulated(const char* name, Engine engine) {
 
 INSTANTIATE_TEST_SUITE_P(Emulated, BackendSuite,
                          testing::Values(Emulated("fused", Engine::kFused), Emulated("cudnn", Engine::kCudnn)),
+                         testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Emulated, SequenceSuite,
+                         testing::Values(Emulated("fused", Engine::kFused), Emulated("wide", Engine::kCudnn)),
                          testing::PrintToStringParamName());
 
 TEST_F(EmulatedCard, AStepOfAnySizeIsOneCopyInOneGraphAndOneCopyOut) {
@@ -98,6 +103,61 @@ TEST_F(EmulatedCard, SaysWhenAModelIsTooLargeForTheCardOrItsKernels) {
   EXPECT_THAT(Message(MakeEmulated(options).status()), HasSubstr("no room for 9 MiB more"));
   options = {.network = {.features = 1, .hidden = 1, .outputs = 65536}, .window = 32, .max_windows = 600};
   EXPECT_THAT(Message(MakeEmulated(options).status()), HasSubstr("exceed 4 GiB"));
+}
+
+TEST_F(EmulatedCard, SequencesOfAKnownBucketAreOneCopyInOneGraphAndOneCopyOut) {
+  UseASequenceNetwork();
+  const std::unique_ptr<Backend> backend = MakeEmulated(options).value();
+  Random random(1);
+  RunPlan(*backend, RandomSequencePlan(options, random, 2, 2));
+  for (const int count : {1, 32, 7}) {
+    const emulation::Card before = card;
+    ASSERT_TRUE(IsOk(backend->Submit(RandomSequencePlan(options, random, count, count, count))));
+    EXPECT_EQ(card.kernels_run, before.kernels_run);
+    CollectFrom(*backend);
+    EXPECT_EQ(card.copies_in - before.copies_in, 1);
+    EXPECT_EQ(card.graph_launches - before.graph_launches, 1);
+    EXPECT_EQ(card.copies_out - before.copies_out, 1);
+    EXPECT_EQ(card.kernel_launches, before.kernel_launches);
+    EXPECT_EQ(card.allocations, before.allocations);
+  }
+}
+
+TEST_F(EmulatedCard, KeepsTheGraphsOfTheLast64Buckets) {
+  UseASequenceNetwork();
+  options.window = 257;
+  const std::unique_ptr<Backend> backend = MakeEmulated(options).value();
+  Random random(1);
+  // The digits of `bucket` choose among small sizes on either side of a limit. 71 is the largest in all.
+  const auto captures = [&](int bucket) {
+    StepPlan plan;
+    AddSequenceRow(options.network, random, bucket / 36 * 257, plan);
+    for (int i = 0; i < bucket % 2 * 32; ++i) AddSequenceRow(options.network, random, 0, plan);
+    for (int i = 0; i <= bucket / 2 % 2 * 32; ++i) AddSequenceWindow(options.network, random, 0, plan);
+    plan.candidates.resize(bucket / 4 % 3 * 33);
+    plan.negatives.resize(bucket / 12 % 3 * 33);
+    const int64_t before = card.kernel_launches;
+    RunPlan(*backend, plan);
+    return card.kernel_launches > before;
+  };
+  EXPECT_TRUE(captures(71));
+  const int64_t allocations = card.allocations;
+  for (int bucket = 0; bucket < 64; ++bucket) EXPECT_TRUE(captures(bucket)) << bucket;
+  EXPECT_FALSE(captures(0));
+  EXPECT_TRUE(captures(71));
+  EXPECT_FALSE(captures(0));
+  EXPECT_TRUE(captures(1));
+  EXPECT_EQ(card.allocations, allocations);
+}
+
+TEST_F(EmulatedCard, SaysWhenSequencesAreTooLongForItsKernels) {
+  options = {
+      .network =
+          {.tokens = 1, .vocabulary = 1, .embedding = 1024, .hidden = 1, .outputs = 1, .pooling = Pooling::kLast},
+      .window = 65536,
+      .max_rows = 17};
+  const StepPlan plan{.rows = std::vector(17, PredictionRow{.length = 65536}), .row_tokens = std::vector(17 << 16, 0)};
+  EXPECT_THAT(Message(MakeEmulated(options).value()->Submit(plan)), HasSubstr("exceed 4 GiB"));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/cuda/emulated_card.h"
 #include "tests/compute/random_plans.h"
+#include "tests/compute/sequence_suite.h"
 
 namespace tidemill {
 namespace {
@@ -24,6 +25,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeSoundFailover(const BackendOptions&
 
 // While nothing fails it must be a back end like any other, snapshots and all.
 INSTANTIATE_TEST_SUITE_P(Failover, BackendSuite, testing::Values(BackendFactory{"sound", MakeSoundFailover}),
+                         testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Failover, SequenceSuite, testing::Values(BackendFactory{"sound", MakeSoundFailover}),
                          testing::PrintToStringParamName());
 
 class Failover : public EmulatedCard {
@@ -152,6 +156,87 @@ TEST_F(Failover, AFullCardMovesItAndABadPlanDoesNot) {
   plan.slots = 1000;
   EXPECT_EQ(RunPlan(*backend, plan), RunPlan(*CpuFrom(start), plan));
   EXPECT_THAT(backend->description(), HasSubstr("the GPU has no room"));
+}
+
+class SequenceFailover : public Failover {
+ protected:
+  SequenceFailover() {
+    UseASequenceNetwork();
+    start = RandomState(options.network, random);
+  }
+
+  std::vector<float> AllWeights(Backend& backend) {
+    std::vector<float> all = StateOf(backend).weights.dense;
+    for (const Table table : {Table::kEmbedding, Table::kOutput}) {
+      for (const float value : TableOf(backend, options.network, table)) all.push_back(value);
+    }
+    return all;
+  }
+};
+
+TEST_F(SequenceFailover, CarriesOverTheRowsThatWereTrainedOrWritten) {
+  const std::unique_ptr<Backend> backend = Open(kNever);
+  RunPlan(*backend, RandomSequencePlan(options, random, 3, 9));
+  ASSERT_TRUE(IsOk(backend->Load(start)));  // which leaves the tables alone
+  RunPlan(*backend, RandomSequencePlan(options, random, 3, 9));
+  StateOf(*backend);
+  const std::vector<int32_t> rows = {49, 0};
+  ASSERT_TRUE(IsOk(backend->WriteRows(Table::kEmbedding, rows, RandomRows(random, 2, 2))));
+  const std::vector<float> copied = AllWeights(*backend);
+  RunPlan(*backend, RandomSequencePlan(options, random, 3, 9));  // its update is lost
+
+  card.calls_until_fault = 0;
+  TableOf(*backend, options.network, Table::kOutput);
+  EXPECT_EQ(backend->name(), "cpu");
+  EXPECT_EQ(AllWeights(*backend), copied);
+}
+
+TEST_F(SequenceFailover, CopiesOnlyTheRowsTrainedSinceItsLastCopy) {
+  const std::unique_ptr<Backend> backend = Open(kNever);
+  const auto bytes_of_a_copy = [&] {
+    const int64_t before = card.bytes_out;
+    StateOf(*backend);
+    return card.bytes_out - before;
+  };
+  const int64_t dense = bytes_of_a_copy();
+  for (const int32_t token : {7, 20}) {
+    StepPlan plan = RandomSequencePlan(options, random, 9, 0);
+    AddSequenceWindow(options.network, random, 2, plan);
+    plan.window_tokens = {token, token};
+    plan.window_next = {token};
+    plan.negatives = {token + 1, token};
+    RunPlan(*backend, plan);
+    EXPECT_EQ(bytes_of_a_copy() - dense, sizeof(float) * 3 * (1 * 2 + 2 * 4));
+  }
+  EXPECT_EQ(bytes_of_a_copy(), dense);
+}
+
+// The second plan makes the buffers grow. Whichever update is lost, the weights and the tables lose it together.
+TEST_F(SequenceFailover, AFaultAtAnyCallLosesNoOutputAndAtMostOneUpdate) {
+  const StepPlan plans[] = {RandomSequencePlan(options, random, 1, 2), RandomSequencePlan(options, random, 0, 2, 33)};
+  std::vector<std::vector<float>> acceptable;
+  for (int lost = 0; lost <= 2; ++lost) {
+    const std::unique_ptr<Backend> cpu = CpuFrom(start);
+    for (int step = 0; step < 2; ++step) {
+      if (step != lost) RunPlan(*cpu, plans[step]);
+    }
+    acceptable.push_back(AllWeights(*cpu));
+  }
+
+  int call = 1;
+  for (bool faulted = true; faulted; ++call) {
+    const std::unique_ptr<Backend> backend = Open(kAlways);
+    card.calls_until_fault = call;
+    for (const StepPlan& plan : plans) ASSERT_TRUE(IsOk(backend->Submit(plan))) << call;
+    for (int step = 0; step < 2; ++step) EXPECT_TRUE(CollectFrom(*backend).updated) << call;
+    const std::vector<float> weights = AllWeights(*backend);
+    faulted = card.calls_until_fault == 0;
+    EXPECT_EQ(backend->name(), faulted ? "cpu" : "cuda:0") << call;
+    EXPECT_TRUE(std::ranges::any_of(acceptable, [&](const auto& some) -> bool {
+      return AllClose(weights, some, 1e-5);
+    })) << call;
+  }
+  EXPECT_GT(call, 100);
 }
 
 }  // namespace

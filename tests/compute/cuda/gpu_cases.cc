@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <array>
+#include <functional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/random_plans.h"
+#include "tests/compute/sequence_suite.h"
 
 namespace tidemill {
 namespace {
@@ -105,6 +107,108 @@ TEST_P(BackendSuite, GivesTheSameBitsOnEveryRun) {
     return std::pair(output, StateOf(*backend));
   };
   EXPECT_TRUE(run() == run());
+}
+
+Network BothWays(int hidden) {
+  return {.features = 1,
+          .tokens = 1,
+          .vocabulary = 9,
+          .embedding = 2,
+          .hidden = hidden,
+          .loss = Loss::kSampledSoftmax,
+          .pooling = Pooling::kMax,
+          .bidirectional = true,
+          .dense = {3}};
+}
+
+void WithSequences(const BackendOptions& options, const std::function<void(BackendPair&, Random&)>& test) {
+  SCOPED_TRACE(absl::StrCat("hidden ", options.network.hidden));
+  absl::StatusOr<std::unique_ptr<Backend>> backend = SequenceSuite::GetParam().make(options);
+  if (absl::IsUnimplemented(backend.status())) GTEST_SKIP() << backend.status();
+  ASSERT_TRUE(IsOk(backend.status()));
+  Random random(options.network.hidden);
+  BackendPair pair(*std::move(backend), options, 0, random);
+  test(pair, random);
+  pair.ExpectSameState();
+}
+
+TEST_P(SequenceSuite, MatchesTheReferenceOnBothSidesOfEachKernelsLimits) {
+  for (const int hidden : {32, 33, 64, 65, 128, 257}) {
+    // Only the wide kernels take the last, on which their threads go round twice.
+    if (hidden > 128 && GetParam().name == "fused") continue;
+    const BackendOptions options{.network = BothWays(hidden), .window = 3};
+    WithSequences(options, [&](BackendPair& pair, Random& random) {
+      StepPlan plan = RandomSequencePlan(options, random, 1, 0);
+      for (const int length : {3, 0, 1, 2}) AddSequenceWindow(options.network, random, length, plan);
+      pair.Step(plan);
+    });
+  }
+}
+
+// Up and down again, so that plans run both in fresh memory and in what a fuller one left.
+TEST_P(SequenceSuite, MatchesTheReferenceOnBothSidesOfEachBucketsLimits) {
+  const BackendOptions options{.network = BothWays(2), .window = 8, .max_windows = 33};
+  WithSequences(options, [&](BackendPair& pair, Random& random) {
+    for (const int count : {32, 33, 32, 1}) {
+      StepPlan plan = RandomSequencePlan(options, random, 0, 0, count);
+      for (int i = 0; i < count; ++i) AddSequenceRow(options.network, random, 8, plan);
+      for (int i = 0; i < count; ++i) AddSequenceWindow(options.network, random, 8, plan);
+      pair.Step(plan);
+    }
+  });
+}
+
+TEST_P(SequenceSuite, ARowGivesTheSameBitsInAnyCompanyAndAPlanAfterAnyOther) {
+  const BackendOptions options{.network = BothWays(5), .window = 9, .max_windows = 70};
+  const auto run = [&](int others) {
+    Random random(1);
+    const std::unique_ptr<Backend> backend = GetParam().make(options).value();
+    const TrainingState state = RandomState(options.network, random);
+    StepPlan plan = RandomSequencePlan(options, random, 0, 6);
+    AddSequenceRow(options.network, random, 9, plan);
+    const std::vector<float> rows = RandomRows(random, 9, 4),
+                             embedding = TableOf(*backend, options.network, Table::kEmbedding);
+    RunPlan(*backend, RandomSequencePlan(options, random, 0, others));
+    EXPECT_TRUE(IsOk(backend->Load(state)));
+    WriteTable(*backend, options.network, Table::kOutput, rows);
+    WriteTable(*backend, options.network, Table::kEmbedding, embedding);
+    for (int i = 0; i < others; ++i) AddSequenceRow(options.network, random, i % 10, plan);
+    OwnedOutput output = RunPlan(*backend, plan);
+    output.rows.resize(1 + plan.candidates.size());
+    return std::tuple(output, StateOf(*backend), TableOf(*backend, options.network, Table::kEmbedding));
+  };
+  EXPECT_TRUE(run(0) == run(70));
+}
+
+TEST_P(SequenceSuite, MovesMoreRowsThanItStagesAtOnceAndKeepsARowsLastMention) {
+  const BackendOptions options{.network = BothWays(2)};
+  WithSequences(options, [&](BackendPair& pair, Random& random) {
+    std::vector<int32_t> rows(50);
+    for (int32_t& row : rows) row = static_cast<int32_t>(random.Below(9));
+    const std::vector<float> written = RandomRows(random, 50, 4);
+    std::vector<float> read[2] = {written, written};
+    for (Backend* backend : {&pair.tested(), &pair.reference()}) {
+      EXPECT_TRUE(IsOk(backend->WriteRows(Table::kOutput, rows, written)));
+      EXPECT_TRUE(IsOk(backend->ReadRows(Table::kOutput, rows, read[backend == &pair.tested() ? 0 : 1])));
+    }
+    EXPECT_EQ(read[0], read[1]);
+  });
+}
+
+TEST_P(SequenceSuite, PassesTheCheckAtStartUpWhichLeavesNoTrace) {
+  for (const Loss loss : {Loss::kHuber, Loss::kCrossEntropy, Loss::kLogistic, Loss::kSampledSoftmax}) {
+    BackendOptions options{.network = BothWays(4), .window = 65536, .max_rows = 1 << 17, .max_windows = 65536};
+    options.network.loss = loss;
+    options.network.outputs = loss == Loss::kSampledSoftmax ? 0 : 2;
+    const std::unique_ptr<Backend> backend = GetParam().make(options).value();
+    const auto contents = [&] {
+      return std::tuple(StateOf(*backend), TableOf(*backend, options.network, Table::kEmbedding),
+                        TableOf(*backend, options.network, Table::kOutput));
+    };
+    const auto before = contents();
+    EXPECT_TRUE(IsOk(CheckAgainstCpu(*backend, options)));
+    EXPECT_TRUE(contents() == before);
+  }
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace {
 using testing::HasSubstr;
 
 // The CPU posing as a GPU, with one mistake.
-class WrongBackend final : public Backend {
+class WrongBackend : public Backend {
  public:
   struct Mistake {
     const char* noticed_in;
@@ -45,6 +45,12 @@ class WrongBackend final : public Backend {
   absl::Status ReadSlots(int32_t first, std::span<float> states) override { return inner_->ReadSlots(first, states); }
   absl::Status WriteSlots(int32_t first, std::span<const float> states) override {
     return inner_->WriteSlots(first, states);
+  }
+  absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) override {
+    return inner_->ReadRows(table, rows, values);
+  }
+  absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) override {
+    return inner_->WriteRows(table, rows, values);
   }
 
  private:
@@ -119,6 +125,32 @@ TEST_F(Opening, ACardThatDisagreesWithTheCpuIsRefused) {
     ExpectNoGpu(std::string("disagrees with the CPU on ") + mistake.noticed_in,
                 [&](int) { return std::make_unique<WrongBackend>(options, mistake); });
   }
+}
+
+TEST_F(Opening, ACardThatDisagreesOnSequencesIsRefused) {
+  UseASequenceNetwork();
+  EXPECT_EQ(OpenBackend("auto", options, emulated).value().backend->name(), "cuda:0");
+  const WrongBackend::Mistake mistakes[] = {
+      {.noticed_in = "a prediction",
+       .in_options = [](BackendOptions& wrong) { wrong.network.pooling = Pooling::kMax; }},
+      {.noticed_in = "a prediction", .in_plan = [](StepPlan& plan) { plan.row_next[0] = plan.candidates[0]; }},
+      {.noticed_in = "the loss", .in_plan = [](StepPlan& plan) { plan.negatives.pop_back(); }},
+      {.noticed_in = "the loss", .in_plan = [](StepPlan& plan) { plan.windows[1].weight = 0; }},
+      {.noticed_in = "the updated weights", .in_plan = [](StepPlan& plan) { plan.learning_rate *= 1.01F; }}};
+  for (const WrongBackend::Mistake& mistake : mistakes) {
+    ExpectNoGpu(std::string("disagrees with the CPU on ") + mistake.noticed_in,
+                [&](int) { return std::make_unique<WrongBackend>(options, mistake); });
+  }
+
+  class MisplacesRows final : public WrongBackend {
+    using WrongBackend::WrongBackend;
+    absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) override {
+      const std::vector<int32_t> reversed(rows.rbegin(), rows.rend());
+      return WrongBackend::ReadRows(table, reversed, values);
+    }
+  };
+  ExpectNoGpu("disagrees with the CPU on a row's first moment",
+              [&](int) { return std::make_unique<MisplacesRows>(options, WrongBackend::Mistake{}); });
 }
 
 TEST_F(Opening, WithoutADriverNothingMoreIsLoaded) {

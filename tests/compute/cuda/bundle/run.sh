@@ -87,7 +87,7 @@ awk -F '\t' '
   { cells[$1, $2] = $3 }
   END {
     line = "%-25s %12s %12s %9s %12s %12s %16s %18s\n"
-    printf line, "", "fused", "cuDNN", "CPU", "torch eager", "torch graph", "eager/fused (5)", "graph/fused (1.5)"
+    printf line, "", "fused", "cuDNN/wide", "CPU", "torch eager", "torch graph", "eager/fused (5)", "graph/fused (1.5)"
     for (i = 1; i <= count; i++) {
       row = rows[i]
       printf line, row, cell(row, "fused"), cell(row, "cudnn"), cell(row, "cpu"), cell(row, "eager"),

@@ -22,7 +22,7 @@ struct Card {
 
   int64_t calls = 0;
   int64_t allocations = 0, live_allocations = 0;
-  int64_t copies_in = 0, copies_out = 0;
+  int64_t copies_in = 0, copies_out = 0, bytes_out = 0;
   int64_t graph_launches = 0, kernel_launches = 0;  // by the host
   int64_t kernels_run = 0;                          // those within graphs too
 };

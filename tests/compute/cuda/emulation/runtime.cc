@@ -206,6 +206,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return UnlessFaulted([&] {
     card.copies_in += kind == cudaMemcpyHostToDevice;
     card.copies_out += kind == cudaMemcpyDeviceToHost;
+    if (kind == cudaMemcpyDeviceToHost) card.bytes_out += static_cast<int64_t>(bytes);
     Push(stream, {.to = to, .from = from, .bytes = bytes});
   });
 }
