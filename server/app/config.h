@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cluster/options.h"
 #include "formats/source_options.h"
 #include "learn/options.h"
 #include "pipeline/options.h"
@@ -27,6 +28,7 @@ struct Config {
   ServerOptions server;
   StoreOptions store;
   std::optional<MqttOptions> mqtt;
+  std::optional<ClusterOptions> cluster;
   std::vector<ModelConfig> models;  // in the file's order; at least one
 };
 

@@ -130,6 +130,59 @@ void ReadMqtt(ConfigTable table, MqttOptions& mqtt) {
   if (table.Read("max_outbox", mqtt.max_outbox) && mqtt.max_outbox < 1) table.Refuse("max_outbox", "must be 1 or more");
 }
 
+void ReadNatsAccess(ConfigTable& table, ClusterOptions& cluster) {
+  table.Read("urls", cluster.urls);
+  const bool secure = !cluster.urls.empty() && cluster.urls.front().starts_with("tls://");
+  const std::string scheme = secure ? "tls://" : "nats://";
+  bool right = !cluster.urls.empty();
+  for (std::string& url : cluster.urls) {
+    if (url.starts_with(scheme) && IsHost(url.substr(scheme.size()))) url += ":4222";
+    right &= url.starts_with(scheme) && IsHostAndPort(url.substr(scheme.size()));
+  }
+  // The message does not repeat a URL, which may hold a password.
+  if (!right) table.Refuse("urls", "must be one or more of nats://HOST:PORT, or for TLS all tls://HOST:PORT");
+  table.Read("username", cluster.username);
+  ReadSecret(table, "password_", cluster.password);
+  ReadSecret(table, "token_", cluster.token);
+  table.Read("credentials_file", cluster.credentials_file);
+  if (cluster.password.given() && cluster.username.empty()) table.Refuse("username", "is required with a password");
+  if (!cluster.username.empty() + cluster.token.given() + !cluster.credentials_file.empty() > 1) {
+    table.Refuse(cluster.username.empty() ? "credentials_file" : "username",
+                 "only one of a user name, a token and a `credentials_file` can be used");
+  }
+  ConfigTable tls = table.Table("tls");
+  ReadCertificate(tls, cluster.tls);
+  tls.Read("ca", cluster.tls.ca);
+  if (table.Has("tls") && !secure) table.Refuse("urls", "must be tls://HOST:PORT to use [cluster.tls]");
+}
+
+void ReadCluster(ConfigTable table, ClusterOptions& cluster) {
+  ReadNatsAccess(table, cluster);
+  if (table.Read("name", cluster.name) && (cluster.name.size() > 32 || !IsMadeOf(cluster.name, "-"))) {
+    table.Refuse("name", "must be 1 to 32 ASCII letters, digits and -");
+  }
+  const auto count = [&](const char* key, int& value, int most) {
+    if (table.Read(key, value) && (value < 1 || value > most)) table.Refuse(key, absl::StrCat("must be 1 to ", most));
+  };
+  count("partitions", cluster.partitions, kMostPartitions);
+  count("replicas", cluster.replicas, 5);
+  count("workers", cluster.workers, cluster.partitions);
+  table.Read("worker", cluster.worker);
+  if (table.ReadDuration("average_interval", cluster.average_interval) && cluster.average_interval != 0 &&
+      (cluster.average_interval < 100 * kMillisecond || cluster.average_interval > 3600 * kSecond)) {
+    table.Refuse("average_interval", R"(must be from "100ms" to "1h", or "0s" for never)");
+  }
+  if (table.ReadDuration("retention", cluster.retention) && cluster.retention < kSecond) {
+    table.Refuse("retention", R"(must be "1s" or more)");
+  }
+  for (const auto& [key, length] :
+       {std::pair{"answer_timeout", &cluster.answer_timeout}, {"handover_timeout", &cluster.handover_timeout}}) {
+    if (table.ReadDuration(key, *length) && (*length < 2 * kSecond || *length > 600 * kSecond)) {
+      table.Refuse(key, R"(must be from "2s" to "10m")");
+    }
+  }
+}
+
 }  // namespace
 
 bool IsMadeOf(std::string_view text, std::string_view punctuation) {
@@ -148,6 +201,14 @@ void ReadService(ConfigTable& root, Config& config) {
   MqttOptions mqtt;
   ReadMqtt(root.Table("mqtt"), mqtt);
   if (root.Has("mqtt")) config.mqtt = mqtt;
+
+  ConfigTable table = root.Table("cluster");
+  if (!root.Has("cluster")) return;
+  ReadCluster(table, config.cluster.emplace());
+  if (config.mqtt) root.Refuse("mqtt", "cannot go with [cluster], whose devices publish to the MQTT listener of NATS");
+  if (config.cluster->retention / 2 < config.store.checkpoint_interval) {
+    table.Refuse("retention", "must be at least twice `checkpoint_interval`, since a restart reads the stream again");
+  }
 }
 
 }  // namespace tidemill

@@ -7,7 +7,7 @@
 
 namespace tidemill {
 
-// Reads [server], [tokens] and [mqtt].
+// Reads [server], [tokens], [mqtt] and [cluster].
 void ReadService(ConfigTable& root, Config& config);
 
 // Whether `text` is one or more ASCII letters, digits and characters of `punctuation`.

@@ -63,6 +63,19 @@ std::string StorageRows(const v1::StorageStatus& storage) {
                                            storage.recovering() ? ", recovering" : ""));
 }
 
+std::string ClusterRows(const v1::ClusterStatus& cluster) {
+  uint64_t lag = 0;
+  for (const v1::PartitionStatus& partition : cluster.owned()) lag += partition.lag();
+  return Row("cluster",
+             fmt::format("worker {} of {}{}; owns {} of {} partitions and awaits {}; a lag of {} messages",
+                         cluster.worker(), cluster.workers(), cluster.nats_connected() ? "" : ", NOT CONNECTED",
+                         cluster.owned_size(), cluster.partitions(), cluster.awaited(), Grouped(lag))) +
+         Row("averaging",
+             fmt::format("{} rounds, {} refused; {} bytes sent, {} received", Grouped(cluster.averaging_rounds()),
+                         Grouped(cluster.averaging_refused()), Grouped(cluster.averaging_bytes_sent()),
+                         Grouped(cluster.averaging_bytes_received())));
+}
+
 std::string ModelReport(const v1::ModelStatus& model) {
   const v1::OutcomeCounts& samples = model.outcomes();
   std::string text =
@@ -88,6 +101,7 @@ std::string ModelReport(const v1::ModelStatus& model) {
   text += Row("drift", fmt::format("{} (1 is steady); {} detected", Figure(model.has_drift(), model.drift()),
                                    Grouped(model.drifts())));
   text += ScoreRows(model) + StorageRows(model.storage());
+  if (model.has_cluster()) text += ClusterRows(model.cluster());
   for (const v1::Rejection& rejection : model.rejections()) {
     std::string time;
     AppendTime(rejection.time_unix_nano() / kSecond * kSecond, time);

@@ -2,89 +2,31 @@
 
 #include <absl/status/statusor.h>
 
-#include <atomic>
+#include <cstdint>
 #include <functional>
-#include <mutex>
-#include <string>
-#include <thread>
 #include <vector>
 
-#include "pipeline/doorbell.h"
-#include "pipeline/model_status.h"
-#include "store/checkpoint_folder.h"
-#include "store/data_dir.h"
-#include "store/journal.h"
+#include "store/checkpoint.h"
 
 namespace tidemill {
 
-class Model;
-class Worker;
-
-// The thread that writes a running model's checkpoints, when they are due and when it is asked, and puts earlier ones
-// in their place. Thread-safe.
+// A running model's checkpoints, as the transports see them. Thread-safe.
 class Checkpointer {
  public:
   // Called once, perhaps before the request returns, with the checkpoint that holds the outcome. It must not block.
   using Done = std::function<void(const absl::StatusOr<Checkpoint>&)>;
 
-  // `journal` is only for trimming. `restored` is of the checkpoint that the model began with.
-  Checkpointer(const LearnerOptions& options, DataDir& data_dir, Path folder, Journal& journal, Model& model,
-               Worker& worker, const CheckpointHeader& restored);
-  ~Checkpointer();
+  virtual ~Checkpointer() = default;
 
-  void Start();
-  // Finishes what it is doing, and refuses the rest.
-  void Stop();
-  // After Stop, once the model has nothing more to do: writes the last checkpoint, unless nothing has happened.
-  absl::Status Finish();
-
-  std::vector<Checkpoint> List() const { return folder_.List(); }
-  void Write(Done done);
+  virtual std::vector<Checkpoint> List() const = 0;
+  virtual void Write(Done done) = 0;
   // These write a checkpoint before, so that they can be undone, and after, so that they outlast a crash.
-  void RollBack(uint64_t id, Done done);
+  virtual void RollBack(uint64_t id, Done done) = 0;
   // Takes over `upload`, from NewUpload, and removes it.
-  void Load(const Path& upload, Done done);
+  virtual void Load(const Path& upload, Done done) = 0;
   // A file in the model's folder, for a checkpoint that comes from elsewhere.
-  absl::StatusOr<File> NewUpload();
-  absl::Status CheckRoom() { return data_dir_.CheckRoom(); }
-
-  void ReadStatus(StorageStatus& status) const;
-
- private:
-  struct Request {
-    std::function<absl::StatusOr<Checkpoint>()> run;
-    Done done;
-  };
-
-  void Ask(Request request);
-  void Run();
-  bool Due(const ModelStatus& status) const;
-  absl::StatusOr<Checkpoint> WriteNow();
-  absl::StatusOr<Checkpoint> WriteAndPrune();
-  absl::StatusOr<Checkpoint> Replace(const Path& path, const std::string& name);
-
-  const LearnerOptions options_;
-  DataDir& data_dir_;
-  const CheckpointFolder folder_;
-  Journal& journal_;
-  Model& model_;
-  Worker& worker_;
-
-  // As at the last checkpoint.
-  uint64_t position_, changes_ = 0, journal_bytes_ = 0, dropped_;
-  Nanos tried_ = SteadyTime();
-  bool failing_ = false;
-  bool recovered_ = false;  // a recovery has been seen since
-  int64_t reserved_ = 0;
-
-  mutable std::mutex mutex_;
-  StorageStatus status_;
-  bool stopping_ = false;
-  std::vector<Request> requests_;
-  std::atomic<uint64_t> uploads_ = 0;
-
-  Doorbell doorbell_;
-  std::thread thread_;
+  virtual absl::StatusOr<File> NewUpload() = 0;
+  virtual absl::Status CheckRoom() = 0;
 };
 
 }  // namespace tidemill

@@ -8,7 +8,7 @@
 
 #include "base/limits.h"
 #include "base/status.h"
-#include "pipeline/checkpointer.h"
+#include "pipeline/journal_checkpointer.h"
 #include "pipeline/journal_log.h"
 #include "pipeline/model_clock.h"
 #include "pipeline/worker.h"
@@ -46,7 +46,8 @@ class RunningModel final : public Model {
   ~RunningModel() override { Stop().IgnoreError(); }
 
   void KeepIn(DataDir& data_dir, const Path& folder, const LearnerOptions& options, const CheckpointHeader& restored) {
-    checkpointer_ = std::make_unique<Checkpointer>(options, data_dir, folder, *journal_, *this, worker_, restored);
+    checkpointer_ =
+        std::make_unique<JournalCheckpointer>(options, data_dir, folder, *journal_, *this, worker_, restored);
   }
 
   void Recover() override {
@@ -191,7 +192,7 @@ class RunningModel final : public Model {
   Doorbell all_done_;
   std::unique_ptr<Doorbell> doorbell_;
   std::unique_ptr<Journal> journal_;
-  std::unique_ptr<Checkpointer> checkpointer_;
+  std::unique_ptr<JournalCheckpointer> checkpointer_;
   ModelClock clock_;  // before the threads that call it back
   std::unique_ptr<SampleLog> log_;
   Delivery delivery_;

@@ -64,6 +64,8 @@ class Model {
   virtual void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) = 0;
 
   virtual void Watch(Watcher& watcher) = 0;
+  // In a cluster, only the results that this worker computes.
+  virtual void WatchOwn(Watcher& watcher) { Watch(watcher); }
   // On return, `watcher` is not being called and never will be.
   virtual void Unwatch(Watcher& watcher) = 0;
 

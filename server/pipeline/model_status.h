@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,23 @@ struct StorageStatus {
   double checkpoint_seconds = kMissing;
 };
 
+// One worker's part in a model that a cluster shares. Counts are since the service started.
+struct ClusterStatus {
+  struct Partition {
+    int number = 0;
+    uint64_t lag = 0;  // messages that NATS holds and the model has not answered
+  };
+
+  int worker = 0, workers = 0, partitions = 0;
+  bool connected = false;
+  std::string obstacle;  // why the worker has not joined yet, if so
+  std::vector<Partition> owned;
+  int awaited = 0;  // partitions that it should own, and has not been handed yet
+  uint64_t averaging_rounds = 0;
+  uint64_t averaging_bytes_sent = 0, averaging_bytes_received = 0;
+  uint64_t averaging_refused = 0;
+};
+
 // Samples of one device that were rejected for one reason.
 struct Rejection {
   std::string device, reason;
@@ -59,6 +77,7 @@ struct ModelStatus {
   uint64_t received = 0;  // samples; each is in learner.samples once it has been answered
   uint64_t queue_depth = 0;
   StorageStatus storage;
+  std::optional<ClusterStatus> cluster;
   std::vector<Rejection> rejections;                          // the latest few, newest first
   std::array<double, kStageNames.size()> stage_seconds = {};  // by Stage
   // From Submit to OnDone, for each sample.

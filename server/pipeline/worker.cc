@@ -97,10 +97,22 @@ void Worker::BetweenCommands(const std::function<void()>& errand) {
   done->get_future().wait();
 }
 
-absl::StatusOr<Worker::BegunSnapshot> Worker::BeginSnapshot() {
+absl::Status Worker::Use(const std::function<absl::Status(Learner&)>& task) {
+  absl::Status status;
+  BetweenCommands([&] {
+    const Nanos began = SteadyTime();
+    status = failure_.ok() ? task(*learner_) : failure_;
+    Note(status);
+    Settle(began, Stage::kStaging);
+  });
+  return status;
+}
+
+absl::StatusOr<Worker::BegunSnapshot> Worker::BeginSnapshot(const std::function<void()>& meanwhile) {
   absl::StatusOr<BegunSnapshot> begun;
   BetweenCommands([&] {
     const Nanos began = SteadyTime();
+    if (meanwhile) meanwhile();
     if (failure_.ok()) Note(learner_->BeginSnapshot());
     Settle(began, Stage::kCheckpoint);
     if (failure_.ok()) snapshot_ = std::make_shared<SnapshotPipe>(doorbell_);

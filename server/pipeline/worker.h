@@ -37,13 +37,15 @@ class Worker {
   void Hurry();
   ModelStatus status() const;
 
-  // These take effect between two commands, ahead of the queue, and wait for that. Neither may be called until the
-  // snapshot before has ended.
+  // These take effect between two commands, ahead of the queue, and wait for that. The last two may not be called until
+  // the snapshot before has ended.
+  absl::Status Use(const std::function<absl::Status(Learner&)>& task);
   struct BegunSnapshot {
     std::shared_ptr<SnapshotPipe> pipe;
     ModelStatus status;  // at its start
   };
-  absl::StatusOr<BegunSnapshot> BeginSnapshot();
+  // `meanwhile` runs on the worker, when all that it has taken from the log is in the snapshot.
+  absl::StatusOr<BegunSnapshot> BeginSnapshot(const std::function<void()>& meanwhile = nullptr);
   void Replace(std::unique_ptr<Learner> learner);
 
  private:

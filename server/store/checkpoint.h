@@ -5,17 +5,34 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "learn/learner.h"
 #include "store/file.h"
 
 namespace tidemill {
 
+// How far a worker of a cluster has got in one partition.
+struct PartitionMark {
+  void Transfer(Archive& archive) { archive(partition, sequence, entry, relayed, relayed_time); }
+
+  uint32_t partition = 0;
+  // What comes next: this entry, counted from 0, of this message of the partition's stream.
+  uint64_t sequence = 1;
+  uint32_t entry = 0;
+  // The number and time that NATS gave the last MQTT message of QoS 1, by which a copy of one is known.
+  uint64_t relayed = 0;
+  Nanos relayed_time = 0;
+};
+
 // What a checkpoint says of itself, before the learner's snapshot.
 struct CheckpointHeader {
   // Of a snapshot that begins now.
   static CheckpointHeader Of(const LearnerOptions& options, const LearnerStats& stats, uint64_t position);
-  void Transfer(Archive& archive) { archive(position, time, samples, steps, devices, dropped, bookmark, description); }
+  void Transfer(Archive& archive) {
+    archive(position, time, samples, steps, devices, dropped, bookmark, description);
+    if (archive.reading() ? !archive.at_end() : cluster != 0) archive(cluster, copy, partitions);
+  }
 
   uint64_t position = 0;  // of the last command that is in it
   Nanos time = 0;
@@ -23,6 +40,11 @@ struct CheckpointHeader {
   uint64_t dropped = 0;  // samples that never reached the learner
   std::string bookmark;  // where an unfinished replay stands
   Description description;
+
+  // Only a worker of a cluster stores these. The two numbers are random, and never 0.
+  uint64_t cluster = 0;
+  uint64_t copy = 0;  // names this checkpoint in JetStream
+  std::vector<PartitionMark> partitions;
 };
 
 struct Checkpoint {

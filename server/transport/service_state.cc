@@ -35,6 +35,8 @@ absl::Status ServiceState::Ready() const {
   if (stopping_) return absl::UnavailableError("the service is stopping");
   for (const ServedModel& served : models_) {
     const ModelStatus status = served.model->status();
+    if (status.cluster && !status.cluster->connected) return absl::UnavailableError("not connected to NATS");
+    if (status.cluster && !status.cluster->obstacle.empty()) return absl::UnavailableError(status.cluster->obstacle);
     const std::string why = !status.failure.empty()                      ? "failed: " + status.failure
                             : !status.storage.refusal.empty()            ? "takes no samples: " + status.storage.refusal
                             : status.storage.recovering                  ? "is recovering from its journal"

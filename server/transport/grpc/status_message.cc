@@ -103,6 +103,23 @@ void Write(const StorageStatus& storage, v1::StorageStatus& out) {
   SetIfKnown(out, &v1::StorageStatus::set_checkpoint_seconds, storage.checkpoint_seconds);
 }
 
+void Write(const ClusterStatus& cluster, v1::ClusterStatus& out) {
+  out.set_worker(cluster.worker);
+  out.set_workers(cluster.workers);
+  out.set_partitions(cluster.partitions);
+  out.set_nats_connected(cluster.connected);
+  for (const ClusterStatus::Partition& partition : cluster.owned) {
+    v1::PartitionStatus& added = *out.add_owned();
+    added.set_partition(partition.number);
+    added.set_lag(partition.lag);
+  }
+  out.set_awaited(cluster.awaited);
+  out.set_averaging_rounds(cluster.averaging_rounds);
+  out.set_averaging_bytes_sent(cluster.averaging_bytes_sent);
+  out.set_averaging_bytes_received(cluster.averaging_bytes_received);
+  out.set_averaging_refused(cluster.averaging_refused);
+}
+
 void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   const ModelStatus status = model.status();
   const LearnerStats& stats = status.learner;
@@ -120,6 +137,7 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   out.set_received(status.received);
   out.set_queue_depth(status.queue_depth);
   Write(status.storage, *out.mutable_storage());
+  if (status.cluster) Write(*status.cluster, *out.mutable_cluster());
   WriteStages(status, *out.mutable_stage_seconds());
   Write(status.latency_seconds, *out.mutable_latency_seconds());
   Write(status.batch_size, *out.mutable_batch_size());
@@ -164,7 +182,7 @@ void WriteStatus(const ServiceState& state, const Model* only, bool names_device
     if (only != nullptr && served.model != only) continue;
     v1::ModelStatus& model = *out.add_models();
     Write(*served.model, names_devices, model);
-    if (out.has_broker()) Write(served, *model.mutable_topics());
+    if (out.has_broker() || model.has_cluster()) Write(served, *model.mutable_topics());
   }
 }
 

@@ -70,7 +70,8 @@ class RunningServer final : public HttpServer {
   RunningServer(std::unique_ptr<httplib::Server> server, const ServerOptions& options, ServiceState& state)
       : server_(std::move(server)), state_(state), own_host_(HostOf(options.http)), anonymous_(options.tokens.empty()) {
     for (const ServedModel& served : state.models()) {
-      served.model->Watch(feeds_.emplace_back(served.model->schema(), served.resampled, served.output.metric_devices));
+      served.model->WatchOwn(
+          feeds_.emplace_back(served.model->schema(), served.resampled, served.output.metric_devices));
       metrics_name_devices_ |= !served.output.metric_devices.empty();
     }
     server_->new_task_queue = [] { return new httplib::ThreadPool(4); };

@@ -161,6 +161,23 @@ void AddStorage(const StorageStatus& storage, Scrape& out) {
   out.Gauge("checkpoint_bytes", "The size of the newest checkpoint.", storage.checkpoint_bytes);
 }
 
+void AddCluster(const ClusterStatus& cluster, Scrape& out) {
+  out.Gauge("workers", "Workers that the cluster goes by.", cluster.workers);
+  out.Gauge("partitions", "Partitions of the model.", cluster.partitions);
+  out.Gauge("partitions_owned", "Partitions that this worker reads.", cluster.owned.size());
+  out.Gauge("partitions_awaited", "Partitions that this worker has yet to be handed.", cluster.awaited);
+  for (const ClusterStatus::Partition& partition : cluster.owned) {
+    out.Gauge("partition_lag", "Messages that NATS holds and the model has not answered.", partition.lag,
+              {{"partition", std::to_string(partition.number)}});
+  }
+  out.Counter("averaging_rounds_total", "Times that others' weights were merged in.", cluster.averaging_rounds);
+  out.Counters("averaging_bytes_total", "Bytes of weights to and from NATS.", "direction",
+               std::array{"sent", "received"},
+               std::array{cluster.averaging_bytes_sent, cluster.averaging_bytes_received});
+  out.Counter("averaging_refused_total", "Weights left out as stale, diverged or of another shape.",
+              cluster.averaging_refused);
+}
+
 void AddGpus(Scrape& out) {
   for (const GpuUsage& card : ReadGpuUsage()) {
     const Labels labels = {{"gpu", std::to_string(card.index)}};
@@ -219,11 +236,14 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     const Model& model = *state.models()[i].model;
     const Schema& schema = model.schema();
     const ModelStatus status = model.status();
+    if (i == 0 && status.cluster)
+      scrape.Gauge("nats_connected", "1 while connected to NATS.", status.cluster->connected);
     scrape.SetModel(schema.model);
     AddCounts(schema, status.learner, scrape);
     AddScores(schema, status.learner, scrape);
     AddPipeline(status, scrape);
     AddStorage(status.storage, scrape);
+    if (status.cluster) AddCluster(*status.cluster, scrape);
     AddFeed(schema.task, feeds[i], scrape);
   }
   return scrape.Text();

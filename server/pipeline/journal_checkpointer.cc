@@ -1,4 +1,4 @@
-#include "pipeline/checkpointer.h"
+#include "pipeline/journal_checkpointer.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
@@ -25,8 +25,9 @@ uint64_t DroppedOf(const ModelStatus& status) { return status.learner.samples[st
 
 }  // namespace
 
-Checkpointer::Checkpointer(const LearnerOptions& options, DataDir& data_dir, Path folder, Journal& journal,
-                           Model& model, Worker& worker, const CheckpointHeader& restored)
+JournalCheckpointer::JournalCheckpointer(const LearnerOptions& options, DataDir& data_dir, Path folder,
+                                         Journal& journal, Model& model, Worker& worker,
+                                         const CheckpointHeader& restored)
     : options_(options),
       data_dir_(data_dir),
       folder_(std::move(folder)),
@@ -43,13 +44,13 @@ Checkpointer::Checkpointer(const LearnerOptions& options, DataDir& data_dir, Pat
   }
 }
 
-Checkpointer::~Checkpointer() { data_dir_.Reserve(-reserved_); }
+JournalCheckpointer::~JournalCheckpointer() { data_dir_.Reserve(-reserved_); }
 
-void Checkpointer::Start() {
+void JournalCheckpointer::Start() {
   thread_ = std::thread([this] { Run(); });
 }
 
-void Checkpointer::Stop() {
+void JournalCheckpointer::Stop() {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   const std::vector<Request> refused = std::exchange(requests_, {});
@@ -59,13 +60,13 @@ void Checkpointer::Stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-absl::Status Checkpointer::Finish() {
+absl::Status JournalCheckpointer::Finish() {
   const ModelStatus status = model_.status();
   const bool same = status.position == position_ && status.changes == changes_ && DroppedOf(status) == dropped_;
   return same ? absl::OkStatus() : WriteAndPrune().status();
 }
 
-void Checkpointer::Ask(Request request) {
+void JournalCheckpointer::Ask(Request request) {
   std::unique_lock lock(mutex_);
   if (!stopping_ && requests_.size() < kMostRequests) {
     requests_.push_back(std::move(request));
@@ -77,11 +78,11 @@ void Checkpointer::Ask(Request request) {
   request.done(refusal);
 }
 
-void Checkpointer::Write(Done done) {
+void JournalCheckpointer::Write(Done done) {
   Ask({[this] { return WriteAndPrune(); }, std::move(done)});
 }
 
-void Checkpointer::RollBack(uint64_t id, Done done) {
+void JournalCheckpointer::RollBack(uint64_t id, Done done) {
   const auto run = [this, id]() -> absl::StatusOr<Checkpoint> {
     const std::vector<Checkpoint> all = List();
     const auto found = std::ranges::find(all, id, &Checkpoint::id);
@@ -91,7 +92,7 @@ void Checkpointer::RollBack(uint64_t id, Done done) {
   Ask({run, std::move(done)});
 }
 
-void Checkpointer::Load(const Path& upload, Done done) {
+void JournalCheckpointer::Load(const Path& upload, Done done) {
   Ask({[this, upload] { return Replace(upload, "the checkpoint that was sent"); },
        [upload, done = std::move(done)](const absl::StatusOr<Checkpoint>& outcome) {
          Discard(upload);
@@ -99,12 +100,12 @@ void Checkpointer::Load(const Path& upload, Done done) {
        }});
 }
 
-absl::StatusOr<File> Checkpointer::NewUpload() {
+absl::StatusOr<File> JournalCheckpointer::NewUpload() {
   return File::Open(NumberedPath(folder_.path(), kUploadPrefix, ++uploads_) += kUnfinished,
                     O_WRONLY | O_CREAT | O_TRUNC);
 }
 
-void Checkpointer::ReadStatus(StorageStatus& status) const {
+void JournalCheckpointer::ReadStatus(StorageStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.checkpoints = status_.checkpoints;
   status.checkpoint_failures = status_.checkpoint_failures;
@@ -113,7 +114,7 @@ void Checkpointer::ReadStatus(StorageStatus& status) const {
   status.checkpoint_seconds = status_.checkpoint_seconds;
 }
 
-void Checkpointer::Run() {
+void JournalCheckpointer::Run() {
   pthread_setname_np(pthread_self(), "checkpoint");
   setpriority(PRIO_PROCESS, gettid(), 10);  // on Linux this is the thread's alone: answers come first
   while (true) {
@@ -135,7 +136,7 @@ void Checkpointer::Run() {
   }
 }
 
-bool Checkpointer::Due(const ModelStatus& status) const {
+bool JournalCheckpointer::Due(const ModelStatus& status) const {
   const StorageStatus& storage = status.storage;
   const Nanos since = SteadyTime() - tried_, interval = data_dir_.options().checkpoint_interval;
   if (!status.failure.empty() || (status.changes == changes_ && status.position == position_)) return false;
@@ -147,7 +148,7 @@ bool Checkpointer::Due(const ModelStatus& status) const {
          storage.journal_bytes - journal_bytes_ >= std::max(kMostJournalBytes, 4 * status.learner.snapshot_bytes);
 }
 
-absl::StatusOr<Checkpoint> Checkpointer::WriteNow() {
+absl::StatusOr<Checkpoint> JournalCheckpointer::WriteNow() {
   const Nanos began = SteadyTime();
   // So that the records before the snapshot can later go as a whole. If it fails, the present segment goes on.
   if (data_dir_.options().journal) journal_.Rotate().IgnoreError();
@@ -186,14 +187,14 @@ absl::StatusOr<Checkpoint> Checkpointer::WriteNow() {
   return written;
 }
 
-absl::StatusOr<Checkpoint> Checkpointer::WriteAndPrune() {
+absl::StatusOr<Checkpoint> JournalCheckpointer::WriteAndPrune() {
   absl::StatusOr<Checkpoint> written = WriteNow();
   if (written.ok()) journal_.Trim(folder_.Prune(data_dir_.options()));
   return written;
 }
 
 // No checkpoint is pruned here, so that one who has gone back too little can go further.
-absl::StatusOr<Checkpoint> Checkpointer::Replace(const Path& path, const std::string& name) {
+absl::StatusOr<Checkpoint> JournalCheckpointer::Replace(const Path& path, const std::string& name) {
   const std::string& model = options_.schema.model;
   absl::StatusOr<RestoredModel> read = ReadCheckpoint(path, options_);
   if (!read.ok()) {
