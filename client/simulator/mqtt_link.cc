@@ -111,6 +111,16 @@ class MqttLink final : public Link {
     batch_.SerializeToString(&payload_);
   }
 
+  template <typename T>
+  void WriteList(const std::string& key, const std::vector<T>& values, size_t first, size_t stride) {
+    AppendJsonKey(key, payload_);
+    for (size_t i = first; i < values.size(); i += stride) {
+      payload_ += i == first ? '[' : ',';
+      AppendJsonNumber(std::round(values[i] * 1000) / 1000, payload_);
+    }
+    payload_ += ']';
+  }
+
   void WriteJson(const Sample& sample) {
     const Schema& schema = fleet_.schema();
     const auto text = [&](const std::string& key, std::string_view value) {
@@ -123,10 +133,19 @@ class MqttLink final : public Link {
     };
     payload_ = "{";
     if (source_.device.size() == 1) text(source_.device[0], sample.device);
-    for (size_t i = 0; i < sample.values.size(); ++i) number(schema.inputs[i], sample.values[i]);
+    if (!schema.sequence || schema.has_tokens()) {
+      for (size_t i = 0; i < sample.values.size(); ++i) number(schema.inputs[i], sample.values[i]);
+    } else if (source_.window.empty()) {
+      for (size_t i = 0; i < schema.inputs.size(); ++i)
+        WriteList(schema.inputs[i], sample.values, i, schema.inputs.size());
+    } else {
+      WriteList(source_.window, sample.values, 0, 1);
+    }
+    if (!schema.text.empty()) text(schema.text, sample.text);
+    if (!schema.tokens.empty()) WriteList(schema.tokens, sample.tokens, 0, 1);
     for (size_t i = 0; i < sample.categories.size(); ++i) text(schema.categories[i], sample.categories[i]);
     for (size_t i = 0; i < sample.label.size(); ++i) {
-      if (schema.task == TaskKind::kRegress) number(schema.labels[i], sample.label[i]);
+      if (schema.task != TaskKind::kClassify) number(schema.labels[i], sample.label[i]);
       if (schema.task == TaskKind::kClassify) text(schema.labels[i], schema.classes[std::lround(sample.label[i])]);
     }
     payload_ += '}';

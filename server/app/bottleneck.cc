@@ -21,6 +21,10 @@ std::string WorkerAdvice(const Profile& profile, Stage stage) {
   if (profile.batch_size < kSmallBatch) {
     return "Batches are small, so their fixed cost dominates. Raise `max_delay` under [batch].";
   }
+  if (profile.sequences && (stage == Stage::kScoring || stage == Stage::kStaging)) {
+    return "Preparing sequences and scoring them takes the most. Send shorter ones, lower `top_k` if it is set, or "
+           "spread the devices over two models.";
+  }
   if (stage == Stage::kScoring) {
     return "Blend, intervals and scores take the most. Set `blend = false`, or lower `horizon` or name fewer "
            "`targets`.";
@@ -46,8 +50,10 @@ Bottleneck FindBottleneck(const Profile& profile) {
   }
   if (profile.share(Stage::kPublish) > kBusy) {
     return {"publish",
-            "Encoding results takes a whole core. Lower `horizon`, name fewer `targets`, close Watch "
-            "clients, or take results over gRPC in larger batches."};
+            std::string("Encoding results takes a whole core. ") +
+                (profile.sequences ? "Lower `top_k` if it is set" : "Lower `horizon`, name fewer `targets`") +
+                ", close Watch "
+                "clients, or take results over gRPC in larger batches."};
   }
   // Rehearsal gives way to samples, so its time is spare.
   if (1 - profile.share(Stage::kWait) - profile.share(Stage::kRehearsal) > kBusy) {

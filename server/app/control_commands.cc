@@ -111,9 +111,7 @@ class Labeller {
 absl::Status RunLabel(const LabelArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
-  if (schema.task == TaskKind::kForecast) {
-    return absl::InvalidArgumentError(absl::StrCat("model ", Quoted(schema.model), " forecasts, and takes no labels"));
-  }
+  TIDEMILL_RETURN_IF_ERROR(CheckTakesLabels(schema));
   Labeller labeller(*remote.client, schema, args.json);
   std::vector<Label> labels;
   if (args.file.empty()) {

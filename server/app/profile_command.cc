@@ -32,7 +32,8 @@ Profile Difference(const v1::GetStatusResponse& first, const v1::GetStatusRespon
                   .shed_per_second = rate(before.steps_shed(), after.steps_shed()),
                   .dropped_per_second = rate(first.broker().outbox_dropped(), second.broker().outbox_dropped()),
                   .batch_size = batches > 0 ? (after.batch_size().sum() - before.batch_size().sum()) / batches : 0,
-                  .gpu = after.backend().starts_with("cuda")};
+                  .gpu = after.backend().starts_with("cuda"),
+                  .sequences = after.schema().sequence() || after.schema().task() == v1::TASK_NEXT_TOKEN};
   std::ranges::transform(ByStage(before.stage_seconds()), ByStage(after.stage_seconds()), profile.shares.begin(), rate);
   return profile;
 }

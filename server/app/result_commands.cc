@@ -41,9 +41,17 @@ std::string Heading(const Result& result) {
   return line;
 }
 
-// One line, with only the first step of a forecast.
+std::string TokenText(const Schema& schema, const NextToken& token) {
+  return schema.tokens.empty() ? Shown(token.word) : absl::StrCat(token.id);
+}
+
+// One line, with only the first step of a forecast, or the likeliest token.
 std::string Line(const Schema& schema, const Result& result) {
   std::string line = Heading(result);
+  if (!result.next_tokens.empty()) {
+    const NextToken& likeliest = result.next_tokens.front();
+    line += fmt::format("  next: {} ({:.0f}%)", TokenText(schema, likeliest), 100 * likeliest.probability);
+  }
   if (result.values.empty()) return line + "\n";
   if (schema.task == TaskKind::kForecast) {
     line += "  next:";
@@ -70,6 +78,13 @@ std::string Table(const Schema& schema, const Result& result) {
     }
     return text;
   }
+  if (schema.task == TaskKind::kNextToken) {
+    std::string text = Line(schema, result);
+    for (const NextToken& token : result.next_tokens) {
+      text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
+    }
+    return text;
+  }
   constexpr auto kRow = "  {:<16} {:>4} {:>13} {:>13} {:>13}  {}\n";
   std::string text = Heading(result) + "\n" + fmt::format(kRow, "target", "step", "forecast", "lower", "upper", "time");
   for (size_t i = 0; i < result.values.size(); ++i) {
@@ -92,6 +107,9 @@ absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::Pred
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
   TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(args.history, schema, remote.files));
   const bool picks = !args.device.empty() && !remote.files.device.empty();
+  // A sequence owes nothing to earlier rows, and a token only to those of its context.
+  constexpr size_t kContextRows = 512;
+  const size_t kept = schema.sequence ? 1 : schema.has_tokens() ? kContextRows : kMaxHistorySamples;
   std::deque<Sample> rows;
   for (Sample row;;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(row));
@@ -103,7 +121,7 @@ absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::Pred
                                                      " and ", Quoted(row.device), "; pick one with --device"));
     }
     rows.push_back(row);
-    if (rows.size() > kMaxHistorySamples) rows.pop_front();
+    if (rows.size() > kept) rows.pop_front();
   }
   if (rows.empty()) {
     return absl::NotFoundError(absl::StrCat("the history has no rows", picks ? " of " + Quoted(args.device) : ""));
@@ -121,6 +139,7 @@ absl::Status RunPredict(const PredictArgs& args) {
   v1::PredictRequest request;
   request.set_model(remote.model);
   request.set_device(args.device);
+  request.set_top_k(args.top_k);
   if (!args.history.empty()) TIDEMILL_RETURN_IF_ERROR(ReadHistory(args, remote, request));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::PredictResponse response, remote.client->Predict(request));
   const Schema schema = FromProto(response.schema());
@@ -143,6 +162,10 @@ absl::Status RunWatch(const WatchArgs& args) {
   TIDEMILL_RETURN_IF_ERROR(remote.client->Watch(request, [&](const v1::WatchResponse& response) {
     if (!schema) {
       schema = FromProto(response.batch().schema());
+      if (args.alerts && !ScoresAnomalies(*schema)) {
+        printed = absl::InvalidArgumentError("labelled sequences have no anomaly score, so the model raises no alerts");
+        return false;
+      }
       std::cerr << "watching " + Shown(schema->model) + "\n";
     }
     std::string text;

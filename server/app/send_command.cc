@@ -20,6 +20,7 @@ namespace tidemill {
 namespace {
 
 constexpr size_t kBatchRows = 256;
+constexpr size_t kBatchBytes = size_t{512} << 10;  // a batch ends with the row that reaches this
 constexpr size_t kBatchesInFlight = 16;
 
 // Sends rows in batches, and writes one result for each row, in order.
@@ -38,6 +39,8 @@ class Sender {
   bool Add(const Sample& sample) {
     if (sample.problem.empty()) {
       ToProto(schema_, sample, *request_.mutable_batch()->add_samples());
+      rows_.bytes +=
+          sizeof(double) * sample.values.size() + sizeof(int32_t) * sample.tokens.size() + sample.text.size();
     } else {
       rows_.unread.push_back({rows_.count,
                               {.device = sample.device,
@@ -46,7 +49,7 @@ class Sender {
                                .outcome = Outcome::kRejected,
                                .reason = sample.problem}});
     }
-    return ++rows_.count < kBatchRows || Flush();
+    return (++rows_.count < kBatchRows && rows_.bytes < kBatchBytes) || Flush();
   }
 
   bool Flush() {
@@ -76,7 +79,7 @@ class Sender {
  private:
   // The rows of one request. Those that could not be read are not sent, and keep their place among the results.
   struct Rows {
-    size_t count = 0;
+    size_t count = 0, bytes = 0;
     std::vector<std::pair<size_t, Result>> unread;
   };
 

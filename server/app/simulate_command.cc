@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "app/remote.h"
@@ -16,6 +17,8 @@ using simulator::Report;
 
 // Mosquitto by default drops what a subscriber has not taken beyond 1,000 messages.
 constexpr int kMqttInFlight = 512;
+// Samples times inputs in one batch of sequences.
+constexpr int kWindowInputs = 32768;
 
 // Flags come before the configuration, and that before what the service says of itself.
 absl::StatusOr<std::unique_ptr<simulator::Link>> OpenMqtt(const SimulateArgs& args, const Remote& remote,
@@ -70,8 +73,14 @@ absl::Status RunSimulate(const SimulateArgs& args) {
   simulator::Load load{
       .seconds = args.seconds, .warm_up = args.warm_up, .rate = args.rate, .batch = mqtt ? 1 : args.batch};
   if (mqtt) load.in_flight = kMqttInFlight;
+  Schema schema = FromProto(service.models(0).schema());
+  if (schema.sequence) {  // so that wide windows stay within what a service takes at once
+    const int fitting = std::max(1, kWindowInputs / std::max(1, static_cast<int>(schema.inputs.size())));
+    load.batch = std::min(load.batch, fitting);
+    load.in_flight = std::min(load.in_flight, 16 * fitting);
+  }
   if (args.in_flight > 0) load.in_flight = args.in_flight;
-  simulator::Fleet fleet(FromProto(service.models(0).schema()), args.devices, args.prefix, args.seed);
+  simulator::Fleet fleet(std::move(schema), args.devices, args.prefix, args.seed);
   simulator::Simulation simulation(load);
   TIDEMILL_ASSIGN_OR_RETURN(
       const std::unique_ptr<simulator::Link> link,

@@ -17,6 +17,7 @@ tidemill_library(formats
     json_rows.cc
     json_text.cc
     message_decoder.cc
+    number_list.cc
     record_mapper.cc
     repeated_hour.cc
     result_file.cc

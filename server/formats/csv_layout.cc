@@ -109,8 +109,10 @@ absl::StatusOr<CsvLayout> FindHeader(CsvRows& rows, const std::vector<Field>& fi
         header, [](const std::string& name) { return IsUtf8(name) && name.find('\0') == std::string::npos; });
     const bool nested =
         std::ranges::any_of(best->lacking, [](const std::string& name) { return name.starts_with('/'); });
+    const bool series = std::ranges::count_if(fields, &Field::list) > 1;
     const char* const advice = !text    ? kEncodingAdvice
                                : nested ? "Name the file's own columns in a table [models.NAME.history]"
+                               : series ? "Correct the names, or set window if one column has every input"
                                         : "Correct the names, or set separator, or columns if there is no header";
     return absl::FailedPreconditionError(absl::StrCat("there is no column ", QuotedList(best->lacking),
                                                       ". The columns found are ", QuotedList(header), ". ", advice));

@@ -1,4 +1,5 @@
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
@@ -134,10 +135,16 @@ class CsvRecords final : public RecordFile {
     const uint64_t last_line = rows_->position().line - 1;
     if (last_line == row_.line) return;
     const char separator = layout_.separator;
+    // In sentences, a comma before a space is punctuation.
+    const bool prose = mapper_.reads_text() && (separator == ',' || separator == ';');
     const auto holds_rows = [&](const std::string& cell) {
       const std::vector<std::string> lines = absl::StrSplit(cell, absl::ByAnyChar("\r\n"), absl::SkipEmpty());
       const ptrdiff_t wanted = std::max<ptrdiff_t>(std::ssize(lines) - 1, 1) * (std::ssize(layout_.header) - 1);
-      const ptrdiff_t found = std::ranges::count(cell, separator);
+      if (cell.starts_with('[') && cell.ends_with(']')) return false;  // a list, laid out over lines
+      ptrdiff_t found = std::ranges::count(cell, separator);
+      for (size_t at = 1; prose && at < cell.size(); ++at) {
+        found -= cell[at - 1] == separator && absl::ascii_isspace(cell[at]);
+      }
       const bool trimmed = separator == '\t' || separator == ' ';
       return found > 0 && found + trimmed >= wanted;
     };

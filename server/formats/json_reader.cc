@@ -75,7 +75,7 @@ class JsonFile final : public RecordFile {
       ahead_.push_back(row_);
     }
     if (ahead_.empty()) return absl::FailedPreconditionError("it is empty");
-    const std::vector<std::string> keys = ListKeys();
+    const std::vector<std::string> keys = ListKeys(std::ranges::any_of(mapper.fields(), &Field::list));
     const std::vector<Field> fields = Respelt(mapper.fields(), keys);
     records_ = JsonRecords::Create(fields, options);
     near_keys_.Want(fields);
@@ -160,11 +160,11 @@ class JsonFile final : public RecordFile {
     }
   }
 
-  std::vector<std::string> ListKeys() const {
+  std::vector<std::string> ListKeys(bool with_lists) const {
     std::vector<std::string> keys;
     absl::flat_hash_set<std::string> known;
     for (const JsonRow& row : ahead_) {
-      for (const std::vector<NamedText>& object : ListJsonValues(row.text)) {
+      for (const std::vector<NamedText>& object : ListJsonValues(row.text, with_lists)) {
         for (const NamedText& value : object) {
           if (known.insert(value.name).second) keys.push_back(value.name);
         }
@@ -199,9 +199,10 @@ class JsonFile final : public RecordFile {
     }
     if (lacking.empty() || (lacking.size() == lacking_inputs && lacking_inputs < inputs.size()))
       return absl::OkStatus();
-    return absl::FailedPreconditionError(
-        absl::StrCat("its first rows have no key ", QuotedList(lacking), ". The keys found are ", QuotedList(keys),
-                     ". Correct the names, or set fields, or readings if the rows are in a list within an object"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "its first rows have no key ", QuotedList(lacking), ". The keys found are ", QuotedList(keys),
+        ". Correct the names, or set fields, or readings if the rows are in a list within an object",
+        std::ranges::count_if(mapper.fields(), &Field::list) > 1 ? ", or window if one key has every input" : ""));
   }
 
   static absl::Status Unreadable(const JsonRow& row, const absl::Status& why) {

@@ -197,10 +197,19 @@ class Picker final : public JsonRecords {
     return true;
   }
 
+  bool TakeWhole(ondemand::value& value, const Node& node, size_t row) {
+    ondemand::array array;
+    std::string_view text;
+    if (Fails(value.get_array().get(array)) || Fails(array.raw_json().get(text))) return false;
+    for (const size_t field : node.fields) texts_[row * fields_.size() + field] = Trimmed(text);
+    return true;
+  }
+
   bool TakeContainer(ondemand::value& value, bool list, const Node& node, size_t row) {
+    if (list && !node.fields.empty() && fields_[node.fields.front()].list) return TakeWhole(value, node, row);
     for (const size_t field : node.fields) {
       texts_[row * fields_.size() + field] = list ? "[...]" : "{...}";  // which is no number, and not absent
-      if (fields_[field].numeric) continue;
+      if (fields_[field].numeric || fields_[field].list) continue;
       status_ = absl::InvalidArgumentError(Quoted(fields_[field].name) + " is not a single value");
       return false;
     }
@@ -224,7 +233,8 @@ class Picker final : public JsonRecords {
 };
 
 // False at a mistake.
-bool ListObject(ondemand::value& value, const std::string& pointer, int depth, std::vector<NamedText>& values) {
+bool ListObject(ondemand::value& value, const std::string& pointer, int depth, bool with_lists,
+                std::vector<NamedText>& values) {
   constexpr size_t kMaxValues = 4096, kMaxName = 512;
   ondemand::object object;
   if (value.get_object().get(object)) return false;
@@ -234,9 +244,9 @@ bool ListObject(ondemand::value& value, const std::string& pointer, int depth, s
     if (member.unescaped_key().get(key) || member.value().get(inner) || values.size() == kMaxValues) return false;
     const std::string name = absl::StrCat(pointer, "/", absl::StrReplaceAll(ToAbsl(key), {{"~", "~0"}, {"/", "~1"}}));
     const std::string_view token = inner.raw_json_token();
-    if (name.size() > kMaxName || token.starts_with('[')) continue;
+    if (name.size() > kMaxName || (token.starts_with('[') && !with_lists)) continue;
     if (token.starts_with('{')) {
-      if (depth < kMaxDepth && !ListObject(inner, name, depth + 1, values)) return false;
+      if (depth < kMaxDepth && !ListObject(inner, name, depth + 1, with_lists, values)) return false;
       continue;
     }
     if (token.starts_with('"') && inner.get_string().get(text)) return false;
@@ -260,7 +270,7 @@ absl::Status CheckPointer(std::string_view name) {
       Quoted(name) + " is not a JSON pointer of up to 64 levels: within a key, write ~ as ~0 and / as ~1");
 }
 
-std::vector<std::vector<NamedText>> ListJsonValues(std::string_view text) {
+std::vector<std::vector<NamedText>> ListJsonValues(std::string_view text, bool with_lists) {
   std::vector<std::vector<NamedText>> objects;
   if (!text.ends_with(text.starts_with('[') ? ']' : '}')) return objects;
   const simdjson::padded_string padded(text);
@@ -270,10 +280,10 @@ std::vector<std::vector<NamedText>> ListJsonValues(std::string_view text) {
   if (parser.iterate(padded).get(document) || document.get_value().get(value)) return objects;
   if (ondemand::array array; text.starts_with('[') && !value.get_array().get(array)) {
     for (auto element : array) {
-      if (element.get(value) || !ListObject(value, "", 1, objects.emplace_back())) break;
+      if (element.get(value) || !ListObject(value, "", 1, with_lists, objects.emplace_back())) break;
     }
   } else {
-    ListObject(value, "", 1, objects.emplace_back());
+    ListObject(value, "", 1, with_lists, objects.emplace_back());
   }
   return objects;
 }

@@ -39,7 +39,7 @@ struct NamedText {
 };
 
 // For each object of `text`, which is one or a list of them, its single values under the names that would read them.
-// What is within a further list is left out, and so is all after a mistake.
-std::vector<std::vector<NamedText>> ListJsonValues(std::string_view text);
+// What is within a further list is left out, and so is all after a mistake. `with_lists` adds the lists' own names.
+std::vector<std::vector<NamedText>> ListJsonValues(std::string_view text, bool with_lists = false);
 
 }  // namespace tidemill

@@ -24,14 +24,17 @@ class JsonDecoder final : public TextDecoder {
  private:
   absl::Status ReadText(std::string_view /*topic_field*/, std::string_view text) override {
     TIDEMILL_ASSIGN_OR_RETURN(const size_t count, records_->Read(text));
-    for (size_t i = 0; i < count; ++i) Add(records_->record(i));
+    for (size_t i = 0; i < count; ++i) {
+      TIDEMILL_RETURN_IF_ERROR(CheckRoom());
+      Add(records_->record(i));
+    }
     return absl::OkStatus();
   }
 
   const std::unique_ptr<JsonRecords> records_;
 };
 
-// The payload is one value, of the input that the topic names or else of the model's only one.
+// The payload is one value, of the field that the topic names or else of the model's only one.
 class ScalarDecoder final : public TextDecoder {
  public:
   ScalarDecoder(const Schema& schema, const SourceOptions& source)

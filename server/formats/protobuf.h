@@ -25,6 +25,8 @@ absl::Status CheckBatchSize(const Schema& schema, size_t samples);
 // ambiguous is every sample's problem, and is returned too. The caller sets `arrival`.
 absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std::string_view default_device,
                          Reusable<Sample>& samples);
+// InvalidArgument for a model that takes no labels apart from its samples.
+absl::Status CheckTakesLabels(const Schema& schema);
 // Adds one label for each of the request's, or none if it cannot be read as a whole.
 absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schema, Nanos arrival,
                         Reusable<Label>& labels);

@@ -232,8 +232,7 @@ absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std
   return inputs.status().ok() ? categories.status() : inputs.status();
 }
 
-absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schema, Nanos arrival,
-                        Reusable<Label>& labels) {
+absl::Status CheckTakesLabels(const Schema& schema) {
   if (schema.task == TaskKind::kForecast) {
     return absl::InvalidArgumentError(absl::StrCat("model ", Quoted(schema.model), " forecasts, and takes no labels"));
   }
@@ -241,6 +240,12 @@ absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schem
     return absl::InvalidArgumentError(
         absl::StrCat("model ", Quoted(schema.model), " predicts the next token, and takes no later labels"));
   }
+  return absl::OkStatus();
+}
+
+absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schema, Nanos arrival,
+                        Reusable<Label>& labels) {
+  TIDEMILL_RETURN_IF_ERROR(CheckTakesLabels(schema));
   if (request.labels_size() > kMaxBatchSamples) {
     return absl::InvalidArgumentError(absl::StrCat("the request has ", request.labels_size(),
                                                    " labels, and the limit is ", kMaxBatchSamples, "; split it"));

@@ -1,5 +1,6 @@
 #include "formats/record_mapper.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
@@ -10,6 +11,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/repeated_hour.h"
+#include "formats/sequence_limits.h"
 #include "formats/text.h"
 
 namespace tidemill {
@@ -49,7 +51,12 @@ bool MayBeDoubtedAlone(std::string_view time) {
 }  // namespace
 
 RecordMapper::RecordMapper(const Schema& schema, const SourceOptions& source)
-    : classes_(schema.classes), missing_texts_(source.missing), time_parser_(TimeParser::Create(source).value()) {
+    : classes_(schema.classes),
+      missing_texts_(source.missing),
+      time_parser_(TimeParser::Create(source).value()),
+      width_(schema.inputs.size()),
+      max_steps_(schema.max_steps),
+      lists_(source, max_steps_) {
   for (const std::string& text : source.missing) {
     if (const double number = ParseNumber(text); !std::isnan(number)) missing_numbers_.push_back(number);
   }
@@ -62,9 +69,17 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
   mapper.device_ = mapper.AddFields(source.device, /*numeric=*/false, /*required=*/true);
   if (!source.id.empty()) mapper.id_ = mapper.AddFields({source.id}, false, true);
   mapper.time_ = mapper.AddFields(source.time, false, true);
-  mapper.inputs_ = mapper.AddFields(Located(schema.inputs, source), true, true);
+  if (!schema.sequence || schema.has_tokens()) {
+    mapper.inputs_ = mapper.AddFields(Located(schema.inputs, source), true, true);
+  } else if (source.window.empty()) {
+    mapper.series_ = mapper.AddLists(Located(schema.inputs, source));
+  } else {
+    mapper.window_ = mapper.AddLists({source.window});
+  }
+  if (!schema.text.empty()) mapper.text_ = mapper.AddFields(Located({schema.text}, source), false, true);
+  if (!schema.tokens.empty()) mapper.tokens_ = mapper.AddLists(Located({schema.tokens}, source));
   mapper.categories_ = mapper.AddFields(Located(schema.categories, source), false, true);
-  mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.task == TaskKind::kRegress, false);
+  mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.task != TaskKind::kClassify, false);
   return mapper;
 }
 
@@ -81,20 +96,29 @@ RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& 
 }
 
 std::vector<int> RecordMapper::AddFields(const std::vector<std::string>& names, bool numeric, bool required) {
+  absl::flat_hash_map<std::string, int> known;
+  for (int i = 0; i < fields_.size(); ++i) known[fields_[i].name] = i;
   std::vector<int> indices;
   for (const std::string& name : names) {
-    auto field = std::ranges::find(fields_, name, &Field::name);
-    if (field == fields_.end()) field = fields_.insert(field, {name});
-    field->numeric |= numeric;
-    field->required |= required;
-    indices.push_back(static_cast<int>(field - fields_.begin()));
+    const auto [entry, is_new] = known.try_emplace(name, static_cast<int>(fields_.size()));
+    if (is_new) fields_.push_back({name});
+    fields_[entry->second].numeric |= numeric;
+    fields_[entry->second].required |= required;
+    indices.push_back(entry->second);
   }
+  return indices;
+}
+
+std::vector<int> RecordMapper::AddLists(const std::vector<std::string>& names) {
+  std::vector<int> indices = AddFields(names, /*numeric=*/false, /*required=*/true);
+  for (const int field : indices) fields_[field].list = true;
   return indices;
 }
 
 void RecordMapper::Map(std::string_view topic_device, Record record, Sample& sample) {
   if (const absl::Status status = ReadSample(topic_device, record, sample); !status.ok()) {
     sample.problem = Message(status);
+    if (reads_sequences()) ShedSequence(sample);
   }
 }
 
@@ -111,13 +135,19 @@ std::string_view RecordMapper::TimeText(Record record) {
 
 std::vector<std::string> RecordMapper::InputNames() const {
   std::vector<std::string> names;
-  for (const std::vector<int>* kind : {&inputs_, &categories_}) {
+  for (const std::vector<int>* kind : {&text_, &tokens_, &window_, &series_, &inputs_, &categories_}) {
     for (const int field : *kind) names.push_back(fields_[field].name);
   }
   return names;
 }
 
 bool RecordMapper::HasValue(Record record, const Sample& sample) const {
+  if (!sample.text.empty() || !sample.tokens.empty()) return true;
+  if (!sample.problem.empty() && reads_sequences()) {  // it has shed what it had
+    for (const std::vector<int>* kind : {&text_, &tokens_, &window_, &series_, &inputs_}) {
+      if (std::ranges::any_of(*kind, [&](int field) { return !record[field].empty(); })) return true;
+    }
+  }
   return std::ranges::any_of(sample.values, [](double value) { return !std::isnan(value); }) ||
          std::ranges::any_of(categories_, [&](int i) {
            return !record[i].empty() && !SpellsMissing(record[i]) && !MeansNoCategory(record[i]);
@@ -168,8 +198,53 @@ absl::Status RecordMapper::ReadSample(std::string_view topic_device, Record reco
     sample.categories.emplace_back(SpellsMissing(text) || MeansNoCategory(text) ? std::string_view() : text);
     TIDEMILL_RETURN_IF_ERROR(CheckName("category", sample.categories.back()));
   }
+  if (reads_sequences()) TIDEMILL_RETURN_IF_ERROR(ReadSequence(record, sample));
   if (sample.time != kNoTime && instant_.near_change) hour_->Resolve(instant_.repeat, sample);
   return ReadLabelValues(record, sample.label);
+}
+
+absl::Status RecordMapper::ReadSequence(Record record, Sample& sample) {
+  if (!series_.empty()) return ReadSeries(record, sample.values);
+  const int field = !text_.empty() ? text_.front() : !tokens_.empty() ? tokens_.front() : window_.front();
+  const std::string_view text = record[field];
+  if (text_.empty()) {
+    if (lists_.IsAbsent(text)) return absl::OkStatus();
+    return About(field, tokens_.empty() ? lists_.ReadSteps(text, width_, sample.values)
+                                        : lists_.ReadTokens(text, sample.tokens));
+  }
+  TIDEMILL_RETURN_IF_ERROR(CheckTextBytes(text.size(), max_steps_));
+  if (!IsUtf8(text)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the text ", Quoted(text), R"( is not UTF-8: set encoding, such as "windows-1252")"));
+  }
+  if (!SpellsMissing(text)) sample.text = text;
+  return absl::OkStatus();
+}
+
+// An input that has no list is missing at every step.
+absl::Status RecordMapper::ReadSeries(Record record, std::vector<double>& values) {
+  int first = -1;
+  for (size_t input = 0; input < width_; ++input) {
+    const int field = series_[input];
+    if (lists_.IsAbsent(record[field])) continue;
+    TIDEMILL_RETURN_IF_ERROR(About(field, lists_.ReadSteps(record[field], 1, one_series_)));
+    const size_t steps = one_series_.size();
+    if (first < 0) {
+      first = field;
+      values.assign(steps * width_, kMissing);
+    } else if (steps * width_ != values.size()) {
+      return absl::InvalidArgumentError(absl::StrCat("the inputs differ in their steps: ", Quoted(fields_[first].name),
+                                                     " has ", values.size() / width_, " and ",
+                                                     Quoted(fields_[field].name), " has ", steps));
+    }
+    for (size_t step = 0; step < steps; ++step) values[step * width_ + input] = one_series_[step];
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RecordMapper::About(int field, const absl::Status& status) const {
+  if (status.ok()) return status;
+  return absl::InvalidArgumentError(absl::StrCat(Quoted(fields_[field].name), " ", status.message()));
 }
 
 absl::Status RecordMapper::ReadLabel(std::string_view topic_device, Record record, Label& label) {

@@ -10,6 +10,7 @@
 
 #include "base/sample.h"
 #include "base/schema.h"
+#include "formats/number_list.h"
 #include "formats/source_options.h"
 #include "formats/time_text.h"
 
@@ -22,6 +23,7 @@ struct Field {
   std::string name;
   bool numeric = false;
   bool required = false;  // a file must have the column
+  bool list = false;      // of numbers, whose text is the whole list
 };
 
 // The trimmed text of each of RecordMapper::fields(), empty where there is none.
@@ -41,7 +43,9 @@ class RecordMapper {
   // Indices into fields().
   const std::vector<int>& time_fields() const { return time_; }
   const std::vector<int>& label_fields() const { return labels_; }
-  // Of the fields that hold inputs and categories.
+  bool reads_text() const { return !text_.empty(); }
+  bool reads_sequences() const { return !window_.empty() || !series_.empty() || !text_.empty() || !tokens_.empty(); }
+  // Of the fields that hold inputs, categories, text and tokens.
   std::vector<std::string> InputNames() const;
 
   // Each fills a cleared row, or gives it a `problem`. A device that the topic names comes before the record's.
@@ -51,7 +55,7 @@ class RecordMapper {
   // The time fields, joined; empty if all are. It holds until the next call.
   std::string_view TimeText(Record record);
   const TimeParser& time_parser() const { return time_parser_; }
-  // Whether a sample that was mapped from `record` has any input or category.
+  // Whether a sample that was mapped from `record` has any input, category, text or token.
   bool HasValue(Record record, const Sample& sample) const;
   // Whether `text` should be a number: its field is numeric, and it is neither empty nor listed under `missing`.
   bool WantsNumber(size_t field, std::string_view text) const {
@@ -62,10 +66,15 @@ class RecordMapper {
   bool SpellsMissing(std::string_view text) const;
   RecordMapper(const Schema& schema, const SourceOptions& source);
   std::vector<int> AddFields(const std::vector<std::string>& names, bool numeric, bool required);
+  std::vector<int> AddLists(const std::vector<std::string>& names);
 
   template <typename Row>
   absl::Status ReadIdentity(std::string_view topic_device, Record record, Row& row);
   absl::Status ReadSample(std::string_view topic_device, Record record, Sample& sample);
+  absl::Status ReadSequence(Record record, Sample& sample);
+  absl::Status ReadSeries(Record record, std::vector<double>& values);
+  // Puts the field's name before an error of NumberLists.
+  absl::Status About(int field, const absl::Status& status) const;
   absl::Status ReadLabel(std::string_view topic_device, Record record, Label& label);
   // Leaves `values` empty if there is no label.
   absl::Status ReadLabelValues(Record record, std::vector<double>& values) const;
@@ -77,6 +86,11 @@ class RecordMapper {
   TimeParser time_parser_;
   std::vector<Field> fields_;
   std::vector<int> device_, id_, time_, inputs_, categories_, labels_;
+  // A window is in one field, or is a series for each input.
+  std::vector<int> window_, series_, text_, tokens_;
+  size_t width_, max_steps_;
+  NumberLists lists_;
+  std::vector<double> one_series_;
   std::string time_text_;
   TimeParser::Instant instant_;  // of the row being mapped
   std::shared_ptr<RepeatedHour> hour_;

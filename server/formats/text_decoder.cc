@@ -6,9 +6,17 @@
 
 #include "base/limits.h"
 #include "base/status.h"
+#include "formats/sequence_limits.h"
 #include "formats/text.h"
 
 namespace tidemill {
+namespace {
+
+// Readings may share a sequence, and an absent input takes room at every step, so a small message can stand for much.
+// No message whose sequences are all written out reaches this.
+constexpr size_t kMaxSequenceBytes = 8 * kMaxMessageBytes;
+
+}  // namespace
 
 absl::StatusOr<std::string_view> PayloadText::Of(std::string_view payload) {
   if (payload.size() > kMaxMessageBytes) {
@@ -41,11 +49,12 @@ void TextDecoder::Read(std::string_view topic_device, std::string_view topic_fie
                        Reusable<Sample>& samples) {
   topic_device_ = topic_device;
   samples_ = &samples;
-  added_ = without_value_ = 0;
+  added_ = without_value_ = sequence_bytes_ = 0;
   const size_t first = samples.size();
   const absl::StatusOr<std::string_view> text = text_.Of(payload);
   const absl::Status status = text.ok() ? ReadText(topic_field, *text) : text.status();
   if (!status.ok() || added_ == 0) {
+    if (mapper_.reads_sequences()) std::for_each(samples.begin() + first, samples.end(), ShedSequence);
     samples.Resize(first);
     AddBroken(status.ok() ? no_value_ : Message(status));
   } else if (without_value_ == added_) {
@@ -57,6 +66,10 @@ Sample& TextDecoder::Add(Record record) {
   ++added_;
   Sample& sample = samples_->Add();
   mapper_.Map(topic_device_, record, sample);
+  if (mapper_.reads_sequences()) {
+    for (const std::string_view text : record) sequence_bytes_ += text.size();
+    sequence_bytes_ += sizeof(double) * sample.values.size();
+  }
   if (!mapper_.HasValue(record, sample)) {
     ++without_value_;
     sample.problem = no_value_;
@@ -73,6 +86,10 @@ void TextDecoder::AddBroken(std::string problem) {
 }
 
 absl::Status TextDecoder::CheckRoom() const {
+  if (sequence_bytes_ > kMaxSequenceBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the message's sequences take more than ", kMaxSequenceBytes >> 20, " MiB; split it"));
+  }
   if (added_ < max_readings_) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("the message has more than ", max_readings_, " readings"));
 }

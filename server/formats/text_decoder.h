@@ -62,6 +62,7 @@ class TextDecoder : public MessageDecoder {
   std::string_view topic_device_;
   Reusable<Sample>* samples_ = nullptr;
   size_t added_ = 0, without_value_ = 0;
+  size_t sequence_bytes_ = 0;  // read and made
 };
 
 std::unique_ptr<MessageDecoder> MakeSenmlDecoder(const Schema& schema, const SourceOptions& source);

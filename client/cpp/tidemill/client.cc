@@ -148,6 +148,21 @@ absl::StatusOr<v1::PredictResponse> Client::Predict(const v1::PredictRequest& re
   return channel_->Call(&Stub::Predict, request);
 }
 
+absl::StatusOr<v1::TrainOnBatchResponse> Client::TrainOnBatch(v1::SampleBatch batch) const {
+  v1::TrainOnBatchRequest request;
+  *request.mutable_batch() = std::move(batch);
+  return channel_->Call(&Stub::TrainOnBatch, request);
+}
+
+absl::StatusOr<v1::ResultBatch> Client::PredictOnBatch(v1::SampleBatch batch, uint32_t top_k) const {
+  v1::PredictOnBatchRequest request;
+  *request.mutable_batch() = std::move(batch);
+  request.set_top_k(top_k);
+  absl::StatusOr<v1::PredictOnBatchResponse> response = channel_->Call(&Stub::PredictOnBatch, request);
+  if (!response.ok()) return response.status();
+  return std::move(*response->mutable_batch());
+}
+
 absl::Status Client::Watch(const v1::WatchRequest& request, const WatchHandler& handler) const {
   Context context(channel_->options);
   const auto stream = channel_->stub.Watch(&context, request);

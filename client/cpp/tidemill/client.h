@@ -55,6 +55,10 @@ class Client {
   // The stream must not outlive the client.
   std::unique_ptr<IngestStream> OpenIngestStream(IngestStream::Handler handler) const;
   absl::StatusOr<v1::PredictResponse> Predict(const v1::PredictRequest& request) const;
+  // These two are for models of whole sequences or of next_token. The results are from before the update.
+  absl::StatusOr<v1::TrainOnBatchResponse> TrainOnBatch(v1::SampleBatch batch) const;
+  // `top_k` is as in PredictRequest.
+  absl::StatusOr<v1::ResultBatch> PredictOnBatch(v1::SampleBatch batch, uint32_t top_k = 0) const;
   // Returns when `handler` says so or the stream ends.
   absl::Status Watch(const v1::WatchRequest& request, const WatchHandler& handler) const;
   absl::StatusOr<v1::AddLabelsResponse> AddLabels(const v1::AddLabelsRequest& request) const;

@@ -14,6 +14,7 @@ LiveFeed::LiveFeed(const Schema& schema, bool resampled, const std::vector<std::
     : schema_(schema), resampled_(resampled) {
   const bool forecast = schema.task == TaskKind::kForecast;
   columns_ = forecast ? schema.targets : schema.task == TaskKind::kRegress ? schema.labels : schema.classes;
+  if (schema.task == TaskKind::kNextToken) columns_ = {"surprise"};
   columns_.resize(std::min(columns_.size(), kMostColumns));
   for (size_t i = 0; forecast && i < columns_.size(); ++i) {
     input_of_column_.push_back(std::ranges::find(schema.inputs, columns_[i]) - schema.inputs.begin());
@@ -57,6 +58,10 @@ void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Resul
   point.alert = result.alert;
   const size_t columns = columns_.size();
   point.cells.resize(columns);
+  if (schema_.task == TaskKind::kNextToken) {
+    point.cells[0] = {.predicted = result.loss};
+    return;
+  }
   if (schema_.task != TaskKind::kForecast) {
     for (size_t i = 0; i < columns; ++i) point.cells[i] = {.predicted = At(result.values, i)};
     return;

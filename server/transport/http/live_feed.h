@@ -25,7 +25,7 @@ class LiveFeed final : public Watcher {
   static constexpr size_t kMostSteps = 100;  // of the horizon
   static constexpr size_t kMostAlerts = 50;
 
-  // forecast: a value and what had been forecast for it. regress and classify: only `predicted`.
+  // forecast: a value and what had been forecast for it. The other tasks: only `predicted`.
   struct Cell {
     double actual = kMissing, predicted = kMissing, lower = kMissing, upper = kMissing;
   };
@@ -58,7 +58,7 @@ class LiveFeed final : public Watcher {
   std::optional<Trace> Read(const std::string& device);
   std::optional<Point> Latest(const std::string& device);
 
-  // Targets, labels or classes.
+  // Targets, labels or classes; for next_token, "surprise".
   const std::vector<std::string>& columns() const { return columns_; }
   const std::vector<std::string>& pinned() const { return pinned_; }
   std::vector<std::string> devices() const;

@@ -14,6 +14,8 @@ const WORDS = {
     note: 'The prediction for each sample.'},
   classify: {column: 'Class', predicted: 'Probability', error: 'Error vs commonest', score: 'Accuracy',
     note: 'The probability of this class for each sample.'},
+  next_token: {column: 'Value', predicted: 'Surprise', error: 'Surprise vs unigram', score: 'Loss',
+    note: 'How unexpected each sample was, in nats a token.'},
 };
 
 /** @type {Map<string, {time: number, uptime: number, samples: number, loss: ?number, rate: ?number}[]>} by model */
@@ -92,7 +94,7 @@ function showFigures(model) {
   element('error').classList.toggle('good', model.error_ratio !== null && model.error_ratio < 1);
   setText('score-label', words.score);
   const share = model.task === 'forecast' ? model.coverage : model.accuracy;
-  setText('score', model.task === 'regress' ? numberText(model.loss, digits) : numberText(share, {style: 'percent'}));
+  setText('score', words.score === 'Loss' ? numberText(model.loss, digits) : numberText(share, {style: 'percent'}));
   setText('alert-count', numberText(model.alert_count));
   setText('column-label', words.column);
   drawHistory(history);
