@@ -193,7 +193,7 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("only", type=Path, nargs="*", help="check only these files, or those in these folders")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     build, only = arguments.build.resolve(), {path.resolve() for path in arguments.only}
     (build / "tidy").mkdir(exist_ok=True)
     sources = [each for each in project_sources(build) if not only or only & {each.path, *each.path.parents}]
