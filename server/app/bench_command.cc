@@ -14,6 +14,9 @@
 namespace tidemill {
 namespace {
 
+// A configuration gives only the limit on a sequence's length, which few come near.
+constexpr int kTimedSequenceSteps = 32;
+
 struct Timing {
   std::string backend;
   std::string description;
@@ -22,8 +25,8 @@ struct Timing {
   double gflops() const { return times.flops / times.median_us / 1e3; }
 };
 
-absl::StatusOr<Timing> Time(Backend& backend, const BackendOptions& options, int steps, int rows) {
-  TIDEMILL_ASSIGN_OR_RETURN(const StepTimes times, TimeSteps(backend, options, steps, rows));
+absl::StatusOr<Timing> Time(Backend& backend, const BackendOptions& options, int steps, int rows, int drawn) {
+  TIDEMILL_ASSIGN_OR_RETURN(const StepTimes times, TimeSteps(backend, options, steps, rows, drawn));
   return Timing{backend.name(), backend.description(), times};
 }
 
@@ -56,7 +59,7 @@ absl::Status BenchShape(const BenchArgs& args) {
                                .threads = args.threads.value_or(0)};
   TIDEMILL_ASSIGN_OR_RETURN(const OpenedBackend opened, OpenBackend(args.backend, options));
   if (!opened.note.empty()) fmt::print(stderr, "{}\n", opened.note);
-  TIDEMILL_ASSIGN_OR_RETURN(const Timing timing, Time(*opened.backend, options, args.steps, args.rows));
+  TIDEMILL_ASSIGN_OR_RETURN(const Timing timing, Time(*opened.backend, options, args.steps, args.rows, 0));
   fmt::print("{}\n", (args.json ? Json : Line)(timing, MeasurePeakFlops() / 1e9));
   return absl::OkStatus();
 }
@@ -66,11 +69,16 @@ absl::Status BenchModel(const BenchArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
   BackendOptions options = BackendOptionsFor(model.learner);
   options.threads = args.threads.value_or(options.threads);
+  const bool sequences = options.network.sequences();
+  if (sequences) {
+    options.window = std::min(options.window, kTimedSequenceSteps);
+    options.max_windows = model.learner.training.windows_per_step;
+  }
   // Speed matters under load. Rehearsal is shed then, so a step answers as many samples as it trains on.
-  const int rows = std::min(options.max_rows, options.max_windows * options.window);
+  const int rows = std::min(options.max_rows, options.max_windows * (sequences ? 1 : options.window));
   if (!args.json) {
-    fmt::print("One step under load: {} samples answered, {} windows of {} learnt.\n", rows, options.max_windows,
-               options.window);
+    fmt::print("One step under load: {} samples answered, {} {} of {} learnt.\n", rows, options.max_windows,
+               sequences ? "sequences" : "windows", options.window);
   }
 
   const std::string gpu = model.learner.backend.starts_with("cuda") ? model.learner.backend : "cuda";
@@ -82,7 +90,8 @@ absl::Status BenchModel(const BenchArgs& args) {
       continue;
     }
     TIDEMILL_RETURN_IF_ERROR(opened.status());
-    TIDEMILL_ASSIGN_OR_RETURN(timings.emplace_back(), Time(*opened->backend, options, args.steps, rows));
+    TIDEMILL_ASSIGN_OR_RETURN(timings.emplace_back(),
+                              Time(*opened->backend, options, args.steps, rows, model.learner.training.negatives));
   }
   std::ranges::sort(timings, {}, [](const Timing& timing) { return timing.times.median_us; });
 

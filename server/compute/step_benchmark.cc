@@ -83,7 +83,7 @@ absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& opti
   Random random(options.seed);
   std::vector<double> times;
   times.reserve(steps);
-  for (int step = -std::clamp(steps / 10, 3, 100); step < steps; ++step) {
+  for (int step = -std::clamp(steps / 10, std::min(steps, 3), 100); step < steps; ++step) {
     Refill(options.network, random, plan);
     const auto start = std::chrono::steady_clock::now();
     TIDEMILL_RETURN_IF_ERROR(backend.Submit(plan));

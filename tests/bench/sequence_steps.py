@@ -40,6 +40,7 @@ class Side:
     name: str
     start: Callable[[int], Timer]  # given the threads
     steps: int  # timed in one round
+    every: int = 1  # a slow side takes part in fewer rounds
 
 
 def tidemill(stack: ExitStack, driver: Path, work: Work) -> Callable[[int], Timer]:
@@ -98,49 +99,55 @@ def pytorch(work: Work, sparse: bool) -> Callable[[int], Timer]:
     return start
 
 
-def race(title: str, sides: Sequence[Side], rounds: int) -> list[float]:
-    """Prints each side's median of medians, and returns each one's best over the numbers of threads.
+def race(title: str, sides: Sequence[Side], rounds: int) -> list[list[float]]:
+    """Prints each side's median of medians, and returns its times by round on the number of threads that suits it best.
 
-    The sides take turns, so that a machine whose speed drifts treats all alike.
+    The sides take short turns, so that a machine whose speed drifts treats all alike.
     """
     timers = {(side, threads): side.start(threads) for threads in THREADS for side in sides}
     times: dict[tuple[Side, int], list[float]] = {key: [] for key in timers}
-    for _ in range(rounds):
+    for turn in range(rounds):
         for (side, threads), timer in timers.items():
-            times[side, threads].append(timer(side.steps))
+            if turn % side.every == 0:
+                times[side, threads].append(timer(side.steps))
     print(f"\n{title}: milliseconds on {' / '.join(map(str, THREADS))} threads")
-    medians = [[statistics.median(times[side, threads]) for threads in THREADS] for side in sides]
-    for side, each in zip(sides, medians, strict=True):
-        print(f"  {side.name:<60}{' / '.join(f'{median:,.2f}' for median in each)}", flush=True)
-    return [min(each) for each in medians]
+    for side in sides:
+        medians = " / ".join(f"{statistics.median(times[side, threads]):,.2f}" for threads in THREADS)
+        print(f"  {side.name:<60}{medians}", flush=True)
+    return [min((times[side, threads] for threads in THREADS), key=statistics.median) for side in sides]
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> float:
+    """The median over the rounds."""
+    return statistics.median(one / other for one, other in zip(above, below, strict=True))
 
 
 def small_batch(stack: ExitStack, driver: Path, rounds: int) -> list[Row]:
     large = Work(TEXT, length=32, windows=8)
     small = replace(large, shape=replace(TEXT, vocabulary=1000))
     sides = [
-        Side("Tidemill, 1,000 words", tidemill(stack, driver, small), 50),
-        Side("Tidemill, 100,000 words", tidemill(stack, driver, large), 50),
-        Side("PyTorch with sparse gradients, 100,000 words", pytorch(large, sparse=True), 20),
-        Side("PyTorch's default, 1,000 words", pytorch(small, sparse=False), 20),
-        Side("PyTorch's default, 100,000 words", pytorch(large, sparse=False), 2),
+        Side("Tidemill, 1,000 words", tidemill(stack, driver, small), 10),
+        Side("Tidemill, 100,000 words", tidemill(stack, driver, large), 10),
+        Side("PyTorch with sparse gradients, 100,000 words", pytorch(large, sparse=True), 8),
+        Side("PyTorch's default, 1,000 words", pytorch(small, sparse=False), 8, every=5),
+        Side("PyTorch's default, 100,000 words", pytorch(large, sparse=False), 2, every=5),
     ]
-    ours_small, ours, sparse, default_small, default = race("Text, 8 x 32 tokens", sides, rounds)
+    ours_small, ours, sparse, default_small, default = race("Text, 8 x 32 tokens", sides, 5 * rounds)
     return [
-        Row("8 x 32: 100,000 words over 1,000", ours / ours_small, "times", at_most=1.25),
-        Row("8 x 32: the same for PyTorch's default", default / default_small, "times"),
-        Row("8 x 32: speed-up over PyTorch with sparse gradients", sparse / ours, "times", at_least=2),
+        Row("8 x 32: 100,000 words over 1,000", ratio(ours, ours_small), "times", at_most=1.25),
+        Row("8 x 32: the same for PyTorch's default", ratio(default, default_small), "times"),
+        Row("8 x 32: speed-up over PyTorch with sparse gradients", ratio(sparse, ours), "times", at_least=2),
     ]
 
 
 def large_batch(stack: ExitStack, driver: Path, rounds: int) -> list[Row]:
     work = Work(TEXT, length=200, windows=128)
     sides = [
-        Side("Tidemill", tidemill(stack, driver, work), 2),
-        Side("PyTorch with sparse gradients", pytorch(work, sparse=True), 2),
+        Side("Tidemill", tidemill(stack, driver, work), 1),
+        Side("PyTorch with sparse gradients", pytorch(work, sparse=True), 1),
     ]
-    ours, sparse = race("Text, 128 x 200 tokens, 100,000 words", sides, (rounds + 1) // 2)
-    return [Row("128 x 200: speed-up over PyTorch with sparse gradients", sparse / ours, "times", at_least=1.5)]
+    ours, sparse = race("Text, 128 x 200 tokens, 100,000 words", sides, rounds)
+    return [Row("128 x 200: speed-up over PyTorch with sparse gradients", ratio(sparse, ours), "times", at_least=1.5)]
 
 
 def others(stack: ExitStack, driver: Path, rounds: int) -> list[Row]:
@@ -148,18 +155,18 @@ def others(stack: ExitStack, driver: Path, rounds: int) -> list[Row]:
         ("next of 758,019 words: 128 answered and learnt, 64 drawn", Work(NEXT_TOKEN, 2, 128, rows=128), 200),
         ("the same model: one row against 4,096 candidates", Work(NEXT_TOKEN, 2, 0, rows=1, drawn=4096), 100),
         ("text: 32 x 20 tokens answered and learnt", Work(TEXT, 20, 32, rows=32), 10),
-        ("32 windows of 300 x 2,000 numbers, hidden 64", Work(WIDE, 300, 32), 2),
+        ("32 windows of 300 x 2,000 numbers, hidden 64", Work(WIDE, 300, 32), 1),
     ]
     sides = [Side(name, tidemill(stack, driver, work), steps) for name, work, steps in works]
-    next_token = race("Tidemill alone", sides, (rounds + 1) // 2)[0]
-    return [Row("Next token, in the back end alone", 128e3 / next_token, "samples/s")]
+    next_token = race("Tidemill alone", sides, rounds)[0]
+    return [Row("Next token, in the back end alone", 128e3 / statistics.median(next_token), "samples/s")]
 
 
 def main() -> int:
     parts = {"small": small_batch, "large": large_batch, "others": others}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--driver", type=Path, default=DRIVER)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     torch.set_flush_denormal(True)

@@ -183,10 +183,8 @@ def main() -> int:
             )
             passed = passed and matches
             figures = ", ".join(f"{name} {error:.0e}" for name, error in worst.items())
-            kind = "steps" if shape.pooling == NONE else "sequences"
-            print(
-                f"{'ok' if matches else 'DIFFERS'}: {backend}, {kind}, hidden {shape.hidden} x {shape.layers}: {figures}"
-            )
+            name = f"{'steps' if shape.pooling == NONE else 'sequences'}, hidden {shape.hidden} x {shape.layers}"
+            print(f"{'ok' if matches else 'DIFFERS'}: {backend}, {name}: {figures}")
     return 0 if passed else 1
 
 
