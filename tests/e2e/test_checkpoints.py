@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from make_stored import numbers_of
 from rig import FORECAST, ROOT, TIDEMILL, json_lines, reading, sample, tidemill, wait_for
 
 CLASSIFY = """
@@ -128,6 +129,4 @@ def test_what_a_release_stored_opens_whole(serve, tmp_path, fixture):
         assert {key: model[key] for key in wanted["status"]} == wanted["status"]
         for device, numbers in wanted["predictions"].items():
             result = service.api.call("Predict", {"model": model["name"], "device": device}).result
-            assert [*result.forecast, *result.upper, *result.prediction, *result.probabilities] == pytest.approx(
-                numbers, rel=1e-3
-            )
+            assert numbers_of(result) == pytest.approx(numbers, rel=1e-3)
