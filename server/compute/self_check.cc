@@ -214,7 +214,7 @@ absl::Status CheckOnce(Backend& backend, const BackendOptions& options, Random& 
   TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeCpuBackend(small));
   TIDEMILL_ASSIGN_OR_RETURN(const Trial expected, Run(*cpu, start, plan));
   TIDEMILL_ASSIGN_OR_RETURN(const Trial actual, Run(backend, start, plan));
-  const absl::Status agreement = Compare(actual, expected, start);
+  absl::Status agreement = Compare(actual, expected, start);
   TIDEMILL_RETURN_IF_ERROR(initial.WriteTo(backend));
   return agreement;
 }
