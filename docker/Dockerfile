@@ -18,11 +18,13 @@ RUN cmake -S . -B build -G Ninja -DTIDEMILL_TESTS=OFF && ./dev package
 FROM ${BASE} AS service
 COPY --from=build /src/tidemill/dist/*.deb /tmp/
 # The user comes first, so that its number is the same in every image and a volume outlives an upgrade.
+# Text is split into words by the locale C.UTF-8, which a trimmed BASE might lack.
 RUN groupadd --gid 10001 tidemill \
  && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /var/lib/tidemill --shell /usr/sbin/nologin tidemill \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /tmp/tidemill_*.deb ca-certificates curl \
- && rm -rf /var/lib/apt/lists/* /tmp/*.deb
+ && rm -rf /var/lib/apt/lists/* /tmp/*.deb \
+ && test -d /usr/lib/locale/C.utf8
 USER 10001:10001
 WORKDIR /var/lib/tidemill
 VOLUME /var/lib/tidemill
