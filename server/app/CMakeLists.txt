@@ -2,6 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
+add_subdirectory(../formats/tensorflow tensorflow)
 add_subdirectory(version)
 add_subdirectory(weights)
 
@@ -10,10 +11,16 @@ tidemill_library(config
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)
 
+tidemill_library(tensorboard
+  SOURCES tensorboard.cc
+  PUBLIC tidemill_formats tidemill_log
+  PRIVATE tidemill_pipeline)
+
 tidemill_library(replay
-  SOURCES replay_command.cc replay_labels.cc replay_report.cc replay_store.cc replay_summary.cc
+  SOURCES replay_checks.cc replay_command.cc replay_labels.cc replay_reader.cc replay_report.cc replay_store.cc
+          replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
-  PRIVATE tidemill_learn tidemill_log tidemill_pipeline fmt::fmt)
+  PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)
 
 tidemill_library(start
   SOURCES decode_command.cc init_columns.cc init_command.cc init_messages.cc init_table.cc
@@ -27,7 +34,7 @@ tidemill_library(bench
 
 tidemill_library(serve
   SOURCES serve_command.cc
-  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_transport absl::cleanup)
+  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
 
 tidemill_library(remote
   SOURCES bottleneck.cc checkpoint_commands.cc control_commands.cc profile_command.cc remote.cc result_commands.cc

@@ -1,5 +1,6 @@
 #include "app/replay_command.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <unistd.h>
 
@@ -13,10 +14,13 @@
 #include <optional>
 
 #include "app/config.h"
+#include "app/replay_checks.h"
 #include "app/replay_labels.h"
+#include "app/replay_reader.h"
 #include "app/replay_report.h"
 #include "app/replay_store.h"
 #include "app/replay_summary.h"
+#include "app/tensorboard.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -30,6 +34,8 @@ namespace {
 constexpr size_t kChunkRows = 1024;       // answered and written together
 constexpr size_t kReportChunkRows = 128;  // fewer, since each chunk gives the learning curve a point
 constexpr int kShownProblems = 5;         // of rows, and of labels
+constexpr int kReportedEpochs = 100;
+constexpr char kNoRowRead[] = "no row could be read";
 
 // Standard error, with a progress line that a terminal redraws in place.
 class Console {
@@ -68,10 +74,10 @@ class Replay {
         learner_(learner),
         store_(store),
         delays_row_labels_(delay.has_value()),
-        files_(schema_, model.files),
         layout_(schema_, model.learner.resample > 0, args.output, args.output_format),
-        results_(std::clamp<size_t>(kMaxBatchOutputs / schema_.outputs(), 1,
-                                    args.report.empty() ? kChunkRows : kReportChunkRows)) {
+        results_(std::clamp<size_t>(kMaxBatchOutputs / std::max<size_t>(1, schema_.outputs() + model.learner.top_k), 1,
+                                    args.report.empty() ? kChunkRows : kReportChunkRows)),
+        origins_(results_.size()) {
     if (!args.report.empty()) report_.emplace(schema_, model.learner.resample > 0);
     if (delay || !args.labels.empty()) {
       schedule_.emplace(delay.value_or(LabelDelay()), [this](const Label& label) { return ApplyLabel(label); });
@@ -79,14 +85,11 @@ class Replay {
   }
 
   absl::Status Run() {
-    const Nanos start = SteadyTime();
     learner_.ReadStats(earlier_);
-    for (size_t file = 0; file < args_.files.size(); ++file) {
-      // The rows before a failure still get their results.
-      absl::Status status = ReadSamples(file);
-      status.Update(WriteResults());
-      if (!status.ok()) return SaveUnfinished(status);
-    }
+    // The rows before a failure still get their results.
+    absl::Status status = ReadSamples();
+    status.Update(WriteResults());
+    if (!status.ok()) return SaveUnfinished(status);
     if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin());
     if (resumed_) {
       return absl::FailedPreconditionError(absl::StrCat("the replay that was stopped had read ", resumed_->rows,
@@ -94,31 +97,37 @@ class Replay {
     }
     if (file_.is_open()) file_.close();
     if (!*out_) return WriteError();
-    if (schedule_) TIDEMILL_RETURN_IF_ERROR(schedule_->Finish());
-    TIDEMILL_RETURN_IF_ERROR(learner_.Drain());
+    TIDEMILL_RETURN_IF_ERROR(EndEpoch());
 
-    const std::string summary = Summary(schema_, ReadStats(), SteadyTime() - start);
-    console_.Say(summary);
+    console_.Say(summary_);
+    ReadStats();
     if (stats_.samples[static_cast<size_t>(Outcome::kAccepted)] == 0 && !carried_on_) {
       const bool known = stats_.samples[static_cast<size_t>(Outcome::kDuplicate)] +
                              stats_.samples[static_cast<size_t>(Outcome::kLate)] >
                          0;
       return absl::FailedPreconditionError(known                ? "the stored model has had these rows, or later ones"
-                                           : rejected_rows_ > 0 ? "no row could be read"
-                                                                : "there are no rows under the header");
+                                           : rejected_rows_ > 0 ? kNoRowRead
+                                                                : "there are no rows in the files");
     }
     if (store_ != nullptr) {
       TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint saved, store_->Save(nullptr));
       console_.Say(absl::StrCat("Saved as ", saved.path.string(), "\n"));
     }
     if (!report_ || std::ofstream(args_.report, std::ios::binary)
-                        << report_->Page(args_.files, summary) << std::flush) {
+                        << report_->Page(args_.files, epoch_lines_ + summary_) << std::flush) {
       return absl::OkStatus();
     }
     return absl::UnavailableError(absl::StrCat("cannot write to ", args_.report, ": ", std::strerror(errno)));
   }
 
  private:
+  // What a result does not say of its row.
+  struct Origin {
+    double label = kMissing;  // its first number
+    size_t file = 0;
+    uint64_t number = 0;  // in the file, if that is to be its id
+  };
+
   // With the counts of this run alone.
   const LearnerStats& ReadStats() {
     learner_.ReadStats(stats_);
@@ -136,8 +145,12 @@ class Replay {
     if (store_ != nullptr) resumed_ = store_->bookmark();
     if (resumed_ && resumed_->first_row != bookmark_.first_row) resumed_.reset();
     carried_on_ = resumed_.has_value();
+    if (!args_.labels.empty() && (!resumed_ || args_.epochs > 1)) TIDEMILL_RETURN_IF_ERROR(ReadLabels());
+    if (!args_.tensorboard.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(curves_, TensorBoardCurves::Create(args_.tensorboard, schema_.model));
+    }
     if (!resumed_) {
-      if (!args_.labels.empty()) TIDEMILL_RETURN_IF_ERROR(ReadLabels());
+      ScheduleLabels();
       return OpenOutput();
     }
     console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
@@ -160,6 +173,7 @@ class Replay {
 
   // Requires that every row has its result written.
   absl::Status SaveProgress() {
+    unsaved_ = false;
     bookmark_.labels.clear();
     if (schedule_) Archive::Writing(bookmark_.labels)(*schedule_);
     if (file_.is_open() && std::filesystem::is_regular_file(args_.output))
@@ -168,7 +182,7 @@ class Replay {
   }
 
   absl::Status SaveUnfinished(const absl::Status& why) {
-    if (store_ == nullptr || written_rows_ == 0 || !*out_ || learner_.failed()) return why;
+    if (store_ == nullptr || written_rows_ == rejected_rows_ || !*out_ || learner_.failed()) return why;
     TIDEMILL_RETURN_IF_ERROR(SaveProgress());
     return {why.code(), absl::StrCat(why.message(), ". The model is saved up to row ", bookmark_.rows,
                                      ", and the same command goes on from there")};
@@ -180,20 +194,33 @@ class Replay {
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(label));
       if (!more) break;
       if (!label.problem.empty()) {
-        TIDEMILL_RETURN_IF_ERROR(ApplyLabel(label));
+        if (!resumed_) TIDEMILL_RETURN_IF_ERROR(ApplyLabel(label));
         continue;
       }
-      if (model_.files.time.empty()) {
+      if (label.id.empty() && args_.shuffle > 0) {
+        return absl::InvalidArgumentError(args_.labels +
+                                          " holds events, which need the rows in order: leave out --shuffle");
+      }
+      if (!label.id.empty() && model_.files.id.empty() && (args_.shuffle > 0 || args_.epochs > 1)) {
+        return absl::InvalidArgumentError(
+            "with --shuffle or --epochs, labels by id need the rows' own ids: set the source's `id`");
+      }
+      if (model_.files.time.empty() || args_.shuffle > 0) {
         if (label.id.empty()) {
           return absl::InvalidArgumentError(args_.labels +
                                             " holds events, so the rows need times: set the source's `time`");
         }
-        label.time = kNoTime;  // no row would reach it
+        label.time = kNoTime;  // no row would reach it, or any might
       }
-      schedule_->Add(label);
+      labels_.push_back(label);
     }
     for (const std::string& warning : reader->warnings()) console_.Say(warning + "\n");
     return absl::OkStatus();
+  }
+
+  void ScheduleLabels() {
+    for (const Label& label : labels_) schedule_->Add(label);
+    if (epoch_ + 1 == args_.epochs) labels_ = std::vector<Label>();
   }
 
   absl::Status ApplyLabel(const Label& label) {
@@ -205,31 +232,93 @@ class Replay {
     return absl::OkStatus();
   }
 
-  absl::Status ReadSamples(size_t file) {
-    const std::string& path = args_.files[file];
-    TIDEMILL_ASSIGN_OR_RETURN(const auto reader, files_.Open(path));
-    for (Sample sample;;) {
-      TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
-      if (store_ != nullptr && ReplayStore::interrupted()) return absl::CancelledError("interrupted");
-      if (!more) break;
-      if (store_ != nullptr) bookmark_.Count(sample);
-      if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin());
-      if (PassOver()) continue;
-      if (report_) report_->Expect(sample);
-      Result& result = results_[fed_++];
-      TIDEMILL_RETURN_IF_ERROR(Feed(sample, result));
-      if (result.outcome == Outcome::kRejected && rejected_rows_++ < kShownProblems) {
-        console_.Say(absl::StrCat("A row of ", path, " is rejected: ", result.reason, "\n"));
+  absl::Status ReadSamples() {
+    const ReplayOrder order{args_.files, args_.epochs, static_cast<size_t>(args_.shuffle),
+                            model_.learner.training.seed};
+    TIDEMILL_ASSIGN_OR_RETURN(const auto reader, ReplayReader::Start(schema_, model_.files, order));
+    const bool piped = std::ranges::any_of(args_.files, IsPipe);
+    while (!reader->ended()) {
+      const absl::StatusOr<ReplayRow*> row = reader->Next();
+      if (fed_ == 0 || reader->ended()) {
+        for (const std::string& warning : reader->TakeWarnings()) console_.Say(warning + "\n");
       }
-      if (fed_ < results_.size()) continue;
-      TIDEMILL_RETURN_IF_ERROR(WriteResults());
-      if (store_ != nullptr && store_->due()) TIDEMILL_RETURN_IF_ERROR(SaveProgress());
-      if (!console_.progress_due()) continue;
-      const double done = (static_cast<double>(file) + reader->progress()) / static_cast<double>(args_.files.size());
-      console_.Progress(ProgressLine(schema_, ReadStats(), done));
+      TIDEMILL_RETURN_IF_ERROR(row.status());
+      if (store_ != nullptr && ReplayStore::interrupted()) return absl::CancelledError("interrupted");
+      if (*row != nullptr) TIDEMILL_RETURN_IF_ERROR(Take(**row));
+      if (*row == nullptr && piped) TIDEMILL_RETURN_IF_ERROR(WriteResults());  // it may stay quiet for long
+      if (fed_ == 0 && unsaved_ && store_ != nullptr && store_->due()) TIDEMILL_RETURN_IF_ERROR(SaveProgress());
+      if (*row != nullptr && console_.progress_due())
+        console_.Progress(ProgressLine(schema_, ReadStats(), (*row)->done));
     }
-    for (const std::string& warning : reader->warnings()) console_.Say(warning + "\n");
     return absl::OkStatus();
+  }
+
+  absl::Status Take(ReplayRow& row) {
+    Sample& sample = row.sample;
+    if (row.epoch != epoch_ && !resumed_) TIDEMILL_RETURN_IF_ERROR(TurnEpoch());
+    epoch_ = row.epoch;
+    if (store_ != nullptr) {
+      bookmark_.Count(sample);
+      if (args_.epochs > 1 && sample.problem.empty() && !all_devices()) devices_.insert(sample.device);
+    }
+    if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin());
+    if (PassOver()) return absl::OkStatus();
+
+    if (report_ && epoch_ == 0) report_->Expect(sample);
+    origins_[fed_] = {sample.label.empty() ? kMissing : sample.label[0], row.file,
+                      args_.shuffle > 0 && sample.id.empty() ? row.number : 0};
+    Result& result = results_[fed_++];
+    ++fed_ever_;
+    unsaved_ = true;
+    TIDEMILL_RETURN_IF_ERROR(Feed(sample, result));
+    if (result.outcome == Outcome::kRejected && epoch_ == 0 && rejected_rows_++ < kShownProblems) {
+      console_.Say(absl::StrCat("A row of ", args_.files[row.file], " is rejected: ", result.reason, "\n"));
+    }
+    TIDEMILL_RETURN_IF_ERROR(TallyAnswers());
+    return fed_ < results_.size() ? absl::OkStatus() : WriteResults();
+  }
+
+  absl::Status EndEpoch() {
+    if (schedule_) TIDEMILL_RETURN_IF_ERROR(schedule_->Finish());
+    TIDEMILL_RETURN_IF_ERROR(learner_.Drain());
+    const Nanos now = SteadyTime(), elapsed = now - std::exchange(epoch_began_, now);
+    const ResultTally tally = std::exchange(epoch_tally_, {});
+    ReadStats();
+    if (epoch_ == 0) {
+      summary_ = (args_.epochs > 1 ? "The first epoch, in which each row was predicted before it was learnt:\n" : "") +
+                 Summary(schema_, stats_, elapsed);
+    }
+    if (args_.epochs == 1 || tally.rows() == 0) return absl::OkStatus();
+    const std::string line = EpochLine(schema_, epoch_, args_.epochs, tally, stats_.recent, elapsed);
+    console_.Say(line);
+    if (epoch_ < kReportedEpochs) epoch_lines_ += line;
+    return curves_ ? curves_->AddEpoch(stats_, tally.loss(), tally.accuracy()) : absl::OkStatus();
+  }
+
+  // Devices start afresh, or their rows would now be duplicates, or late. A stored model's other devices stay.
+  absl::Status TurnEpoch() {
+    TIDEMILL_RETURN_IF_ERROR(WriteResults());
+    if (rejected_rows_ == written_rows_ && !carried_on_) return absl::FailedPreconditionError(kNoRowRead);
+    TIDEMILL_RETURN_IF_ERROR(EndEpoch());
+    const auto replayed = [&](const std::string& device) { return all_devices() || devices_.contains(device); };
+    TIDEMILL_RETURN_IF_ERROR(learner_.ForgetDevices(replayed).status());
+    ++epoch_;
+    ScheduleLabels();
+    return absl::OkStatus();
+  }
+
+  bool all_devices() const { return store_ == nullptr || std::ssize(devices_) > model_.learner.max_devices; }
+
+  // Counts the results that have become whole, and gives TensorBoard a point after an update.
+  absl::Status TallyAnswers() {
+    const size_t whole = fed_ - (fed_ever_ - learner_.answered());
+    if (whole == tallied_) return absl::OkStatus();
+    for (; tallied_ < whole; ++tallied_) {
+      for (ResultTally* tally : {&epoch_tally_, &batch_tally_})
+        tally->Add(results_[tallied_], origins_[tallied_].label);
+    }
+    if (!curves_ || !curves_->due(ReadStats())) return absl::OkStatus();
+    return curves_->Add(stats_, std::exchange(batch_tally_, {}).loss());
   }
 
   absl::Status Feed(Sample& sample, Result& result) {
@@ -259,17 +348,24 @@ class Replay {
     return Write(continues ? "" : layout_.Header());
   }
 
+  // Only the first epoch's are written, since later ones are of samples already learnt.
   absl::Status WriteResults() {
     if (fed_ == 0) return absl::OkStatus();
     TIDEMILL_RETURN_IF_ERROR(learner_.Drain());
+    absl::Status status = TallyAnswers();
+    const size_t count = std::exchange(fed_, 0);
+    tallied_ = 0;
+    written_rows_ += count;
+    if (epoch_ > 0) return status;
     text_.clear();
-    written_rows_ += fed_;
-    for (const Result& result : std::span(results_).first(std::exchange(fed_, 0))) {
-      layout_.Append(result, text_);
-      if (report_) report_->Add(result);
+    for (size_t i = 0; i < count; ++i) {
+      if (origins_[i].number > 0) results_[i].id = absl::StrCat("#", origins_[i].file + 1, ":", origins_[i].number);
+      layout_.Append(results_[i], text_);
+      if (report_) report_->Add(results_[i]);
     }
     if (report_) report_->Score(ReadStats());
-    return Write(text_);
+    status.Update(Write(text_));
+    return status;
   }
 
   absl::Status Write(const std::string& text) {
@@ -289,69 +385,34 @@ class Replay {
   Learner& learner_;
   ReplayStore* const store_;
   const bool delays_row_labels_;
-  SampleFiles files_;
   const ResultFile layout_;
   std::optional<ReplayReport> report_;
   std::optional<LabelSchedule> schedule_;
+  std::vector<Label> labels_;  // of --labels, for the epochs to come
   std::vector<double> withheld_;
 
   std::vector<Result> results_;  // the first fed_ are yet to be written
-  size_t fed_ = 0;
+  std::vector<Origin> origins_;
+  size_t fed_ = 0, tallied_ = 0;
+  uint64_t fed_ever_ = learner_.answered();
   std::string text_;
   std::ofstream file_;
   std::ostream* out_ = &std::cout;
 
+  int epoch_ = 0;
+  Nanos epoch_began_ = SteadyTime();
+  absl::flat_hash_set<std::string> devices_;  // that the files have, unless all_devices()
+  ResultTally epoch_tally_, batch_tally_;
+  std::optional<TensorBoardCurves> curves_;
+  std::string epoch_lines_, summary_;
+
   Console console_;
-  bool begun_ = false, carried_on_ = false;
+  bool begun_ = false, unsaved_ = false, carried_on_ = false;
   Bookmark bookmark_;
   std::optional<Bookmark> resumed_;  // until its row has been reached
   LearnerStats earlier_, stats_;
   uint64_t written_rows_ = 0, rejected_rows_ = 0, unmatched_labels_ = 0;
 };
-
-// The report is written last, so a path that will not do is refused first.
-absl::Status CheckReportPath(const std::string& report, std::vector<std::string> others, const std::string& output) {
-  namespace fs = std::filesystem;
-  std::error_code absent;
-  const fs::path path = fs::weakly_canonical(fs::absolute(report, absent), absent);
-  others.push_back(output);
-  for (const std::string& other : others) {
-    if (path == fs::weakly_canonical(fs::absolute(other, absent), absent) ||
-        fs::equivalent(other == "-" ? "/dev/stdin" : other, report, absent)) {
-      return absl::InvalidArgumentError("the report would overwrite " + other + ": choose another --report");
-    }
-  }
-  if (!fs::is_directory(path, absent) &&
-      access((fs::exists(path, absent) ? path : path.parent_path()).c_str(), W_OK) == 0) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError("cannot write the report to " + report);
-}
-
-absl::Status CheckPaths(const ReplayArgs& args) {
-  std::vector<std::string> inputs = args.files;
-  if (!args.labels.empty()) inputs.push_back(args.labels);
-  if (std::ranges::count(inputs, "-") > 1) return absl::InvalidArgumentError("standard input can be read only once");
-  inputs.push_back(args.config);
-  const std::string output = args.output.empty() || args.output == "-" ? "/dev/stdout" : args.output;
-  for (const std::string& input : inputs) {
-    std::error_code absent;
-    if (std::filesystem::is_regular_file(output, absent) &&
-        std::filesystem::equivalent(input == "-" ? "/dev/stdin" : input, output, absent)) {
-      return absl::InvalidArgumentError("the results would overwrite the input " + input + ": choose another --output");
-    }
-  }
-  return args.report.empty() ? absl::OkStatus() : CheckReportPath(args.report, inputs, output);
-}
-
-// A mistake in the last file should not wait for the others to be learnt. A pipe can be opened only once.
-absl::Status CheckLaterFiles(const ReplayArgs& args, const ModelConfig& model) {
-  for (const std::string& path : std::span(args.files).subspan(1)) {
-    if (std::error_code absent; path == "-" || std::filesystem::is_other(path, absent)) continue;
-    TIDEMILL_RETURN_IF_ERROR(OpenSampleFile(path, model.learner.schema, model.files).status());
-  }
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -359,9 +420,7 @@ absl::Status RunReplay(const ReplayArgs& args) {
   if (args.files.empty()) return absl::InvalidArgumentError("name at least one file");
   TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
-  if (model.learner.schema.task == TaskKind::kForecast && !(args.labels.empty() && args.label_delay.empty())) {
-    return absl::InvalidArgumentError("a forecast takes no labels: leave out --labels and --label-delay");
-  }
+  TIDEMILL_RETURN_IF_ERROR(CheckReplay(args, model));
   std::optional<LabelDelay> delay;
   if (!args.label_delay.empty()) {
     TIDEMILL_ASSIGN_OR_RETURN(delay, LabelDelay::Parse(args.label_delay));
@@ -370,8 +429,6 @@ absl::Status RunReplay(const ReplayArgs& args) {
           "the rows have no times for --label-delay to go by: set the source's `time`, or give a number of samples");
     }
   }
-  TIDEMILL_RETURN_IF_ERROR(CheckPaths(args));
-  TIDEMILL_RETURN_IF_ERROR(CheckLaterFiles(args, model));
   if (args.save) {
     TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<ReplayStore> store, ReplayStore::Open(config.store, model.learner));
     return Replay(args, model, store->learner(), store.get(), delay).Run();

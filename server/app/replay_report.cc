@@ -188,7 +188,7 @@ void ReplayReport::Add(const Result& result) {
   labels_.pop_front();
   AddLoss(result.loss);
   ++rows_;
-  if (result.outcome != Outcome::kAccepted || (by_rows_ && result.row_time == kNoTime)) return;
+  if (names_.empty() || result.outcome != Outcome::kAccepted || (by_rows_ && result.row_time == kNoTime)) return;
   auto device = std::ranges::find(devices_, result.device, &Device::name);
   if (device == devices_.end()) {
     more_devices_ = devices_.size() == kMaxDevices;

@@ -1,7 +1,9 @@
 #include "app/replay_store.h"
 
+#include <bit>
 #include <csignal>
 
+#include "base/limits.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "pipeline/journal_log.h"
@@ -22,7 +24,17 @@ void CatchFirstSignal() {
 
 void Bookmark::Count(Sample& row) {
   std::string bytes;
-  Archive::Writing(bytes)(row.device, row.id, row.time, row.values, row.categories, row.label);
+  Archive archive = Archive::Writing(bytes);
+  archive(row.device, row.id, row.time);
+  if (row.values.size() <= kMaxInputs) {
+    archive(row.values);
+  } else {  // hashing a large window byte by byte would take longer than learning it
+    uint64_t sum = 0;
+    for (size_t i = 0; i < row.values.size(); ++i) sum += Mix(std::bit_cast<uint64_t>(row.values[i]) + i);
+    archive(sum);
+  }
+  archive(row.categories, row.label);
+  if (!row.text.empty() || !row.tokens.empty()) archive(row.text, row.tokens);
   all_rows = StableHash(bytes, all_rows);
   if (rows++ == 0) first_row = all_rows;
 }

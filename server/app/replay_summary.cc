@@ -29,8 +29,14 @@ std::string Tally(const Counts& counts, const Names& names, size_t always) {
 std::string Figure(double value) { return std::isfinite(value) ? fmt::format("{:.4g}", value) : "-"; }
 std::string Percent(double share) { return std::isfinite(share) ? fmt::format("{:.1f}%", 100 * share) : "-"; }
 
-const char* Baseline(TaskKind task) {
-  return task == TaskKind::kForecast ? "last value" : task == TaskKind::kRegress ? "mean label" : "commonest class";
+// By TaskKind.
+constexpr std::array kBaselines = {"last value", "mean label", "commonest class", "unigram model"};
+constexpr std::array kErrors = {"Squared error", "Squared error", "Share of wrong classes", "Surprise"};
+
+const char* Baseline(TaskKind task) { return kBaselines[static_cast<size_t>(task)]; }
+
+std::string Perplexities(const Scores& scores) {
+  return fmt::format("{:.1f}, against {:.1f}", std::exp(scores.loss), std::exp(scores.loss / scores.error_ratio));
 }
 
 std::string Verdict(const Schema& schema, const LearnerStats& stats) {
@@ -39,8 +45,7 @@ std::string Verdict(const Schema& schema, const LearnerStats& stats) {
     return fmt::format("No comparison with the {}: nothing was scored, or it made no error.\n", Baseline(schema.task));
   }
   return fmt::format("{}: {:.3f} times that of the {} ({} of late); below 1 is better.\n",
-                     schema.task == TaskKind::kClassify ? "Share of wrong classes" : "Squared error", ratio,
-                     Baseline(schema.task),
+                     kErrors[static_cast<size_t>(schema.task)], ratio, Baseline(schema.task),
                      std::isfinite(stats.recent.error_ratio) ? fmt::format("{:.3f}", stats.recent.error_ratio) : "-");
 }
 
@@ -65,6 +70,27 @@ std::string ScoreTable(const Schema& schema, const Scores& scores) {
 
 }  // namespace
 
+void ResultTally::Add(const Result& result, double label) {
+  ++rows_;
+  if (result.outcome != Outcome::kAccepted || !std::isfinite(result.loss)) return;
+  losses_ += result.loss;
+  scored_ += 1;
+  if (result.predicted_class < 0 || std::isnan(label)) return;
+  right_ += result.predicted_class == label ? 1 : 0;
+  classified_ += 1;
+}
+
+std::string EpochLine(const Schema& schema, int epoch, int epochs, const ResultTally& tally, const Scores& recent,
+                      Nanos elapsed) {
+  const bool own = std::isfinite(tally.loss());
+  const double loss = own ? tally.loss() : recent.loss, accuracy = own ? tally.accuracy() : recent.accuracy;
+  std::string line = fmt::format("Epoch {} of {}: {} rows in {:.1f} s, {}loss {}", epoch + 1, epochs, tally.rows(),
+                                 ToSeconds(elapsed), own ? "" : "of late ", Figure(loss));
+  if (std::isfinite(accuracy)) line += ", accuracy " + Percent(accuracy);
+  if (schema.task == TaskKind::kNextToken && own) line += fmt::format(", perplexity {:.1f}", std::exp(loss));
+  return line + (epoch > 0 ? ", on samples already learnt.\n" : ".\n");
+}
+
 std::string ProgressLine(const Schema& schema, const LearnerStats& stats, double done) {
   std::string line = fmt::format("{} rows", Total(stats.samples));
   if (std::isfinite(done)) line += fmt::format(", {:.0f}%", 100 * done);
@@ -85,6 +111,10 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
   if (std::isfinite(scores.accuracy)) {
     text += fmt::format("Accuracy: {}, against {} for the commonest class.\n", Percent(scores.accuracy),
                         Percent(scores.baseline_accuracy));
+  }
+  if (schema.task == TaskKind::kNextToken && std::isfinite(scores.loss + scores.error_ratio)) {
+    text += fmt::format("Perplexity: {} for the unigram model (of late {}). Alerts: {}.\n", Perplexities(scores),
+                        Perplexities(stats.recent), stats.alerts);
   }
   if (std::isfinite(scores.loss)) text += ScoreTable(schema, scores);
   if (std::isfinite(stats.ridge.weight + stats.ridge.error_ratio)) {

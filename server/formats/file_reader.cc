@@ -12,14 +12,12 @@
 #include "formats/message_decoder.h"
 #include "formats/record_file.h"
 #include "formats/repeated_hour.h"
+#include "formats/tensorflow/example_file.h"
+#include "formats/tensorflow/tfrecord.h"
 #include "formats/text.h"
 
 namespace tidemill {
 namespace {
-
-std::string AboutFile(const std::string& path, const std::string& message) {
-  return absl::StrCat(path == "-" ? "standard input" : path, ": ", message);
-}
 
 template <typename Row>
 class MappedFile final : public FileReader<Row> {
@@ -27,8 +25,7 @@ class MappedFile final : public FileReader<Row> {
   MappedFile(std::string path, RecordMapper mapper)
       : path_(std::move(path)), mapper_(std::move(mapper)), oddities_(mapper_.fields().size()) {}
 
-  absl::Status Open(const Schema& schema, const SourceOptions& source) {
-    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<InputFile> file, InputFile::Open(path_, source.encoding));
+  absl::Status Open(std::unique_ptr<InputFile> file, const Schema& schema, const SourceOptions& source) {
     const bool json = JsonRows::Suits(path_, *file);
     noun_ = json ? "key" : "column";
     TIDEMILL_ASSIGN_OR_RETURN(records_, json ? OpenJsonRecords(std::move(file), mapper_, source, MaxReadings(schema))
@@ -104,10 +101,12 @@ class MappedFile final : public FileReader<Row> {
 };
 
 template <typename Row>
-absl::StatusOr<std::unique_ptr<FileReader<Row>>> Open(const std::string& path, RecordMapper mapper,
-                                                      const Schema& schema, const SourceOptions& source) {
+absl::StatusOr<std::unique_ptr<FileReader<Row>>> Open(const std::string& path, std::unique_ptr<InputFile> file,
+                                                      RecordMapper mapper, const Schema& schema,
+                                                      const SourceOptions& source) {
   auto reader = std::make_unique<MappedFile<Row>>(path, std::move(mapper));
-  if (const absl::Status status = reader->Open(schema, source); !status.ok()) return InFile(path, status);
+  if (const absl::Status status = reader->Open(std::move(file), schema, source); !status.ok())
+    return InFile(path, status);
   return reader;
 }
 
@@ -124,13 +123,21 @@ void TimeSurvey::Observe(Record record, uint64_t line) {
   }
 }
 
+std::string AboutFile(const std::string& path, const std::string& message) {
+  return absl::StrCat(path == "-" ? "standard input" : path, ": ", message);
+}
+
 absl::Status InFile(const std::string& path, const absl::Status& status) {
   return {status.code(), AboutFile(path, Message(status))};
 }
 
 absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::Open(const std::string& path) {
   if (!hour_) hour_ = std::make_shared<RepeatedHour>();
-  return tidemill::Open<Sample>(path, RecordMapper::ForSamples(schema_, source_, hour_), schema_, source_);
+  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source_.encoding, stop_);
+  if (!file.ok()) return InFile(path, file.status());
+  if (TfRecordReader::Suits(path, **file)) return OpenExampleFile(path, *std::move(file), schema_, source_, hour_);
+  return tidemill::Open<Sample>(path, *std::move(file), RecordMapper::ForSamples(schema_, source_, hour_), schema_,
+                                source_);
 }
 
 absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::string& path, const Schema& schema,
@@ -141,7 +148,12 @@ absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::stri
   own.row_names.reset();
   own.columns.clear();
   own.readings.clear();
-  return Open<Label>(path, RecordMapper::ForLabels(schema, own), schema, own);
+  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source.encoding);
+  if (!file.ok()) return InFile(path, file.status());
+  if (TfRecordReader::Suits(path, **file)) {
+    return InFile(path, absl::InvalidArgumentError("a file of labels must be CSV or JSON Lines, and this is TFRecord"));
+  }
+  return Open<Label>(path, *std::move(file), RecordMapper::ForLabels(schema, own), schema, own);
 }
 
 }  // namespace tidemill

@@ -27,10 +27,12 @@ class FileReader {
 
 class RepeatedHour;
 
-// Opens files of CSV or JSON Lines whose rows follow one another.
+// Opens files of CSV, JSON Lines or TFRecord whose rows follow one another.
 class SampleFiles {
  public:
-  SampleFiles(Schema schema, SourceOptions source) : schema_(std::move(schema)), source_(std::move(source)) {}
+  // `stop` is as for InputFile.
+  SampleFiles(Schema schema, SourceOptions source, int stop = -1)
+      : schema_(std::move(schema)), source_(std::move(source)), stop_(stop) {}
 
   // `path` may be "-" for standard input. A column that is needed and not there is an error. Errors and warnings start
   // with the path.
@@ -39,6 +41,7 @@ class SampleFiles {
  private:
   const Schema schema_;
   const SourceOptions source_;
+  const int stop_;
   std::shared_ptr<RepeatedHour> hour_;  // which a file may end in
 };
 
@@ -50,6 +53,8 @@ inline absl::StatusOr<std::unique_ptr<FileReader<Sample>>> OpenSampleFile(const 
 absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::string& path, const Schema& schema,
                                                                  const SourceOptions& source);
 
+// `message`, after the path.
+std::string AboutFile(const std::string& path, const std::string& message);
 // `status`, with the path before its message.
 absl::Status InFile(const std::string& path, const absl::Status& status);
 

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -12,6 +13,7 @@
 
 #include "base/sample.h"
 #include "base/status.h"
+#include "formats/tensorflow/tfrecord.h"
 #include "formats/text.h"
 
 namespace tidemill {
@@ -21,15 +23,17 @@ constexpr size_t kChunk = size_t{64} << 10;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& path, const std::string& encoding) {
+absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& path, const std::string& encoding,
+                                                           int stop) {
   TIDEMILL_ASSIGN_OR_RETURN(Transcoder transcoder, Transcoder::Create(encoding));
-  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // A named pipe would wait here for its writer, where `stop` cannot end it.
+  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return absl::InvalidArgumentError(absl::StrCat("cannot be opened: ", std::strerror(errno)));
-  return std::unique_ptr<InputFile>(new InputFile(descriptor, std::move(transcoder)));
+  return std::unique_ptr<InputFile>(new InputFile(descriptor, std::move(transcoder), stop));
 }
 
-InputFile::InputFile(int descriptor, Transcoder transcoder)
-    : descriptor_(descriptor), transcoder_(std::move(transcoder)) {
+InputFile::InputFile(int descriptor, Transcoder transcoder, int stop)
+    : descriptor_(descriptor), stop_(stop), transcoder_(std::move(transcoder)) {
   struct stat file = {};
   if (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode)) size_ = file.st_size;
 }
@@ -43,13 +47,24 @@ double InputFile::progress() const {
   return size_ > 0 ? std::min(1.0, static_cast<double>(read_) / static_cast<double>(size_)) : kMissing;
 }
 
+absl::StatusOr<size_t> InputFile::ReadSome(std::span<char> bytes) {
+  for (;;) {
+    pollfd waited[] = {{.fd = descriptor_, .events = POLLIN}, {.fd = stop_, .events = POLLIN}};
+    const bool ready = poll(waited, 2, -1) > 0;
+    if (waited[1].revents != 0) return absl::CancelledError("reading was stopped");
+    if (const ssize_t count = ready ? read(descriptor_, bytes.data(), bytes.size()) : -1; count >= 0) {
+      read_ += count;
+      return count;
+    }
+    if (errno != EINTR && errno != EAGAIN)
+      return absl::UnavailableError(absl::StrCat("cannot be read: ", std::strerror(errno)));
+  }
+}
+
 absl::StatusOr<bool> InputFile::ReadRaw() {
   char chunk[kChunk];
-  ssize_t count = read(descriptor_, chunk, kChunk);
-  while (count < 0 && errno == EINTR) count = read(descriptor_, chunk, kChunk);
-  if (count < 0) return absl::UnavailableError(absl::StrCat("cannot be read: ", std::strerror(errno)));
+  TIDEMILL_ASSIGN_OR_RETURN(const size_t count, ReadSome(chunk));
   raw_.append(chunk, count);
-  read_ += count;
   return count > 0;
 }
 
@@ -60,8 +75,11 @@ absl::StatusOr<bool> InputFile::Unpack() {
     TIDEMILL_ASSIGN_OR_RETURN(more, ReadRaw());
   }
   if (!std::exchange(begun_, true)) {
-    if (raw_ == "\x1f") TIDEMILL_RETURN_IF_ERROR(ReadRaw().status());
-    if (raw_.starts_with("\x1f\x8b")) {
+    // A TFRecord's length may start as gzip does.
+    for (bool open = more; open && raw_.starts_with('\x1f') && raw_.size() < kTfRecordHeaderBytes;) {
+      TIDEMILL_ASSIGN_OR_RETURN(open, ReadRaw());
+    }
+    if (raw_.starts_with("\x1f\x8b") && !StartsTfRecord(raw_)) {
       gzip_ = std::make_unique<z_stream>();
       if (inflateInit2(gzip_.get(), MAX_WBITS + 16) != Z_OK) return absl::ResourceExhaustedError("out of memory");
     }
@@ -92,12 +110,37 @@ absl::StatusOr<bool> InputFile::Unpack() {
 }
 
 void InputFile::Convert() {
-  const absl::StatusOr<bool> more = Unpack();
+  if (!std::exchange(peeked_, false)) more_ = Unpack();
   std::string_view bytes = unpacked_;
-  status_ = more.status();
-  status_.Update(transcoder_.Append(bytes, /*last=*/!more.value_or(false), text_));
+  status_ = more_.status();
+  status_.Update(transcoder_.Append(bytes, /*last=*/!more_.value_or(false), text_));
   unpacked_.erase(0, unpacked_.size() - bytes.size());
-  ended_ = !status_.ok() || !*more;
+  ended_ = !status_.ok() || !*more_;
+}
+
+std::string_view InputFile::PeekBytes(size_t count) {
+  for (; unpacked_.size() < count && more_.value_or(false); peeked_ = true) more_ = Unpack();
+  return std::string_view(unpacked_).substr(0, count);
+}
+
+absl::StatusOr<size_t> InputFile::ReadBytes(std::span<char> bytes) {
+  for (std::span<char> left = bytes;;) {
+    const size_t copied = unpacked_.copy(left.data(), left.size(), given_);
+    given_ += copied;
+    left = left.subspan(copied);
+    if (left.empty()) return bytes.size();
+    TIDEMILL_RETURN_IF_ERROR(more_.status());
+    if (!*more_) return bytes.size() - left.size();
+    unpacked_.clear();
+    given_ = 0;
+    if (gzip_ || !begun_ || left.size() < kChunk) {
+      more_ = Unpack();
+    } else {
+      TIDEMILL_ASSIGN_OR_RETURN(const size_t count, ReadSome(left));  // which saves two copies
+      left = left.subspan(count);
+      more_ = count > 0;
+    }
+  }
 }
 
 absl::StatusOr<bool> InputFile::Read(std::string& text) {
