@@ -12,7 +12,7 @@ from rig import PATIENCE, ROOT, wait_for
 
 PAGE = (ROOT / "docs/python.md").read_text()
 CONFIG = re.findall(r"```toml\n(.*?)```", PAGE, re.S)[0]
-KERAS, CALLBACK, *EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.S)
+KERAS, CALLBACK, KERAS_BATCHES, *EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 
 
 def aimed(code, service):
@@ -54,13 +54,14 @@ def test_the_pages_examples(serve, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     for claim in re.findall(r"  # (\w+\(.*\))$", PAGE, re.M):
         assert claim in printed
-    boiler, health = sorted(service.ask("status")["models"], key=lambda model: model["name"])
+    bearing, boiler, health, log = sorted(service.ask("status")["models"], key=lambda model: model["name"])
     assert (boiler["samples"], health["labels"]["matched"]) == (1104, 2)
+    assert (bearing["samples"], log["samples"]) == (641, 200)
     assert tidemill.__version__ == service.ask("status")["version"]
 
 
 def test_the_callback_that_replaces_keras(serve, broker):
-    assert "import keras" in KERAS
+    assert "import keras" in KERAS and "keras.Sequential" in KERAS_BATCHES
     service = serve(CONFIG)
     broker.client().publish("plant/b7/data", {"temp": 58.2, "flow": 11.9}, retain=True).wait_for_publish()
     code = aimed(CALLBACK, service).replace("1883", str(broker.port))

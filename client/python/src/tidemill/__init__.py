@@ -1,8 +1,10 @@
 """A client of Tidemill, the service that learns from live device streams while it answers. Start with `Client`."""
 
+from ._batches import TopTokens, Trained
 from ._client import Client
 from ._errors import AccessError, NotFoundError, RequestError, ServiceError, UnavailableError
-from ._results import Forecast, LabelAnswer, Outcome, Result, Results, Row, Schema
+from ._keras import from_keras
+from ._results import Forecast, LabelAnswer, NextToken, Outcome, Result, Results, Row, Schema
 from ._stream import Stream
 from ._watch import Watch
 
@@ -13,6 +15,7 @@ __all__ = [
     "Client",
     "Forecast",
     "LabelAnswer",
+    "NextToken",
     "NotFoundError",
     "Outcome",
     "RequestError",
@@ -22,6 +25,9 @@ __all__ = [
     "Schema",
     "ServiceError",
     "Stream",
+    "TopTokens",
+    "Trained",
     "UnavailableError",
     "Watch",
+    "from_keras",
 ]

@@ -1,5 +1,7 @@
 """Every call of the service."""
 
+import math
+import operator
 import threading
 import time as clock
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +12,7 @@ from typing import Any, Self
 from weakref import WeakSet
 
 from ._api import Message, as_dict, enum_words, message_class
+from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
 from ._encoder import MAX_BATCH, Encoder
 from ._errors import RequestError, ServiceError, UnavailableError
@@ -20,6 +23,13 @@ from ._values import to_name
 from ._watch import Watch
 
 _LABEL_OUTCOMES = enum_words("LabelOutcome")
+_MAX_TOP_K = 1024
+
+
+def _top_k(count: int | None) -> int:
+    if count is not None and not 1 <= operator.index(count) <= _MAX_TOP_K:
+        raise ValueError(f"top_k must be from 1 to {_MAX_TOP_K}")
+    return count or 0
 
 
 class Client:
@@ -28,7 +38,8 @@ class Client:
     Args:
         server: HOST:PORT of the service's gRPC API.
         model: Needed only if the service has several.
-        fields: The data's own key or column for "device", "time", "id" or any of the model's columns.
+        fields: The data's own key or column for "device", "time", "id", "window" or any of the model's columns.
+        sigmoid: For two classes, the batch calls give only the second's probability, as Keras's Dense(1, "sigmoid").
         token: By default, the variable TIDEMILL_TOKEN.
         tls: Use TLS, as each of the next three implies.
         ca: The PEM file that vouches for the service; by default gRPC's own list of authorities.
@@ -44,6 +55,7 @@ class Client:
         *,
         model: str | None = None,
         fields: Mapping[str, str] | None = None,
+        sigmoid: bool = False,
         token: str | None = None,
         tls: bool = False,
         ca: FilePath | None = None,
@@ -59,6 +71,7 @@ class Client:
         self._connection = Connection(server, channel, metadata, timeout, retry_for)
         self._model = model or ""
         self._fields = dict(fields or {})
+        self._sigmoid = sigmoid
         self._lock = threading.Lock()
         self._opened: WeakSet[Stream | Watch] = WeakSet()
 
@@ -73,7 +86,10 @@ class Client:
         if len(models) != 1:
             names = [each.name for each in models]
             raise RequestError(f"name one of the service's models with `model`: {names}", "INVALID_ARGUMENT")
-        return Encoder(read_schema(models[0].schema), self._fields)
+        schema = read_schema(models[0].schema)
+        if self._sigmoid and len(schema.classes) != 2:
+            raise ValueError(f"`sigmoid` is for two classes, and the model {schema.model!r} has {len(schema.classes)}")
+        return Encoder(schema, self._fields)
 
     def send(
         self,
@@ -88,7 +104,8 @@ class Client:
         """Sends one sample and waits for its result.
 
         Args:
-            reading: A dict, a named tuple, a pandas Series, or a list or array of values.
+            reading: A dict, a named tuple, a pandas Series, or a list or array of values. For a model of
+                sequences, also the text, the ids or the [steps, inputs] window itself.
             device: As the next three, it comes before what the reading holds.
             time: A datetime, a NumPy or pandas time, ISO 8601 text, or a number since 1970. With no zone it is in UTC.
             id: A sample with neither time nor id is given a random id, so that it is safe to send again.
@@ -145,15 +162,47 @@ class Client:
         history: Table | None = None,
         time: Any = None,
         columns: Sequence[str] | None = None,
+        top_k: int | None = None,
     ) -> Result:
         """A device's latest result, or a prediction from the last 4,096 rows of `history`. It changes nothing.
 
         `time` and `columns` describe the history, as in `send_many`. If it has several devices, `device` picks one.
+        `top_k` is how many `next_tokens` to give: by default the model's own `top_k`, or else 5.
         """
         name = to_name(device, "device")
         batch = None if history is None else self._encoder.history(history, columns, name, time)
-        response = self._connection.call("Predict", model=self._model, device=name, history=batch)
+        response = self._connection.call("Predict", model=self._model, device=name, history=batch, top_k=_top_k(top_k))
         return Result(read_schema(response.schema), response.result)
+
+    def train_on_batch(self, x: Any, y: Any = None, *, lengths: Any = None) -> Trained:
+        """Predicts a batch of sequences, and then takes one update on exactly these. It is never sent twice.
+
+        Args:
+            x: Windows [n, steps, inputs], ids [n, steps], strings, lists of differing lengths, or a table of them.
+            y: Numbers [n] or [n, labels]; or classes as indexes, names or one-hot rows.
+            lengths: For each sequence, how many of its first steps count.
+
+        Returns:
+            What `predict_on_batch` would have given just before, and the mean loss of that.
+        """
+        samples = read_batch(self._encoder, x, y, lengths)
+        response = self._connection.call_once("TrainOnBatch", self._encoder.batch_request(samples))
+        predictions = read_predictions(self.schema, response.batch.results, self._sigmoid)
+        return Trained(predictions, response.loss if response.HasField("loss") else math.nan)
+
+    def predict_on_batch(self, x: Any, *, lengths: Any = None, top_k: int | None = None) -> Any:
+        """Changes nothing, and takes any number of sequences. The arguments are as in `train_on_batch` and `predict`.
+
+        Returns:
+            An array [n, labels] for `regress`, probabilities [n, classes] for `classify`, or `TopTokens`.
+        """
+        schema, count = self.schema, _top_k(top_k)
+        options = message_class("PredictOnBatchRequest")(top_k=count).SerializeToString()
+        results: list[Message] = []
+        for part in split(read_batch(self._encoder, x, None, lengths), count or len(schema.classes or schema.labels)):
+            response = self._connection.call_with("PredictOnBatch", self._encoder.batch_request(part) + options)
+            results += response.batch.results
+        return read_predictions(schema, results, self._sigmoid)
 
     def watch(self, devices: str | int | Iterable[str | int] | None = None, *, alerts_only: bool = False) -> Watch:
         """Follows results from now on, however their samples come: those of all devices, or of some."""

@@ -55,6 +55,10 @@ def authorization(token: str | None) -> list[tuple[str, str]]:
     return [("authorization", f"Bearer {token}")] if token else []
 
 
+def _serialize(request: Message | bytes) -> bytes:
+    return request if isinstance(request, bytes) else request.SerializeToString()
+
+
 class Connection:
     """Thread-safe."""
 
@@ -76,7 +80,7 @@ class Connection:
                 "stream" if each else "unary" for each in (method.client_streaming, method.server_streaming)
             )
             path = f"/{SERVICE}/{method.name}"
-            stub = getattr(channel, kind)(path, request.SerializeToString, response.FromString)
+            stub = getattr(channel, kind)(path, _serialize, response.FromString)
             self._methods[method.name] = stub, request
 
     def start(self, method: str, request: Message | Iterator[Message], timeout: float | None = None) -> Any:
@@ -87,7 +91,10 @@ class Connection:
 
     def call(self, method: str, **fields: Any) -> Message:
         """For a call that does no harm if it is applied twice."""
-        request, outage = self._methods[method][1](**fields), Outage(self, self.closed)
+        return self.call_with(method, self._methods[method][1](**fields))
+
+    def call_with(self, method: str, request: Message | bytes) -> Message:
+        outage = Outage(self, self.closed)
         while True:
             try:
                 return self.attempt(method, request, self._timeout)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from ._api import Message, message_class
 from ._results import Schema
-from ._rows import IDENTITY, Key, Reading, Row, RowReader, Table, keyed
+from ._rows import IDENTITY, Key, Reading, Row, RowReader, SequenceReader, Table, keyed
+from ._sequences import SAMPLES, encode_columns, encode_window, to_prose, to_tokens, wire_field
 from ._times import to_nanos
 from ._values import is_a, is_missing, to_class, to_name, to_number
 
@@ -16,9 +17,13 @@ T = TypeVar("T")
 # The service's limits.
 MAX_BATCH = 16384
 MAX_HISTORY = 4096
-_MAX_OUTPUTS = 2**22
+MAX_OUTPUTS = 2**22
+MAX_REQUEST_BYTES = 2**27
 _MAX_NAME_BYTES = 256
+# No model takes a larger one, which could make its request too large for the others in it.
+_MAX_SAMPLE_BYTES = 2**25
 
+_Sample = message_class("Sample")
 _SampleBatch = message_class("SampleBatch")
 
 
@@ -26,16 +31,19 @@ class Encoder:
     """Thread-safe. An encoded sample is the bytes of a SampleBatch that has only it, so samples join as bytes."""
 
     def __init__(self, schema: Schema, fields: Mapping[str, str]) -> None:
-        known = [*IDENTITY, *schema.inputs, *schema.categories, *schema.labels]
+        whole = "window" if schema.windows else schema.text or schema.tokens
+        known = [*IDENTITY, *([whole] if whole else []), *schema.inputs, *schema.categories, *schema.labels]
         if unknown := [name for name in fields if name not in known]:
-            raise ValueError(f"`fields` has {unknown[0]!r}, which is not one of {known}")
+            raise ValueError(f"`fields` has {unknown[0]!r}, which is not one of {known!r:.500}")
         self.schema = schema
-        self.batch_size = min(256, _MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon))
-        self._samples = RowReader([*schema.inputs, *schema.categories], schema.labels, fields, insist=IDENTITY)
-        self._history = RowReader([*schema.inputs, *schema.categories], (), fields, insist=("time",))
+        self._windows = schema.windows
+        self.batch_size = min(256, MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon))
+        self._samples = _reader(schema, schema.labels, fields, insist=IDENTITY)
+        self._history = _reader(schema, (), fields, insist=("time",))
+        self._lone = _reader(schema, schema.labels, fields, insist=())
         # A label may have an id or a time, so it need not have what `fields` names.
         self._labels = RowReader(schema.labels, (), fields, insist=("device",))
-        self.label_columns = schema.labels if schema.task == "regress" else ()
+        self.label_columns = () if schema.task == "classify" else schema.labels
         self._heading: bytes = _SampleBatch(
             model=schema.model,
             columns=schema.inputs,
@@ -55,17 +63,38 @@ class Encoder:
     def batch(self, samples: Iterable[bytes]) -> Message:
         return _SampleBatch.FromString(b"".join([self._heading, *samples]))
 
+    def rows(self, table: Table) -> list[Row]:
+        """Of samples that stand alone, so that no column can be mistaken for their time."""
+        return _convert(self._lone.many(table, None, time=0), dict)
+
+    def lone_samples(self, rows: list[Row]) -> list[bytes]:
+        """They have no device, time or id."""
+        return _convert(iter(rows), lambda row: self._serialize(self._contents(row), row))
+
+    def batch_request(self, samples: Sequence[bytes]) -> bytes:
+        """A request whose first field is a batch of these, made with one copy of them."""
+        if (size := len(self._heading) + sum(map(len, samples))) > MAX_REQUEST_BYTES - 16:
+            raise ValueError(
+                f"the batch takes {size / 2**20:.1f} MiB, and the limit is {MAX_REQUEST_BYTES >> 20}: "
+                "make it smaller, or float32"
+            )
+        return b"".join(wire_field(1, [self._heading, *samples]))
+
     def history(self, table: Table, columns: Sequence[str] | None, device: str, time: Any) -> Message:
         """The last rows of `device`, or of the table's only one."""
-        samples = _convert(self._history.many(table, columns, time=time), self._fields)
-        devices = {sample["device"] for sample in samples}
+        samples = _convert(self._history.many(table, columns, time=time), self._with_device)
+        devices = {owner for owner, _ in samples}
         if len(devices) > 1:
             if not device:
                 raise ValueError("the history has several devices: name one with `device`")
-            samples = [sample for sample in samples if sample["device"] == device]
+            samples = [(owner, sample) for owner, sample in samples if owner == device]
         if not samples:
             raise ValueError(f"the history has no rows of {device!r}" if devices else "the history has no rows")
-        return self.batch([_SampleBatch(samples=samples[-MAX_HISTORY:]).SerializeToString()])
+        return self.batch(sample for _, sample in samples[-MAX_HISTORY:])
+
+    def _with_device(self, row: Row) -> tuple[str, bytes]:
+        fields = _identity(row) | self._contents(row)
+        return fields["device"], self._serialize(fields, row)
 
     def label(self, value: Any, **given: Any) -> dict[str, Any]:
         self._check_labelled()
@@ -80,17 +109,34 @@ class Encoder:
             raise ValueError(f"the model {self.schema.model!r} takes no labels")
 
     def _encode(self, row: Row) -> bytes:
-        fields = self._fields(row)
+        fields = _identity(row) | self._contents(row)
         if not fields["id"] and "time_unix_nano" not in fields:
             fields["id"] = os.urandom(12).hex()  # by which the service knows it if it is sent again
-        encoded: bytes = _SampleBatch(samples=[fields]).SerializeToString()
+        return self._serialize(fields, row)
+
+    def _serialize(self, fields: dict[str, Any], row: Row) -> bytes:
+        encoded: bytes
+        if self._windows:
+            inputs = self.schema.inputs
+            window = encode_window(row[Key.WINDOW], inputs) if Key.WINDOW in row else encode_columns(row, inputs)
+            encoded = b"".join(wire_field(SAMPLES, [_Sample(**fields).SerializeToString(), *window]))
+        else:
+            encoded = _SampleBatch(samples=[fields]).SerializeToString()
+        if len(encoded) > _MAX_SAMPLE_BYTES:
+            raise ValueError(f"it takes {len(encoded) >> 20} MiB, far more than max_steps allows")
         return encoded
 
-    def _fields(self, row: Row) -> dict[str, Any]:
-        fields = _identity(row)
-        fields["values"] = [
-            value if type(value := row.get(name)) is float else to_number(value, name) for name in self.schema.inputs
-        ]
+    def _contents(self, row: Row) -> dict[str, Any]:
+        """All but a window."""
+        schema, fields = self.schema, dict[str, Any]()
+        if not self._windows:
+            fields["values"] = [
+                value if type(value := row.get(name)) is float else to_number(value, name) for name in schema.inputs
+            ]
+        if schema.text:
+            fields["text"] = to_prose(row.get(schema.text), schema.text)
+        if schema.tokens:
+            fields["tokens"] = to_tokens(row.get(schema.tokens), schema.tokens)
         if self.schema.categories:
             fields["categories"] = [_name(row.get(name), name) for name in self.schema.categories]
         if self.schema.labels or Key.LABEL in row:
@@ -118,6 +164,16 @@ class Encoder:
             return {"label_class": to_class(values[0], names[0], self.schema.classes)}
         numbers = [to_number(value, name) for value, name in zip(values, names, strict=True)]
         return {"label_values": numbers} if any(map(math.isfinite, numbers)) else {}
+
+
+def _reader(schema: Schema, labels: Sequence[str], fields: Mapping[str, str], insist: Sequence[str]) -> RowReader:
+    if not schema.whole_sequences:
+        return RowReader([*schema.inputs, *schema.categories], labels, fields, insist)
+    if schema.windows:
+        return SequenceReader(Key.WINDOW, schema.inputs, schema.categories, labels, fields, insist)
+    if name := schema.text or schema.tokens:
+        return SequenceReader(name, [name, *schema.inputs], schema.categories, labels, fields, insist)
+    return SequenceReader(schema.categories[0], (), schema.categories, labels, fields, insist)
 
 
 def _identity(row: Row) -> dict[str, Any]:

@@ -19,7 +19,7 @@ _TASKS: dict[int, str] = enum_words("Task")
 
 @dataclass(frozen=True)
 class Schema:
-    """What a model reads and predicts. `task` is "forecast", "regress" or "classify"."""
+    """What a model reads and predicts. `task` is "forecast", "regress", "classify" or "next_token"."""
 
     model: str
     task: str
@@ -29,11 +29,38 @@ class Schema:
     horizon: int
     labels: tuple[str, ...]
     classes: tuple[str, ...]
+    sequence: bool = False  # whether each sample is a whole sequence
+    text: str = ""  # the name of the samples' text, if the model reads one
+    tokens: str = ""  # likewise of their ids
+    max_steps: int = 0
+
+    @property
+    def whole_sequences(self) -> bool:
+        """Whether it takes `train_on_batch` and `predict_on_batch`."""
+        return self.sequence or self.task == "next_token"
+
+    @property
+    def windows(self) -> bool:
+        """Whether each input of a sample has a value for each step."""
+        return self.sequence and not self.text and not self.tokens
 
 
 def read_schema(message: Message) -> Schema:
-    lists = {name: tuple(getattr(message, name)) for name in ("inputs", "categories", "targets", "labels", "classes")}
-    return Schema(model=message.model, task=_TASKS.get(message.task, "unspecified"), horizon=message.horizon, **lists)
+    parts = {name: getattr(message, name) for name in ("model", "horizon", "sequence", "text", "tokens", "max_steps")}
+    parts |= {name: tuple(getattr(message, name)) for name in ("inputs", "categories", "targets", "labels", "classes")}
+    return Schema(task=_TASKS.get(message.task, "unspecified"), **parts)
+
+
+@dataclass(frozen=True)
+class NextToken:
+    """A word, an event or an id that may come next."""
+
+    token: str | int
+    probability: float
+
+
+def read_token(message: Message) -> str | int:
+    return int(message.id) if message.HasField("id") else str(message.word)
 
 
 @dataclass(frozen=True)
@@ -175,6 +202,11 @@ class Result:
         """For `classify`, by class."""
         return _named(self._schema.classes, self._message.probabilities)
 
+    @property
+    def next_tokens(self) -> list[NextToken]:
+        """For `next_token`, from `predict` or with the model's `top_k`. The likeliest is first."""
+        return [NextToken(read_token(each), each.probability) for each in self._message.next_tokens]
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON that the service publishes and its commands print."""
         time = None if self.time_ns is None else to_text(self.time_ns)
@@ -183,11 +215,15 @@ class Result:
         if self.reason:
             out["reason"] = self.reason
         out["model_step"] = self.model_step
-        if len(self._message.inputs) == len(self._schema.inputs):
+        if not self._schema.whole_sequences and len(self._message.inputs) == len(self._schema.inputs):
             out["inputs"] = self.inputs
         if row := self.row:
             out["row"] = {"time": to_text(row.time_ns), "inputs": row.inputs}
-        out |= {"loss": self.loss, "anomaly": self.anomaly, "alert": self.alert}
+        out["loss"] = self.loss
+        if not self._schema.sequence or self._schema.task == "next_token":
+            out |= {"anomaly": self.anomaly, "alert": self.alert}
+        if tokens := self.next_tokens:
+            out["next_tokens"] = [{"token": each.token, "probability": each.probability} for each in tokens]
         if forecast := self.forecast:
             out["forecast"] = {
                 target: {part: steps for part, steps in vars(each).items() if steps}
@@ -224,6 +260,8 @@ class Results(list[Result]):
         for name in names:
             values = [row.get(name) for row in rows]
             kind = _COLUMNS.get(name, "string" if name == "class" else "float64")
+            if name.startswith("next_tokens.token."):
+                kind = "string" if any(isinstance(value, str) for value in values) else "Int64"
             if kind == "time" or name == "row.time" or name.startswith("forecast_times."):
                 # The least integer is NaT. Beside a None, the others would become floats.
                 nanos = pandas.Series([-(2**63) if value is None else value for value in values], dtype="int64")
@@ -254,6 +292,8 @@ def _flat(result: Result) -> dict[str, Any]:
         row |= {"row.time": closed.time_ns} | {f"row.inputs.{name}": value for name, value in closed.inputs.items()}
     if result.predicted_class is not None:
         row["class"] = result.predicted_class
+    for rank, token in enumerate(result.next_tokens, 1):
+        row |= {f"next_tokens.{part}.{rank}": value for part, value in vars(token).items()}
     for target, forecast in result.forecast.items():
         for part, steps in vars(forecast).items():
             row |= {f"forecast.{target}.{part}.{step}": value for step, value in enumerate(steps, 1)}

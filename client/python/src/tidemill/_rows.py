@@ -1,7 +1,7 @@
 """Dicts, sequences, NumPy arrays and pandas objects as rows: dicts under the names that the model uses."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ _DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{2,4}(?![\d.])")
 class Key:
     """Where a row holds what is not a column of the model, whatever those are called."""
 
-    DEVICE, TIME, ID, LABEL = (object() for _ in range(4))
+    DEVICE, TIME, ID, LABEL, WINDOW = (object() for _ in range(5))
 
 
 _KEYS = {"device": Key.DEVICE, "time": Key.TIME, "id": Key.ID, "label": Key.LABEL}
@@ -62,7 +62,7 @@ class RowReader:
         if found is None:
             if isinstance(table, str | bytes):
                 raise ValueError("the data is text: parse it first")
-            readings = _listed(table)
+            readings = self._cells(table)
             count, rows = len(readings), (self._row(reading, columns, stated) for reading in readings)
             first = readings[0] if readings else None
             headings: Any = first if isinstance(first, Mapping) else columns or ()
@@ -88,6 +88,9 @@ class RowReader:
                 row[key] = values[number]
             yield row
 
+    def _cells(self, values: Any) -> list[Any]:
+        return _listed(values)
+
     def _row(self, reading: Any, columns: Sequence[str] | None, stated: Row) -> Row:
         moment = None
         if not isinstance(reading, Mapping):
@@ -97,8 +100,8 @@ class RowReader:
                 moment, reading = getattr(reading, "Index", None), reading._asdict()
             else:
                 reading = self._name_values(reading, columns)
-        if not any(source in reading for source in self._needed):
-            raise ValueError(f"it has none of {self._needed}, but {list(reading)!r:.200}")
+        if not any(source in reading for source in self._needed) and not self._has_window(reading):
+            raise ValueError(f"it has none of {self._needed!r:.200}, but {list(reading)!r:.200}")
         row = {key: reading[source] for key, source in self._sources.items() if source in reading}
         if len(row) < len(reading):
             row |= self._respelt(reading, row, stated)
@@ -107,6 +110,9 @@ class RowReader:
             row.setdefault(Key.TIME, moment)
         self._check_named(row, stated)
         return row
+
+    def _has_window(self, names: Container[Any]) -> bool:
+        return Key.WINDOW in self._sources and self._sources[Key.WINDOW] in names
 
     def _respelt(self, data: Mapping[Any, Any], row: Row, stated: Row) -> Row:
         """The time and the device that `data` has only in another letter case, or with other spaces or underscores."""
@@ -164,7 +170,7 @@ class RowReader:
         for key, column in picked.items():
             if isinstance(column, str | Mapping) or not isinstance(column, Iterable):
                 raise ValueError(f"{self._sources[key]!r} is not a column of values; one reading goes to `send`")
-        lists = [_listed(column) for column in picked.values()]
+        lists = [self._cells(column) for column in picked.values()]
         if len(lengths := {len(each) for each in lists}) > 1:
             raise ValueError(f"the columns differ in length: {sorted(lengths)}")
         return lengths.pop(), (dict(zip(picked, values, strict=True)) for values in zip(*lists, strict=True))
@@ -180,6 +186,61 @@ class RowReader:
         for key, source in self._named.items():
             if key not in row and key not in stated:
                 raise ValueError(f"there is no {source!r}, which `fields` names")
+
+
+class SequenceReader(RowReader):
+    """Also takes a bare sequence as a reading, and puts it under `whole`: a column's name, or Key.WINDOW."""
+
+    def __init__(
+        self,
+        whole: Any,
+        inputs: Sequence[str],
+        categories: Sequence[str],
+        optional: Sequence[str],
+        fields: Mapping[str, str],
+        insist: Sequence[str],
+    ) -> None:
+        super().__init__([*inputs, *categories], optional, fields, insist)
+        self._whole = whole
+        self._inputs = [self._sources[name] for name in inputs]
+        if whole is Key.WINDOW and "window" not in (*inputs, *categories, *optional):
+            self._sources[whole] = fields.get("window", "window")
+            self._known.add(self._sources[whole])
+
+    def many(self, table: Table, columns: Sequence[str] | None, **given: Any) -> Iterator[Row]:
+        if is_a(table, "pandas", "Series"):
+            table = table.rename(self._sources.get(self._whole))  # type: ignore[union-attr]
+        return super().many(table, columns, **given)
+
+    def _cells(self, values: Any) -> list[Any]:
+        return list(values) if is_a(values, "numpy", "ndarray") and values.ndim > 1 else _listed(values)
+
+    def _row(self, reading: Any, columns: Sequence[str] | None, stated: Row) -> Row:
+        window = self._whole is Key.WINDOW
+        if window and is_a(reading, "pandas", "DataFrame"):
+            self._check_inputs(list(reading.columns))
+            reading = reading[self._inputs].to_numpy()
+        elif window and columns is not None and not isinstance(reading, Mapping):
+            self._check_inputs(list(columns))
+            steps = reading.T if is_a(reading, "numpy", "ndarray") else list(zip(*reading, strict=True))
+            return super()._row(steps, columns, stated)
+        elif columns is not None or self._has_names(reading):
+            return super()._row(reading, columns, stated)
+        self._check_named({}, stated)
+        return {self._whole: reading}
+
+    def _has_names(self, reading: Any) -> bool:
+        if is_a(reading, "pandas", "Series"):
+            return any(name in self._known for name in reading.index)
+        return isinstance(reading, Mapping) or hasattr(reading, "_asdict") or is_a(reading, "numpy", "void")
+
+    def _check_inputs(self, names: list[Any]) -> None:
+        unique = set(names)
+        if absent := [name for name in self._inputs if name not in unique]:
+            raise ValueError(f"there is no column {absent[0]!r} among {names!r:.200}")
+
+    def _check_headings(self, names: list[Any]) -> None:
+        super()._check_headings([*names, *(set(self._inputs) - set(names))] if self._has_window(names) else names)
 
 
 def _columns_of(table: Any) -> list[tuple[Any, Any]] | None:

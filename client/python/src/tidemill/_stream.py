@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import grpc
 
-from ._api import Message, message_class
+from ._api import Message
 from ._connection import Connection, Outage
 from ._encoder import Encoder
 from ._errors import RequestError, UnavailableError, from_grpc
@@ -18,8 +18,9 @@ from ._rows import Reading, Table
 MAX_PENDING = 100_000
 # While this many are unanswered, samples gather into a larger one. So a slow sender never waits for a batch to fill.
 _MAX_REQUESTS = 8
-
-_Request = message_class("IngestStreamRequest")
+# These matter only for sequences. One sample may pass either.
+_REQUEST_BYTES = 2**22
+_MAX_PENDING_BYTES = 2**28
 
 
 class Stream:
@@ -46,6 +47,7 @@ class Stream:
         self._unsent: deque[bytes] = deque()
         self._in_flight: deque[list[bytes]] = deque()
         self._pending = 0
+        self._pending_bytes = 0
         self._counts: Counter[Outcome] = Counter()
         self._attempt = 0  # counts calls, so that a broken one takes no more samples
         self._call: Any = None
@@ -153,12 +155,13 @@ class Stream:
                 if self._stopped.is_set() or (self._closing and not own):
                     raise ValueError("the stream is closed")
                 room = len(samples) if own else self._max_pending - self._pending
-                if room <= 0:
+                if room <= 0 or (self._pending_bytes > _MAX_PENDING_BYTES and not own):
                     self._progress.wait()
                     continue
                 part = samples[taken : taken + room]
                 taken += len(part)
                 self._pending += len(part)
+                self._pending_bytes += sum(map(len, part))
                 self._unsent.extend(part)
                 self._work.notify_all()
 
@@ -189,7 +192,7 @@ class Stream:
             self._call = self._connection.start("IngestStream", self._requests(self._attempt))
             return self._call
 
-    def _requests(self, attempt: int) -> Iterator[Message]:
+    def _requests(self, attempt: int) -> Iterator[bytes]:
         """gRPC reads this on a thread of its own, which may outlive the call."""
         while True:
             with self._work:
@@ -199,15 +202,19 @@ class Stream:
                     if self._unsent and len(self._in_flight) < _MAX_REQUESTS:
                         break
                     self._work.wait()
-                samples = [self._unsent.popleft() for _ in range(min(len(self._unsent), self._encoder.batch_size))]
+                samples: list[bytes] = []
+                size = 0
+                while self._unsent and len(samples) < self._encoder.batch_size and size < _REQUEST_BYTES:
+                    samples.append(self._unsent.popleft())
+                    size += len(samples[-1])
                 self._in_flight.append(samples)
-            yield _Request(batch=self._encoder.batch(samples))
+            yield self._encoder.batch_request(samples)
 
     def _deliver(self, response: Message) -> None:
         if response.error:  # every request has the same heading, so the next would fare no better
             raise RequestError(response.error, "INVALID_ARGUMENT")
         with self._work:
-            self._in_flight.popleft()
+            self._pending_bytes -= sum(map(len, self._in_flight.popleft()))
             self._work.notify_all()
         outcomes: list[Outcome] = []
         try:

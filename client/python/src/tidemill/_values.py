@@ -63,7 +63,7 @@ def to_class(value: Any, name: str, classes: Sequence[str]) -> str:
     text = to_name(float(value) if is_a(value, "numpy", "floating") else value, name)
     if not text or text in classes:
         return text
-    alike = [each for each in classes if _meaning(each) == _meaning(text)]
+    alike = [each for each in classes if meaning(each) == meaning(text)]
     if len(alike) != 1:
         if text.strip().lower() in _NO_VALUE:
             return ""
@@ -71,7 +71,8 @@ def to_class(value: Any, name: str, classes: Sequence[str]) -> str:
     return alike[0]
 
 
-def _meaning(text: str) -> float | str:
+def meaning(text: str) -> float | str:
+    """The same for spellings of one class."""
     word = text.strip().lower()
     try:
         return float(word)
