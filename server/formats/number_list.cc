@@ -99,13 +99,13 @@ absl::Status NumberLists::TakeList(int depth) {
 
 absl::Status NumberLists::TakeStep() {
   const size_t first = count_;
-  const std::string_view start = rest_;
   if (rest_.starts_with('[')) {
     rest_.remove_prefix(1);
     TIDEMILL_RETURN_IF_ERROR(TakeList(2));
   } else {
     TIDEMILL_RETURN_IF_ERROR(TakeNumber());
-    if (SpellsMissing(start.substr(0, start.size() - rest_.size()))) Add(kMissing, width_ - 1);
+    // A missing value may stand for a whole step. Past max_steps it no longer matters which this was.
+    if (count_ > values_->size() || std::isnan(values_->back())) Add(kMissing, width_ - 1);
   }
   const size_t taken = count_ - first;
   if (taken == width_) return absl::OkStatus();

@@ -16,6 +16,8 @@ using testing::HasSubstr;
 // Three lines each.
 const std::string kForecast = "[models.m]\ntask = 'forecast'\ninputs = ['a', 'b']\n";
 const std::string kRegress = "[models.r]\ntask = 'regress'\ninputs = 'a'\n";
+const std::string kWindows = "[models.m]\ntask = 'regress'\nsample = 'sequence'\n";
+const std::string kWords = "[models.m]\ntask = 'next_token'\ntext = 'line'\n";
 
 std::string Mistakes(const std::string& text) {
   const absl::Status status = ParseConfig(text, "c.toml").status();
@@ -173,6 +175,67 @@ TEST(Config, PutsEveryKeyInItsPlace) {
             tuple(7200 * kSecond, kDay, "ok", 18));
   EXPECT_EQ(tuple(a.source.label_topic, a.source.time_unit, a.output.label_topic),
             tuple("l/{device}", TimeUnit::kMilliseconds, "answers"));
+}
+
+TEST(Config, ReadsSequenceModelsOverTheirOwnDefaults) {
+  using std::tuple;
+  const ModelConfig wide = ParseConfig(kWindows + R"(
+    inputs = 2000
+    label = "y"
+    max_steps = 300
+    padding = -1
+    source.window = "x"
+    network = { bidirectional = true, pooling = "max", dense = [16, 8] }
+  )",
+                                       "")
+                               .value()
+                               .models.at(0);
+  const LearnerOptions& w = wide.learner;
+  EXPECT_EQ(
+      tuple(w.schema.sequence, w.schema.inputs.at(1999), w.schema.max_steps, w.padding.value(), wide.files.window),
+      tuple(true, "1999", 300, -1, "x"));
+  EXPECT_EQ(tuple(w.network.bidirectional, w.network.pooling, w.network.dense),
+            tuple(true, Pooling::kMax, std::vector{16, 8}));
+  EXPECT_EQ(tuple(wide.batch.max_queued, wide.batch.max_size), tuple(223, 223));  // a GiB of such windows
+
+  const ModelConfig plain =
+      ParseConfig(kWindows + "inputs = 2000\nlabel = 'y'\nbatch.max_size = 256", "").value().models.at(0);
+  EXPECT_EQ(tuple(plain.learner.schema.max_steps, plain.batch.max_queued), tuple(1048, 256));
+
+  const auto words = [](const std::string& more) {
+    return ParseConfig(kWords + more, "").value().models.at(0).learner;
+  };
+  EXPECT_EQ(tuple(words("").schema.sequence, words("").network.vocabulary), tuple(true, 100'000));
+  const LearnerOptions n =
+      words("sample = 'step'\ncontext = 2\ntop_k = 3\ntraining.negatives = 4\nnetwork.vocabulary = 5");
+  EXPECT_EQ(tuple(n.schema.sequence, n.context, n.top_k, n.training.negatives, n.network.vocabulary),
+            tuple(false, 2, 3, 4, 5));
+}
+
+TEST(Config, RefusesWhatCannotWorkForSequences) {
+  const std::string windows = kWindows + "inputs = ['a', 'b']\nlabel = 'y'\n";
+  const std::pair<std::string, const char*> cases[] = {
+      {kForecast + "network.bidirectional = true", "would read the future"},
+      {kForecast + "sample = 'sequence'", "a forecast takes one step"},
+      {kForecast + "max_steps = 5", "max_steps: needs sample"},
+      {kForecast + "network.pooling = 'max'", "pooling: needs sample"},
+      {kForecast + "source.window = 'x'", "window: needs sample"},
+      {kWindows + "inputs = 20000", "at most 16384"},
+      {windows + "context = 2", "context: does not apply"},
+      {windows + "training.window = 1", "window: does not apply"},
+      {windows + "calendar = true", "calendar: does not apply"},
+      {windows + "output.alert_topic = 'a'", "no anomaly score"},
+      {windows + "network.dense = ['wide']", "whole numbers"},
+      {windows + "source.format = 'senml'", "cannot carry a window"},
+      {windows + "source.format = 'scalar'", "carries one field"},
+      {windows + "source.window = 'y'", "shown its answer"},
+      {windows + "source = { window = 'x', fields.a = 'c' }", "cannot go with `window`"},
+      {kWords + "source.label_topic = 'l'", "does not apply to task = \"next_token\""},
+      {kWords + "blend = true", "blend: does not apply"},
+      {kWords + "training.scaling = 'none'", "needs `inputs`"},
+      {kWords + "tokens = 'ids'", "not both"},
+  };
+  for (const auto& [text, cause] : cases) EXPECT_THAT(Mistakes(text), HasSubstr(cause)) << text;
 }
 
 TEST(Config, AnUnknownKeyGivesItsLineAndTheNearest) {

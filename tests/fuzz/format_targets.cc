@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "app/config.h"
+#include "base/limits.h"
 #include "formats/file_reader.h"
 #include "formats/json_records.h"
 #include "formats/message_decoder.h"
@@ -21,6 +22,7 @@ const Schema kSchema{.model = "m",
                      .labels = {"y"},
                      .classes = {"ok", "1"}};
 const SourceOptions kSource{.device = {"device"}, .time = {"time"}, .id = "id", .missing = {"-200"}};
+constexpr size_t kMaxSteps = 4;
 
 // What the rest of the service takes for granted of a sample.
 void ExpectSound(const Sample& sample) {
@@ -83,6 +85,43 @@ void ReadFile(std::string_view input) {
   if (const auto reader = OpenLabelFile(AsFile(input), kSchema, kSource); reader.ok()) {
     for (Label label; (*reader)->Next(label).value_or(false);) Expect(IsUtf8(label.problem));
   }
+}
+
+void ExpectSoundSequence(const Sample& sample) {
+  Expect(IsUtf8(sample.problem) && IsUtf8(sample.text));
+  Expect(sample.values.size() % 2 == 0 && sample.values.size() <= 2 * kMaxSteps);
+  Expect(sample.tokens.size() <= kMaxSteps && sample.text.size() <= kMaxSteps * kMaxTextBytesPerStep);
+}
+
+// As a message and as a file, for each shape of sequence.
+void ReadSequences(std::string_view input) {
+  const Schema windows{
+      .task = TaskKind::kRegress, .inputs = {"a", "b"}, .labels = {"y"}, .sequence = true, .max_steps = kMaxSteps};
+  const Schema text{.task = TaskKind::kNextToken, .text = "x", .max_steps = kMaxSteps};
+  const Schema tokens{
+      .task = TaskKind::kNextToken, .labels = {"y"}, .sequence = true, .tokens = "x", .max_steps = kMaxSteps};
+  const SourceOptions bare{.format = MessageFormat::kScalar, .window = "x", .decimal = ','};
+  for (const auto& [schema, source] : {std::pair{windows, SourceOptions{.readings = "rows", .missing = {"-200"}}},
+                                       {windows, {.window = "x"}},
+                                       {windows, bare},
+                                       {text, {}},
+                                       {tokens, {}}}) {
+    Reusable<Sample> samples;
+    MakeTextDecoder(schema, source)->Decode("", input, samples);
+    MakeProtobufDecoder(schema)->Decode("", input, samples);
+    std::ranges::for_each(samples, ExpectSoundSequence);
+    if (const auto reader = OpenSampleFile(AsFile(input), schema, source); reader.ok()) {
+      for (Sample sample; (*reader)->Next(sample).value_or(false);) ExpectSoundSequence(sample);
+    }
+  }
+}
+
+std::string SequenceBatch() {
+  v1::SampleBatch batch;
+  StartBatch(kSchema, batch);
+  ToProto(kSchema, Sample{.values = {1, 2, 3, 4}, .categories = {"x"}, .text = "a b", .tokens = {1, 2}},
+          *batch.add_samples());
+  return batch.SerializeAsString();
 }
 
 // A time that is written reads back the same.
@@ -150,6 +189,10 @@ std::vector<Target> FormatTargets() {
         R"({"device": "}\"", "id": 7,)"
         "\n"
         R"("time": 1700000000, "a": 1}, {}])"}},
+      {"sequence",
+       ReadSequences,
+       {R"({"x": [[1, null], null, ["3", 4]], "a": [1, -200], "rows": [{"b": [2, nan]}], "y": 1})",
+        "x,a,b,y\n\"[1, 2]\",1 2,3;4,5\n", "1,5 2,5", SequenceBatch()}},
       {"gzip", ReadFile, {Packed("device,id,time,a,b,mode\nd,1,1700000000,1,2,x\n")}},
       {"encoding", ReadEncodedFile, {Wide("a,b,mode\n1,2,x\n"), Wide("{\"a\": 1}\n")}},
       {"nested",
@@ -178,6 +221,19 @@ inputs = ["a"]
 source = { topic = "in/{device}", time = "t", time_format = "%Y" }
 history = { fields.a = "/x~1/0", encoding = "latin1" }
 output.topic = "out/{device}"
+)",
+        R"([models.m]
+task = "regress"
+sample = "sequence"
+inputs = 3
+label = "y"
+max_steps = 9
+source.window = "x"
+network = { dense = [4], bidirectional = true }
+[models.n]
+task = "next_token"
+text = "t"
+context = 2
 )"}}};
 }
 

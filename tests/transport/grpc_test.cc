@@ -9,6 +9,7 @@
 #include "formats/protobuf.h"
 #include "tidemill/client.h"
 #include "transport/grpc/grpc_server.h"
+#include "transport/grpc/request_reader.h"
 #include "transport/http/metrics.h"
 
 namespace tidemill {
@@ -158,6 +159,51 @@ TEST_F(GrpcTest, AFailedModelEndsItsStreamsAndMakesTheServiceUnready) {
   feeds.emplace_back(schema_, false, std::vector<std::string>());
   EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("tidemill_model_failed{model=\"m\"} 1\n"));
   EXPECT_FALSE(client_.GetStatus()->ready());
+}
+
+class SequenceGrpcTest : public testing::Test {
+ protected:
+  ~SequenceGrpcTest() override { EXPECT_TRUE(model_->Stop().ok()); }
+
+  static LearnerOptions Options() {
+    LearnerOptions options{
+        .schema = {.model = "m", .task = TaskKind::kRegress, .labels = {"y"}, .sequence = true, .text = "note"},
+        .backend = "cpu"};
+    SetDefaults(options);
+    options.network = {.hidden = 4, .vocabulary = 16};
+    return options;
+  }
+
+  std::unique_ptr<Model> model_ = Model::Start(Options(), Learner::Create(Options()).value(), {});
+  ServiceState state_{{ServedModel{model_.get()}}};
+};
+
+TEST_F(SequenceGrpcTest, TheClientTrainsAndPredictsOnBatches) {
+  const std::unique_ptr<GrpcServer> server = *GrpcServer::Start({.grpc = "127.0.0.1:0"}, state_);
+  const client::Client client({.server = "127.0.0.1:" + std::to_string(server->port())});
+  v1::SampleBatch batch;
+  StartBatch(model_->schema(), batch);
+  for (const double y : {1, 5}) ToProto(model_->schema(), Sample{.label = {y}, .text = "a b"}, *batch.add_samples());
+  const v1::TrainOnBatchResponse trained = client.TrainOnBatch(batch).value();
+  EXPECT_TRUE(trained.has_loss());
+  EXPECT_EQ(trained.batch().results(1).model_step(), 0);
+  EXPECT_EQ(client.PredictOnBatch(batch).value().results(1).model_step(), 1);
+}
+
+TEST_F(SequenceGrpcTest, LargeRequestsShareBoundedRoom) {
+  v1::LoadCheckpointRequest request;
+  request.mutable_data()->resize((size_t{4} << 20) - 16);
+  const grpc::Slice slice(request.SerializeAsString());
+  RequestReader reader(state_);
+  const auto read = [&] {
+    grpc::ByteBuffer bytes(&slice, 1);
+    return reader.Read(bytes, request);
+  };
+  std::vector<RequestReader::Lease> leases(128);
+  for (RequestReader::Lease& lease : leases) lease = read().value();
+  EXPECT_TRUE(absl::IsResourceExhausted(read().status()));
+  leases.pop_back();
+  EXPECT_TRUE(read().ok());
 }
 
 TEST_F(GrpcTest, AWatchEndsWhenItsHandlerSaysSo) {

@@ -31,6 +31,59 @@ std::string Json(const Schema& schema, const Result& result) {
   return text;
 }
 
+TEST(ProtobufTest, NextTokensAreTheSameJsonAfterTheWire) {
+  for (const Schema& schema : {Schema{.task = TaskKind::kNextToken, .text = "line"},
+                               Schema{.task = TaskKind::kNextToken, .sequence = true, .tokens = "ids"}}) {
+    const Result result{.loss = 2, .anomaly = 0.5, .next_tokens = {{"open", 0, 0.75}, {"é", 9, 0.25}}};
+    v1::PredictResponse wire;
+    ToProto(schema, *wire.mutable_schema());
+    ToProto(schema, result, *wire.mutable_result());
+    Result back;
+    FromProto(FromProto(wire.schema()), wire.result(), back);
+    EXPECT_EQ(Json(FromProto(wire.schema()), back), Json(schema, result));
+  }
+}
+
+TEST(ProtobufTest, EachStepOfAWindowIsPutInTheModelsOrder) {
+  const Schema schema{
+      .task = TaskKind::kRegress, .inputs = {"a", "b"}, .labels = {"y"}, .sequence = true, .max_steps = 2};
+  v1::SampleBatch batch;
+  for (const char* name : {"b", "other", "a"}) batch.add_columns(name);
+  for (const int count : {6, 5, 9}) {
+    v1::Sample& sample = *batch.add_samples();
+    for (int i = 0; i < count; ++i) sample.add_float_values(static_cast<float>(i));
+  }
+  batch.add_samples()->CopyFrom(batch.samples(0));
+  batch.mutable_samples(3)->add_values(1);
+  Reusable<Sample> samples;
+  ASSERT_TRUE(ReadSamples(batch, schema, "d", samples).ok());
+  EXPECT_THAT(samples[0].values, ElementsAre(2, 0, 5, 3));
+  EXPECT_THAT(samples[1].problem, HasSubstr("not whole steps"));
+  EXPECT_THAT(samples[2].problem, HasSubstr("3 steps, and max_steps is 2"));
+  EXPECT_EQ(samples[2].values.capacity(), 0);
+  EXPECT_THAT(samples[3].problem, HasSubstr("both"));
+}
+
+TEST(ProtobufTest, TextAndTokensAreBounded) {
+  const auto read = [](const Schema& schema, const Sample& sample) {
+    v1::SampleBatch batch;
+    StartBatch(schema, batch);
+    ToProto(schema, sample, *batch.add_samples());
+    Reusable<Sample> samples;
+    EXPECT_TRUE(ReadSamples(batch, schema, "d", samples).ok());
+    return samples[0];
+  };
+  const Schema text{.task = TaskKind::kNextToken, .text = "line", .max_steps = 1};
+  const Schema tokens{
+      .task = TaskKind::kNextToken, .labels = {"next"}, .sequence = true, .tokens = "ids", .max_steps = 1};
+  EXPECT_EQ(read(text, {.text = "é"}).text, "é");
+  EXPECT_THAT(read(text, {.text = std::string(65, 'x')}).problem, HasSubstr("65 bytes"));
+  EXPECT_THAT(read(text, {.tokens = {1}}).problem, HasSubstr("reads `text`"));
+  EXPECT_THAT(read(text, {.label = {1}, .text = "a"}).problem, HasSubstr("no `label`"));
+  EXPECT_THAT(read(tokens, {.label = {2}, .tokens = {1}}).label, ElementsAre(2));
+  EXPECT_THAT(read(tokens, {.tokens = {1, 2}}).problem, HasSubstr("max_steps is 1"));
+}
+
 TEST(ProtobufTest, AResultIsTheSameJsonAfterTheWire) {
   for (const TaskKind task : {TaskKind::kForecast, TaskKind::kRegress, TaskKind::kClassify}) {
     const Schema schema = SchemaFor(task);
