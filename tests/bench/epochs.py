@@ -153,7 +153,6 @@ def describe(name: str, times: list[float], at_most: float | None = None) -> lis
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=2000)
-    parser.add_argument("--pytorch-epochs", type=int, default=2, help="0 leaves PyTorch out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -162,8 +161,7 @@ def main() -> int:
         megabytes = run_tidemill(folder, paths)
         rows = describe(f"Replay, {EPOCHS} epochs", apart(update_times, folder / "logs/m"), at_most=1.5)
         rows.append(Row("Its peak memory", megabytes, "MB"))
-        if options.pytorch_epochs > 0:
-            rows += describe(f"PyTorch, {options.pytorch_epochs} epochs", run_pytorch(paths, options.pytorch_epochs))
+        rows += describe("PyTorch, 2 epochs of half the shards", run_pytorch(paths[: SHARDS // 2], 2))
     print(f"{options.records:,} records of {STEPS} x {INPUTS:,} floats, in batches of {BATCH}", *rows, sep="\n")
     return 0 if all(row.met for row in rows) else 1
 

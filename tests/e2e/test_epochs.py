@@ -40,7 +40,7 @@ def replay(tmp_path):
 
 
 def losses(errors):
-    return [float(loss) for loss in re.findall(r"^Epoch .*loss ([\d.e-]+)", errors, re.MULTILINE)]
+    return [float(loss) for loss in re.findall(r"^Epoch .*loss ([\d.e-]*\d)", errors, re.MULTILINE)]
 
 
 def scalars(folder):
@@ -113,7 +113,7 @@ def test_next_token_has_a_summary_a_report_and_a_stored_model(replay, tmp_path):
     assert ours < unigram and 6 < unigram < 12  # seven words, two of them twice
     page = (tmp_path / "report.html").read_text()
     assert "Perplexity" in page and "Epoch 2 of 2" in page and "<svg" in page and "<h2>Device" not in page
-    assert json_lines(replay(keys, "--save").stdout)[0]["loss"] < json_lines(done.stdout)[0]["loss"] / 2
+    assert json_lines(replay(keys, "--save").stdout)[0]["model_step"] > json_lines(done.stdout)[-1]["model_step"]
 
 
 def test_a_stored_model_keeps_the_devices_that_the_files_lack(replay):

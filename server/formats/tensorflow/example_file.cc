@@ -12,10 +12,10 @@
 #include <optional>
 #include <set>
 
-#include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/record_file.h"
+#include "formats/sequence_limits.h"
 #include "formats/tensorflow/example.h"
 #include "formats/tensorflow/tfrecord.h"
 #include "formats/text.h"
@@ -66,6 +66,7 @@ class ExampleMapper {
   ExampleMapper(const Schema& schema, SourceOptions source, Transcoder transcoder, std::shared_ptr<RepeatedHour> hour)
       : sequence_(schema.sequence && !schema.has_tokens()),
         width_(schema.inputs.size()),
+        max_steps_(schema.max_steps),
         classes_(schema.classes),
         numbered_classes_(std::ranges::none_of(classes_, [](auto& name) { return std::isnan(ParseNumber(name)); })),
         missing_texts_(source.missing),
@@ -237,7 +238,7 @@ class ExampleMapper {
     if (width != 0 && width != width_) {
       return column.Fault(absl::StrCat("has ", width, " values in each step, and the model takes ", width_));
     }
-    if (width_ > 0 && values.size() % width_ == 0) return absl::OkStatus();
+    if (width_ > 0 && values.size() % width_ == 0) return CheckSteps(values.size() / width_, max_steps_);
     return column.Fault(absl::StrCat("has ", values.size(), " values, which are not whole steps of ", width_));
   }
 
@@ -247,9 +248,7 @@ class ExampleMapper {
       TIDEMILL_ASSIGN_OR_RETURN(const std::span<const double> list, Numbers(inputs_[input]));
       if (list.empty()) continue;
       const Column& column = *inputs_[input].column;
-      if (list.size() * width_ > kMaxSequenceValues) {
-        return column.Fault(absl::StrCat("has more than ", kMaxSequenceValues / width_, " steps"));
-      }
+      TIDEMILL_RETURN_IF_ERROR(CheckSteps(list.size(), max_steps_));
       if (values.empty()) values.assign(list.size() * width_, kMissing);
       if (values.size() != list.size() * width_) {
         return column.Fault(
@@ -263,13 +262,14 @@ class ExampleMapper {
   absl::Status ReadText(std::string& text) {
     TIDEMILL_ASSIGN_OR_RETURN(const std::span<const std::string> words, Texts(text_));
     text = absl::StrJoin(words, " ");
-    if (IsUtf8(text)) return absl::OkStatus();
+    if (IsUtf8(text)) return CheckTextBytes(text.size(), max_steps_);
     text.clear();
     return text_.column->Fault(R"(is not UTF-8 text: set encoding, such as "windows-1252")");
   }
 
   absl::Status ReadTokens(std::vector<int32_t>& tokens) {
     TIDEMILL_ASSIGN_OR_RETURN(const std::span<const double> ids, Numbers(tokens_));
+    TIDEMILL_RETURN_IF_ERROR(CheckSteps(ids.size(), max_steps_));
     for (const double id : ids) {
       if (id != std::floor(id) || std::abs(id) > INT32_MAX) {
         return tokens_.column->Fault(absl::StrCat("has ", id, ", which is no token's id"));
@@ -309,7 +309,7 @@ class ExampleMapper {
   }
 
   const bool sequence_;  // whether the inputs have a value for each step
-  const size_t width_;
+  const size_t width_, max_steps_;
   const std::vector<std::string> classes_;
   const bool numbered_classes_;
   const std::vector<std::string> missing_texts_;
@@ -369,7 +369,9 @@ class ExampleFile final : public FileReader<Sample> {
     sample.Clear();
     absl::Status status = mapper_.Find(record_.data);
     if (status.ok()) status = mapper_.Map(sample);
-    if (!status.ok()) sample.problem = absl::StrCat("record ", record_.number, ": ", status.message());
+    if (status.ok()) return true;
+    sample.problem = absl::StrCat("record ", record_.number, ": ", status.message());
+    ShedSequence(sample);
     return true;
   }
 
