@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "learn/next_token_task.h"
+#include "learn/word_blend.h"
 
 namespace tidemill {
 namespace {
@@ -177,20 +178,34 @@ absl::Status ImportScales(Given& given, bool has_input_scale, LearnerParts& part
   return absl::OkStatus();
 }
 
-absl::Status ImportOutputTable(Given& given, LearnerParts& parts) {
+absl::Status ImportOutputTable(Given& given, bool has_counts, LearnerParts& parts) {
   const Network& network = parts.runner.shape().network;
   const int64_t width = network.top_size();
   TIDEMILL_ASSIGN_OR_RETURN(const auto weight, given.Weights("head.weight", {network.vocabulary, width}, true));
   const int64_t rows = std::ssize(weight) / width;
   TIDEMILL_ASSIGN_OR_RETURN(const auto bias, given.Weights("head.bias", {rows}));
-  TIDEMILL_ASSIGN_OR_RETURN(const auto counts, given.Scales("token.counts", rows, 0, 0));
+  TIDEMILL_ASSIGN_OR_RETURN(std::vector<double> counts, given.Scales("token.counts", rows, 0, 0));
   // Rows past the words that were given are left for new ones.
   auto used = static_cast<int32_t>(std::min<int64_t>(rows, parts.sequences.rows()));
   while (used > 1 && bias[used - 1] <= kImpossible) --used;
   NextTokenTask& task = NextTokens(parts);
-  task.prior().Assign(std::span(counts).first(used));
+  counts.resize(used);
+  if (!has_counts) {
+    // The biases tell of how common tokens are. A prior that started flat would learn that a second time.
+    std::ranges::copy(bias.first(used), counts.begin());
+    Softmax(counts);
+    for (double& count : counts) count *= TokenPrior::kRemembered;
+  }
+  std::vector<int32_t> seen;
+  for (int32_t row = 0; row < used; ++row) {
+    const bool trained =
+        std::ranges::any_of(weight.subspan(row * width, width), [](float value) { return value != 0; });
+    if (!has_counts || counts[row] > 0 || trained) seen.push_back(row);
+  }
+  task.prior().Assign(seen, counts);
   task.Settle(used);
   return ForEachRow(parts.runner, Table::kOutput, used, true, [&](int32_t row, std::span<float> values) {
+    if (!task.prior().has_seen(row)) return;
     std::ranges::copy(weight.subspan(row * width, width), values.begin());
     values.back() = bias[row] - static_cast<float>(std::log(task.prior().Share(row)));
   });
@@ -252,7 +267,8 @@ absl::Status ImportWeights(const NamedWeights& weights, LearnerParts& parts) {
           std::ranges::copy(table.subspan(row * width, width), values.begin());
         }));
   }
-  if (network.loss == Loss::kSampledSoftmax) TIDEMILL_RETURN_IF_ERROR(ImportOutputTable(given, parts));
+  if (network.loss == Loss::kSampledSoftmax)
+    TIDEMILL_RETURN_IF_ERROR(ImportOutputTable(given, weights.scales.contains("token.counts"), parts));
   TIDEMILL_RETURN_IF_ERROR(given.CheckAllUsed());
   return parts.runner.WriteState(state, /*trusted=*/true);
 }

@@ -263,7 +263,10 @@ class LabelTask final : public Task {
     while (list.oldest != kNone) {
       // A time far ahead of the device's was wild or from before its clock was set back, and must not hold up the rest.
       const Nanos time = waiting_[list.oldest].time;
-      if (!Overdue(time, now) && !Overdue(observation.result.time, std::min(time, Later(time, -patience_)))) break;
+      // Sequences may come in any order.
+      const bool wild =
+          !options_.schema.sequence && Overdue(observation.result.time, std::min(time, Later(time, -patience_)));
+      if (!Overdue(time, now) && !wild) break;
       Expire(list.oldest, observation.training, pending);
     }
     while (waiting_.oldest() != kNone && Overdue(waiting_[waiting_.oldest()].arrival, observation.sample.arrival)) {

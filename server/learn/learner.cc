@@ -119,6 +119,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
     TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
     TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
+    TIDEMILL_RETURN_IF_ERROR(CheckRanking(samples.size()));
     return AnswerEach(samples, Staging::Use::kQuery, top_k, results);
   }
 
@@ -365,10 +366,20 @@ class OnlineLearner final : public Learner, private LearnerParts {
         "model ", options.schema.model, R"( follows devices step by step; a batch needs sample = "sequence")"));
   }
 
+  // So that finding the next tokens of a batch takes a few seconds at most.
+  absl::Status CheckRanking(size_t samples) const {
+    constexpr size_t kMostScores = size_t{1} << 27;
+    const size_t known = stager->known_tokens();
+    if (samples * known <= kMostScores) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("with ", known, " tokens to rank, a batch may have ", kMostScores / known, " samples"));
+  }
+
   // Whether `samples` make one update.
   absl::Status CheckUpdate(std::span<const Sample> samples) const {
     TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
     if (samples.empty()) return absl::InvalidArgumentError("the batch has no sample");
+    if (options.top_k > 0) TIDEMILL_RETURN_IF_ERROR(CheckRanking(samples.size()));
     const Schema& schema = options.schema;
     const bool each_token = schema.task == TaskKind::kNextToken && schema.labels.empty();
     int64_t steps = 0;
@@ -380,7 +391,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
       steps += std::max<int64_t>(1, sequences.CountSteps(samples[i]));
     }
     const BackendOptions& shape = runner.shape();
-    const int64_t room = shape.network.most_steps();
+    const int64_t room = shape.network.most_steps() / 4;  // about 2 GiB
     const int64_t most = each_token ? std::min<int64_t>(shape.max_windows, room / options.context) : room;
     if (steps <= most && std::ssize(samples) <= shape.max_windows) return absl::OkStatus();
     return absl::InvalidArgumentError(

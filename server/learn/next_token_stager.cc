@@ -53,6 +53,8 @@ class NextTokenStager final : public Stager {
     });
   }
 
+  size_t known_tokens() const override { return task_.prior().seen().size(); }
+
   absl::Status FindNextTokens(const DeviceState& device, int count, Result& result) override {
     TIDEMILL_RETURN_IF_ERROR(runner_.Drain());
     const TokenPrior& prior = task_.prior();

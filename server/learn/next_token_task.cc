@@ -62,7 +62,9 @@ void NextTokenTask::PlanUpdate(int32_t rows, StepPlan& plan) {
 void NextTokenTask::Expect(std::span<const int32_t> next, bool scored) {
   Pending& pending = pending_.Push();
   pending.targets.clear();
-  for (const int32_t token : next) pending.targets.push_back({token, prior_.Share(token)});
+  // Before its first update, a model of words has nothing to choose between.
+  if (prior_.rows() == 1) next = {};
+  for (const int32_t token : next) pending.targets.push_back({token, prior_.Share(token), prior_.has_seen(token)});
   pending.rivals = updates_ % rivals_.size();
   pending.scored = scored;
 }
@@ -77,12 +79,9 @@ double NextTokenTask::Surprise(const Pending::Target& target, const Rivals& riva
     others += (drawn ? 1 : rivals.shares[i]) * weight(scores[i + 1]);
     count += 1;
   }
-  if (drawn) {
-    others = (1 - target.share) * (count > 0 ? others / count : weight(0));
-  } else {
-    const bool unseen = count == static_cast<double>(rivals.tokens.size());
-    others += std::max(0.0, rivals.unseen_share - (unseen ? target.share : 0)) * weight(0);
-  }
+  const double unseen = std::max(0.0, rivals.unseen_share - (target.seen ? 0 : target.share));
+  if (drawn) others = std::max(0.0, 1 - unseen - target.share) * (count > 0 ? others / count : weight(0));
+  others += unseen * weight(0);
   return std::log1p(others / target.share);
 }
 

@@ -51,6 +51,7 @@ class NextTokenTask final : public Task {
     struct Target {
       int32_t token;
       double share;
+      bool seen;
     };
     std::vector<Target> targets;
     size_t rivals = 0;

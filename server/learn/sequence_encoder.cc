@@ -101,7 +101,10 @@ void SequenceEncoder::ChooseSteps(std::span<const double> values) {
 size_t SequenceEncoder::Encode(const Sample& sample, bool learn, Window& window) {
   const bool words = schema_.has_tokens();
   if (words) {
-    steps_.assign(Tokenize(sample, learn).size(), 0);  // each has the sample's one row of values
+    // With no word, what stands beside the text still needs a step.
+    const bool beside = !sample.values.empty() || !sample.categories.empty();
+    if (Tokenize(sample, learn).empty() && beside) tokens_.push_back({Vocabulary::kUnknown, false});
+    steps_.assign(tokens_.size(), 0);  // each has the sample's one row of values
   } else {
     ChooseSteps(sample.values);
   }

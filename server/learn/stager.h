@@ -44,6 +44,8 @@ class Stager {
 
   // For whole sequences: adds the windows that teach `sample`, each with a reference that the caller releases.
   virtual void MakeWindows(const Sample& /*sample*/, std::vector<Window*>& /*windows*/) {}
+  // How many tokens FindNextTokens scores.
+  virtual size_t known_tokens() const { return 0; }
   // For next_token: drains, and sets Result::next_tokens to the `count` likeliest after the device's latest.
   virtual absl::Status FindNextTokens(const DeviceState& /*device*/, int /*count*/, Result& /*result*/) {
     return absl::OkStatus();

@@ -6,11 +6,6 @@
 #include <utility>
 
 namespace tidemill {
-namespace {
-
-constexpr size_t kRemembered = 1 << 20;
-
-}  // namespace
 
 void TokenPrior::Count(int32_t token) {
   if (counts_[token] == kUnseen) seen_.push_back(token);
@@ -28,9 +23,15 @@ void TokenPrior::Settle(int32_t rows) {
   floor_ = kinds * per_count_ / rows_;
 }
 
-void TokenPrior::Assign(std::span<const double> counts) {
+int32_t TokenPrior::Draw(Random& random) const {
+  const bool counted = random.Uniform() * (1 - unseen_share()) < per_count_ * static_cast<double>(recent_.size());
+  const std::vector<int32_t>& tokens = counted ? recent_ : seen_;
+  return tokens[random.Below(tokens.size())];
+}
+
+void TokenPrior::Assign(std::span<const int32_t> seen, std::span<const double> counts) {
   const double kept = std::min(1.0, kRemembered / std::max(1.0, std::reduce(counts.begin(), counts.end())));
-  for (int32_t token = 0; token < counts.size(); ++token) {
+  for (const int32_t token : seen) {
     seen_.push_back(token);
     counts_[token] = static_cast<int32_t>(counts[token] * kept);
     recent_.insert(recent_.end(), counts_[token], token);

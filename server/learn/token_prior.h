@@ -14,25 +14,26 @@ namespace tidemill {
 // softmax over negatives that are drawn by their shares needs no correction.
 class TokenPrior {
  public:
+  static constexpr size_t kRemembered = 1 << 20;
+
   explicit TokenPrior(int32_t vocabulary) : counts_(vocabulary, kUnseen) { Settle(1); }
 
   void Count(int32_t token);
   // Must follow Count, before shares are read. `rows` is how many tokens there are to choose from.
   void Settle(int32_t rows);
-  // Into a new one: every one of `counts.size()` tokens has been seen, in about these proportions.
-  void Assign(std::span<const double> counts);
+  // Into a new one: the tokens `seen` have come in about the proportions of `counts`, which is by token.
+  void Assign(std::span<const int32_t> seen, std::span<const double> counts);
 
   // Of all `rows` tokens together, it is 1. Even one that has never come has some.
   double Share(int32_t token) const { return floor_ + per_count_ * count(token); }
   int32_t count(int32_t token) const { return counts_[token] == kUnseen ? 0 : counts_[token]; }
+  bool has_seen(int32_t token) const { return counts_[token] != kUnseen; }
   int32_t rows() const { return rows_; }
   // Those that have ever been counted. The others have never been trained, and score 0.
   std::span<const int32_t> seen() const { return seen_; }
   double unseen_share() const { return floor_ * static_cast<double>(rows_ - std::ssize(seen_)); }
-  // One of those that were counted, or with none any.
-  int32_t Draw(Random& random) const {
-    return recent_.empty() ? random.Below(rows_) : recent_[random.Below(recent_.size())];
-  }
+  // One of those that have been seen, by their shares. There must be some.
+  int32_t Draw(Random& random) const;
 
   void Transfer(Archive& archive);
 

@@ -26,19 +26,22 @@ int32_t Vocabulary::FreeRow() {
     return size() - 1;
   }
   constexpr int kMostPassed = 64;
-  for (int passed = 0;; ++passed) {
+  for (int passed = 0; passed < kMostPassed; ++passed) {
     hand_ = hand_ % (size() - 1) + 1;
     WillChange(hand_);
     Entry& entry = entries_[hand_];
-    if (entry.uses == 0 || passed == kMostPassed) break;
+    if (entry.uses == 0) {
+      rows_.erase(entry.word);
+      return hand_;
+    }
     entry.uses /= 2;
   }
-  rows_.erase(entries_[hand_].word);
-  return hand_;
+  return kUnknown;
 }
 
 int32_t Vocabulary::Add(std::string_view word) {
   const int32_t row = FreeRow();
+  if (row == kUnknown) return row;
   entries_[row] = {std::string(word)};
   rows_.emplace(entries_[row].word, row);
   return row;
@@ -70,7 +73,7 @@ bool Vocabulary::SaveNext() {
 
 void Vocabulary::Transfer(Archive& archive) {
   int32_t rows = size();
-  archive.Within(rows, 1, capacity_);
+  archive.Within(rows, 1, std::max(capacity_, 1));
   archive.Within(hand_, 0, rows - 1);
   entries_.resize(rows);
 }

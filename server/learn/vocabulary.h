@@ -25,7 +25,7 @@ class Vocabulary {
   int32_t Find(std::string_view word) const;
   // Notes a use of a row that Find gave.
   void Use(int32_t row);
-  // `word` must be unknown, and not empty.
+  // `word` must be unknown, and not empty. It stays kUnknown if no row that has gone unused is soon found.
   int32_t Add(std::string_view word);
   // Into an empty one, in the order of the rows. False if a word comes twice, or is not one that Add could be given.
   bool Assign(const std::vector<std::string>& words);

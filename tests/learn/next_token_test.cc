@@ -23,6 +23,7 @@ std::vector<Sample> Cycles(int count) {
 TEST(NextToken, PredictsEachDevicesNextEventAndIsSurprisedByAnother) {
   const auto learner = Make(SequenceOptions(TaskKind::kNextToken, "events"));
   const auto results = FeedAll(*learner, Cycles(1606));
+  EXPECT_TRUE(std::isnan(results[1].loss));
   EXPECT_LT(results.back().loss, 0.05);
   EXPECT_LT(results.back().anomaly, 0.05);
   EXPECT_TRUE(results.back().next_tokens.empty());
@@ -68,6 +69,27 @@ TEST(NextToken, LearnsAChainOfManyTokensBySampling) {
   double total = 0;
   for (const NextToken& each : next) total += each.probability;
   EXPECT_THAT(total, testing::AllOf(testing::Gt(0.99), testing::Le(1 + 1e-9)));
+}
+
+TEST(NextToken, ImportedWithoutCountsKeepsItsProbabilitiesAsItLearns) {
+  LearnerOptions options = SequenceOptions(TaskKind::kNextToken, "tokens");
+  options.network.vocabulary = 20000;
+  options.training.learning_rate = 0;
+  NamedWeights weights = Make(options)->Export().value();
+  weights.scales.clear();
+  std::vector<float>& bias = weights.tensors["head.bias"].values;
+  std::ranges::fill(bias, 0.0F);
+  bias[3] = std::log(19999.0F);  // half of all
+  const auto learner = Make(options);
+  ASSERT_EQ(learner->Import(weights), absl::OkStatus());
+  std::vector<Sample> samples(200);
+  for (int i = 0; i < 200; ++i) samples[i].tokens = {i % 2 == 0 ? 100 + i : 3};
+  EXPECT_NEAR(FeedAll(*learner, samples).back().loss, std::log(2), 0.05);
+  EXPECT_NEAR(learner->Predict("", {}, 1).value().next_tokens[0].probability, 0.5, 0.01);
+
+  Reusable<Result> results;
+  EXPECT_THAT(learner->PredictBatch(std::vector<Sample>(7000), 1, results).ToString(),
+              testing::HasSubstr("6710 samples"));
 }
 
 TEST(NextToken, WithALabelPredictsOnlyThat) {

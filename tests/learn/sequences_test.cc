@@ -58,6 +58,23 @@ TEST(Vocabulary, KeepsWordsInUseAmidAFloodOfNewOnes) {
   EXPECT_EQ(vocabulary.Find("id7"), Vocabulary::kUnknown);
 }
 
+TEST(Vocabulary, GivesUpNoWordInUseWhileAnUnusedOneStays) {
+  Vocabulary vocabulary(201);
+  for (int i = 0; i < 100; ++i) {
+    const int32_t row = vocabulary.Add(absl::StrCat("w", i));
+    for (int use = 0; use < 12; ++use) vocabulary.Use(row);
+  }
+  for (int i = 0; i < 150; ++i) vocabulary.Add(absl::StrCat("id", i));
+  for (int i = 0; i < 100; ++i) EXPECT_EQ(vocabulary.Find(absl::StrCat("w", i)), i + 1);
+  EXPECT_NE(vocabulary.Find("id149"), Vocabulary::kUnknown);
+}
+
+TEST(Vocabulary, OfNoRowsIsStoredByAModelThatNeedsNone) {
+  LearnerOptions options = ForecastOptions();
+  options.network.vocabulary = 0;
+  EXPECT_TRUE(Restored(SnapshotOf(*Make(options)), options, options).ok());
+}
+
 TEST(SequenceScale, RecoversFromGarbageAtTheStartAndIgnoresItLater) {
   SequenceScale scale(1);
   const std::vector<int32_t> steps = {0, 1};
@@ -237,12 +254,11 @@ TEST(Sequences, TextMayHaveNumbersAndCategoriesBesideItOrBeEmpty) {
     samples.push_back({.values = {hot ? 80.0 : 20.0},
                        .categories = {eco ? "eco" : ""},
                        .label = {hot && eco ? 1.0 : 0.0},
-                       .text = "all is well"});
+                       .text = i % 3 == 0 ? " ... " : "all is well"});
   }
   const auto learner = Make(options);
   EXPECT_EQ(SequenceAccuracy(samples, FeedAll(*learner, samples)), 1);
-  samples[0].text = " ... ";
-  EXPECT_EQ(FeedAll(*learner, {samples.data(), 1})[0].values.size(), 2);
+  EXPECT_THAT(AnswerTo(*Make(SequenceOptions(TaskKind::kClassify, "text")), {}), ElementsAre(0.5, 0.5));
 }
 
 TEST(Sequences, PausingFreezesWordsAndScalesToo) {
@@ -277,6 +293,24 @@ TEST(Sequences, AreNeverLateAndAreDuplicatesOnlyWithTheSameContent) {
       {.time = 9, .text = "a"}, {.time = 9, .text = "b"}, {.time = 1, .text = "a"}, {.time = 9, .text = "a"}};
   const auto results = Replay(SequenceOptions(TaskKind::kClassify, "text"), samples);
   for (size_t i = 0; i < 4; ++i) EXPECT_EQ(results[i].outcome, i < 3 ? Outcome::kAccepted : Outcome::kDuplicate);
+}
+
+TEST(Sequences, AnOldOneEndsNoOthersWait) {
+  LearnerOptions options = SequenceOptions(TaskKind::kClassify, "text");
+  options.label_wait = 60 * kMinute;
+  std::vector<Sample> samples(10, {.text = "a"});
+  for (int i = 0; i < 10; ++i) samples[i].time = kStart + (i == 9 ? -kDay : i * kSecond);
+  const auto learner = Make(options);
+  FeedAll(*learner, samples);
+  EXPECT_EQ(StatsOf(*learner).waiting_samples, 10);
+}
+
+TEST(Sequences, ABatchTooLargeForOneUpdateIsRefused) {
+  LearnerOptions options = SequenceOptions(TaskKind::kClassify, "tokens");
+  options.schema.max_steps = 60000;
+  const std::vector<Sample> batch(70, {.label = {1}, .tokens = std::vector<int32_t>(60000)});
+  Reusable<Result> results;
+  EXPECT_THAT(Message(Make(options)->TrainBatch(batch, results).status()), HasSubstr("4200000 steps in all"));
 }
 
 TEST(Sequences, SettingsThatCannotWorkAreRefused) {
