@@ -23,8 +23,10 @@ if(TIDEMILL_SERVICE)
   add_subdirectory(server/store)
   add_subdirectory(server/pipeline)
   add_subdirectory(server/transport)
+  add_subdirectory(server/cluster)
   add_subdirectory(client)
   add_subdirectory(server/app)
+  add_subdirectory(server/app/cluster)
 
   # What users run, without the tests.
   add_custom_target(product DEPENDS tidemill $<TARGET_NAME_IF_EXISTS:tidemill_cuda>)

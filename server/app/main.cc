@@ -15,6 +15,7 @@
 #include <string>
 
 #include "app/bench_command.h"
+#include "app/cluster/commands.h"
 #include "app/remote_commands.h"
 #include "app/replay_command.h"
 #include "app/serve_command.h"
@@ -143,6 +144,8 @@ void AddServe(CommandLine& line) {
   auto [command, args] =
       line.Add("serve", RunServe, "Run the service until SIGTERM or Ctrl-C", "tidemill serve --config tidemill.toml");
   command.add_option("--config", args.config, "The configuration file")->required();
+  command.add_option("--worker", args.worker, "In a cluster: this worker's number, from 0")->check(CLI::Range(0, 255));
+  command.add_option("--workers", args.workers, "In a cluster: how many there are")->check(CLI::Range(1, 256));
 }
 
 // For text that goes to the service, which takes nothing else.
@@ -158,6 +161,19 @@ CLI::Validator Within(double least, double most) {
             return absl::SimpleAtod(text, &value) && value >= least && value <= most ? "" : "must be " + range;
           },
           ""};
+}
+
+void AddNats(CommandLine& line) {
+  auto [print, what] = line.Add("nats-config", RunNatsConfig, "Print what the NATS servers of a cluster must be told",
+                                "tidemill nats-config --config tidemill.toml --node 0 > nats.conf");
+  print.add_option("--config", what.config, "The configuration file")->required();
+  print.add_option("--node", what.node, "Print a whole file, for this one of the `urls`, counted from 0")
+      ->check(CLI::Range(0, 255));
+  auto [set_up, how] =
+      line.Add("nats-setup", RunNatsSetup, "Make a cluster's streams in NATS, or bring them up to date",
+               "tidemill nats-setup --config tidemill.toml");
+  set_up.add_option("--config", how.config, "The configuration file")->required();
+  set_up.add_option("--wait", how.wait, "Seconds to wait for NATS")->capture_default_str()->check(Within(0, 86400));
 }
 
 void AddInit(CommandLine& line) {
@@ -347,5 +363,6 @@ int main(int argc, char** argv) {
   tidemill::AddImport(line);
   tidemill::AddSimulate(line);
   tidemill::AddBench(line);
+  tidemill::AddNats(line);
   return line.Run(argc, argv);
 }

@@ -3,12 +3,16 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 
+#include "app/cluster/commands.h"
 #include "app/config.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "cluster/cluster_model.h"
+#include "cluster/nats.h"
 #include "store/data_dir.h"
 #include "transport/grpc/grpc_server.h"
 #include "transport/http/http_server.h"
@@ -28,6 +32,10 @@ std::string Bound(const std::string& address, int port) {
 
 absl::Status RunServe(const ServeArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
+  ClusterOptions worker;
+  if (config.cluster || args.worker || args.workers) {
+    TIDEMILL_ASSIGN_OR_RETURN(worker, WorkerOptions(config, args.worker, args.workers));
+  }
 
   // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;
@@ -48,10 +56,20 @@ absl::Status RunServe(const ServeArgs& args) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on files' size is then a failed write like any other
   TIDEMILL_ASSIGN_OR_RETURN(Access access, Access::Create(config.server));
   TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<DataDir> data_dir, DataDir::Open(config.store));
+  std::unique_ptr<cluster::Nats> nats;
+  if (config.cluster) {
+    TIDEMILL_ASSIGN_OR_RETURN(nats, cluster::Nats::Connect(worker, absl::StrCat(worker.name, "-", worker.worker)));
+  }
+  const auto open = [&](const ModelConfig& model) {
+    if (!nats) return Model::Open(model.learner, model.batch, *data_dir);
+    const cluster::ModelTopics topics{model.learner.schema.model, model.source, model.output};
+    return cluster::OpenModel(*nats, worker, model.learner, model.batch, topics, *data_dir,
+                              [] { kill(getpid(), SIGTERM); });
+  };
   std::vector<std::unique_ptr<Model>> models;
   std::vector<ServedModel> served;
   for (const ModelConfig& model : config.models) {
-    TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), Model::Open(model.learner, model.batch, *data_dir));
+    TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0});
   }
 

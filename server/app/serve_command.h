@@ -2,12 +2,15 @@
 
 #include <absl/status/status.h>
 
+#include <optional>
 #include <string>
 
 namespace tidemill {
 
 struct ServeArgs {
   std::string config;
+  std::optional<int> worker, workers;
+  std::string tensorboard;
 };
 
 // Runs the service until SIGTERM or SIGINT, then answers all that it has taken and returns.

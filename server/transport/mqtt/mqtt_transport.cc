@@ -1,7 +1,5 @@
 #include "transport/mqtt/mqtt_transport.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -9,23 +7,13 @@
 #include <optional>
 
 #include "base/status.h"
-#include "formats/message_decoder.h"
-#include "formats/protobuf_decoder.h"
-#include "formats/result_json.h"
-#include "formats/topic.h"
 #include "transport/command_pool.h"
 #include "transport/mqtt/broker_connection.h"
 #include "transport/mqtt/outbox.h"
+#include "transport/mqtt/topics.h"
 
 namespace tidemill {
 namespace {
-
-template <typename Topic>
-absl::Status ParseIfSet(const std::string& text, std::optional<Topic>& topic) {
-  if (text.empty()) return absl::OkStatus();
-  TIDEMILL_ASSIGN_OR_RETURN(topic, Topic::Parse(text));
-  return absl::OkStatus();
-}
 
 class Route;
 
@@ -38,61 +26,37 @@ struct MessageCommand final : Command {
 };
 
 // One model's topics. Messages come in on the connection's thread, and answers leave on the model's delivery thread.
-class Route final : public Watcher {
+class Route final {
  public:
   explicit Route(ServedModel served) : served_(std::move(served)), schema_(served_.model->schema()) {}
 
-  ~Route() override {
-    if (outbox_ != nullptr) served_.model->Unwatch(*this);
+  ~Route() {
+    if (outbox_ != nullptr) served_.model->Unwatch(*writer_);
   }
 
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
-    const SourceOptions& source = served_.source;
-    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.topic, sample_pattern_));
-    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.label_topic, label_pattern_));
-    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(served_.output.topic, result_topic_));
-    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(served_.output.alert_topic, alert_topic_));
-    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(served_.output.label_topic, answer_topic_));
-    if (sample_pattern_) {
-      subscriptions.push_back({sample_pattern_->filter(), source.qos});
-      decoder_ = MakeDecoder(schema_, source);
-    }
-    if (label_pattern_) {
-      subscriptions.push_back({label_pattern_->filter(), source.qos});
-      label_decoder_ = MakeJsonLabelDecoder(schema_, source);
-    }
+    TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
+    const auto publish = [this](const std::string& topic, const std::string& payload) {
+      outbox_->Add(topic, payload, served_.output.qos);
+    };
+    TIDEMILL_ASSIGN_OR_RETURN(writer_, TopicWriter::Create(schema_, served_.output, publish));
+    for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
     return absl::OkStatus();
   }
 
   void PublishThrough(Outbox& outbox) {
     outbox_ = &outbox;
-    served_.model->Watch(*this);
+    served_.model->Watch(*writer_);
   }
 
-  bool open() const { return (!sample_pattern_ && !label_pattern_) || served_.model->open_to_broker(); }
+  bool open() const { return !reader_.in_use() || served_.model->open_to_broker(); }
 
-  // False if the topic is not this model's. One that matches both of its patterns carries labels.
+  // False if the topic is not this model's.
   bool Take(std::string_view topic, std::string_view payload) {
-    const auto labelled = label_pattern_ ? label_pattern_->Match(topic) : std::nullopt;
-    const auto device = labelled || !sample_pattern_ ? labelled : sample_pattern_->Match(topic);
-    if (!device) return false;
-
-    const Nanos start = SteadyTime(), arrival = WallTime();
-    std::unique_ptr<MessageCommand> command = pool_.Take();
-    command->route = this;
-    command->from_broker = true;
-    command->samples.Clear();
-    command->labels.Clear();
-    if (labelled) {
-      command->kind = Command::Kind::kLabels;
-      label_decoder_->Decode(*device, payload, command->labels);
-    } else {
-      command->kind = Command::Kind::kSamples;
-      decoder_->Decode(*device, payload, command->samples, sample_pattern_->FieldOf(topic));
-      for (Sample& sample : command->samples) sample.arrival = arrival;
-    }
-    command->decode_time = SteadyTime() - start;
-    Submit(std::move(command));
+    if (!next_) next_ = pool_.Take();
+    if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
+    next_->route = this;
+    Submit(std::move(next_));
     return true;
   }
 
@@ -102,27 +66,9 @@ class Route final : public Watcher {
     queued_changed_.notify_one();
   }
 
-  void OnBrokerCommand(const Command& command) override {
-    if (!command.status.ok()) {
-      LogLoss(command.status);
-    } else if (command.kind != Command::Kind::kLabels && result_topic_) {
-      for (const Result& result : command.results) Publish(*result_topic_, result.device, result);
-    } else if (command.kind == Command::Kind::kLabels && answer_topic_) {
-      for (size_t i = 0; i < command.answers.size(); ++i) {
-        Publish(*answer_topic_, command.labels[i].device, command.labels[i], command.answers[i]);
-      }
-    }
-  }
-
   void Recycle(std::unique_ptr<MessageCommand> command) {
     const size_t bytes = Footprint(schema_, command->weight());
     pool_.Return(std::move(command), bytes);
-  }
-
-  void OnResults(std::span<const Result> results) override {
-    for (const Result& result : results) {
-      if (result.alert && alert_topic_) Publish(*alert_topic_, result.device, result);
-    }
   }
 
  private:
@@ -133,7 +79,7 @@ class Route final : public Watcher {
     const absl::StatusOr<Admission> admission = served_.model->Submit(*sent);
     if (!admission.ok()) {
       command.reset(sent);
-      LogLoss(admission.status());
+      writer_->LogLoss(admission.status());
     } else if (*admission == Admission::kSpooled) {
       Recycle(std::unique_ptr<MessageCommand>(sent));
     } else if (*admission == Admission::kWaiting) {
@@ -143,36 +89,18 @@ class Route final : public Watcher {
     }
   }
 
-  template <typename... Answer>
-  void Publish(const TopicTemplate& topic, const std::string& device, const Answer&... answer) {
-    if (device.empty()) return;  // the message was too broken to say whose it was
-    topic.Render(device, topic_);
-    payload_.clear();
-    AppendJson(schema_, answer..., payload_);
-    outbox_->Add(topic_, payload_, served_.output.qos);
-  }
-
-  void LogLoss(const absl::Status& why) {
-    log_(Severity::kError, [&] {
-      return absl::StrCat("model ", Quoted(schema_.model), " could not answer an MQTT message: ", why.message());
-    });
-  }
-
   const ServedModel served_;
   const Schema& schema_;
-  std::optional<TopicPattern> sample_pattern_, label_pattern_;
-  std::optional<TopicTemplate> result_topic_, alert_topic_, answer_topic_;
-  std::unique_ptr<MessageDecoder> decoder_;
-  std::unique_ptr<LabelDecoder> label_decoder_;
+  TopicReader reader_;
+  std::unique_ptr<TopicWriter> writer_;
   CommandPool<MessageCommand> pool_;
-  LimitedLog log_;
+  std::unique_ptr<MessageCommand> next_;  // for the next message that is this model's
 
   std::mutex mutex_;
   std::condition_variable queued_changed_;
   bool queued_ = false;
 
   Outbox* outbox_ = nullptr;
-  std::string topic_, payload_;  // of the answer being made
 };
 
 void MessageCommand::OnQueued() { route->OnQueued(); }

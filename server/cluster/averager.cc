@@ -1,0 +1,187 @@
+#include "cluster/averager.h"
+
+#include <absl/strings/str_cat.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cluster/messages.h"
+
+namespace tidemill::cluster {
+namespace {
+
+// Weights that have missed more rounds than this would undo what the others have learnt since.
+constexpr uint64_t kMostMissed = 2;
+// Over the middle one's. Weight decay keeps those of sound workers close in size.
+constexpr double kMostSize = 4;
+// Of a worker's recent error over the baseline's.
+constexpr double kMostErrorRatio = 3;
+constexpr Nanos kLongestListen = 200 * kMillisecond;
+
+double SizeOf(const Contribution& given) {
+  const auto add_square = [](double sum, double weight) { return sum + weight * weight; };
+  return std::sqrt(std::accumulate(given.weights.begin(), given.weights.end(), 0.0, add_square));
+}
+
+}  // namespace
+
+Merger Merge(const Contribution& own, std::span<const Contribution> others) {
+  struct Candidate {
+    const Contribution* given;
+    double size;
+  };
+  std::vector<Candidate> kept = {{&own, SizeOf(own)}};
+  for (const Contribution& other : others) kept.push_back({&other, SizeOf(other)});
+  Merger merger{.generation = own.generation};
+  const auto refuse = [&](auto unfit) {
+    std::erase_if(kept, [&](const Candidate& each) {
+      merger.refused += unfit(each) && each.given->learnt > 0;
+      return unfit(each);
+    });
+  };
+  refuse([&](const Candidate& each) {
+    return each.given->shape != own.shape || each.given->weights.size() != own.weights.size() ||
+           !std::isfinite(each.size);
+  });
+  if (kept.empty()) return merger;
+
+  uint64_t newest = 0;
+  for (const Candidate& each : kept) newest = std::max(newest, each.given->generation);
+  const auto stale = [&](const Candidate& each) { return newest - each.given->generation > kMostMissed; };
+  merger.laggard = std::ranges::any_of(kept, [&](const Candidate& each) { return each.given != &own && stale(each); });
+  refuse(stale);
+
+  std::ranges::sort(kept, {}, &Candidate::size);
+  const double usual = kept[(kept.size() - 1) / 2].size;
+  refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
+
+  std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
+  if (kept.empty()) return merger;
+  merger.generation = newest + 1;
+  if (kept.size() == 1 && kept[0].given == &own) return merger;
+  double total = 0;
+  for (const Candidate& each : kept) total += static_cast<double>(each.given->learnt);
+  merger.change.assign(own.weights.size(), 0);
+  for (const Candidate& each : kept) {
+    const auto share = static_cast<float>(static_cast<double>(each.given->learnt) / total);
+    for (size_t i = 0; i < own.weights.size(); ++i)
+      merger.change[i] += share * (each.given->weights[i] - own.weights[i]);
+  }
+  return merger;
+}
+
+Averager::Averager(Member& member, Worker& worker, const RosterSeat& seat)
+    : member_(member),
+      worker_(worker),
+      seat_(seat),
+      shape_(ShapeOf(member.learner)),
+      stream_(member.nats, member.names.Stream("weights"), 1, /*sparse=*/true) {
+  if (member.options.average_interval > 0) thread_ = std::thread([this] { Run(); });
+}
+
+void Averager::Stop() {
+  stopping_ = true;
+  if (thread_.joinable()) thread_.join();
+}
+
+void Averager::ReadStatus(ClusterStatus& status) const {
+  status.averaging_rounds = rounds_;
+  status.averaging_bytes_sent = sent_;
+  status.averaging_bytes_received = received_;
+  status.averaging_refused = refused_;
+}
+
+void Averager::Listen(Nanos deadline, int64_t round, int64_t enough) {
+  const auto timely = [round](const auto& each) { return each.second.round >= round; };
+  while (!stopping_ && std::ranges::count_if(heard_, timely) < enough && SteadyTime() < deadline) {
+    const std::optional<Delivered> got = stream_.Next(std::min(deadline - SteadyTime(), kLongestListen));
+    if (!got) continue;
+    received_ += got->message.data().size();
+    Contribution given;
+    if (!Decode(got->message.data(), given) || given.worker < 0 || given.worker >= member_.options.partitions) {
+      ++refused_;
+    } else if (given.session != member_.session) {
+      heard_[given.worker] = std::move(given);
+    }
+  }
+}
+
+absl::Status Averager::ReadOwn(Contribution& own) {
+  const Nanos interval = member_.options.average_interval;
+  own = {member_.options.worker, member_.session, shape_, (WallTime() + interval / 2) / interval, member_.generation};
+  LearnerStats now;
+  TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Learner& learner) {
+    absl::Status read = learner.ReadWeights(own.weights);
+    learner.ReadStats(now);
+    return read;
+  }));
+  const LearnerStats before = std::exchange(before_, now);
+  own.learnt = now.samples_trained - before.samples_trained;
+  const double error_ratio = std::isnan(now.lstm.error_ratio) ? now.recent.error_ratio : now.lstm.error_ratio;
+  if (own.learnt > 0 &&
+      (now.rollbacks > before.rollbacks || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio)) {
+    own.learnt = 0;
+    ++refused_;
+    log_(Severity::kWarning, [&] {
+      return "model " + member_.learner.schema.model + " has diverged here, and keeps its weights to itself";
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Averager::Publish(Contribution own) {
+  own.learnt = std::max<uint64_t>(own.learnt, 1);
+  const std::string bytes = Encode(own);
+  if (bytes.size() > member_.nats.room()) {
+    member_.fail(absl::InvalidArgumentError(absl::StrCat(
+        "the dense weights of model ", member_.learner.schema.model, " take ", bytes.size(),
+        " bytes, and one message of NATS has room for ", member_.nats.room(),
+        R"(. Raise its `max_payload`, up to 8MB, make the network smaller, or set average_interval = "0s")")));
+  }
+  TIDEMILL_RETURN_IF_ERROR(
+      member_.nats.Store(member_.names.Subject(absl::StrCat("weights.", own.worker)), bytes).status());
+  sent_ += bytes.size();
+  return absl::OkStatus();
+}
+
+absl::Status Averager::Round(const Roster& roster) {
+  const Nanos deadline = SteadyTime() + member_.options.average_interval / 2;
+  Contribution own;
+  TIDEMILL_RETURN_IF_ERROR(ReadOwn(own));
+  const auto running = std::ranges::count_if(roster.seats, [](const Roster::Seat& seat) { return seat.session != 0; });
+  // One that has learnt nothing has nothing to say, unless another needs to catch up with it.
+  if (running > 1 && (own.learnt > 0 || laggard_) && member_.seated() && member_.nats.connected()) {
+    if (absl::Status published = Publish(own); !published.ok())
+      log_(Severity::kWarning, [&] { return Message(published); });
+  }
+  Listen(deadline, own.round, running - 1);
+
+  std::vector<Contribution> others;
+  for (auto& [worker, given] : std::exchange(heard_, {})) others.push_back(std::move(given));
+  const Merger merger = Merge(own, others);
+  refused_ += merger.refused;
+  laggard_ = merger.laggard;
+  return worker_.Use([&](Learner& learner) {
+    LearnerStats stats;
+    learner.ReadStats(stats);
+    if (!stats.training) return absl::OkStatus();
+    member_.generation = merger.generation;
+    rounds_ += !merger.change.empty();
+    return merger.change.empty() ? absl::OkStatus() : learner.AddToWeights(merger.change);
+  });
+}
+
+void Averager::Run() {
+  pthread_setname_np(pthread_self(), "averaging");
+  const Nanos interval = member_.options.average_interval;
+  while (!stopping_ && !member_.has_model) Rest(20 * kMillisecond);
+  before_ = worker_.status().learner;
+  while (!stopping_) {
+    Listen(SteadyTime() + interval - WallTime() % interval, 0, kMostPartitions + 1);
+    if (!stopping_) Round(*seat_.latest()).IgnoreError();  // a model that fails says so itself
+  }
+}
+
+}  // namespace tidemill::cluster

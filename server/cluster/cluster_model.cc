@@ -1,0 +1,380 @@
+#include "cluster/cluster_model.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/limits.h"
+#include "cluster/averager.h"
+#include "cluster/gateway.h"
+#include "cluster/responder.h"
+#include "cluster/steward.h"
+#include "pipeline/model_clock.h"
+
+namespace tidemill::cluster {
+namespace {
+
+constexpr Nanos kTick = 100 * kMillisecond;
+constexpr Nanos kAskAgain = 500 * kMillisecond;
+constexpr Nanos kLongestQuestion = 10 * kSecond;
+constexpr int kMostQueries = 1024;
+
+// What a model is made from, beside its options.
+struct Parts {
+  std::unique_ptr<Learner> learner;
+  Path folder;
+  File answered;
+};
+
+class ClusterModel final : public Model {
+ public:
+  ClusterModel(const Nats& nats, const ClusterOptions& cluster, const LearnerOptions& options,
+               const BatchOptions& batch, const ModelTopics& topics, DataDir& data_dir, Parts parts,
+               std::function<void()> on_failure)
+      : member_{nats, cluster, options, topics.source, [this](const absl::Status& why) { Fail(why); }},
+        shape_(ShapeOf(options)),
+        on_failure_(std::move(on_failure)),
+        gateway_(member_, batch),
+        responder_(member_),
+        writer_(TopicWriter::Create(schema(), topics.output,
+                                    [this, qos = topics.output.qos](const auto& topic, const auto& payload) {
+                                      PublishToMqtt(topic, payload, qos);
+                                    })
+                    .value()),
+        log_(member_, batch.max_queued, doorbell_, std::move(parts.answered),
+             [this](StreamCommand& command) { responder_.Respond(command); }),
+        clock_(*this, options),
+        delivery_(options.schema.model, log_, [this] { --open_; }),
+        worker_(options.schema.model, std::move(parts.learner), 0, batch, log_, doorbell_, delivery_),
+        seat_(member_, [this](const Roster& roster) { OnRoster(roster); }),
+        steward_(member_, data_dir, std::move(parts.folder), seat_, log_, worker_),
+        averager_(member_, worker_, seat_) {
+    delivery_.Watch(responder_);
+    delivery_.Watch(*writer_);
+    direct_.emplace(nats, member_.names.To(member_.session, ">"), [this](const auto& message) { OnDirect(message); });
+    to_all_.emplace(nats, member_.names.Subject("all.*"), [this](const auto& message) { OnToAll(message); });
+    ticker_ = std::thread([this] { RunTicks(); });
+  }
+
+  ~ClusterModel() override { Stop().IgnoreError(); }
+
+  const Schema& schema() const override { return member_.learner.schema; }
+  Checkpointer* checkpointer() override { return &steward_; }
+  // Which tells the clock not to close rows whose readings may still be in a stream.
+  bool open_to_broker() const override { return log_.open_to_broker(); }
+
+  void Recover() override {
+    steward_.Start();
+    clock_.Start();
+  }
+
+  absl::StatusOr<Admission> Submit(Command& command) override {
+    using Kind = Command::Kind;
+    command.submitted = SteadyTime();
+    if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) {
+      TIDEMILL_RETURN_IF_ERROR(Enter());
+      absl::StatusOr<Admission> admission = log_.Append(command);
+      if (!admission.ok()) --open_;
+      return admission;
+    }
+    if (!seat_.latest()) return absl::UnavailableError("the worker has not joined its cluster yet");
+    if (command.kind == Kind::kPauseTraining || command.kind == Kind::kResumeTraining) {
+      TIDEMILL_RETURN_IF_ERROR(Enter());
+      seat_.SetTraining(command.kind == Kind::kResumeTraining, [this, &command](const absl::Status& status) {
+        command.status = status;
+        command.OnDone();
+        --open_;
+      });
+      return Admission::kQueued;
+    }
+    decode_time_ += command.decode_time;
+    // Through a partition of this worker, so that a training loop sees its own updates in PredictBatch.
+    const std::vector<int> own = command.kind == Kind::kTrainBatch ? log_.open() : std::vector<int>();
+    return gateway_.Submit(command, own.empty() ? 0 : own.front());
+  }
+
+  void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
+    if (!history.empty() || device.size() > kMaxNameBytes || log_.Serves(PartitionOf(device, partitions()))) {
+      return AskHere<Result>(std::move(done),
+                             [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
+                               return learner.Predict(device, history, top_k);
+                             });
+    }
+    if (absl::Status entered = Enter(); !entered.ok()) return done(entered);
+    const Nanos deadline = SteadyTime() + std::min(kLongestQuestion, member_.options.answer_timeout);
+    const std::lock_guard lock(mutex_);
+    const uint64_t number = ++questions_asked_;
+    Ask(questions_[number] = {{member_.session, number, std::move(device), top_k}, std::move(done), deadline});
+  }
+
+  void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
+    AskHere<Reusable<Result>>(
+        std::move(done), [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
+          Reusable<Result> results;
+          TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
+          return results;
+        });
+  }
+
+  void Watch(Watcher& watcher) override {
+    const std::lock_guard lock(watchers_mutex_);
+    watchers_.push_back(&watcher);
+    SayWatching();
+  }
+
+  void WatchOwn(Watcher& watcher) override { delivery_.Watch(watcher); }
+
+  void Unwatch(Watcher& watcher) override {
+    delivery_.Unwatch(watcher);
+    const std::lock_guard lock(watchers_mutex_);
+    std::erase(watchers_, &watcher);
+  }
+
+  ModelStatus status() const override {
+    ModelStatus status = worker_.status();
+    delivery_.ReadStatus(status);
+    status.stage_seconds[static_cast<size_t>(Stage::kDecode)] += ToSeconds(decode_time_);
+    status.queue_depth = log_.depth();
+    const uint64_t dropped = gateway_.dropped();
+    status.learner.samples[static_cast<size_t>(Outcome::kDropped)] += dropped;
+    status.received += dropped;
+    const ClusterOptions& options = member_.options;
+    ClusterStatus& own = status.cluster.emplace(
+        ClusterStatus{options.worker, options.workers, options.partitions, member_.nats.connected()});
+    steward_.ReadStatus(status);
+    log_.ReadStatus(status);
+    averager_.ReadStatus(own);
+    if (const RosterSeat::Latest roster = seat_.latest()) {
+      own.workers = roster->workers;
+      const std::vector<int> rightful = roster->RightfulOwners();
+      own.awaited = static_cast<int>(std::ranges::count(rightful, own.worker));
+      for (const ClusterStatus::Partition& each : own.owned) own.awaited -= rightful[each.number] == own.worker;
+    }
+    return status;
+  }
+
+  absl::Status Stop() override {
+    const std::lock_guard lock(stop_mutex_);
+    if (stopping_.exchange(true)) return absl::OkStatus();
+    worker_.Hurry();
+    clock_.Stop();
+    gateway_.Stop();
+    averager_.Stop();
+    while (open_ > 0) Rest(kMillisecond);
+    steward_.Stop(/*save=*/failure().ok());
+    member_.nats.Flush();
+    direct_.reset();
+    to_all_.reset();
+    stopped_ = true;
+    ticker_.join();
+    return failure();
+  }
+
+ private:
+  // A Predict that waits for its partition's owner.
+  struct OpenQuestion {
+    Question question;
+    PredictionCallback done;
+    Nanos deadline = 0, asked = 0;
+  };
+
+  int partitions() const { return member_.options.partitions; }
+
+  void Fail(const absl::Status& why) {
+    std::unique_lock lock(mutex_);
+    if (!failure_.ok()) return;
+    failure_ = why;
+    lock.unlock();
+    on_failure_();
+  }
+
+  absl::Status failure() const {
+    const std::lock_guard lock(mutex_);
+    return failure_;
+  }
+
+  // Counts first and looks second, so that Stop either sees the caller or is seen by it.
+  absl::Status Enter() {
+    const bool room = ++open_ <= kMostQueries;
+    if (room && !stopping_) return absl::OkStatus();
+    --open_;
+    return room ? absl::UnavailableError("the service is stopping")
+                : absl::ResourceExhaustedError("too many queries are waiting; try again later");
+  }
+
+  template <typename Reply, typename Query>
+  void AskHere(std::function<void(absl::StatusOr<Reply>)> done, Query query) {
+    if (!member_.has_model) return done(absl::UnavailableError("the worker has not been handed a partition yet"));
+    if (absl::Status entered = Enter(); !entered.ok()) return done(entered);
+    auto reply = std::make_shared<absl::StatusOr<Reply>>();
+    worker_.Ask({[reply, query = std::move(query)](Learner& learner) { return (*reply = query(learner)).status(); },
+                 [reply, done = std::move(done)](const absl::Status& status) {
+                   done(status.ok() ? std::move(*reply) : status);
+                 }});
+  }
+
+  void Ask(OpenQuestion& open) const {
+    open.asked = SteadyTime();
+    const RosterSeat::Latest roster = seat_.latest();
+    if (!roster) return;
+    const uint64_t owner = roster->SessionOf(roster->shares[PartitionOf(open.question.device, partitions())].owner);
+    if (owner != 0) member_.nats.Publish(member_.names.To(owner, "question"), Encode(open.question));
+  }
+
+  // One that this worker cannot answer now is asked again.
+  void OnQuestion(const Question& question) {
+    if (stopping_ || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
+    AskHere<Result>(
+        [this, question](absl::StatusOr<Result> result) { responder_.Respond(question, std::move(result)); },
+        [question](Learner& learner) { return learner.Predict(question.device, {}, question.top_k); });
+  }
+
+  void Close(uint64_t number, absl::StatusOr<Result> result) {
+    std::unique_lock lock(mutex_);
+    const auto open = questions_.extract(number);
+    lock.unlock();
+    if (!open) return;
+    open.mapped().done(std::move(result));
+    --open_;
+  }
+
+  void OnPrediction(Answer& answer) {
+    if (answer.status.ok() && (answer.shape != shape_ || answer.results.size() != 1)) {
+      answer.status = absl::UnavailableError("the device's worker has another configuration of the model");
+    }
+    Close(answer.number, answer.status.ok() ? absl::StatusOr<Result>(std::move(answer.results[0])) : answer.status);
+  }
+
+  void OnDirect(const NatsMessage& message) {
+    const std::vector<absl::string_view> levels = absl::StrSplit(ToAbsl(message.subject().substr(direct_prefix_)), '.');
+    const absl::string_view kind = levels[0];
+    Answer answer;
+    int partition = 0;
+    uint64_t first = 0;
+    if (kind == "answer" && Decode(message.data(), answer)) {
+      gateway_.OnAnswer(answer);
+    } else if (kind == "stored" && levels.size() == 3 && absl::SimpleAtoi(levels[1], &partition) &&
+               absl::SimpleAtoi(levels[2], &first)) {
+      gateway_.OnStored(partition, first, message.data());
+    } else if (kind == "results" && Decode(message.data(), answer) && answer.shape == shape_) {
+      const std::lock_guard lock(watchers_mutex_);
+      for (Watcher* watcher : watchers_) watcher->OnResults(answer.results);
+    } else if (kind == "prediction" && Decode(message.data(), answer)) {
+      OnPrediction(answer);
+    } else if (Question question; kind == "question" && Decode(message.data(), question)) {
+      OnQuestion(question);
+    } else if (kind == "ping") {
+      member_.nats.Publish(message.reply(), "");
+    } else if (kind == "refresh") {
+      seat_.Refresh([this, reply = message.reply()] { member_.nats.Publish(reply, ""); });
+    }
+  }
+
+  void OnToAll(const NatsMessage& message) {
+    const std::string_view subject = message.subject();
+    if (subject.ends_with(".changed")) seat_.Refresh();
+    if (Recall recall; subject.ends_with(".recall") && Decode(message.data(), recall)) responder_.OnRecall(recall);
+    if (uint64_t session = 0; subject.ends_with(".watching") && Decode(message.data(), session)) {
+      responder_.OnWatching(session);
+    }
+  }
+
+  void OnRoster(const Roster& roster) {
+    steward_.Wake();
+    if (worker_.status().learner.training == roster.training) return;
+    worker_.Use([&](Learner& learner) { return learner.SetTraining(roster.training); }).IgnoreError();
+  }
+
+  void SayWatching() {
+    said_watching_ = SteadyTime();
+    member_.nats.Publish(member_.names.Subject("all.watching"), Encode(uint64_t{member_.session}));
+  }
+
+  // At QoS 1, as NATS's listener itself passes a message on: to those who subscribed at QoS 0 directly, and to the
+  // others through its stream.
+  void PublishToMqtt(const std::string& topic, const std::string& payload, int qos) const {
+    const std::string subject = SubjectOfTopic(topic);
+    if (qos == 0) return member_.nats.Publish(subject, payload);
+    member_.nats.Publish(subject, payload, "", {kMqttQosHeader, "1"});
+    member_.nats.Publish(kMqttPrefix + subject, payload, "", {kMqttQosHeader, "1"});
+  }
+
+  void TickQuestions() {
+    std::vector<uint64_t> overdue;
+    std::unique_lock lock(mutex_);
+    for (auto& [number, open] : questions_) {
+      if (stopping_ || SteadyTime() >= open.deadline) overdue.push_back(number);
+      if (SteadyTime() - open.asked >= kAskAgain) Ask(open);
+    }
+    lock.unlock();
+    for (const uint64_t number : overdue) {
+      Close(number, absl::UnavailableError("the device's worker is away, or catching up; try again later"));
+    }
+  }
+
+  void RunTicks() {
+    pthread_setname_np(pthread_self(), "gateway");
+    for (; !stopped_; Rest(kTick)) {
+      gateway_.Tick();
+      responder_.Tick();
+      TickQuestions();
+      const std::lock_guard lock(watchers_mutex_);
+      if (!watchers_.empty() && SteadyTime() - said_watching_ >= kWatchingEvery) SayWatching();
+    }
+  }
+
+  Member member_;
+  const uint64_t shape_;
+  const size_t direct_prefix_ = member_.names.To(member_.session, "").size();
+  const std::function<void()> on_failure_;
+  std::atomic<int> open_ = 0;  // queries, and commands that are not the gateway's
+  std::atomic<Nanos> decode_time_ = 0;
+  std::atomic<bool> stopping_ = false, stopped_ = false;
+  std::mutex stop_mutex_;
+
+  mutable std::mutex mutex_;
+  absl::Status failure_;
+  std::map<uint64_t, OpenQuestion> questions_;
+  uint64_t questions_asked_ = 0;
+
+  std::mutex watchers_mutex_;
+  std::vector<Watcher*> watchers_;
+  Nanos said_watching_ = 0;
+
+  // Each calls only those before it, once the model has stopped.
+  Gateway gateway_;
+  Responder responder_;
+  const std::unique_ptr<TopicWriter> writer_;
+  Doorbell doorbell_;
+  PartitionLog log_;
+  ModelClock clock_;
+  Delivery delivery_;
+  Worker worker_;
+  RosterSeat seat_;
+  Steward steward_;
+  Averager averager_;
+  std::optional<Listener> direct_, to_all_;
+  std::thread ticker_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Model>> OpenModel(const Nats& nats, const ClusterOptions& cluster,
+                                                 const LearnerOptions& options, const BatchOptions& batch,
+                                                 const ModelTopics& topics, DataDir& data_dir,
+                                                 std::function<void()> on_failure) {
+  TIDEMILL_RETURN_IF_ERROR(Check(batch));
+  TIDEMILL_ASSIGN_OR_RETURN(Path folder, data_dir.FolderOf(options.schema.model));
+  TIDEMILL_ASSIGN_OR_RETURN(File answered, File::Open(folder / "answered-in-partitions", O_RDWR | O_CREAT));
+  TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, Learner::Create(options));
+  if (options.training.shed) learner->PutOffRehearsal();
+  return std::make_unique<ClusterModel>(nats, cluster, options, batch, topics, data_dir,
+                                        Parts{std::move(learner), std::move(folder), std::move(answered)},
+                                        std::move(on_failure));
+}
+
+}  // namespace tidemill::cluster

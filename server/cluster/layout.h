@@ -1,0 +1,73 @@
+// Where things are in NATS. Workers of different releases must agree on all of it.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/source_options.h"
+
+namespace tidemill::cluster {
+
+// As NATS's own partition() does for one level of a subject.
+int PartitionOf(std::string_view device, int partitions);
+
+// The worker that should own each partition. Their shares differ by one at most, and from one count to the next only
+// the last worker's partitions move.
+std::vector<int> OwnersAmong(int workers, int partitions);
+
+// One model's streams and subjects.
+class Names {
+ public:
+  Names(const std::string& cluster, const std::string& model)
+      : stream_(cluster + "_" + model + "_"), subject_("$TIDEMILL." + cluster + "." + model + ".") {}
+
+  // `part` is "roster", "copies", "weights" or a partition's number.
+  std::string Stream(const std::string& part) const { return stream_ + part; }
+  std::string Stream(int partition) const { return Stream(std::to_string(partition)); }
+  std::string Subject(const std::string& rest) const { return subject_ + rest; }
+  // Into a partition's stream.
+  std::string In(int partition, const std::string& rest) const {
+    return Subject("in." + std::to_string(partition) + "." + rest);
+  }
+  // To one process.
+  std::string To(uint64_t session, const std::string& rest) const {
+    return Subject("to." + std::to_string(session) + "." + rest);
+  }
+
+ private:
+  std::string stream_, subject_;
+};
+
+// What NATS's MQTT listener keeps messages of QoS 1 in, and how it marks them.
+inline constexpr const char* kMqttStream = "$MQTT_msgs";
+inline constexpr const char* kMqttPrefix = "$MQTT.msgs.";
+inline constexpr const char* kMqttQosHeader = "Nmqtt-Pub";
+
+// As that listener converts them. What it would refuse in a topic is percent-encoded.
+std::string SubjectOfTopic(std::string_view topic);
+std::string TopicOfSubject(std::string_view subject);
+
+struct ModelTopics {
+  std::string model;
+  SourceOptions source;
+  OutputOptions output;
+};
+
+// Whether the model's MQTT messages of QoS 1 go through a Relay.
+inline bool Relays(const SourceOptions& source) {
+  return source.qos > 0 && !(source.topic.empty() && source.label_topic.empty());
+}
+
+struct SubjectMapping {
+  std::string from, to;
+};
+
+// What sends the models' topics to their partitions. InvalidArgument names a topic that a cluster cannot serve.
+absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& cluster, int partitions,
+                                                        const std::vector<ModelTopics>& models);
+
+}  // namespace tidemill::cluster

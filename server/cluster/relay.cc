@@ -1,0 +1,128 @@
+#include "cluster/relay.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "cluster/messages.h"
+
+namespace tidemill::cluster {
+namespace {
+
+constexpr int kMostHeld = 1024;
+constexpr Nanos kPause = 500 * kMillisecond;
+
+}  // namespace
+
+absl::Status AddRelayConsumer(const Nats& nats, const ClusterOptions& options, const Names& names, int partition) {
+  const std::string name = names.Stream(partition), filter = kMqttPrefix + names.In(partition, "mqtt.>");
+  jsConsumerInfo* info = nullptr;
+  natsStatus status = js_GetConsumerInfo(&info, nats.jetstream(), kMqttStream, name.c_str(), nullptr, nullptr);
+  const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
+  if (status == NATS_NOT_FOUND) {
+    jsConsumerConfig config;
+    jsConsumerConfig_Init(&config);
+    config.Durable = name.c_str();
+    config.FilterSubject = filter.c_str();
+    config.DeliverPolicy = js_DeliverAll;
+    config.AckPolicy = js_AckExplicit;
+    config.AckWait = 2 * kSecond;
+    config.MaxAckPending = kMostHeld;
+    // Or a model that was given up would make NATS keep its messages for ever.
+    config.InactiveThreshold = std::max(options.retention, 3600 * kSecond);
+    status = js_AddConsumer(nullptr, nats.jetstream(), kMqttStream, &config, nullptr, nullptr);
+  }
+  return Checked(status, "make the consumer " + name + " of " + kMqttStream);
+}
+
+Relay::Relay(const Member& member, int partition)
+    : member_(member),
+      partition_(partition),
+      consumer_(member.names.Stream(partition)),
+      puller_(member.nats, kMqttStream, consumer_),
+      thread_([this] { Run(); }) {}
+
+Relay::~Relay() {
+  AskToStop();
+  thread_.join();
+}
+
+bool Relay::Gather(Nanos patience) {
+  for (int count = 0; count < kMostHeld; ++count) {
+    absl::StatusOr<Delivered> got = puller_.Next(count == 0 ? patience : 0);
+    if (!got.ok()) return absl::IsDeadlineExceeded(got.status());
+    if (got->again || got->turn != turn_ + 1) {
+      whole_ = false;
+      ++doubts_;
+    }
+    turn_ = got->turn;
+    backlog_ = got->pending;
+    if (got->sequence <= moved_ && got->time <= moved_time_) {
+      member_.nats.Publish(got->message.reply(), "");  // its acknowledgement was lost
+    } else {
+      held_.insert_or_assign(got->sequence, *std::move(got));
+    }
+  }
+  return true;
+}
+
+// A delivery that was lost comes again after a while. Until all that the consumer waits to hear of are here, to move
+// the others would put them out of order.
+void Relay::Verify() {
+  jsConsumerInfo* info = nullptr;
+  js_GetConsumerInfo(&info, member_.nats.jetstream(), kMqttStream, consumer_.c_str(), nullptr, nullptr);
+  const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
+  const uint64_t doubts = doubts_;
+  if (info == nullptr || !Gather(0) || doubts_ != doubts) return;
+  if (info->Cluster != nullptr && info->Cluster->ReplicasLen > 0 && info->Cluster->Leader == nullptr) return;
+  const auto here = std::ranges::count_if(held_, [&](const auto& each) {
+    return each.first > info->AckFloor.Stream && each.first <= info->Delivered.Stream;
+  });
+  whole_ = here >= info->NumAckPending && info->Delivered.Consumer > 0;
+}
+
+void Relay::Move() {
+  constexpr size_t kEntryBytes = 64;
+  const size_t room = member_.nats.room() - kEntryBytes;
+  Relayed relayed;
+  size_t bytes = 0;
+  for (const auto& [sequence, got] : held_) {
+    const std::string_view subject = got.message.subject().substr(std::string_view(kMqttPrefix).size());
+    const size_t size = kEntryBytes + subject.size() + got.message.data().size();
+    if (bytes > 0 && bytes + size > room) break;
+    bytes += size;
+    relayed.entries.push_back(
+        {sequence, got.time, size > room, std::string(subject), std::string(size > room ? "" : got.message.data())});
+  }
+  const absl::Status stored = member_.nats.Store(member_.names.In(partition_, "relayed"), Encode(relayed)).status();
+  if (!stored.ok()) {
+    log_(Severity::kWarning, [&] { return Message(stored); });
+    return Rest(kPause / 2);
+  }
+  for (const Relayed::Entry& entry : relayed.entries) {
+    member_.nats.Publish(held_.extract(entry.sequence).mapped().message.reply(), "");
+    moved_ = entry.sequence;
+    moved_time_ = std::max(moved_time_, entry.time);
+  }
+}
+
+void Relay::Run() {
+  pthread_setname_np(pthread_self(), "relay");
+  while (!stopping_) {
+    if (!member_.seated() || !member_.nats.connected()) {
+      Rest(kPause / 4);
+    } else if (whole_ && !held_.empty()) {
+      Move();
+    } else if (!Gather(kPause)) {
+      const absl::Status added = AddRelayConsumer(member_.nats, member_.options, member_.names, partition_);
+      if (!added.ok()) log_(Severity::kWarning, [&] { return Message(added); });
+      Rest(kPause);
+    } else if (!whole_ && !held_.empty()) {
+      Verify();
+    } else if (backlog_ == 0) {
+      empty_at_ = SteadyTime();
+    }
+  }
+}
+
+}  // namespace tidemill::cluster

@@ -1,0 +1,122 @@
+#include "cluster/stream_reader.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace tidemill::cluster {
+namespace {
+
+constexpr int kBatch = 512;
+constexpr int kBatchBytes = 16 << 20;
+constexpr Nanos kRequestLife = 2 * kSecond;
+constexpr Nanos kSilence = kRequestLife + 2 * kSecond;
+constexpr Nanos kSurveyEvery = 5 * kSecond;
+
+}  // namespace
+
+Puller::Puller(const Nats& nats, const std::string& stream, const std::string& consumer)
+    : nats_(nats), subject_(absl::StrCat("$JS.API.CONSUMER.MSG.NEXT.", stream, ".", consumer)), inbox_(nats) {}
+
+absl::StatusOr<Delivered> Puller::Next(Nanos patience) {
+  const Nanos deadline = SteadyTime() + patience;
+  while (true) {
+    if (asked_ == 0) {
+      nats_.Publish(
+          subject_,
+          absl::StrCat(R"({"batch":)", kBatch, R"(,"max_bytes":)", kBatchBytes, R"(,"expires":)", kRequestLife, "}"),
+          inbox_.subject());
+      asked_ = kBatch;
+      silent_at_ = SteadyTime() + kSilence;
+    }
+    absl::StatusOr<NatsMessage> message = inbox_.Take(deadline - SteadyTime());
+    if (absl::IsDeadlineExceeded(message.status()) && SteadyTime() < silent_at_) return message.status();
+
+    jsMsgMetaData* about = nullptr;
+    if (message.ok() && natsMsg_GetReply(message->get()) != nullptr &&
+        natsMsg_GetMetaData(&about, message->get()) == NATS_OK) {
+      const Owned<jsMsgMetaData, jsMsgMetaData_Destroy> owned(about);
+      --asked_;
+      silent_at_ = SteadyTime() + kSilence;
+      return Delivered{.message = *std::move(message),
+                       .sequence = about->Sequence.Stream,
+                       .turn = about->Sequence.Consumer,
+                       .pending = about->NumPending,
+                       .again = about->NumDelivered > 1,
+                       .time = about->Timestamp};
+    }
+    asked_ = 0;
+    // The request has expired, or has had its bytes.
+    const std::string_view code = message.ok() ? message->header("Status") : "";
+    if (code != "408" && code != "409") return absl::UnavailableError("no answer from " + subject_);
+  }
+}
+
+absl::Status StreamReader::Survey() {
+  TIDEMILL_ASSIGN_OR_RETURN(extent_, nats_.Extent(stream_));
+  end_ = std::max(end_.value_or(0), extent_.last);
+  return absl::OkStatus();
+}
+
+absl::Status StreamReader::Open() {
+  TIDEMILL_RETURN_IF_ERROR(Survey());
+  if (extent_.last + 1 < next_) {
+    return absl::DataLossError(absl::StrCat("the stream ", stream_, " ends at message ", extent_.last, ", and ",
+                                            next_ - 1, " have been read from it; was it deleted and made again?"));
+  }
+  if (extent_.first > next_) lost_ += extent_.first - std::exchange(next_, extent_.first);
+
+  jsConsumerConfig config;
+  jsConsumerConfig_Init(&config);
+  config.DeliverPolicy = js_DeliverByStartSequence;
+  config.OptStartSeq = next_;
+  config.AckPolicy = js_AckNone;
+  config.InactiveThreshold = 15 * kSecond;
+  config.Replicas = 1;
+  config.MemoryStorage = true;
+  jsConsumerInfo* info = nullptr;
+  const natsStatus status = js_AddConsumer(&info, nats_.jetstream(), stream_.c_str(), &config, nullptr, nullptr);
+  const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
+  TIDEMILL_RETURN_IF_ERROR(Checked(status, "read the stream " + stream_));
+  puller_.emplace(nats_, stream_, info->Name);
+  turn_ = 0;
+  quiet_since_ = SteadyTime();
+  return absl::OkStatus();
+}
+
+// The consumer may sit on a replica that has stopped following its leader.
+void StreamReader::CheckIdle() {
+  if (SteadyTime() - quiet_since_ < kSurveyEvery) return;
+  quiet_since_ = SteadyTime();
+  if (end_ >= next_) return puller_.reset();
+  Survey().IgnoreError();
+}
+
+std::optional<Delivered> StreamReader::Next(Nanos patience) {
+  if (!puller_) {
+    const absl::Status opened = nats_.connected() ? Open() : absl::OkStatus();
+    if (!opened.ok()) log_(Severity::kWarning, [&] { return Message(opened); });
+    if (!puller_) Rest(patience);
+    return std::nullopt;
+  }
+  absl::StatusOr<Delivered> got = puller_->Next(patience);
+  if (absl::IsDeadlineExceeded(got.status())) {
+    CheckIdle();
+    return std::nullopt;
+  }
+  // Only the stream's leader can say that a message is gone: a replica may simply lack it.
+  if (!got.ok() || got->turn != ++turn_ || (got->sequence > next_ && !sparse_ && !extent_.holes)) {
+    puller_.reset();
+    return std::nullopt;
+  }
+  quiet_since_ = SteadyTime();
+  if (got->sequence < next_) return std::nullopt;  // the replica was behind when the consumer was made
+  lost_ += got->sequence - next_;
+  next_ = got->sequence + 1;
+  end_ = std::max(end_.value_or(0), got->sequence + got->pending);
+  return *std::move(got);
+}
+
+}  // namespace tidemill::cluster

@@ -1,0 +1,79 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/status.h"
+#include "cluster/averager.h"
+#include "cluster/layout.h"
+
+namespace tidemill::cluster {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(Owners, AreEvenAndOnlyTheLastWorkersPartitionsMove) {
+  for (const int partitions : {1, 7, 24, 64}) {
+    for (int workers = 1; workers <= partitions; ++workers) {
+      const std::vector<int> owners = OwnersAmong(workers, partitions);
+      const std::vector<int> before = OwnersAmong(std::max(1, workers - 1), partitions);
+      for (int i = 0; i < partitions; ++i) EXPECT_THAT(owners[i], testing::AnyOf(before[i], workers - 1));
+      for (int worker = 0; worker < workers; ++worker) {
+        EXPECT_THAT(std::ranges::count(owners, worker) - partitions / workers, testing::AnyOf(0, 1));
+      }
+    }
+  }
+}
+
+TEST(Topics, BecomeSubjectsAsInNats) {
+  for (const auto& [topic, subject] : {std::pair{"a/b", "a.b"}, {"/a", "/.a"}, {"a/", "a./"}, {"a//b", "a./.b"}}) {
+    EXPECT_EQ(SubjectOfTopic(topic), subject);
+    EXPECT_EQ(TopicOfSubject(subject), topic);
+  }
+  EXPECT_EQ(SubjectOfTopic("out/1.2 */>"), "out.1%2E2%20%2A.%3E");
+}
+
+TEST(Topics, ThatNatsCannotPartitionAreRefused) {
+  const auto refusal = [](const char* topic, const char* other = "") {
+    return Message(MappingsFor("c", 4, {{"m", {.topic = topic}}, {"n", {.topic = other}}}).status());
+  };
+  EXPECT_EQ(refusal("{device}/state", "plant/{device}/data"), "");
+  EXPECT_THAT(refusal("plant/+"), HasSubstr("must have {device}"));
+  EXPECT_THAT(refusal("plant/{device...}"), HasSubstr("must have {device}"));
+  EXPECT_THAT(refusal("v1.0/{device}"), HasSubstr("cannot have a space"));
+  EXPECT_THAT(refusal("$share/g/a/{device}"), HasSubstr("cannot start with $"));
+  EXPECT_THAT(refusal("{device}/#"), HasSubstr("no wildcard"));
+  EXPECT_THAT(refusal("a/{device}/#", "a/{device}"), HasSubstr("cannot overlap"));
+}
+
+Contribution Given(uint64_t learnt, std::vector<float> weights, uint64_t generation = 10) {
+  return {.generation = generation, .learnt = learnt, .weights = std::move(weights)};
+}
+
+TEST(Merge, WeighsBySamplesLearnt) {
+  const Merger merger = Merge(Given(1, {1, 2}), std::vector{Given(3, {3, -2})});
+  EXPECT_THAT(merger.change, ElementsAre(1.5, -3));
+  EXPECT_EQ(merger.generation, 11);
+  EXPECT_EQ(merger.refused, 0);
+}
+
+TEST(Merge, LeavesOutWhatWouldDoHarm) {
+  Contribution reshaped = Given(9, {1, 1});
+  reshaped.shape = 1;
+  for (const Contribution& bad :
+       {Given(9, {NAN, 1}), Given(9, {1}), Given(9, {50, 1}), Given(9, {1, 1}, 7), reshaped}) {
+    const Merger merger = Merge(Given(1, {1, 2}), std::vector{bad, Given(1, {2, 1})});
+    EXPECT_THAT(merger.change, ElementsAre(0.5, -0.5));
+    EXPECT_EQ(merger.refused, 1);
+    EXPECT_EQ(merger.laggard, bad.generation == 7);
+  }
+}
+
+TEST(Merge, GivesAStaleOrDivergedWorkerTheOthersWeights) {
+  EXPECT_THAT(Merge(Given(999, {1, 2}, 3), std::vector{Given(1, {2, 1})}).change, ElementsAre(1, -1));
+  EXPECT_THAT(Merge(Given(999, {90, 2}), std::vector{Given(1, {2, 1})}).change, ElementsAre(-88, -1));
+}
+
+}  // namespace
+}  // namespace tidemill::cluster
