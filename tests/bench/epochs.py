@@ -161,8 +161,9 @@ def main() -> int:
         megabytes = run_tidemill(folder, paths)
         rows = describe(f"Replay, {EPOCHS} epochs", apart(update_times, folder / "logs/m"), at_most=1.5)
         rows.append(Row("Its peak memory", megabytes, "MB"))
-        rows += describe("PyTorch, 2 epochs of half the shards", run_pytorch(paths[: SHARDS // 2], 2))
-    print(f"{options.records:,} records of {STEPS} x {INPUTS:,} floats, in batches of {BATCH}", *rows, sep="\n")
+        print(f"{options.records:,} records of {STEPS} x {INPUTS:,} floats, in batches of {BATCH}")
+        print(*rows, sep="\n", flush=True)
+        print(*describe("PyTorch, 2 epochs of a fifth of the shards", run_pytorch(paths[: SHARDS // 5], 2)), sep="\n")
     return 0 if all(row.met for row in rows) else 1
 
 
