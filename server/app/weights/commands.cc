@@ -48,7 +48,7 @@ absl::StatusOr<Path> ResolveOutput(const Path& output, std::initializer_list<Pat
   if (std::ranges::any_of(inputs, [&](const Path& input) { return fs::equivalent(input, output, error); })) {
     return absl::InvalidArgumentError(absl::StrCat("--output ", output.string(), " would replace a file that is read"));
   }
-  const Path path = fs::weakly_canonical(fs::absolute(output, error), error);
+  Path path = fs::weakly_canonical(fs::absolute(output, error), error);
   if (path.has_filename() && fs::is_directory(path.parent_path(), error)) return path;
   return absl::InvalidArgumentError(
       absl::StrCat("--output ", output.string(), " is not a file in a folder that exists"));
@@ -96,6 +96,22 @@ absl::Status WriteEmbeddings(const LearnerOptions& options, const NamedWeights& 
   if (options.schema.tokens.empty()) return WriteWord2Vec(table, weights.words, write);
   TIDEMILL_ASSIGN_OR_RETURN(const std::vector<std::string> ids, LearntIds(options, table));
   return WriteWord2Vec(table, ids, write);
+}
+
+struct ImportedModel {
+  std::unique_ptr<Learner> learner;
+  bool new_head = false;
+};
+
+absl::StatusOr<ImportedModel> ImportFile(const Path& path, const LearnerOptions& options) {
+  TIDEMILL_ASSIGN_OR_RETURN(NamedWeights weights, ReadWeightsFile(path, options));
+  ImportedModel model;
+  TIDEMILL_ASSIGN_OR_RETURN(model.learner, Learner::Create(options));
+  if (options.schema.task != TaskKind::kNextToken) {  // whose untrained head knows of no word
+    TIDEMILL_ASSIGN_OR_RETURN(model.new_head, AddMissingHead(*model.learner, weights));
+  }
+  TIDEMILL_RETURN_IF_ERROR(model.learner->Import(weights));
+  return model;
 }
 
 absl::StatusOr<Path> StartInDataDir(const StoreOptions& store, const std::string& model, const CheckpointHeader& header,
@@ -160,7 +176,7 @@ absl::Status RunImport(const ImportArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
   TIDEMILL_ASSIGN_OR_RETURN(const LearnerOptions options, OptionsOnCpu(config, args.model));
   const std::string& name = options.schema.model;
-  const absl::StatusOr<ImportedModel> model = ReadWeightsFile(args.file, options);
+  const absl::StatusOr<ImportedModel> model = ImportFile(args.file, options);
   if (!model.ok()) return Explained(absl::StrCat("model ", name, " cannot use ", args.file), model.status());
 
   Learner& learner = *model->learner;

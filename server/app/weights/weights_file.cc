@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -201,24 +202,21 @@ absl::Status WriteWeightsFile(const LearnerOptions& options, const NamedWeights&
   return WriteSafetensors(weights.scales, weights.tensors, {{"format", "pt"}, {kMetadataKey, std::move(json)}}, write);
 }
 
-absl::StatusOr<ImportedModel> ReadWeightsFile(const Path& path, const LearnerOptions& options) {
+absl::StatusOr<NamedWeights> ReadWeightsFile(const Path& path, const LearnerOptions& options) {
   TIDEMILL_ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(path));
   NamedWeights weights;
   TIDEMILL_RETURN_IF_ERROR(ReadMetadata(file.metadata(), options, weights));
   TIDEMILL_RETURN_IF_ERROR(ReadTensors(file, weights));
   if (BackendOptionsFor(options).network.loss == Loss::kLogistic) FoldTwoLogits(weights);
+  return weights;
+}
 
-  ImportedModel model;
-  TIDEMILL_ASSIGN_OR_RETURN(model.learner, Learner::Create(options));
-  model.new_head = options.schema.task != TaskKind::kNextToken &&
-                   std::ranges::none_of(weights.tensors, [](const auto& each) { return IsAboveLstm(each.first); });
-  if (model.new_head) {
-    TIDEMILL_ASSIGN_OR_RETURN(NamedWeights untrained, model.learner->Export());
-    std::erase_if(untrained.tensors, [](const auto& each) { return !IsAboveLstm(each.first); });
-    weights.tensors.merge(untrained.tensors);
-  }
-  TIDEMILL_RETURN_IF_ERROR(model.learner->Import(weights));
-  return model;
+absl::StatusOr<bool> AddMissingHead(Learner& untrained, NamedWeights& weights) {
+  const auto above = [](const auto& tensor) { return IsAboveLstm(tensor.first); };
+  if (std::ranges::any_of(weights.tensors, above)) return false;
+  TIDEMILL_ASSIGN_OR_RETURN(const NamedWeights fresh, untrained.Export());
+  std::ranges::copy_if(fresh.tensors, std::inserter(weights.tensors, weights.tensors.end()), above);
+  return true;
 }
 
 }  // namespace tidemill

@@ -3,8 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <memory>
-
 #include "app/weights/safetensors.h"
 #include "learn/learner.h"
 
@@ -12,11 +10,10 @@ namespace tidemill {
 
 absl::Status WriteWeightsFile(const LearnerOptions& options, const NamedWeights& weights, ByteSink write);
 
-struct ImportedModel {
-  std::unique_ptr<Learner> learner;
-  bool new_head = false;  // the file had no layer above the LSTM
-};
 // DataLoss if the file is damaged, and InvalidArgument if it is not of such a model.
-absl::StatusOr<ImportedModel> ReadWeightsFile(const Path& path, const LearnerOptions& options);
+absl::StatusOr<NamedWeights> ReadWeightsFile(const Path& path, const LearnerOptions& options);
+
+// If `weights` have no layer above the LSTM, gives them those of `untrained` and returns true.
+absl::StatusOr<bool> AddMissingHead(Learner& untrained, NamedWeights& weights);
 
 }  // namespace tidemill
