@@ -49,6 +49,9 @@ struct Outstanding {
   }
 };
 
+// Of table rows: few enough to fetch at any time.
+constexpr size_t kFewFloats = 1 << 18;
+
 // The host's copy of one of a sequence network's tables: the rows that may differ from their first values.
 class TableCopy {
  public:
@@ -59,10 +62,10 @@ class TableCopy {
         places_(row_floats_ > 0 ? network.vocabulary : 0, kNoRow),
         is_stale_(places_.size()) {
     for (std::vector<int32_t>* rows : {&rows_, &stale_}) rows->reserve(places_.size());
-    for (std::vector<float>* values : {&values_, &fetched_}) values->reserve(places_.size() * row_floats_);
+    values_.reserve(places_.size() * row_floats_);
   }
 
-  bool stale() const { return !stale_.empty(); }
+  size_t stale_floats() const { return stale_.size() * row_floats_; }
 
   void MarkStale(std::span<const int32_t> rows) {
     for (const int32_t row : rows) {
@@ -73,13 +76,14 @@ class TableCopy {
 
   // Two steps, so that a failure halfway through the weights and tables spoils none of them.
   absl::Status FetchStale(Backend& gpu) {
-    fetched_.resize(stale_.size() * row_floats_);
+    fetched_.resize(stale_floats());
     return gpu.ReadRows(table_, stale_, fetched_);
   }
   void KeepFetched() {
     Keep(stale_, fetched_);
     for (const int32_t row : stale_) is_stale_[row] = false;
     stale_.clear();
+    if (fetched_.size() > kFewFloats) fetched_ = std::vector<float>();
   }
 
   void Keep(std::span<const int32_t> rows, std::span<const float> values) {
@@ -160,7 +164,9 @@ class FailoverBackend final : public Backend {
 
   absl::Status Snapshot(TrainingState& state) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Snapshot());
-    return OnEither([&] { return SnapshotAndRemember(state); });
+    // Many rows wait for the interval, or each of the caller's copies of the dense weights would cost as much as they do.
+    const bool cheap = StaleFloats() <= kFewFloats;
+    return OnEither([&] { return cheap ? SnapshotAndRemember(state) : inner_->Snapshot(state); });
   }
 
   absl::Status Load(const TrainingState& state) override {
@@ -205,9 +211,11 @@ class FailoverBackend final : public Backend {
 
   void Remember(const TrainingState& state) {
     if (on_gpu()) good_ = state;
-    copied_at_ = Clock::now();
-    trained_ = std::ranges::any_of(tables_, &TableCopy::stale);
+    trained_ = StaleFloats() > 0;
+    if (!trained_) copied_at_ = Clock::now();
   }
+
+  size_t StaleFloats() const { return tables_.empty() ? 0 : tables_[0].stale_floats() + tables_[1].stale_floats(); }
 
   absl::Status SnapshotAndRemember(TrainingState& state) {
     TIDEMILL_RETURN_IF_ERROR(inner_->Snapshot(state));

@@ -79,7 +79,9 @@ StepPlan TrialPlan(const BackendOptions& options, Random& random) {
     draw_tokens(plan.windows.size(), plan.window_next);
     draw_tokens(4, plan.candidates);
     draw_tokens(5, plan.negatives);
-  } else if (network.loss == Loss::kCrossEntropy || network.loss == Loss::kLogistic) {
+  } else if (network.loss == Loss::kLogistic) {
+    for (size_t i = 0; i < plan.window_targets.size(); ++i) plan.window_targets[i] = i % 3 == 0 ? 1 : 0;
+  } else if (network.loss == Loss::kCrossEntropy) {
     for (size_t i = 0; i < targets; ++i) plan.window_targets[i * network.outputs + random.Below(network.outputs)] = 1;
   } else {
     Fill(plan.window_targets, 2 * kHuberDelta, random);
@@ -225,8 +227,10 @@ absl::Status CheckAgainstCpu(Backend& backend, const BackendOptions& options) {
   Random random(1);
   absl::Status status = CheckOnce(backend, options, random);
   // Now and then rounding decides which step is the largest, or whether a ReLU is on. A fault shows on other data too.
-  if (absl::IsDataLoss(status) && options.network.sequences()) status = CheckOnce(backend, options, random);
-  return status;
+  if (!absl::IsDataLoss(status) || !options.network.sequences()) return status;
+  constexpr int kFurtherDraws = 4;  // since a race would not show on every one
+  for (int draw = 0; draw < kFurtherDraws; ++draw) TIDEMILL_RETURN_IF_ERROR(CheckOnce(backend, options, random));
+  return absl::OkStatus();
 }
 
 }  // namespace tidemill

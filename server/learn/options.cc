@@ -109,6 +109,9 @@ absl::Status CheckSequences(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(
       Require(!options.padding || !schema.tokens.empty() || (schema.text.empty() && !schema.inputs.empty()),
               "padding applies to `tokens` and to windows of `inputs`"));
+  // Nothing would bring the tables back from weights that grow without bound.
+  TIDEMILL_RETURN_IF_ERROR(Require(options.training.learning_rate * options.training.optimizer.weight_decay < 1,
+                                   "learning_rate times weight_decay must be below 1"));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("vocabulary", options.network.vocabulary, 2, 1 << 24));
   const size_t per_step = schema.has_tokens() ? 1 : std::max<size_t>(1, schema.inputs.size());
   return CheckRange("max_steps", schema.max_steps, 1,

@@ -19,11 +19,14 @@ constexpr double kDivergedRatio = 3;
 constexpr double kMostRatio = 12;  // of one step, so that it takes several
 constexpr double kRatioRate = 0.1;
 constexpr double kRecovery = 1.05;  // for each good copy
+// Tables are not rolled back, so only training can mend them.
+constexpr double kLeastCautionWithTables = 1.0 / 16;
 
 }  // namespace
 
 WeightGuard::WeightGuard(std::string model, const BackendOptions& options)
-    : model_(std::move(model)), good_(InitialState(options.network, options.seed)), candidate_(good_) {}
+    : model_(std::move(model)), good_(InitialState(options.network, options.seed)), candidate_(good_),
+ least_caution_(options.network.sequences() ? kLeastCautionWithTables : 0) {}
 
 void WeightGuard::Record(const StepOutput& output, double trivial_loss) {
   if (!output.updated) ++steps_skipped_;
@@ -44,7 +47,7 @@ absl::Status WeightGuard::Act(Backend& backend) {
     return backend.Snapshot(candidate_);
   }
   ++rollbacks_;
-  caution_ /= 2;
+  caution_ = std::max(caution_ / 2, least_caution_);
   loss_ratio_ = 0;
   candidate_ = good_;
   log_(Severity::kWarning, [&] {

@@ -41,6 +41,7 @@ class WeightGuard {
   uint64_t steps_since_copy_ = 0;
   double loss_ratio_ = 0;  // moving average of the loss over the trivial one
   double caution_ = 1;
+  double least_caution_;
   uint64_t rollbacks_ = 0, steps_skipped_ = 0;
   LimitedLog log_;
 };

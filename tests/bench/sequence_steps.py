@@ -71,7 +71,7 @@ def pytorch(work: Work, sparse: bool) -> Callable[[int], Timer]:
     )
     dense = [*lstm.parameters(), *head.parameters()]
     optimizers: list[torch.optim.Optimizer] = (
-        [torch.optim.Adam(dense), torch.optim.SparseAdam([table.weight])]
+        [torch.optim.Adam(dense, fused=True), torch.optim.SparseAdam([table.weight])]
         if sparse
         else [torch.optim.Adam([*dense, table.weight])]
     )
@@ -125,18 +125,21 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> float:
 def small_batch(stack: ExitStack, driver: Path, rounds: int) -> list[Row]:
     large = Work(TEXT, length=32, windows=8)
     small = replace(large, shape=replace(TEXT, vocabulary=1000))
+    both = replace(large, rows=large.windows)
     sides = [
         Side("Tidemill, 1,000 words", tidemill(stack, driver, small), 10),
         Side("Tidemill, 100,000 words", tidemill(stack, driver, large), 10),
+        Side("Tidemill, answering in a pass of its own as the service does", tidemill(stack, driver, both), 10),
         Side("PyTorch with sparse gradients, 100,000 words", pytorch(large, sparse=True), 8),
         Side("PyTorch's default, 1,000 words", pytorch(small, sparse=False), 8, every=5),
         Side("PyTorch's default, 100,000 words", pytorch(large, sparse=False), 2, every=5),
     ]
-    ours_small, ours, sparse, default_small, default = race("Text, 8 x 32 tokens", sides, 5 * rounds)
+    ours_small, ours, answering, sparse, default_small, default = race("Text, 8 x 32 tokens", sides, 5 * rounds)
     return [
         Row("8 x 32: 100,000 words over 1,000", ratio(ours, ours_small), "times", at_most=1.25),
         Row("8 x 32: the same for PyTorch's default", ratio(default, default_small), "times"),
         Row("8 x 32: speed-up over PyTorch with sparse gradients", ratio(sparse, ours), "times", at_least=2),
+        Row("8 x 32: the same with that pass", ratio(sparse, answering), "times"),
     ]
 
 

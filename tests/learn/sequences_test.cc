@@ -325,6 +325,8 @@ TEST(Sequences, SettingsThatCannotWorkAreRefused) {
   LearnerOptions changed = options;
   changed.network.pooling = Pooling::kLast;
   EXPECT_THAT(Message(Restored(pieces, options, changed).status()), HasSubstr("network.pooling was"));
+  options.training.learning_rate = 200;
+  EXPECT_THAT(Message(Check(options)), HasSubstr("learning_rate times weight_decay"));
   changed.schema.max_steps = 65536;
   changed.training.windows_per_step = 1024;
   EXPECT_THAT(Message(Check(changed)), HasSubstr("lower max_steps"));
