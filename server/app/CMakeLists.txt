@@ -2,7 +2,6 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
-add_subdirectory(../formats/tensorflow tensorflow)
 add_subdirectory(version)
 add_subdirectory(weights)
 

@@ -29,6 +29,7 @@ tidemill_library(formats
     topic.cc
   PUBLIC tidemill_base absl::time
   PRIVATE tidemill_log absl::flat_hash_map absl::flat_hash_set FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)
+add_subdirectory(tensorflow)
 
 # Apart from the rest, so that only the transports and their clients depend on protobuf.
 tidemill_library(protobuf

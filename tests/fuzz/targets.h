@@ -19,6 +19,7 @@ struct Target {
 std::vector<Target> FormatTargets();
 std::vector<Target> StorageTargets();
 std::vector<Target> TfRecordTargets();
+std::vector<Target> WeightsTargets();
 
 // The path of a file in memory that holds `bytes`, until the next call.
 std::string AsFile(std::string_view bytes);
