@@ -144,6 +144,7 @@ void AddServe(CommandLine& line) {
   auto [command, args] =
       line.Add("serve", RunServe, "Run the service until SIGTERM or Ctrl-C", "tidemill serve --config tidemill.toml");
   command.add_option("--config", args.config, "The configuration file")->required();
+  command.add_option("--tensorboard", args.tensorboard, "A folder to write losses to, for TensorBoard");
   command.add_option("--worker", args.worker, "In a cluster: this worker's number, from 0")->check(CLI::Range(0, 255));
   command.add_option("--workers", args.workers, "In a cluster: how many there are")->check(CLI::Range(1, 256));
 }

@@ -5,10 +5,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "app/cluster/commands.h"
 #include "app/config.h"
+#include "app/tensorboard.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "cluster/cluster_model.h"
@@ -71,6 +73,13 @@ absl::Status RunServe(const ServeArgs& args) {
   for (const ModelConfig& model : config.models) {
     TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0});
+  }
+
+  std::unique_ptr<TensorBoardWriter> board;
+  if (!args.tensorboard.empty()) {
+    std::vector<const Model*> followed;
+    std::ranges::transform(served, std::back_inserter(followed), &ServedModel::model);
+    TIDEMILL_ASSIGN_OR_RETURN(board, TensorBoardWriter::Start(args.tensorboard, followed));
   }
 
   ServiceState state(served, std::move(access));

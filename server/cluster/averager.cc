@@ -18,6 +18,7 @@ constexpr uint64_t kMostMissed = 2;
 constexpr double kMostSize = 4;
 // Of a worker's recent error over the baseline's.
 constexpr double kMostErrorRatio = 3;
+constexpr double kMostMomentum = 0.9;
 constexpr Nanos kLongestListen = 200 * kMillisecond;
 
 double SizeOf(const Contribution& given) {
@@ -27,7 +28,7 @@ double SizeOf(const Contribution& given) {
 
 }  // namespace
 
-Merger Merge(const Contribution& own, std::span<const Contribution> others) {
+Merger Merge(const Contribution& own, std::span<const Contribution> others, std::span<const float> last_mean) {
   struct Candidate {
     const Contribution* given;
     double size;
@@ -60,14 +61,21 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others) {
   std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
   if (kept.empty()) return merger;
   merger.generation = newest + 1;
-  if (kept.size() == 1 && kept[0].given == &own) return merger;
-  double total = 0;
+  double total = 0, squared_shares = 0;
   for (const Candidate& each : kept) total += static_cast<double>(each.given->learnt);
-  merger.change.assign(own.weights.size(), 0);
+  merger.mean.assign(own.weights.size(), 0);
   for (const Candidate& each : kept) {
     const auto share = static_cast<float>(static_cast<double>(each.given->learnt) / total);
-    for (size_t i = 0; i < own.weights.size(); ++i)
-      merger.change[i] += share * (each.given->weights[i] - own.weights[i]);
+    squared_shares += share * share;
+    for (size_t i = 0; i < own.weights.size(); ++i) merger.mean[i] += share * each.given->weights[i];
+  }
+  if (kept.size() == 1 && kept[0].given == &own) return merger;
+
+  const bool follows = !last_mean.empty() && own.generation + 1 >= newest;
+  const auto momentum = static_cast<float>(std::min(1 - squared_shares, kMostMomentum));
+  merger.change = merger.mean;
+  for (size_t i = 0; i < own.weights.size(); ++i) {
+    merger.change[i] += (follows ? momentum * (merger.mean[i] - last_mean[i]) : 0) - own.weights[i];
   }
   return merger;
 }
@@ -160,7 +168,8 @@ absl::Status Averager::Round(const Roster& roster) {
 
   std::vector<Contribution> others;
   for (auto& [worker, given] : std::exchange(heard_, {})) others.push_back(std::move(given));
-  const Merger merger = Merge(own, others);
+  Merger merger = Merge(own, others, last_mean_);
+  if (!merger.mean.empty()) last_mean_ = std::move(merger.mean);
   refused_ += merger.refused;
   laggard_ = merger.laggard;
   return worker_.Use([&](Learner& learner) {

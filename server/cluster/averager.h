@@ -27,6 +27,7 @@ struct Contribution {
 };
 
 struct Merger {
+  std::vector<float> mean;    // empty if nobody has learnt anything
   std::vector<float> change;  // to add to the worker's weights; empty if there is none
   uint64_t generation = 0;    // theirs, after that
   int refused = 0;
@@ -34,7 +35,10 @@ struct Merger {
 };
 
 // The mean of `own` and `others`, weighted by samples learnt, without those that are unusable, stale or diverged.
-Merger Merge(const Contribution& own, std::span<const Contribution> others);
+//
+// Each of n workers has taken an nth of the steps, so their mean alone would advance at an nth of one process's pace.
+// The change therefore leads beyond it, by 1 - 1/n of the way that it has come from `last_mean`, if there is one.
+Merger Merge(const Contribution& own, std::span<const Contribution> others, std::span<const float> last_mean = {});
 
 // The thread that keeps workers' weights together. Rounds start by the wall clock, so all publish at about one moment.
 // Each then adds to its weights the mean less what it published, so the learning that went on meanwhile is kept.
@@ -61,6 +65,7 @@ class Averager {
   StreamReader stream_;
   std::map<int, Contribution> heard_;  // by worker, since the last round
   LearnerStats before_;
+  std::vector<float> last_mean_;
   bool laggard_ = false;
   LimitedLog log_{60 * kSecond};
 

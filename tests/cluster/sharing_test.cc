@@ -58,6 +58,13 @@ TEST(Merge, WeighsBySamplesLearnt) {
   EXPECT_EQ(merger.refused, 0);
 }
 
+TEST(Merge, LeadsOnFromTheLastMean) {
+  const std::vector<float> last = {0, 2};
+  EXPECT_THAT(Merge(Given(1, {1, 2}), std::vector{Given(1, {3, 2})}, last).change, ElementsAre(2, 0));
+  EXPECT_THAT(Merge(Given(0, {1, 2}), std::vector{Given(1, {3, 2})}, last).change, ElementsAre(2, 0));
+  EXPECT_THAT(Merge(Given(1, {1, 2}), {}, last).change, ElementsAre());
+}
+
 TEST(Merge, LeavesOutWhatWouldDoHarm) {
   Contribution reshaped = Given(9, {1, 1});
   reshaped.shape = 1;

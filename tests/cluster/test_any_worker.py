@@ -1,4 +1,5 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -86,13 +87,12 @@ def test_a_device_is_one_device_through_any_worker_and_either_transport(nats, wo
         assert "a worker of a cluster cannot" in a.run(*command, "--model", "talk", code=1).stderr
     assert "worker 0 of 3; owns 2 of 6 partitions" in a.run("status").stdout
     assert a.metric("nats_connected") == 1
-    assert a.metric("partition_lag", model="talk", partition="0") == 0
 
 
 def test_a_request_larger_than_a_message_is_cut_to_fit(workers):
     inputs = [f"x{number}" for number in range(400)]
     model = f'[models.wide]\ntask = "regress"\nbackend = "cpu"\ninputs = {inputs}\nlabel = "y"\n{SMALL}'
-    cluster = workers(model + "batch = { max_size = 16, max_queued = 16 }\n")
+    cluster = workers(model)
     (worker,) = cluster.start_all(1)
     samples = [{"device": "one", "id": str(number), "values": [number] * 400} for number in range(3000)]
     request = worker.api.message("IngestRequest", batch={"columns": inputs, "samples": samples}).SerializeToString()
@@ -101,7 +101,8 @@ def test_a_request_larger_than_a_message_is_cut_to_fit(workers):
 
 
 def test_a_single_process_becomes_a_cluster_that_waits_for_its_setup(workers, tmp_path):
-    cluster = workers(forecast("seeded"), set_up=False)
+    in_pairs = forecast("seeded") + 'batch = { max_size = 2, max_delay = "60s" }\n'
+    cluster = workers(in_pairs, set_up=False, average_interval="0s")
     (tmp_path / "alone.toml").write_text(forecast("seeded") + 'source = { device = "device" }\n')
     (tmp_path / "past.csv").write_text("device,a,b\n" + "".join(f"{name},1,2\n" for name in NAMES[:12]))
     for number in range(2):
@@ -115,6 +116,15 @@ def test_a_single_process_becomes_a_cluster_that_waits_for_its_setup(workers, tm
     assert "made the stream tidemill_seeded_5" in cluster.set_up().stdout
     cluster.wait_until_settled()
     assert sum(status.devices for status in cluster.statuses()) == cluster.total("seeded") == 12
+
+    # A sample that waits for its batch to fill shows as lag.
+    wait_for(lambda: first.metric("checkpoints_total"), "the first checkpoint, which would close the batch")
+    name = next(name for name in NAMES if partition_of(name) == 0)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(second.api.ingest, [sample(0, name)])
+        wait_for(lambda: first.metric("partition_lag", partition="0") == 1, "the lag")
+        second.api.ingest([sample(1, name)])
+    wait_for(lambda: first.metric("partition_lag", partition="0") == 0, "the lag to go")
 
     assert "stream" not in cluster.set_up().stdout
     assert "changed the stream tidemill_seeded_0" in cluster.set_up(retention="2d").stdout

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <future>
 #include <iostream>
 
 #include "app/config.h"
@@ -63,7 +64,24 @@ struct WantedStream {
   bool shared = false;      // it is NATS's own, and is left alone if it exists
 };
 
-absl::Status SetUp(const Nats& nats, WantedStream wanted, int replicas) {
+// Side by side, since each stream and consumer waits for an election of its own. A job gives what it has to report.
+absl::Status RunAll(size_t count, const std::function<absl::StatusOr<std::string>(size_t)>& job) {
+  constexpr size_t kAtOnce = 16;
+  absl::Status all;
+  for (size_t first = 0; first < count && all.ok(); first += kAtOnce) {
+    std::vector<std::future<absl::StatusOr<std::string>>> jobs;
+    for (size_t i = first; i < std::min(count, first + kAtOnce); ++i)
+      jobs.push_back(std::async(std::launch::async, job, i));
+    for (auto& each : jobs) {
+      const absl::StatusOr<std::string> done = each.get();
+      std::cout << done.value_or("");
+      all.Update(done.status());
+    }
+  }
+  return all;
+}
+
+absl::StatusOr<std::string> SetUp(const Nats& nats, WantedStream wanted, int replicas) {
   jsStreamConfig& config = wanted.config;
   const char* subject = wanted.subject.c_str();
   config.Name = wanted.name.c_str();
@@ -80,14 +98,14 @@ absl::Status SetUp(const Nats& nats, WantedStream wanted, int replicas) {
     status = js_AddStream(nullptr, nats.jetstream(), &config, &slowly, &code);
   } else if (status == NATS_OK) {
     const jsStreamConfig& found = *info->Config;
-    if (wanted.shared) return absl::OkStatus();
+    if (wanted.shared) return "";
     if (found.SubjectsLen != 1 || wanted.subject != found.Subjects[0] || found.Retention != config.Retention) {
       return absl::InvalidArgumentError("the stream " + wanted.name +
                                         " exists and is not Tidemill's; choose another `name`");
     }
     if (found.Replicas == replicas && found.MaxAge == config.MaxAge &&
         (config.Duplicates == 0 || found.Duplicates == config.Duplicates)) {
-      return absl::OkStatus();
+      return "";
     }
     done = absl::StrCat("changed the stream ", wanted.name, ", which had ", found.Replicas,
                         " replicas and a retention of ", ToSeconds(found.MaxAge), " s");
@@ -101,8 +119,8 @@ absl::Status SetUp(const Nats& nats, WantedStream wanted, int replicas) {
   if (code == JSStreamReplicasNotSupportedErr) {
     return absl::InvalidArgumentError(Message(outcome) + "; for a single server set replicas = 1 under [cluster]");
   }
-  if (outcome.ok()) std::cout << done << '\n';
-  return outcome;
+  TIDEMILL_RETURN_IF_ERROR(outcome);
+  return done + "\n";
 }
 
 absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelConfig& model) {
@@ -126,10 +144,12 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
     streams.push_back(
         {cluster::kMqttStream, absl::StrCat(cluster::kMqttPrefix, ">"), {.Retention = js_InterestPolicy}, true});
   }
-  for (const WantedStream& stream : streams) TIDEMILL_RETURN_IF_ERROR(SetUp(nats, stream, options.replicas));
-  for (int partition = 0; partition < options.partitions && cluster::Relays(model.source); ++partition) {
-    TIDEMILL_RETURN_IF_ERROR(cluster::AddRelayConsumer(nats, options, names, partition));
-  }
+  TIDEMILL_RETURN_IF_ERROR(RunAll(streams.size(), [&](size_t i) { return SetUp(nats, streams[i], options.replicas); }));
+  const auto add_consumer = [&](size_t partition) -> absl::StatusOr<std::string> {
+    TIDEMILL_RETURN_IF_ERROR(cluster::AddRelayConsumer(nats, options, names, static_cast<int>(partition)));
+    return "";
+  };
+  if (cluster::Relays(model.source)) TIDEMILL_RETURN_IF_ERROR(RunAll(options.partitions, add_consumer));
   if (roster.ok()) return absl::OkStatus();
   // Last, since workers wait for it.
   const absl::Status stored =
