@@ -1,4 +1,7 @@
-"""Prints the dashboard as JSON. `./dev format` writes that to tidemill.json, and `./dev lint` checks that it has."""
+"""Prints the dashboard as JSON. `./dev format` writes that to tidemill.json, and `./dev lint` checks that it has.
+
+Several workers may export the same model, so each query says how their series combine.
+"""
 
 from string import ascii_uppercase
 
@@ -8,7 +11,7 @@ from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as parts
 
 SOURCE = parts.DataSourceRef(type_val="prometheus", uid="${datasource}")
-SERVICE = 'instance="$instance"'
+SERVICE = 'instance=~"$instance"'
 MODEL = f'{SERVICE}, model="$model"'
 DEVICE = 'device=~"$device"'
 
@@ -27,8 +30,28 @@ def rate(series: str) -> str:
     return f"rate({series}[$__rate_interval])"
 
 
+def over_workers(how: str, series: str, *kept: str) -> str:
+    return f"{how} by ({', '.join(kept)}) ({series})" if kept else f"{how}({series})"
+
+
+def total(series: str, *kept: str) -> str:
+    return over_workers("sum", series, *kept)
+
+
+def total_rate(series: str, *kept: str) -> str:
+    return total(rate(series), *kept)
+
+
+def mean(series: str, *kept: str) -> str:
+    return over_workers("avg", series, *kept)
+
+
+def most(series: str, *kept: str) -> str:
+    return over_workers("max", series, *kept)
+
+
 def quantile(share: float, histogram: str) -> str:
-    return f"histogram_quantile({share}, {rate(model(histogram + '_bucket'))})"
+    return f"histogram_quantile({share}, {total_rate(model(histogram + '_bucket'), 'le')})"
 
 
 def query(expression: str, ref_id: str) -> prometheus.Dataquery:
@@ -57,6 +80,12 @@ def figure(title: str, description: str, expression: str, unit: str = "short") -
     )
 
 
+def yes_or_no(title: str, description: str, series: str) -> stat.Panel:
+    states = {"0": parts.ValueMappingResult(text="No"), "1": parts.ValueMappingResult(text="Yes")}
+    panel = figure(title, description, over_workers("min", series))
+    return panel.mappings([parts.ValueMap(options=states)]).thresholds(steps("red", (1, "green")))
+
+
 def graph(title: str, description: str, lines: dict[str, str], unit: str = "short") -> timeseries.Panel:
     """`lines` has each query under its legend."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
@@ -82,25 +111,22 @@ def stacked(panel: timeseries.Panel) -> timeseries.Panel:
 
 
 def arriving() -> list[Panel]:
-    age = f"time() - {model('last_sample_timestamp_seconds')}"
-    states = {"0": parts.ValueMappingResult(text="No"), "1": parts.ValueMappingResult(text="Yes")}
+    age = f"time() - {most(model('last_sample_timestamp_seconds'))}"
     problems = {
-        "request: {{cause}}": rate(service("request_errors_total")),
-        "missing values": rate(model("missing_values_total")),
-        "results not published": rate(service("mqtt_outbox_dropped_total")),
+        "request: {{cause}}": total_rate(service("request_errors_total"), "cause"),
+        "missing values": total_rate(model("missing_values_total")),
+        "results not published": total_rate(service("mqtt_outbox_dropped_total")),
     }
     return [
-        figure("Ready", "Whether /readyz answers 200. If not, it gives the reason.", service("ready"))
-        .mappings([parts.ValueMap(options=states)])
-        .thresholds(steps("red", (1, "green"))),
-        figure("Samples a second", "Whatever their outcome.", rate(model("samples_received_total"))),
+        yes_or_no("Ready", "Whether every /readyz answers 200. If not, it gives the reason.", service("ready")),
+        figure("Samples a second", "Whatever their outcome.", total_rate(model("samples_received_total"))),
         figure("Age of the last sample", "Since it was answered.", age, "s").no_value("None since the start"),
-        figure("Devices", "Those that the model keeps state for.", model("devices")),
+        figure("Devices", "Those that the model keeps state for.", total(model("devices"))),
         stacked(
             graph(
                 "Samples a second, by outcome",
                 "Only accepted samples change the model.",
-                {"{{outcome}}": rate(model("samples_total"))},
+                {"{{outcome}}": total_rate(model("samples_total"), "outcome")},
             )
         ).span(12),
         graph("Problems a second", "Requests and results are those of all models.", problems).span(12).min(0),
@@ -108,39 +134,46 @@ def arriving() -> list[Panel]:
 
 
 def learning() -> list[Panel]:
-    errors = {"model": model("error_ratio"), "{{part}} alone": model("part_error_ratio")}
-    shares = {"within the interval": model("coverage"), "right class": model("accuracy")}
-    training = {"samples learnt": rate(model("samples_trained_total")), "steps": rate(model("train_steps_total"))}
+    errors = {"model": mean(model("error_ratio")), "{{part}} alone": mean(model("part_error_ratio"), "part")}
+    shares = {"within the interval": mean(model("coverage")), "right class": mean(model("accuracy"))}
+    training = {
+        "samples learnt": total_rate(model("samples_trained_total")),
+        "steps": total_rate(model("train_steps_total")),
+    }
+    alerts = {"alerts": f"60 * {total_rate(model('alerts_total'))}"}
+    drift = {"drift": most(model("drift"))}
     line = common.GraphThresholdsStyleConfig().mode(styles.GraphThresholdsStyleMode.DASHED)
     return [
-        graph("Loss", "Of predictions given before the answers were known.", {"loss": model("loss")}).min(0),
+        graph("Loss", "Of predictions given before the answers were known.", {"loss": mean(model("loss"))}).min(0),
         graph("Error against the baseline", "For a forecast, the last value. Below 1 the model is the better.", errors)
         .thresholds(steps("transparent", (1, "red")))
         .thresholds_style(line)
         .axis_soft_max(1.1)
         .min(0),
         graph("Coverage, or accuracy", "Intervals aim for 90% by default.", shares, "percentunit").min(0).max(1),
-        graph("Drift", "Recent loss over its long-run level: about 1 when steady.", {"drift": model("drift")}).min(0),
-        graph("Alerts a minute", "Results with an alert.", {"alerts": f"60 * {rate(model('alerts_total'))}"}).min(0),
+        graph("Drift", "Recent loss over its long-run level, at the worst worker: about 1 when steady.", drift).min(0),
+        graph("Alerts a minute", "Results with an alert.", alerts).min(0),
         graph("Training a second", "Both are 0 while training is paused.", training).min(0),
     ]
 
 
 def keeping_up() -> list[Panel]:
     latency = {f"p{100 * share:g}": quantile(share, "latency_seconds") for share in (0.5, 0.9, 0.99)}
-    waiting = {"in the queue": model("queue_depth"), "messages in the journal": model("backlog_messages")}
-    batches = {"mean": f"{rate(model('batch_size_sum'))} / {rate(model('batch_size_count'))}"}
-    stages = {"{{stage}}": rate(model("stage_seconds_total", 'stage!="wait"'))}
+    waiting = {"in the queue": total(model("queue_depth")), "messages in the journal": total(model("backlog_messages"))}
+    batches = {"mean": f"{total_rate(model('batch_size_sum'))} / {total_rate(model('batch_size_count'))}"}
+    stages = {"{{stage}}": mean(rate(model("stage_seconds_total", 'stage!="wait"')), "stage")}
     memory = {
-        "{{gpu}}: used": service("gpu_memory_used_bytes"),
-        "{{gpu}}: total": service("gpu_memory_total_bytes"),
+        "{{instance}} {{gpu}}: used": service("gpu_memory_used_bytes"),
+        "{{instance}} {{gpu}}: total": service("gpu_memory_total_bytes"),
     }
-    busy = {"{{gpu}}": service("gpu_utilization_ratio")}
+    busy = {"{{instance}} {{gpu}}": service("gpu_utilization_ratio")}
     return [
         graph("Latency", "From a sample joining the queue to its answer.", latency, "s").min(0),
         graph("Waiting", "The journal takes what the queue has no room for.", waiting).min(0),
         graph("Batch size", "Samples in a micro-batch. It grows with the load.", batches).min(0),
-        stacked(graph("Time by stage", "Of one core. Rehearsal uses only spare time.", stages, "percentunit")),
+        stacked(
+            graph("Time by stage", "Of one core for each worker. Rehearsal uses spare time.", stages, "percentunit")
+        ),
         graph("GPU memory", "Of each card, by any process.", memory, "bytes").min(0).no_value("No GPU"),
         graph("GPU utilisation", "Of each card, by any process.", busy, "percentunit").min(0).max(1).no_value("No GPU"),
     ]
@@ -148,7 +181,7 @@ def keeping_up() -> list[Panel]:
 
 def predicting() -> list[Panel]:
     def own(metric: str) -> str:
-        return model(f"device_{metric}", DEVICE, 'column="$column"')
+        return most(model(f"device_{metric}", DEVICE, 'column="$column"'))
 
     def style(color: str, **custom: object) -> list[parts.DynamicConfigValue]:
         fixed = parts.FieldColor(mode=parts.FieldColorModeId.FIXED, fixed_color=color)
@@ -161,7 +194,7 @@ def predicting() -> list[Panel]:
         "upper": own("forecast_upper"),
         "lower": own("forecast_lower"),
         "prediction": own("prediction"),
-        "{{class}}": model("device_probability", DEVICE),
+        "{{class}}": most(model("device_probability", DEVICE), "class"),
     }
     unset = "Name devices in metric_devices, under [models.NAME.output]"
     return [
@@ -176,12 +209,34 @@ def predicting() -> list[Panel]:
         .max_per_row(2)
         .span(24)
         .height(9),
-        graph("Anomaly score", "From 0 to 1.", {"{{device}}": model("device_anomaly", DEVICE)})
+        graph("Anomaly score", "From 0 to 1.", {"{{device}}": most(model("device_anomaly", DEVICE), "device")})
         .min(0)
         .max(1)
         .no_value(unset)
         .span(24),
     ]
+
+
+def clustered() -> list[Panel]:
+    alone = "No cluster"
+    owned = f"{total(model('partitions_owned'))} / {most(model('partitions'))}"
+    rounds = {
+        "merges": f"60 * {total_rate(model('averaging_rounds_total'))}",
+        "weights refused": f"60 * {total_rate(model('averaging_refused_total'))}",
+    }
+    lag = {"{{partition}}": most(model("partition_lag"), "partition")}
+    traffic = {"{{direction}}": total_rate(model("averaging_bytes_total"), "direction")}
+    panels: list[Panel] = [
+        yes_or_no("Connected to NATS", "Whether every worker is.", service("nats_connected")).span(8),
+        figure("Workers", "Those that Prometheus can reach.", over_workers("count", model("workers"))).span(8),
+        figure("Partitions being read", "By the chosen instances.", owned, "percentunit")
+        .thresholds(steps("red", (1, "green")))
+        .span(8),
+        graph("Lag by partition", "Messages in NATS with no answer yet. A gap means that nobody reads it.", lag).min(0),
+        graph("Averaging a minute", "Weights are refused if stale, diverged or of another shape.", rounds).min(0),
+        graph("Averaging traffic", "Weights to and from NATS.", traffic, "Bps").min(0),
+    ]
+    return [panel.no_value(alone) for panel in panels]
 
 
 def variable(label: str, series: str) -> dashboard.QueryVariable:
@@ -206,7 +261,7 @@ def build() -> parts.Dashboard:
         .refresh("5s")
         .tooltip(parts.DashboardCursorSync.CROSSHAIR)
         .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        .with_variable(variable("instance", "tidemill_build_info"))
+        .with_variable(variable("instance", "tidemill_build_info").multi(True).include_all(True).current(everything))
         .with_variable(variable("model", service("model_info")))
         .with_variable(
             variable("device", model("device_timestamp_seconds")).multi(True).include_all(True).current(everything)
@@ -218,6 +273,7 @@ def build() -> parts.Dashboard:
         "Is the model learning?": learning(),
         "Is it keeping up?": keeping_up(),
         "What does it predict?": predicting(),
+        "Is the cluster whole?": clustered(),
     }
     for title, panels in rows.items():
         board.with_row(dashboard.Row(title))

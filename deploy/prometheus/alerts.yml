@@ -55,6 +55,28 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Samples come faster than they are answered; tidemill profile names the bottleneck."}
 
+      - alert: TidemillNatsDisconnected
+        expr: tidemill_nats_connected == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "A worker has no connection to NATS."}
+
+      - alert: TidemillPartitionsUnread
+        # Only its owner reports a partition, so one with no owner has no lag to alert on.
+        expr: |
+          sum by (job, namespace, service, model) (tidemill_partitions_owned)
+            < max by (job, namespace, service, model) (tidemill_partitions)
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "No worker reads some of the model's partitions; their samples wait in NATS."}
+
+      - alert: TidemillPartitionLagging
+        # Some messages are always on their way.
+        expr: tidemill_partition_lag > 1000
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A partition's samples come faster than its worker answers them."}
+
       - alert: TidemillCheckpointsFailing
         expr: increase(tidemill_checkpoint_failures_total[15m]) > 0
         labels: {severity: warning}

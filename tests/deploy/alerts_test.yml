@@ -142,3 +142,42 @@ tests:
       - eval_time: 12m
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillDrift", model="a"}', value: 1}]
+
+  - name: a worker loses NATS; a quick reconnection passes
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_nats_connected{instance="w0"}', values: '1 0 1 0x10'}
+      - {series: 'tidemill_nats_connected{instance="w1"}', values: '1x13'}
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 6m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillNatsDisconnected", instance="w0"}', value: 1}]
+
+  - name: a worker dies for good; its restart passes, and another cluster with the same model does not hide it
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_partitions{service="x", instance="w0", model="a"}', values: '24x20'}
+      - {series: 'tidemill_partitions_owned{service="x", instance="w0", model="a"}', values: '12x20'}
+      - {series: 'tidemill_partitions{service="x", instance="w1", model="a"}', values: '24 stale _ 24x6 stale'}
+      - {series: 'tidemill_partitions_owned{service="x", instance="w1", model="a"}', values: '12 stale _ 12x6 stale'}
+      - {series: 'tidemill_partitions{service="y", instance="w2", model="a"}', values: '24x20'}
+      - {series: 'tidemill_partitions_owned{service="y", instance="w2", model="a"}', values: '24x20'}
+    promql_expr_test:
+      - {eval_time: 3m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillPartitionsUnread", service="x", model="a"}', value: 1}]
+
+  - name: a partition lags; one that is only busy, or catches up after a burst, does not
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_partition_lag{model="a", partition="0"}', values: '0+2000x15'}
+      - {series: 'tidemill_partition_lag{model="a", partition="1"}', values: '300x15'}
+      - {series: 'tidemill_partition_lag{model="a", partition="2"}', values: '80000-10000x8 0x7'}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 12m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillPartitionLagging", model="a", partition="0"}', value: 1}]
