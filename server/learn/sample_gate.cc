@@ -39,16 +39,22 @@ std::string ProblemWithSample(const Schema& schema, const Sample& sample) {
   return sample.label.empty() ? "" : ProblemWithLabel(schema, sample.label);
 }
 
-SampleGate::SampleGate(const Schema& schema) : sequences_(schema.sequence) {
+SampleGate::SampleGate(const Schema& schema)
+    : sequences_(schema.sequence), events_(schema.task == TaskKind::kNextToken) {
   for (const std::string& name : schema.inputs) input_seeds_.push_back(StableHash(name));
   for (const std::string& name : schema.categories) category_seeds_.push_back(StableHash(name));
 }
 
 Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, Nanos step_time, DeviceState& device) {
   const bool has_id = !sample.id.empty(), has_time = sample.time != kNoTime;
-  if (!has_id && !has_time) return Outcome::kAccepted;
+  const auto late = [&] {
+    const bool row_closed = device.row != nullptr && !device.row->open && device.row->start == step_time;
+    return has_time && !sequences_ && (row_closed || !device.clock.Admit(step_time));
+  };
+  if (!has_id && (!has_time || events_)) return late() ? Outcome::kLate : Outcome::kAccepted;
   const uint64_t by_id = has_id ? StableHash(sample.id, device.key) : 0;
-  uint64_t by_content = Mix(has_time ? Mix(~device.key) + static_cast<uint64_t>(sample.time) : by_id);
+  uint64_t by_content =
+      Mix(has_time ? Mix(~device.key) + static_cast<uint64_t>(sample.time) + (events_ ? by_id : 0) : by_id);
   // A sum by name, which stays the same when inputs are reordered, or one is added that the sample lacks. -0 is 0.
   const uint64_t seed = by_content;
   for (size_t i = 0; i < values.size(); ++i) {
@@ -68,8 +74,7 @@ Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, 
     ++device.ids_reused;
     return Outcome::kDuplicate;
   }
-  const bool row_closed = device.row != nullptr && !device.row->open && device.row->start == step_time;
-  if (has_time && !sequences_ && (row_closed || !device.clock.Admit(step_time))) return Outcome::kLate;
+  if (late()) return Outcome::kLate;
   if (trusts_id) {
     device.ids_reused = 0;
     recent_.Add(by_id);

@@ -32,6 +32,7 @@ class SampleGate {
 
  private:
   bool sequences_;  // which stand alone, so that none is late
+  bool events_;     // which may well come twice within one tick of a clock, so that only an id tells a duplicate
   std::vector<uint64_t> input_seeds_, category_seeds_;
   RecentSet recent_{kRemembered};
 };

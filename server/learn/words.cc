@@ -21,17 +21,20 @@ void ForEachWord(std::string_view text, absl::FunctionRef<void(std::string_view)
   };
 
   const auto before = uselocale(unicode);
+  const std::wctype_t combining = std::wctype("combining");
   for (std::mbstate_t state{}; !text.empty();) {
     wchar_t letter = 0;
     const size_t bytes = std::mbrtowc(&letter, text.data(), text.size(), &state);
     text.remove_prefix(bytes == 0 || bytes > text.size() ? 1 : bytes);
     if (letter == L'\u2019') letter = L'\'';
-    const bool accent = letter >= 0x300 && letter < 0x370;  // apart from its letter
-    if (std::iswalnum(letter) == 0 && letter != L'_' && !((letter == L'\'' || accent) && size > 0)) {
-      end_word();
-    } else if (size + MB_LEN_MAX <= word.size()) {
+    const bool emoji = (letter >= 0x2600 && letter < 0x27c0) || (letter >= 0x1f300 && letter < 0x1fb00);
+    const bool joins = size > 0 && (letter == L'\'' || std::iswctype(letter, combining) != 0);
+    const bool in_word = std::iswalnum(letter) != 0 || letter == L'_' || joins;
+    if (!in_word) end_word();
+    if ((in_word || emoji) && size + MB_LEN_MAX <= word.size()) {
       size += std::wcrtomb(&word[size], static_cast<wchar_t>(std::towlower(letter)), &state);
     }
+    if (emoji) end_word();
   }
   uselocale(before);
   end_word();

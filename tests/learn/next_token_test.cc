@@ -44,6 +44,18 @@ TEST(NextToken, PredictsEachDevicesNextEventAndIsSurprisedByAnother) {
   EXPECT_EQ(StatsOf(*learner).alerts, surprised[0].alert ? 2 : 1);
 }
 
+TEST(NextToken, TakesAnEventTwiceInOneTickUnlessItsIdRepeats) {
+  std::vector<Sample> samples(6, {.time = kStart, .categories = {"open"}});
+  samples[2].id = samples[4].id = "a";
+  samples[3].id = "b";
+  samples[5].time -= kSecond;
+  std::vector<std::string> outcomes;
+  for (const Result& result : Replay(SequenceOptions(TaskKind::kNextToken, "events"), samples)) {
+    outcomes.emplace_back(Name(result.outcome));
+  }
+  EXPECT_THAT(outcomes, testing::ElementsAre("accepted", "accepted", "accepted", "accepted", "duplicate", "late"));
+}
+
 TEST(NextToken, LearnsAChainOfManyTokensBySampling) {
   LearnerOptions options = SequenceOptions(TaskKind::kNextToken, "tokens");
   options.schema.sequence = false;

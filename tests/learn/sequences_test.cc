@@ -41,6 +41,7 @@ std::vector<double> AnswerTo(Learner& learner, const Sample& sample) {
 TEST(Words, AreFoldedAndCutAtAnythingElse) {
   EXPECT_THAT(WordsOf("Pump_7 WON'T start: 'ÜBERLAST' — it’s err=42\n"),
               ElementsAre("pump_7", "won't", "start", "überlast", "it's", "err", "42"));
+  EXPECT_THAT(WordsOf("नमस्ते ok👍❤️!"), ElementsAre("नमस्ते", "ok", "👍", "❤"));
   EXPECT_THAT(WordsOf(std::string(" ,\0'' ", 6)), ElementsAre());
   EXPECT_THAT(WordsOf(std::string(9000, 'a') + " b"), ElementsAre(testing::SizeIs(testing::Le(256)), "b"));
 }

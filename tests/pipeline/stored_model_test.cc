@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "pipeline/checkpointer.h"
+#include "store/data_dir.h"
 #include "tests/formats/scratch_folder.h"
 #include "tests/learn/streams.h"
 #include "tests/pipeline/senders.h"
