@@ -137,7 +137,7 @@ def election() -> list[Row]:
     return [
         Row("MQTT messages acknowledged, for each of two models", sent, "messages"),
         Row(f"Lost with qos = 0; {leaders['direct'].count(victim)} of 8 leaders were killed", direct, "messages"),
-        Row(f"Lost with qos = 1; {leaders['relayed'].count(victim)} of 8 were", relayed, "messages", 0, 0),
+        Row(f"Lost with qos = 1; {leaders['relayed'].count(victim)} of 8 were", relayed, "messages", at_most=0),
     ]
 
 

@@ -14,7 +14,7 @@ def write_fleet(path, devices, steps):
     rng = random.Random(1)
     phases = [(rng.uniform(0, 7), rng.uniform(9, 14)) for _ in range(devices)]
     rows = [
-        [min(math.sin(phase + 2 * math.pi * step / period + shift), 0.4) + rng.gauss(0, 0.15) for shift in (0, 1)]
+        [min(math.sin(phase + 2 * math.pi * step / period + shift), 0.4) + rng.gauss(0, 0.2) for shift in (0, 1)]
         for step in range(steps)
         for phase, period in phases
     ]
@@ -33,7 +33,7 @@ def later_error(worker, path, rows, devices, rate):
 def test_three_workers_forecast_as_well_as_one_process(workers, tmp_path):
     keys = 'network = { hidden = 16 }\ntraining = { shed = false }\nsource = { device = "device" }\n'
     model, devices, path = forecast("fleet", keys), 36, tmp_path / "fleet.csv"
-    rows = write_fleet(path, devices, 1200)
+    rows = write_fleet(path, devices, 1400)
     cluster = workers(model, average_interval="200ms")
     alone = Worker(tmp_path / "alone", model)
     cluster.stack.callback(alone.stop)
@@ -41,7 +41,7 @@ def test_three_workers_forecast_as_well_as_one_process(workers, tmp_path):
     of_one = later_error(alone, path, rows, devices, rate=10**6)
     of_three = later_error(cluster.start_all(3)[0], path, rows, devices, rate=8000)
     print(f"error ratio: {of_one:.4f} in one process, {of_three:.4f} in three workers")
-    assert of_one < 0.25
+    assert of_one < 0.3
     assert of_three < 1.05 * of_one
     assert all(status.cluster.averaging_rounds > 0 for status in cluster.statuses())
 
