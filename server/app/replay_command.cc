@@ -143,7 +143,12 @@ class Replay {
   absl::Status Begin() {
     begun_ = true;
     if (store_ != nullptr) resumed_ = store_->bookmark();
-    if (resumed_ && resumed_->first_row != bookmark_.first_row) resumed_.reset();
+    if (resumed_ && resumed_->first_row != bookmark_.first_row) {
+      console_.Say(absl::StrCat("A replay was stopped after row ", resumed_->rows,
+                                ", but this one differs in its first row, or in a shuffle's buffer, seed or file "
+                                "sizes. It starts from the beginning, and may learn those rows again.\n"));
+      resumed_.reset();
+    }
     carried_on_ = resumed_.has_value();
     if (!args_.labels.empty() && (!resumed_ || args_.epochs > 1)) TIDEMILL_RETURN_IF_ERROR(ReadLabels());
     if (!args_.tensorboard.empty()) {
@@ -161,10 +166,15 @@ class Replay {
   }
 
   // Whether the row just counted was learnt by the replay that was stopped.
-  bool PassOver() {
+  absl::StatusOr<bool> PassOver() {
     if (!resumed_) return false;
     if (bookmark_.rows < resumed_->rows) return true;
     if (bookmark_.all_rows != resumed_->all_rows) {
+      if (args_.shuffle > 0) {
+        return absl::FailedPreconditionError(
+            "the files have changed since, so the shuffle no longer tells which rows were learnt. To start from the "
+            "beginning, give --shuffle another size");
+      }
       console_.Say("The rows before that have changed since. They are not learnt again.\n");
     }
     resumed_.reset();
@@ -184,8 +194,11 @@ class Replay {
   absl::Status SaveUnfinished(const absl::Status& why) {
     if (store_ == nullptr || written_rows_ == rejected_rows_ || !*out_ || learner_.failed()) return why;
     TIDEMILL_RETURN_IF_ERROR(SaveProgress());
-    return {why.code(), absl::StrCat(why.message(), ". The model is saved up to row ", bookmark_.rows,
-                                     ", and the same command goes on from there")};
+    const char* const next = args_.shuffle == 0 || absl::IsCancelled(why)
+                                 ? ", and the same command goes on from there"
+                                 : " of the shuffle. If a repair changes a file's size, the order changes too, and "
+                                   "the next replay starts from the beginning";
+    return {why.code(), absl::StrCat(why.message(), ". The model is saved up to row ", bookmark_.rows, next)};
   }
 
   absl::Status ReadLabels() {
@@ -235,6 +248,7 @@ class Replay {
   absl::Status ReadSamples() {
     const ReplayOrder order{args_.files, args_.epochs, static_cast<size_t>(args_.shuffle),
                             model_.learner.training.seed};
+    bookmark_.all_rows = ShuffleFingerprint(order);
     TIDEMILL_ASSIGN_OR_RETURN(const auto reader, ReplayReader::Start(schema_, model_.files, order));
     const bool piped = std::ranges::any_of(args_.files, IsPipe);
     while (!reader->ended()) {
@@ -262,7 +276,8 @@ class Replay {
       if (args_.epochs > 1 && sample.problem.empty() && !all_devices()) devices_.insert(sample.device);
     }
     if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin());
-    if (PassOver()) return absl::OkStatus();
+    TIDEMILL_ASSIGN_OR_RETURN(const bool learnt, PassOver());
+    if (learnt) return absl::OkStatus();
 
     if (report_ && epoch_ == 0) report_->Expect(sample);
     origins_[fed_] = {sample.label.empty() ? kMissing : sample.label[0], row.file,
@@ -292,7 +307,8 @@ class Replay {
     const std::string line = EpochLine(schema_, epoch_, args_.epochs, tally, stats_.recent, elapsed);
     console_.Say(line);
     if (epoch_ < kReportedEpochs) epoch_lines_ += line;
-    return curves_ ? curves_->AddEpoch(stats_, tally.loss(), tally.accuracy()) : absl::OkStatus();
+    if (!curves_ || tally.accepted() == 0) return absl::OkStatus();
+    return curves_->AddEpoch(stats_, tally.loss(), tally.accuracy());
   }
 
   // Devices start afresh, or their rows would now be duplicates, or late. A stored model's other devices stay.

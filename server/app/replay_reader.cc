@@ -34,6 +34,13 @@ constexpr std::chrono::milliseconds kPatience(50);
 constexpr uint64_t kSizeOfPipe = 1 << 20;
 constexpr size_t kMostWarnings = 50;
 
+// How often a shuffle draws from a file, against the others. Never 0.
+uint64_t ShareOf(const std::string& path) {
+  std::error_code unknown;
+  const uint64_t size = std::filesystem::file_size(path, unknown);
+  return unknown || path == "-" ? kSizeOfPipe : size + 1;
+}
+
 // Gives the bytes in use. Rows are used again, and would otherwise each end up with room for the longest.
 template <typename List>
 size_t Fit(List& list) {
@@ -105,9 +112,7 @@ class Shards {
       const size_t file = turns_[opened_++];
       const std::string& path = order_.files[file];
       TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader<Sample>> reader, files_->Open(path));
-      std::error_code unknown;
-      const uint64_t size = std::filesystem::file_size(path, unknown);
-      open_.push_back({std::move(reader), file, unknown || path == "-" ? kSizeOfPipe : size + 1});
+      open_.push_back({std::move(reader), file, ShareOf(path)});
     }
     return absl::OkStatus();
   }
@@ -298,6 +303,13 @@ class ReadingThread final : public ReplayReader {
 };
 
 }  // namespace
+
+uint64_t ShuffleFingerprint(const ReplayOrder& order) {
+  if (order.shuffle == 0) return 0;
+  std::string text = absl::StrCat(order.shuffle, " ", order.seed);
+  for (const std::string& path : order.files) absl::StrAppend(&text, " ", ShareOf(path));
+  return StableHash(text);
+}
 
 absl::StatusOr<std::unique_ptr<ReplayReader>> ReplayReader::Start(const Schema& schema, const SourceOptions& source,
                                                                   const ReplayOrder& order) {

@@ -22,6 +22,10 @@ struct ReplayOrder {
   size_t most_shuffled_bytes = size_t{2} << 30;
 };
 
+// Of all that decides a shuffle apart from the rows themselves: the files' sizes, the buffer and the seed. 0 with no
+// shuffle.
+uint64_t ShuffleFingerprint(const ReplayOrder& order);
+
 struct ReplayRow {
   Sample sample;
   int epoch = 0;           // from 0

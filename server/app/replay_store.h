@@ -18,7 +18,7 @@ struct Bookmark {
   void Transfer(Archive& archive) { archive(rows, first_row, all_rows, output, output_bytes, labels); }
 
   uint64_t rows = 0;
-  uint64_t first_row = 0, all_rows = 0;  // fingerprints
+  uint64_t first_row = 0, all_rows = 0;  // fingerprints, which start from the ShuffleFingerprint
   std::string output;                    // its absolute path, or empty for standard output
   uint64_t output_bytes = 0;
   std::string labels;  // the stored LabelSchedule, if there is one

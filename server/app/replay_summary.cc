@@ -72,7 +72,9 @@ std::string ScoreTable(const Schema& schema, const Scores& scores) {
 
 void ResultTally::Add(const Result& result, double label) {
   ++rows_;
-  if (result.outcome != Outcome::kAccepted || !std::isfinite(result.loss)) return;
+  if (result.outcome != Outcome::kAccepted) return;
+  ++accepted_;
+  if (!std::isfinite(result.loss)) return;
   losses_ += result.loss;
   scored_ += 1;
   if (result.predicted_class < 0 || std::isnan(label)) return;
@@ -82,10 +84,12 @@ void ResultTally::Add(const Result& result, double label) {
 
 std::string EpochLine(const Schema& schema, int epoch, int epochs, const ResultTally& tally, const Scores& recent,
                       Nanos elapsed) {
+  std::string line = fmt::format("Epoch {} of {}: {} rows in {:.1f} s, {} accepted", epoch + 1, epochs, tally.rows(),
+                                 ToSeconds(elapsed), tally.accepted());
+  if (tally.accepted() == 0) return line + ".\n";
   const bool own = std::isfinite(tally.loss());
   const double loss = own ? tally.loss() : recent.loss, accuracy = own ? tally.accuracy() : recent.accuracy;
-  std::string line = fmt::format("Epoch {} of {}: {} rows in {:.1f} s, {}loss {}", epoch + 1, epochs, tally.rows(),
-                                 ToSeconds(elapsed), own ? "" : "of late ", Figure(loss));
+  line += fmt::format(", {}loss {}", own ? "" : "of late ", Figure(loss));
   if (std::isfinite(accuracy)) line += ", accuracy " + Percent(accuracy);
   if (schema.task == TaskKind::kNextToken && own) line += fmt::format(", perplexity {:.1f}", std::exp(loss));
   return line + (epoch > 0 ? ", on samples already learnt.\n" : ".\n");

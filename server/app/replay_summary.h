@@ -15,12 +15,13 @@ class ResultTally {
   void Add(const Result& result, double label);
 
   uint64_t rows() const { return rows_; }
+  uint64_t accepted() const { return accepted_; }
   // Each is kMissing if nothing was scored.
   double loss() const { return losses_ / scored_; }
   double accuracy() const { return right_ / classified_; }
 
  private:
-  uint64_t rows_ = 0;
+  uint64_t rows_ = 0, accepted_ = 0;
   double losses_ = 0, scored_ = 0, right_ = 0, classified_ = 0;
 };
 

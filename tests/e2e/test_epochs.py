@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from rig import PATIENCE, TIDEMILL, json_lines, tidemill, wait_for
@@ -134,6 +135,54 @@ def test_an_interrupted_run_goes_on_in_its_epoch(replay, tmp_path):
     rest = losses(replay(WITH_IDS, "--save", *flags).stderr)[1:]
     assert 0 < len(rest) < 148 and rest == whole[-len(rest) :]
     assert (tmp_path / "results").read_text() == results
+
+
+@pytest.fixture
+def broken(replay, tmp_path):
+    """Stops a shuffled replay at a file that is cut short. Gives a function that replays again."""
+    whole = (Path(__file__).parent / "tfrecords/sequences.tfrecords").read_bytes()
+    (tmp_path / "a.tfrecord").write_bytes(whole * 20)
+    (tmp_path / "b.tfrecord").write_bytes((whole * 20)[:-9])
+
+    def run(seed=0, buffer=4, code=1):
+        keys = f'task = "regress"\nlabel = "y"\ntokens = "ids"\ntraining.seed = {seed}\n'
+        return replay(keys, "--save", "--shuffle", buffer, files=["a.tfrecord", "b.tfrecord"], code=code)
+
+    told = run().stderr
+    assert "is saved up to row" in told and "goes on" not in told
+    return run
+
+
+def test_a_shuffle_starts_again_and_says_so_once_a_file_is_repaired(broken, tmp_path):
+    assert "Going on after row" in broken().stderr
+    (tmp_path / "b.tfrecord").write_bytes((tmp_path / "a.tfrecord").read_bytes())
+    done = broken(code=0)
+    assert "starts from the beginning" in done.stderr and len(json_lines(done.stdout)) == 120
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"buffer": 5}])
+def test_another_shuffle_does_not_go_on(broken, change):
+    told = broken(**change).stderr
+    assert "It starts from the beginning" in told and "Going on" not in told
+
+
+def test_a_shuffle_does_not_go_on_past_rows_that_have_changed(replay, tmp_path):
+    path, flags = tmp_path / FILES[0], ["--save", "--shuffle", "2", "--epochs", "1000", "--output", "results"]
+    replay(WINDOWS)
+    line = [TIDEMILL, "replay", *FILES, "--config", "c.toml", *flags]
+    with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
+        next(said for said in process.stderr if said.startswith("Epoch 1 "))
+        process.send_signal(signal.SIGINT)
+        assert "the same command goes on" in process.stderr.read()
+    rows = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(rows[:100] + rows[:99:-1]))
+    assert "no longer tells which rows were learnt" in replay(WINDOWS, *flags, code=1).stderr
+
+
+def test_an_epoch_that_accepts_nothing_has_no_score(replay):
+    replay(STEPS, "--save")
+    first, second = re.findall(r"^Epoch .* s, (.*)", replay(STEPS, "--save", "--epochs", 2).stderr, re.MULTILINE)
+    assert first == "0 accepted." and second.startswith("400 accepted, loss ")
 
 
 def test_a_pipe_that_stays_open_is_answered_and_can_be_interrupted(tmp_path):
