@@ -8,6 +8,7 @@
 
 #include "formats/protobuf.h"
 #include "tidemill/client.h"
+#include "transport/grpc/calls.h"
 #include "transport/grpc/grpc_server.h"
 #include "transport/grpc/request_reader.h"
 #include "transport/http/metrics.h"
@@ -161,6 +162,22 @@ TEST_F(GrpcTest, AFailedModelEndsItsStreamsAndMakesTheServiceUnready) {
   EXPECT_FALSE(client_.GetStatus()->ready());
 }
 
+TEST_F(GrpcTest, AUnaryCallLetsGoOfItsBytesWhileItWaits) {
+  struct Reactor : grpc::ServerUnaryReactor {
+    void OnDone() override {}
+  } reactor;
+  RequestReader reader(state_);
+  OpenStreams streams;
+  const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
+  grpc::ByteBuffer request = ToBytes(Request(1)), response;
+  switches_.held = true;
+  calls->Unary(request, response, reactor);
+  EXPECT_FALSE(request.Valid());
+  Release();
+  EXPECT_TRUE(client_.Ingest(Request(2).batch()).ok());  // which is answered after it
+  EXPECT_TRUE(response.Valid());
+}
+
 class SequenceGrpcTest : public testing::Test {
  protected:
   ~SequenceGrpcTest() override { EXPECT_TRUE(model_->Stop().ok()); }
@@ -199,11 +216,46 @@ TEST_F(SequenceGrpcTest, LargeRequestsShareBoundedRoom) {
     grpc::ByteBuffer bytes(&slice, 1);
     return reader.Read(bytes, request);
   };
-  std::vector<RequestReader::Lease> leases(128);
+  std::vector<RequestReader::Lease> leases(256);
   for (RequestReader::Lease& lease : leases) lease = read().value();
   EXPECT_TRUE(absl::IsResourceExhausted(read().status()));
   leases.pop_back();
   EXPECT_TRUE(read().ok());
+}
+
+TEST_F(SequenceGrpcTest, RoomIsTakenByDecodedSizeAndNotForStepModels) {
+  RequestReader reader(state_);
+  const auto fitting = [&](const v1::SampleBatch& batch, const Schema& schema) {
+    std::vector<RequestReader::Lease> leases(20'000);
+    return std::ranges::count_if(leases, [&](auto& lease) { return reader.LeaseDecoded(batch, schema, lease).ok(); });
+  };
+  v1::SampleBatch floats, ids, small;
+  floats.add_samples()->mutable_float_values()->Resize(32 * 300 * 2000, 0);  // 77 MB
+  ids.add_samples()->mutable_tokens()->Resize(32 << 10, 1);                  // 32 KiB as sent, and 128 once decoded
+  small.add_samples()->mutable_tokens()->Resize(15 << 10, 1);
+  EXPECT_EQ(fitting(floats, model_->schema()), 6);
+  EXPECT_EQ(fitting(ids, model_->schema()), (size_t{1} << 30) / ((128 << 10) + sizeof(Sample)));
+  EXPECT_EQ(fitting(small, model_->schema()), 20'000);
+  EXPECT_EQ(fitting(ids, Schema{.inputs = {"a"}}), 20'000);
+}
+
+TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
+  RequestReader reader(state_);
+  OpenStreams streams;
+  const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
+  v1::IngestRequest request;
+  request.mutable_batch()->add_samples()->mutable_text()->resize(100'000, 'a');
+  std::vector<RequestReader::Lease> leases;
+  while (reader.LeaseDecoded(request.batch(), model_->schema(), leases.emplace_back()).ok()) continue;
+
+  struct Reactor : grpc::ServerUnaryReactor {
+    void OnDone() override {}
+  } reactor;
+  grpc::ByteBuffer bytes = ToBytes(request), response;
+  calls->Unary(bytes, response, reactor);
+  LiveFeeds feeds;
+  feeds.emplace_back(model_->schema(), false, std::vector<std::string>());
+  EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("\"overloaded\"} 1\n"));
 }
 
 TEST_F(GrpcTest, AWatchEndsWhenItsHandlerSaysSo) {

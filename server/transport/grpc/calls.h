@@ -30,6 +30,14 @@ inline grpc::ByteBuffer ToBytes(const google::protobuf::MessageLite& message) {
   return {&slice, 1};
 }
 
+// Empties the request that gRPC gave to a handler. gRPC made it as a variable and never reads it again, but would keep
+// it, and count it against the resource quota, until the call ends.
+inline grpc::ByteBuffer TakeBytes(const grpc::ByteBuffer& request) {
+  grpc::ByteBuffer bytes;
+  bytes.Swap(const_cast<grpc::ByteBuffer*>(&request));
+  return bytes;
+}
+
 inline absl::Status Stopping() { return absl::UnavailableError("the service is stopping"); }
 
 // A stream that ends before it begins.
@@ -86,6 +94,7 @@ class IngestCalls {
   static std::unique_ptr<IngestCalls> Create(ServiceState& state, RequestReader& reader, OpenStreams& streams);
   virtual ~IngestCalls() = default;
 
+  // Empties `request`, as TakeBytes does.
   virtual void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
                      grpc::ServerUnaryReactor& reactor) = 0;
   virtual grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream() = 0;

@@ -299,17 +299,24 @@ class Service final : public Methods {
     });
   }
 
-  absl::StatusOr<Lease> Parse(grpc::ByteBuffer bytes, google::protobuf::Message& request) {
+  absl::StatusOr<Lease> Parse(const grpc::ByteBuffer& received, google::protobuf::Message& request) {
+    grpc::ByteBuffer bytes = TakeBytes(received);
     return reader_.Read(bytes, request);
   }
 
   template <typename Request, typename Start>
   Reactor* WithRequest(Context& context, uint8_t roles, const grpc::ByteBuffer& bytes, Request& request, Start start) {
     const absl::Status allowed = Authorize(context, roles);
-    const absl::StatusOr<Lease> read = allowed.ok() ? Parse(bytes, request) : allowed;
+    absl::StatusOr<Lease> read = allowed.ok() ? Parse(bytes, request) : allowed;
     if (read.ok()) {
-      return WithModel(context, roles, ModelNamedBy(request),
-                       [&](Model& model, Reactor& reactor) { return start(model, reactor, *read); });
+      return WithModel(context, roles, ModelNamedBy(request), [&](Model& model, Reactor& reactor) -> absl::Status {
+        if constexpr (requires { request.batch(); }) {
+          TIDEMILL_RETURN_IF_ERROR(reader_.LeaseDecoded(request.batch(), model.schema(), *read));
+        } else if constexpr (requires { request.history(); }) {
+          TIDEMILL_RETURN_IF_ERROR(reader_.LeaseDecoded(request.history(), model.schema(), *read));
+        }
+        return start(model, reactor, *read);
+      });
     }
     Reactor* reactor = context.DefaultReactor();
     reactor->Finish(ToGrpc(read.status()));

@@ -33,9 +33,12 @@ class IngestCommand final : public Command {
     samples.Clear();
     response_.mutable_batch()->clear_results();
     response_.clear_error();
-    cost = 1024 + 4 * bytes.Length();
+    const size_t length = bytes.Length();
+    cost = 1024 + 4 * length;
     absl::Status read = Read(bytes, state, reader);
-    if (lease_) v1::IngestStreamRequest().Swap(&request_);  // so that a large one waits in the queue only once
+    // The parsed form is kept for its memory to be used again, but only as far as a count of samples bounds it.
+    const size_t counted = model == nullptr ? 0 : FixedFootprint(model->schema()) * samples.size();
+    if (lease_ || length > RequestReader::kLargeDecodedBytes + counted) v1::IngestStreamRequest().Swap(&request_);
     if (model == nullptr) lease_.reset();
     if (!read.ok()) response_.set_error(WireText(Message(read)));
     decode_time = SteadyTime() - start;
@@ -91,6 +94,7 @@ class IngestCommand final : public Command {
     }
     const Schema& schema = (*found)->schema();
     if (absl::Status fits = CheckBatchSize(schema, batch.samples_size()); !fits.ok()) return state.Refuse(fits);
+    if (absl::Status room = reader.LeaseDecoded(batch, schema, lease_); !room.ok()) return state.Refuse(room);
     model = *found;
     cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
@@ -302,7 +306,7 @@ class PooledIngestCalls final : public IngestCalls {
 
   void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) override {
     std::unique_ptr<IngestCommand> command = pool_.Take();
-    grpc::ByteBuffer bytes = request;  // shares its slices
+    grpc::ByteBuffer bytes = TakeBytes(request);
     const absl::Status read = command->Decode(bytes, state_, reader_);
     if (!read.ok()) return reactor.Finish(ToGrpc(read));
     Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);

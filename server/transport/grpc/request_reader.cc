@@ -8,7 +8,6 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "base/status.h"
 
 namespace tidemill {
 namespace {
@@ -44,6 +43,20 @@ bool HasFewFields(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& t
   return CountFields(in, type, room);
 }
 
+// Floats become doubles, and an id of one byte takes four.
+size_t DecodedBytes(const v1::SampleBatch& batch) {
+  size_t bytes = 0;
+  // A longer batch is about to be refused for good, and must not be told to come again.
+  for (int i = 0; i < std::min<int>(batch.samples_size(), kMaxBatchSamples); ++i) {
+    const v1::Sample& sample = batch.samples(i);
+    bytes += sizeof(Sample) + sample.device().size() + sample.id().size() + sample.text().size() +
+             sizeof(double) * (sample.values_size() + sample.float_values_size() + sample.label_values_size()) +
+             sizeof(int32_t) * sample.tokens_size();
+    for (const std::string& category : sample.categories()) bytes += sizeof(std::string) + category.size();
+  }
+  return bytes;
+}
+
 }  // namespace
 
 RequestReader::RequestReader(ServiceState& state)
@@ -52,7 +65,10 @@ RequestReader::RequestReader(ServiceState& state)
       })) {}
 
 absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
-  TIDEMILL_ASSIGN_OR_RETURN(Lease lease, TakeRoom(bytes.Length()));
+  Lease lease;
+  if (takes_sequences_ && bytes.Length() > kLargeBytes) {
+    if (absl::Status room = TakeRoom(bytes.Length(), lease); !room.ok()) return state_.Refuse(std::move(room));
+  }
   if (bytes.Length() > kMaxMessageBytes && !HasFewFields(bytes, *request.GetDescriptor())) {
     return state_.Refuse(RequestError::kMalformed,
                          absl::InvalidArgumentError(absl::StrCat("the request is not valid protobuf, or has more than ",
@@ -63,12 +79,19 @@ absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes
                        absl::InvalidArgumentError("the request is not valid protobuf, or has text that is not UTF-8"));
 }
 
-absl::StatusOr<RequestReader::Lease> RequestReader::TakeRoom(size_t bytes) {
-  if (!takes_sequences_ || bytes <= kLargeBytes) return Lease();
-  Lease lease(leased_.get(), [leased = leased_, bytes](void*) { *leased -= bytes; });
-  if ((*leased_ += bytes) <= kMaxLeasedBytes) return lease;
-  return state_.Refuse(absl::ResourceExhaustedError(absl::StrCat(
-      "large requests may take ", kMaxLeasedBytes >> 20, " MiB together; send this one when others are answered")));
+absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, Lease& lease) {
+  if (!schema.whole_sequences()) return absl::OkStatus();
+  lease.reset();
+  const size_t bytes = DecodedBytes(batch);
+  return bytes > kLargeDecodedBytes ? TakeRoom(bytes, lease) : absl::OkStatus();
+}
+
+absl::Status RequestReader::TakeRoom(size_t bytes, Lease& lease) {
+  lease = Lease(leased_.get(), [leased = leased_, bytes](void*) { *leased -= bytes; });
+  if ((*leased_ += bytes) <= kMaxLeasedBytes) return absl::OkStatus();
+  lease.reset();
+  return absl::ResourceExhaustedError(absl::StrCat("large requests may take ", kMaxLeasedBytes >> 20,
+                                                   " MiB together; send this one when others are answered"));
 }
 
 }  // namespace tidemill

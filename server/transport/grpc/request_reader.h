@@ -7,6 +7,7 @@
 #include <atomic>
 #include <memory>
 
+#include "tidemill/v1/sample.pb.h"
 #include "transport/service_state.h"
 
 namespace tidemill {
@@ -19,10 +20,11 @@ class RequestReader {
   using Lease = std::shared_ptr<void>;
 
   static constexpr size_t kMaxBatchBytes = size_t{128} << 20;
-  static constexpr size_t kLargeBytes = size_t{1} << 20;
-  static constexpr size_t kMaxLeasedBytes = size_t{512} << 20;
-  // Of what gRPC has received and not yet handed over. Past it, gRPC slows senders down and then cancels calls.
-  static constexpr size_t kMaxArrivingBytes = size_t{1} << 30;
+  // A request is large past the first as it was sent, or for a sequence model past the second once it is decoded.
+  static constexpr size_t kLargeBytes = size_t{1} << 20, kLargeDecodedBytes = size_t{64} << 10;
+  static constexpr size_t kMaxLeasedBytes = size_t{1} << 30;
+  // gRPC's resource quota, which counts received bytes until they are parsed. gRPC throttles well before it is full.
+  static constexpr size_t kMaxArrivingBytes = size_t{2} << 30;
 
   explicit RequestReader(ServiceState& state);
 
@@ -32,8 +34,12 @@ class RequestReader {
   // failure is counted.
   absl::StatusOr<Lease> Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
 
+  // Exchanges the lease of a request for one of the size that its `batch` will have as samples. Not for a step model,
+  // whose queue bounds its samples by counting them. ResourceExhausted if there is no room, which is not counted.
+  absl::Status LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, Lease& lease);
+
  private:
-  absl::StatusOr<Lease> TakeRoom(size_t bytes);
+  absl::Status TakeRoom(size_t bytes, Lease& lease);
 
   ServiceState& state_;
   const bool takes_sequences_;
