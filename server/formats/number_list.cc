@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/sample.h"
 #include "base/status.h"
+#include "formats/sequence_limits.h"
 #include "formats/text.h"
 
 namespace tidemill {
@@ -79,7 +80,9 @@ absl::Status NumberLists::Read(std::string_view text, size_t width, std::vector<
   if (count_ % width != 0) {
     return Problem("has ", count_, " values, which are not whole steps of the model's ", width, " inputs");
   }
-  if (count_ / width > max_steps_) return Problem("has ", count_ / width, " steps, and max_steps is ", max_steps_);
+  if (count_ / width > max_steps_) {
+    return Problem("has ", count_ / width, " steps, and max_steps is ", max_steps_, kPaddingCounts);
+  }
   return absl::OkStatus();
 }
 

@@ -11,9 +11,13 @@
 
 namespace tidemill {
 
+// Padding is left out only once a sample has been queued.
+inline constexpr char kPaddingCounts[] = "; any padding counts";
+
 inline absl::Status CheckSteps(size_t steps, size_t max_steps) {
   if (steps <= max_steps) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat("the sequence has ", steps, " steps, and max_steps is ", max_steps));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the sequence has ", steps, " steps, and max_steps is ", max_steps, kPaddingCounts));
 }
 
 inline absl::Status CheckTextBytes(size_t bytes, size_t max_steps) {

@@ -107,7 +107,7 @@ def test_windows_over_mqtt_take_labels_later(serve, broker):
     first, ragged, long, _, answer = client.take(5)
     assert first.keys() & {"inputs", "anomaly", "class", "probabilities"} == {"class", "probabilities"}
     assert "1 value in step 2" in ragged["reason"]
-    assert "max_steps is 20" in long["reason"]
+    assert "max_steps is 20; any padding counts" in long["reason"]
     assert (answer["outcome"], answer["samples"]) == ("matched", 1)
     assert service.ask("label", "--device", "d", "--id", "4", "--class", "down")["outcome"] == "matched"
     assert re.search(r"(up|down) \(\d+%\)", service.run("predict", "--device", "d").stdout)
@@ -142,6 +142,7 @@ def test_a_batch_that_cannot_be_taken_says_why(serve):
         ("TrainOnBatch", {"samples": [{"values": [1, 2]}]}, "has no label"),
         ("TrainOnBatch", {"columns": ["a"]}, 'lacks "b"'),
         ("PredictOnBatch", {"samples": [{"values": [1, 2, 3]}]}, "not whole steps"),
+        ("PredictOnBatch", {"samples": [{"values": [0] * 42}]}, "max_steps is 20; any padding counts"),
         ("PredictOnBatch", {"model": "steps"}, 'needs sample = "sequence"'),
     ]:
         assert re.match(f"INVALID_ARGUMENT: .*{cause}", refusal(service, method, {"batch": good | change}))

@@ -67,6 +67,13 @@ def test_sequences(run, keys, source):
     assert run("decode", f"{keys}[models.m.source]\n{source}", FILES / "sequences.tfrecords").stdout == wanted
 
 
+def test_a_missing_token_is_left_out(run):
+    keys = 'task = "regress"\nlabel = "y"\ntokens = "ids"\nsource.missing = ["7"]\n'
+    wanted = run("decode", keys, "sequences.jsonl").stdout
+    assert [row["tokens"] for row in json_lines(wanted)] == [[300], [300], [300, 0]]
+    assert run("decode", keys, FILES / "sequences.tfrecords").stdout == wanted
+
+
 def test_where_classes_are_numbers_a_number_is_a_name(run):
     keys = STEPS.replace('"ok", "leak"', '"1", "0"').format('name = "index"')
     labels = [row["label"] for row in json_lines(run("decode", keys, FILES / "steps.tfrecord").stdout)]

@@ -271,6 +271,7 @@ class ExampleMapper {
     TIDEMILL_ASSIGN_OR_RETURN(const std::span<const double> ids, Numbers(tokens_));
     TIDEMILL_RETURN_IF_ERROR(CheckSteps(ids.size(), max_steps_));
     for (const double id : ids) {
+      if (std::isnan(id)) continue;
       if (id != std::floor(id) || std::abs(id) > INT32_MAX) {
         return tokens_.column->Fault(absl::StrCat("has ", id, ", which is no token's id"));
       }
