@@ -192,6 +192,8 @@ def test_import_loses_nothing(exported, run, tmp_path):
     assert "a file that is read" in run(IDS, "import", "good", "--output", "good", code=2)
     assert "a file that is read" in run(IDS, "export", "--output", "offline.toml", code=2)
     assert "not a plain file" in run(IDS, "export", "--output", ".", code=2)
+    assert "cannot be standard output" in run(IDS, "export", "--output", "-", code=2)
+    assert "cannot be standard output" in run(IDS, "import", "good", "--output", "-", code=2)
     assert "folder that exists" in run(IDS, "export", "--output", "no/such", code=2)
     assert "cannot use good" in run(IDS, "export", "--checkpoint", "good", "--output", "imported", code=1)
     assert state == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -41,6 +41,10 @@ absl::StatusOr<LearnerOptions> OptionsOnCpu(const Config& config, const std::str
 
 // The file that `output` stands for, if it is one that may be replaced.
 absl::StatusOr<Path> ResolveOutput(const Path& output, std::initializer_list<Path> inputs) {
+  if (output == "-") {
+    return absl::InvalidArgumentError(
+        "--output cannot be standard output, since the file is to appear whole or not at all: name a file");
+  }
   std::error_code error;
   if (fs::exists(output, error) && !fs::is_regular_file(output, error)) {
     return absl::InvalidArgumentError(absl::StrCat("--output ", output.string(), " is not a plain file"));
