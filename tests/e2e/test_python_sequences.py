@@ -185,6 +185,42 @@ def test_more_than_one_request_holds(connect):
     same([list(result.prediction.values()) for result in client.send_many(x)], wanted)
 
 
+def test_a_refusal_names_the_row_as_python_counts(connect):
+    client = connect(IDS)
+    x = [[1]] * 16390 + [[40]]  # more than one request holds
+    with pytest.raises(tidemill.RequestError, match=r"^row 16390 of X: token 40"):
+        client.predict_on_batch(x)
+    with pytest.raises(tidemill.RequestError, match=r"^row 1 of X: token 40"):
+        client.train_on_batch(x[-2:], [0, 1])
+    with pytest.raises(tidemill.RequestError, match=r"^row 0 of X has no label"):
+        client.train_on_batch(x[:2])
+    with pytest.raises(tidemill.RequestError, match=r"^row 4999 of the history: token 40"):
+        client.predict("b", history={"ids": x[-5000:], "device": ["a", "b"] * 2500})
+
+
+@pytest.mark.parametrize(
+    ("models", "key", "y"), [(TEXT, "note", [0, 1]), (EVENTS, "event", None)], ids=["text", "events"]
+)
+def test_strings_may_be_a_column_as_in_keras(connect, models, key, y):
+    client, column = connect(models), [["hot"], ["näher"]]
+    for _ in range(3):
+        client.train_on_batch(np.array(column), y)
+    client.pause()
+    wanted = client.train_on_batch(["hot", "näher"], y).loss
+    assert wanted != client.train_on_batch(["cold", "runs"], y).loss
+    encoded = np.array([[text.encode()] for (text,) in column], dtype=object)  # what a tensor's numpy() gives
+    for form in column, np.array(column), encoded, {key: np.array(column)}:
+        assert client.train_on_batch(form, y).loss == wanted
+
+
+def test_a_paused_model_answers_a_training_batch_and_next_tokens_need_top_k(connect):
+    client = connect(NEXT)
+    assert client.train_on_batch(["a b c"]).predictions.tokens.shape == (1, 0)
+    client.pause()
+    assert client.train_on_batch(["a b c"]).loss == client.train_on_batch(["a b c"]).loss > 0
+    assert client.status()["models"][0]["steps"] == 1
+
+
 def test_next_ids_from_a_labelled_context(connect):
     client = connect(NEXT.replace('text = "line"', 'tokens = "ids"\nlabel = "next"'))
     x = np.array([[start, start + 1] for start in range(8)] * 4)

@@ -43,6 +43,8 @@ def read_batch(encoder: Encoder, x: Any, y: Any, lengths: Any) -> list[bytes]:
             wanted = "[n, steps]" if schema.tokens else f"[n, steps, {len(schema.inputs)}]"
             raise ValueError(f"X is {list(x.shape)}, and must be {wanted}")
     rows = encoder.rows(x)
+    if not schema.tokens and not schema.windows:
+        _unwrap(rows, schema.text or schema.categories[0])
     if y is not None:
         for row, label in zip(rows, _one_each(_read_labels(schema, y), "Y", len(rows)), strict=True):
             row[Key.LABEL] = label
@@ -50,6 +52,16 @@ def read_batch(encoder: Encoder, x: Any, y: Any, lengths: Any) -> list[bytes]:
         for row, length in zip(rows, _one_each(numpy.asarray(lengths).tolist(), "lengths", len(rows)), strict=True):
             _cut(schema, row, length)
     return encoder.lone_samples(rows)
+
+
+def _unwrap(rows: list[Row], key: str) -> None:
+    """Keras's input of strings is [n, 1], and a tensor holds them as bytes."""
+    for row in rows:
+        cell: Any = row.get(key)
+        if (isinstance(cell, list | tuple) and len(cell) == 1) or getattr(cell, "shape", None) == (1,):
+            (row[key],) = cell
+        if isinstance(row.get(key), bytes):
+            row[key] = row[key].decode()
 
 
 def _one_each(values: Any, name: str, count: int) -> list[Any]:

@@ -15,7 +15,7 @@ from ._api import Message, as_dict, enum_words, message_class
 from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
 from ._encoder import MAX_BATCH, Encoder
-from ._errors import RequestError, ServiceError, UnavailableError
+from ._errors import RequestError, ServiceError, UnavailableError, naming_rows
 from ._results import LabelAnswer, Result, Results, Schema, read_results, read_schema
 from ._rows import Reading, Table
 from ._stream import Stream
@@ -170,12 +170,16 @@ class Client:
         `top_k` is how many `next_tokens` to give: by default the model's own `top_k`, or else 5.
         """
         name = to_name(device, "device")
-        batch = None if history is None else self._encoder.history(history, columns, name, time)
-        response = self._connection.call("Predict", model=self._model, device=name, history=batch, top_k=_top_k(top_k))
+        batch, rows = (None, []) if history is None else self._encoder.history(history, columns, name, time)
+        count = _top_k(top_k)
+        with naming_rows(rows, "the history"):
+            response = self._connection.call("Predict", model=self._model, device=name, history=batch, top_k=count)
         return Result(read_schema(response.schema), response.result)
 
     def train_on_batch(self, x: Any, y: Any = None, *, lengths: Any = None) -> Trained:
         """Predicts a batch of sequences, and then takes one update on exactly these. It is never sent twice.
+
+        A paused model answers, and takes no update.
 
         Args:
             x: Windows [n, steps, inputs], ids [n, steps], strings, lists of differing lengths, or a table of them.
@@ -183,10 +187,12 @@ class Client:
             lengths: For each sequence, how many of its first steps count.
 
         Returns:
-            What `predict_on_batch` would have given just before, and the mean loss of that.
+            What `predict_on_batch` would have given just before, and the mean loss of that. For `next_token` the
+            predictions have as many columns as the model's own `top_k`, which by default is none.
         """
         samples = read_batch(self._encoder, x, y, lengths)
-        response = self._connection.call_once("TrainOnBatch", self._encoder.batch_request(samples))
+        with naming_rows(range(len(samples)), "X"):
+            response = self._connection.call_once("TrainOnBatch", self._encoder.batch_request(samples))
         predictions = read_predictions(self.schema, response.batch.results, self._sigmoid)
         return Trained(predictions, response.loss if response.HasField("loss") else math.nan)
 
@@ -200,7 +206,8 @@ class Client:
         options = message_class("PredictOnBatchRequest")(top_k=count).SerializeToString()
         results: list[Message] = []
         for part in split(read_batch(self._encoder, x, None, lengths), count or len(schema.classes or schema.labels)):
-            response = self._connection.call_with("PredictOnBatch", self._encoder.batch_request(part) + options)
+            with naming_rows(range(len(results), len(results) + len(part)), "X"):
+                response = self._connection.call_with("PredictOnBatch", self._encoder.batch_request(part) + options)
             results += response.batch.results
         return read_predictions(schema, results, self._sigmoid)
 

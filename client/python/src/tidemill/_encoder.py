@@ -80,17 +80,16 @@ class Encoder:
             )
         return b"".join(wire_field(1, [self._heading, *samples]))
 
-    def history(self, table: Table, columns: Sequence[str] | None, device: str, time: Any) -> Message:
-        """The last rows of `device`, or of the table's only one."""
+    def history(self, table: Table, columns: Sequence[str] | None, device: str, time: Any) -> tuple[Message, list[int]]:
+        """The last rows of `device`, or of the table's only one, and their indexes."""
         samples = _convert(self._history.many(table, columns, time=time), self._with_device)
         devices = {owner for owner, _ in samples}
-        if len(devices) > 1:
-            if not device:
-                raise ValueError("the history has several devices: name one with `device`")
-            samples = [(owner, sample) for owner, sample in samples if owner == device]
-        if not samples:
+        if len(devices) > 1 and not device:
+            raise ValueError("the history has several devices: name one with `device`")
+        rows = [row for row, (owner, _) in enumerate(samples) if len(devices) == 1 or owner == device][-MAX_HISTORY:]
+        if not rows:
             raise ValueError(f"the history has no rows of {device!r}" if devices else "the history has no rows")
-        return self.batch(sample for _, sample in samples[-MAX_HISTORY:])
+        return self.batch(samples[row][1] for row in rows), rows
 
     def _with_device(self, row: Row) -> tuple[str, bytes]:
         fields = _identity(row) | self._contents(row)

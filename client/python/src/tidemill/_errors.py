@@ -1,5 +1,8 @@
 """What a call raises when the service refuses it or is away. Data that cannot be read raises ValueError instead."""
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ._results import Results
@@ -46,3 +49,14 @@ def from_grpc(error: Any, server: str) -> ServiceError:
     if code in TRANSIENT or code == "DEADLINE_EXCEEDED":
         return UnavailableError(f"the service at {server} is unavailable: {error.details()}", code)
     return _KINDS.get(code, ServiceError)(error.details(), code)
+
+
+@contextmanager
+def naming_rows(rows: Sequence[int], table: str) -> Iterator[None]:
+    """The service counts one request's samples from 1. `rows` has the index of each in the caller's `table`."""
+    try:
+        yield
+    except RequestError as error:
+        if found := re.match(r"sample (\d+) of the (?:batch|history)", str(error)):
+            error.args = (f"row {rows[int(found[1]) - 1]} of {table}{found.string[found.end() :]}",)
+        raise
