@@ -164,7 +164,8 @@ class FailoverBackend final : public Backend {
 
   absl::Status Snapshot(TrainingState& state) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Snapshot());
-    // Many rows wait for the interval, or each of the caller's copies of the dense weights would cost as much as they do.
+    // Many rows wait for the interval, or each of the caller's copies of the dense weights would cost as much as they
+    // do.
     const bool cheap = StaleFloats() <= kFewFloats;
     return OnEither([&] { return cheap ? SnapshotAndRemember(state) : inner_->Snapshot(state); });
   }

@@ -26,7 +26,8 @@ double SequenceFlops(const BackendOptions& options, int rows, int drawn) {
   const int scored = network.loss == Loss::kSampledSoftmax ? 1 + drawn : 0;
   // For one input of one step. A sequence's first step has no state to multiply, and nothing flows into features.
   const double input = 8.0 * network.hidden * network.directions();
-  const double forward = options.window * RecurrentFlops(network) - input * network.hidden * network.layers + HeadFlops(network, scored);
+  const double forward =
+      options.window * RecurrentFlops(network) - input * network.hidden * network.layers + HeadFlops(network, scored);
   return rows * forward + options.max_windows * (3 * forward - input * options.window * network.features);
 }
 
@@ -62,7 +63,8 @@ void Refill(const Network& network, Random& random, StepPlan& plan) {
   for (std::vector<float>* numbers : {&plan.row_features, &plan.window_features, &plan.window_targets}) {
     for (float& number : *numbers) number = static_cast<float>(2 * random.Uniform() - 1);
   }
-  for (std::vector<int32_t>* tokens : {&plan.row_tokens, &plan.window_tokens, &plan.row_next, &plan.window_next, &plan.candidates, &plan.negatives}) {
+  for (std::vector<int32_t>* tokens :
+       {&plan.row_tokens, &plan.window_tokens, &plan.row_next, &plan.window_next, &plan.candidates, &plan.negatives}) {
     for (int32_t& token : *tokens) token = static_cast<int32_t>(random.Below(network.vocabulary));
   }
   if (network.loss == Loss::kLogistic) {
@@ -95,9 +97,10 @@ absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& opti
     if (step >= 0) times.push_back(time.count());
   }
   std::ranges::sort(times);
-  return StepTimes{.median_us = times[times.size() / 2],
-                   .p99_us = times[static_cast<size_t>(std::ceil(0.99 * steps)) - 1],
-                   .flops = options.network.sequences() ? SequenceFlops(options, rows, drawn) : StepFlops(options, rows)};
+  return StepTimes{
+      .median_us = times[times.size() / 2],
+      .p99_us = times[static_cast<size_t>(std::ceil(0.99 * steps)) - 1],
+      .flops = options.network.sequences() ? SequenceFlops(options, rows, drawn) : StepFlops(options, rows)};
 }
 
 double MeasurePeakFlops() {

@@ -16,7 +16,8 @@ struct StepTimes {
 // whose outputs are returned, the backward pass and the update. With `rows`, each step also advances that many devices.
 // For a sequence network each row is a full sequence too, and Loss::kSampledSoftmax has `drawn` candidates and as many
 // negatives. `backend` must have been made from `options`, or from the same with higher limits.
-absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& options, int steps, int rows = 0, int drawn = 64);
+absl::StatusOr<StepTimes> TimeSteps(Backend& backend, const BackendOptions& options, int steps, int rows = 0,
+                                    int drawn = 64);
 
 // The floating-point operations per second of one core that does nothing but multiply-adds, on the instruction set
 // that the CPU back end uses. Takes about 50 ms.

@@ -25,8 +25,10 @@ constexpr double kLeastCautionWithTables = 1.0 / 16;
 }  // namespace
 
 WeightGuard::WeightGuard(std::string model, const BackendOptions& options)
-    : model_(std::move(model)), good_(InitialState(options.network, options.seed)), candidate_(good_),
- least_caution_(options.network.sequences() ? kLeastCautionWithTables : 0) {}
+    : model_(std::move(model)),
+      good_(InitialState(options.network, options.seed)),
+      candidate_(good_),
+      least_caution_(options.network.sequences() ? kLeastCautionWithTables : 0) {}
 
 void WeightGuard::Record(const StepOutput& output, double trivial_loss) {
   if (!output.updated) ++steps_skipped_;

@@ -10,8 +10,8 @@
 #include "compute/call_checker.h"
 #include "compute/cpu/flush_denormals.h"
 #include "compute/cpu/predictor.h"
-#include "compute/cpu/trainer.h"
 #include "compute/cpu/sequence_runner.h"
+#include "compute/cpu/trainer.h"
 
 namespace tidemill {
 namespace cpu {
@@ -136,8 +136,10 @@ class StepBackend final : public CpuBackend {
 class SequenceBackend final : public CpuBackend {
  public:
   static absl::StatusOr<std::unique_ptr<Backend>> Make(const BackendOptions& options, const Kernels& kernels) {
-    TIDEMILL_ASSIGN_OR_RETURN(SparseTable embedding, SparseTable::Open(options.network, Table::kEmbedding, options.seed, kernels));
-    TIDEMILL_ASSIGN_OR_RETURN(SparseTable output, SparseTable::Open(options.network, Table::kOutput, options.seed, kernels));
+    TIDEMILL_ASSIGN_OR_RETURN(SparseTable embedding,
+                              SparseTable::Open(options.network, Table::kEmbedding, options.seed, kernels));
+    TIDEMILL_ASSIGN_OR_RETURN(SparseTable output,
+                              SparseTable::Open(options.network, Table::kOutput, options.seed, kernels));
     return std::make_unique<SequenceBackend>(options, kernels, std::move(embedding), std::move(output));
   }
 
@@ -147,7 +149,9 @@ class SequenceBackend final : public CpuBackend {
         output_(std::move(output)),
         runner_(options.optimizer, model(), embedding_, output_, team()) {}
 
-  absl::Status ReadSlots(int32_t first, std::span<float> states) override { return checker().Slots(first, states.size()); }
+  absl::Status ReadSlots(int32_t first, std::span<float> states) override {
+    return checker().Slots(first, states.size());
+  }
   absl::Status WriteSlots(int32_t first, std::span<const float> states) override {
     return checker().Slots(first, states.size());
   }

@@ -37,7 +37,9 @@ struct PackedMatrix {
   size_t size() const { return static_cast<size_t>(depth) * columns; }
   int panels() const { return (columns + panel_width - 1) / panel_width; }
   int Width(int panel) const { return std::min(panel_width, columns - panel * panel_width); }
-  size_t Start(int panel) const { return offset + static_cast<size_t>(panel) * panel_width * (row_stride > 0 ? 1 : depth); }
+  size_t Start(int panel) const {
+    return offset + static_cast<size_t>(panel) * panel_width * (row_stride > 0 ? 1 : depth);
+  }
   size_t Stride(int panel) const { return row_stride > 0 ? row_stride : Width(panel); }
   size_t Index(int row, int column) const {
     const int panel = column / panel_width;

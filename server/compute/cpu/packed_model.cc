@@ -59,7 +59,8 @@ const Connection& PackedModel::Connect(int depth, int columns, int learnt_inputs
   const Connection connection{.forward = {size_, depth, columns, width},
                               .backward = {transposed_size_, columns, kernels_.Pad(learnt_inputs), width},
                               .learnt_inputs = learnt_inputs,
-                              .first_panel = panels_, .direction = direction};
+                              .first_panel = panels_,
+                              .direction = direction};
   size_ += connection.forward.size();
   transposed_size_ += connection.backward.size();
   panels_ += connection.forward.panels();
@@ -117,8 +118,8 @@ void PackedModel::ForEachPanel(Share thread, absl::FunctionRef<void(const Connec
 void PackedModel::SquareGradient(const float* gradient, Share share, float* squares) const {
   ForEachPanel(share, [&](const Connection& connection, int panel) {
     const PackedMatrix& matrix = connection.forward;
-    squares[connection.first_panel + panel] =
-        kernels_.sum_of_squares(gradient + matrix.Start(panel), static_cast<size_t>(matrix.depth) * matrix.Width(panel));
+    squares[connection.first_panel + panel] = kernels_.sum_of_squares(
+        gradient + matrix.Start(panel), static_cast<size_t>(matrix.depth) * matrix.Width(panel));
   });
 }
 

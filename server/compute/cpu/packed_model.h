@@ -53,7 +53,9 @@ class PackedModel {
   const Network& network() const { return network_; }
   const Kernels& kernels() const { return kernels_; }
   const Connection& input(int layer, int direction = 0) const { return connections_[First(layer) + 2 * direction]; }
-  const Connection& recurrent(int layer, int direction = 0) const { return connections_[First(layer) + 2 * direction + 1]; }
+  const Connection& recurrent(int layer, int direction = 0) const {
+    return connections_[First(layer) + 2 * direction + 1];
+  }
   const Connection& dense(size_t layer) const { return connections_[First(network_.layers) + layer]; }
   const Connection& head() const { return connections_.back(); }
   size_t size() const { return size_; }

@@ -37,7 +37,8 @@ void SequenceEncoder::Reserve(size_t sequences, size_t steps, bool training) {
   const size_t tokens = may_go_by_token_ ? steps : 0;
   for (Direction& own : std::span(directions_).first(network_.directions())) {
     own.by_token.Fit(std::min<size_t>(tokens, network_.vocabulary), SpreadStride(4 * units_));
-    for (RowBuffer* buffer : {&own.h, &own.dh, &own.dc, &own.zeros, &own.largest, &own.largest_steps, &own.pooled_slopes}) {
+    for (RowBuffer* buffer :
+         {&own.h, &own.dh, &own.dc, &own.zeros, &own.largest, &own.largest_steps, &own.pooled_slopes}) {
       buffer->Fit(sequences, units_);
     }
   }
@@ -207,7 +208,8 @@ void SequenceEncoder::PassUp(int layer, int direction, int step, const Live& liv
 void SequenceEncoder::GetPooled(int sequence, float* pooled) const {
   for (const Direction& own : std::span(directions_).first(network_.directions())) {
     const RowBuffer& kept = network_.pooling == Pooling::kMax ? own.largest : own.h;
-    pooled = std::copy_n(batch_.sequences[sequence].length > 0 ? kept[sequence] : own.zeros[0], network_.hidden, pooled);
+    pooled =
+        std::copy_n(batch_.sequences[sequence].length > 0 ? kept[sequence] : own.zeros[0], network_.hidden, pooled);
   }
 }
 
@@ -290,8 +292,8 @@ void SequenceEncoder::AddEmbeddingGradient(Share share) {
   for (size_t row = 0; row < origins_.size(); ++row) {
     for (size_t i = 0; i < network_.tokens; ++i) {
       for (const Pass& pass : std::span(layers_.front().passes).first(network_.directions())) {
-        embedding_.AddGradient(input_tokens_[i * origins_.size() + row], pass.input_slopes[row] + i * network_.embedding,
-                               1, share);
+        embedding_.AddGradient(input_tokens_[i * origins_.size() + row],
+                               pass.input_slopes[row] + i * network_.embedding, 1, share);
       }
     }
   }

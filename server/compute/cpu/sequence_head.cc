@@ -131,7 +131,8 @@ void SequenceHead::WeightGradient(int sequences, Share share, Write write, float
                        model_.dense(level).forward, gradient);
   }
   if (!sampled_) {
-    return MultiplyTransposed(kernels_, sequences, WithBias(top_), outputs_, share, write, model_.head().forward, gradient);
+    return MultiplyTransposed(kernels_, sequences, WithBias(top_), outputs_, share, write, model_.head().forward,
+                              gradient);
   }
   MultiplyTransposed(kernels_, sequences, outputs_, Values(top_), share, write,
                      Plain(drawn_slopes_, drawn_.size(), Width(top_) + 1), drawn_slopes_.first);

@@ -43,7 +43,9 @@ class SequenceHead {
   // Level 0 is the pooled steps, and each dense layer gives the next. A one lies before each row for the bias of the
   // layer above, and after it for that of a token.
   Rows Values(size_t level) const { return {values_[level].first + kLineFloats, values_[level].stride}; }
-  int Width(size_t level) const { return level == 0 ? network_.directions() * network_.hidden : network_.dense[level - 1]; }
+  int Width(size_t level) const {
+    return level == 0 ? network_.directions() * network_.hidden : network_.dense[level - 1];
+  }
   Rows WithBias(size_t level) const { return {Values(level).first - 1, values_[level].stride}; }
   void GatherDrawn();
   // `rows` as a [depth, columns] matrix.

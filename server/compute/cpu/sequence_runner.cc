@@ -137,7 +137,8 @@ void SequenceRunner::Backpropagate(const StepPlan& plan, const EncoderBatch& bat
     HeadForward(batch, begin, end, plan.window_next, outputs);
     for (int i = begin; i < end; ++i) {
       const size_t id = batch.sequences[i].id;
-      losses_[id] = head_.TakeLoss(i, plan.window_targets.data() + id * model_.network().outputs, plan.windows[id].weight);
+      losses_[id] =
+          head_.TakeLoss(i, plan.window_targets.data() + id * model_.network().outputs, plan.windows[id].weight);
     }
     head_.Backward(begin, end);
     for (int i = begin; i < end; ++i) encoder_.SetPooledSlopes(i, head_.PooledSlopes(i));

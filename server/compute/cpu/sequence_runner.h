@@ -35,7 +35,8 @@ class SequenceRunner {
   EncoderBatch BatchAt(size_t first, const StepPlan& plan, bool training) const;
   int HeadThreads(const EncoderBatch& batch) const;
   // Takes those sequences of the batch from their pooled steps to their outputs, and copies these if there is room.
-  void HeadForward(const EncoderBatch& batch, int begin, int end, std::span<const int32_t> next, std::span<float> outputs);
+  void HeadForward(const EncoderBatch& batch, int begin, int end, std::span<const int32_t> next,
+                   std::span<float> outputs);
   void Backpropagate(const StepPlan& plan, const EncoderBatch& batch, Write write, std::span<float> outputs);
   void Update(const StepPlan& plan, StepOutput& output);
 
