@@ -16,6 +16,7 @@ std::string Figure(bool known, double value) { return known ? fmt::format("{:.3f
 
 const char* Baseline(const v1::ModelStatus& model) {
   const v1::Task task = model.schema().task();
+  if (task == v1::TASK_NEXT_TOKEN) return "unigram model";
   return task == v1::TASK_FORECAST ? "last value" : task == v1::TASK_REGRESS ? "mean label" : "commonest class";
 }
 

@@ -48,15 +48,15 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
   });
   if (kept.empty()) return merger;
 
+  std::ranges::sort(kept, {}, &Candidate::size);
+  const double usual = kept[(kept.size() - 1) / 2].size;
+  refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
+
   uint64_t newest = 0;
   for (const Candidate& each : kept) newest = std::max(newest, each.given->generation);
   const auto stale = [&](const Candidate& each) { return newest - each.given->generation > kMostMissed; };
   merger.laggard = std::ranges::any_of(kept, [&](const Candidate& each) { return each.given != &own && stale(each); });
   refuse(stale);
-
-  std::ranges::sort(kept, {}, &Candidate::size);
-  const double usual = kept[(kept.size() - 1) / 2].size;
-  refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
 
   std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
   if (kept.empty()) return merger;
@@ -128,8 +128,9 @@ absl::Status Averager::ReadOwn(Contribution& own) {
   const LearnerStats before = std::exchange(before_, now);
   own.learnt = now.samples_trained - before.samples_trained;
   const double error_ratio = std::isnan(now.lstm.error_ratio) ? now.recent.error_ratio : now.lstm.error_ratio;
-  if (own.learnt > 0 &&
-      (now.rollbacks > before.rollbacks || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio)) {
+  diverged_ =
+      now.rollbacks > before.rollbacks || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio;
+  if (own.learnt > 0 && diverged_) {
     own.learnt = 0;
     ++refused_;
     log_(Severity::kWarning, [&] {
@@ -160,7 +161,7 @@ absl::Status Averager::Round(const Roster& roster) {
   TIDEMILL_RETURN_IF_ERROR(ReadOwn(own));
   const auto running = std::ranges::count_if(roster.seats, [](const Roster::Seat& seat) { return seat.session != 0; });
   // One that has learnt nothing has nothing to say, unless another needs to catch up with it.
-  if (running > 1 && (own.learnt > 0 || laggard_) && member_.seated() && member_.nats.connected()) {
+  if (running > 1 && !diverged_ && (own.learnt > 0 || laggard_) && member_.seated() && member_.nats.connected()) {
     if (absl::Status published = Publish(own); !published.ok())
       log_(Severity::kWarning, [&] { return Message(published); });
   }

@@ -66,7 +66,7 @@ class Averager {
   std::map<int, Contribution> heard_;  // by worker, since the last round
   LearnerStats before_;
   std::vector<float> last_mean_;
-  bool laggard_ = false;
+  bool laggard_ = false, diverged_ = false;
   LimitedLog log_{60 * kSecond};
 
   std::atomic<uint64_t> rounds_ = 0, sent_ = 0, received_ = 0, refused_ = 0;

@@ -202,6 +202,8 @@ void Gateway::SendNext(int partition) {
 
 void Gateway::Send(int partition) {
   Lane& lane = lanes_[partition];
+  // The library would keep it for the next connection, which may come after its sender was told to send it again.
+  if (!member_.nats.connected()) return;
   lane.retry_at = SteadyTime() + lane.retry_after;
   member_.nats.Publish(member_.names.In(partition, "calls"), lane.message,
                        member_.names.To(member_.session, absl::StrCat("stored.", partition, ".", lane.stored)),
@@ -282,8 +284,13 @@ void Gateway::Expire(int partition, Nanos now, Finished& finished) {
       continue;
     }
     // Those behind it fail too, and for a moment new ones, or they would get ahead of it when it is sent again.
-    const auto why = absl::StrCat("NATS did not confirm that partition ", partition, " stored it; send it again");
-    while (!lane.open.empty()) Close(lane, lane.open.begin()->first, absl::UnavailableError(why), finished);
+    const absl::Status why = absl::UnavailableError(
+        absl::StrCat("NATS did not confirm that partition ", partition,
+                     " stored its part; send it again, though other parts may have been applied"));
+    while (!lane.open.empty()) {
+      lane.open.begin()->second.call->command->status = why;  // whatever was said of another part
+      Close(lane, lane.open.begin()->first, why, finished);
+    }
     lane.stored = lane.sent = lane.next;
     lane.refusing_until = SteadyTime() + kSecond;
   }

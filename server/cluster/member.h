@@ -41,6 +41,7 @@ struct Member {
 
   std::atomic<Nanos> seated_until = kNoTime;
   std::atomic<bool> has_model = false;   // its learner is no longer the blank one that a restored one may replace
+  std::atomic<bool> adopting = false;    // devices are on their way in, ahead of their partitions' backlog
   std::atomic<uint64_t> generation = 0;  // rounds of averaging behind its weights
 };
 

@@ -99,7 +99,7 @@ bool PartitionLog::recovering() const {
 
 bool PartitionLog::open_to_broker() const {
   const std::lock_guard lock(mutex_);
-  return std::ranges::all_of(readers_, [](const auto& each) { return each.second->current(); });
+  return !member_.adopting && std::ranges::all_of(readers_, [](const auto& each) { return each.second->current(); });
 }
 
 void PartitionLog::ReadStatus(ModelStatus& status) const {

@@ -39,7 +39,7 @@ class PartitionLog final : public SampleLog {
   bool full(bool from_broker) const override { return queue_->full(from_broker); }
   bool recovering() const override;
   void NoteAnswered(uint64_t position) override;
-  // False while any partition is behind.
+  // False while any partition is behind, or on its way in.
   bool open_to_broker() const override;
   // Requires `status.cluster`.
   void ReadStatus(ModelStatus& status) const override;

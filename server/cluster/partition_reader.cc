@@ -92,10 +92,21 @@ void PartitionReader::Run() {
     const std::optional<Delivered> got = stream_.Next(kWait);
     while (!member_.seated() && !stopping_) Rest(kWait / 8);
     if (stopping_) return;
+    // Reading on would pass over messages for good.
+    if (!stream_.failure().ok()) return member_.fail(stream_.failure());
+    if (got && IsOfLaterRelease(got->message)) {
+      return member_.fail(
+          absl::FailedPreconditionError("a worker of a later release has written to the partitions; upgrade this one"));
+    }
     if (got) Read(*got);
     read_ = stream_.next() - 1;
     NoteProgress();
   }
+}
+
+bool PartitionReader::IsOfLaterRelease(const NatsMessage& message) const {
+  return !message.subject().starts_with(prefix_) && !message.data().empty() &&
+         static_cast<uint8_t>(message.data().front()) > kWireVersion;
 }
 
 void PartitionReader::NoteProgress() {

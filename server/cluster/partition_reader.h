@@ -63,6 +63,7 @@ class PartitionReader {
   friend struct StreamCommand;
 
   void Run();
+  bool IsOfLaterRelease(const NatsMessage& message) const;
   void NoteProgress();
   void Read(const Delivered& got);
   void ReadCalls(const Calls& calls, uint64_t sequence);

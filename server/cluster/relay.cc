@@ -1,8 +1,11 @@
 #include "cluster/relay.h"
 
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <pthread.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "cluster/messages.h"
 
@@ -11,15 +14,34 @@ namespace {
 
 constexpr int kMostHeld = 1024;
 constexpr Nanos kPause = 500 * kMillisecond;
+constexpr Nanos kInspectEvery = 5 * kSecond;
+
+// The number of a subject's last message in kMqttStream, or 0. libnats would put the subject in its JSON unescaped.
+uint64_t LastOf(const Nats& nats, std::string_view subject) {
+  std::string request = R"({"last_by_subj":")";
+  for (const unsigned char byte : subject) {
+    request += byte < ' ' || byte == '"' || byte == '\\' ? absl::StrFormat("\\u%04x", byte)
+                                                         : std::string(1, static_cast<char>(byte));
+  }
+  const absl::StatusOr<NatsMessage> reply =
+      nats.Request(absl::StrCat("$JS.API.STREAM.MSG.GET.", kMqttStream), request + R"("})", 2 * kSecond);
+  const std::string_view text = reply.ok() ? reply->data() : "", key = R"("seq":)";
+  uint64_t sequence = 0;
+  if (const size_t at = text.find(key); at != std::string_view::npos) {
+    std::from_chars(text.data() + at + key.size(), text.data() + text.size(), sequence);
+  }
+  return sequence;
+}
 
 }  // namespace
 
-absl::Status AddRelayConsumer(const Nats& nats, const ClusterOptions& options, const Names& names, int partition) {
+absl::StatusOr<bool> AddRelayConsumer(const Nats& nats, const Names& names, int partition) {
   const std::string name = names.Stream(partition), filter = kMqttPrefix + names.In(partition, "mqtt.>");
   jsConsumerInfo* info = nullptr;
   natsStatus status = js_GetConsumerInfo(&info, nats.jetstream(), kMqttStream, name.c_str(), nullptr, nullptr);
   const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
-  if (status == NATS_NOT_FOUND) {
+  const bool absent = status == NATS_NOT_FOUND;
+  if (absent) {
     jsConsumerConfig config;
     jsConsumerConfig_Init(&config);
     config.Durable = name.c_str();
@@ -28,11 +50,10 @@ absl::Status AddRelayConsumer(const Nats& nats, const ClusterOptions& options, c
     config.AckPolicy = js_AckExplicit;
     config.AckWait = 2 * kSecond;
     config.MaxAckPending = kMostHeld;
-    // Or a model that was given up would make NATS keep its messages for ever.
-    config.InactiveThreshold = std::max(options.retention, 3600 * kSecond);
     status = js_AddConsumer(nullptr, nats.jetstream(), kMqttStream, &config, nullptr, nullptr);
   }
-  return Checked(status, "make the consumer " + name + " of " + kMqttStream);
+  TIDEMILL_RETURN_IF_ERROR(Checked(status, "make the consumer " + name + " of " + kMqttStream));
+  return absent;
 }
 
 Relay::Relay(const Member& member, int partition)
@@ -106,16 +127,51 @@ void Relay::Move() {
   }
 }
 
+// nats-server 2.9 takes an MQTT topic with a tab or a line end, and then breaks each connection that it delivers the
+// message on, again and again until the message is acknowledged.
+void Relay::DropUndeliverable() {
+  inspected_ = SteadyTime();
+  jsConsumerInfo* consumer = nullptr;
+  js_GetConsumerInfo(&consumer, member_.nats.jetstream(), kMqttStream, consumer_.c_str(), nullptr, nullptr);
+  const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned_consumer(consumer);
+  if (consumer == nullptr || consumer->NumAckPending == 0 || consumer->NumRedelivered == 0) return;
+  jsOptions options{};
+  options.Stream.Info.SubjectsFilter = consumer->Config->FilterSubject;
+  jsStreamInfo* stream = nullptr;
+  js_GetStreamInfo(&stream, member_.nats.jetstream(), kMqttStream, &options, nullptr);
+  const Owned<jsStreamInfo, jsStreamInfo_Destroy> owned_stream(stream);
+  if (stream == nullptr || stream->State.Subjects == nullptr) return;
+  for (const jsStreamStateSubject& each : std::span(stream->State.Subjects->List, stream->State.Subjects->Count)) {
+    const std::string_view subject = each.Subject;
+    if (subject.find_first_of("\t\r\n") == std::string_view::npos) continue;
+    for (uint64_t left = each.Msgs; left > 0 && !stopping_; --left) {
+      const uint64_t sequence = LastOf(member_.nats, subject);
+      if (sequence == 0) break;
+      const std::string ack = absl::StrCat("$JS.ACK.", kMqttStream, ".", consumer_, ".1.", sequence, ".",
+                                           consumer->Delivered.Consumer, ".0.0");
+      if (!member_.nats.Request(ack, "", 2 * kSecond).ok()) break;
+    }
+    member_.Say(Severity::kError, "drops the messages of " + Quoted(subject) +
+                                      ", since NATS cannot deliver a topic with a tab or a line end");
+  }
+}
+
 void Relay::Run() {
   pthread_setname_np(pthread_self(), "relay");
   while (!stopping_) {
     if (!member_.seated() || !member_.nats.connected()) {
       Rest(kPause / 4);
+    } else if (SteadyTime() - inspected_ > kInspectEvery) {
+      DropUndeliverable();
     } else if (whole_ && !held_.empty()) {
       Move();
     } else if (!Gather(kPause)) {
-      const absl::Status added = AddRelayConsumer(member_.nats, member_.options, member_.names, partition_);
-      if (!added.ok()) log_(Severity::kWarning, [&] { return Message(added); });
+      const absl::StatusOr<bool> added = AddRelayConsumer(member_.nats, member_.names, partition_);
+      if (!added.ok()) log_(Severity::kWarning, [&] { return Message(added.status()); });
+      if (added.value_or(false)) {
+        member_.Say(Severity::kError, "found no consumer " + consumer_ +
+                                          " and has made one; any messages of QoS 1 that came meanwhile are lost");
+      }
       Rest(kPause);
     } else if (!whole_ && !held_.empty()) {
       Verify();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include <atomic>
 #include <cstdint>
@@ -14,7 +14,8 @@
 namespace tidemill::cluster {
 
 // Makes the consumer through which kMqttStream keeps a partition's messages until a Relay has them, unless it is there.
-absl::Status AddRelayConsumer(const Nats& nats, const ClusterOptions& options, const Names& names, int partition);
+// Returns whether it was not.
+absl::StatusOr<bool> AddRelayConsumer(const Nats& nats, const Names& names, int partition);
 
 // NATS acknowledges an MQTT message once its own kMqttStream has it, whether or not the partition's stream took it,
 // which during an election it does not. So this thread moves those messages from the one to the other, in order. It may
@@ -36,6 +37,7 @@ class Relay {
   bool Gather(Nanos patience);
   void Verify();
   void Move();
+  void DropUndeliverable();
 
   const Member& member_;
   const int partition_;
@@ -45,6 +47,7 @@ class Relay {
   uint64_t turn_ = 0;
   bool whole_ = false;  // no message before the last of `held_` is missing from it
   uint64_t doubts_ = 0;
+  Nanos inspected_ = SteadyTime();
   uint64_t moved_ = 0;  // the sequence of the last, and its time
   Nanos moved_time_ = 0;
 

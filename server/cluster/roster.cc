@@ -9,17 +9,20 @@
 
 namespace tidemill::cluster {
 
-Roster Roster::New(int partitions) {
-  return {.cluster = RandomId(), .seats = std::vector<Seat>(partitions), .shares = std::vector<Share>(partitions)};
+Roster Roster::New(int partitions, int qos) {
+  return {.cluster = RandomId(),
+          .qos = qos,
+          .seats = std::vector<Seat>(partitions),
+          .shares = std::vector<Share>(partitions)};
 }
 
 void Roster::Transfer(Archive& archive) {
-  archive(cluster, workers, training, seats, shares);
+  archive(cluster, workers, qos, training, seats, shares);
   archive.Require(workers >= 1 && workers <= std::ssize(shares) && seats.size() == shares.size() &&
                   std::ranges::all_of(shares, [&](const Share& share) { return share.owner < std::ssize(seats); }));
 }
 
-absl::StatusOr<Roster> ReadRoster(const Nats& nats, const Names& names, int partitions) {
+absl::StatusOr<Roster> ReadRoster(const Nats& nats, const Names& names, int partitions, int qos) {
   const std::string stream = names.Stream("roster");
   const absl::StatusOr<NatsMessage> message = nats.Last(stream, names.Subject("roster"));
   if (absl::IsNotFound(message.status())) {
@@ -34,6 +37,11 @@ absl::StatusOr<Roster> ReadRoster(const Nats& nats, const Names& names, int part
     return absl::InvalidArgumentError(absl::StrCat(
         "`partitions` under [cluster] is ", partitions, ", but ", stream, " was set up for ", roster.shares.size(),
         ", which cannot change. Set it back, or start another cluster under another `name`"));
+  }
+  if (roster.qos != qos) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the source's `qos` is ", qos, ", but ", stream, " was set up for ", roster.qos,
+                     ", which cannot change. Set it back, or start another cluster under another `name`"));
   }
   roster.revision = natsMsg_GetSequence(message->get());
   return roster;
@@ -80,7 +88,8 @@ absl::Status RosterSeat::Replace(const Edit& edit, bool seated) {
   constexpr int kTries = 20;
   for (int tries = 0; tries < kTries; ++tries) {
     const Nanos asked = SteadyTime();
-    TIDEMILL_ASSIGN_OR_RETURN(Roster roster, ReadRoster(member_.nats, member_.names, member_.options.partitions));
+    TIDEMILL_ASSIGN_OR_RETURN(Roster roster,
+                              ReadRoster(member_.nats, member_.names, member_.options.partitions, member_.source.qos));
     if (seated) TIDEMILL_RETURN_IF_ERROR(CheckSeat(roster));
     edit(roster);
     const absl::StatusOr<uint64_t> revision =
@@ -131,7 +140,8 @@ void RosterSeat::Poll() {
   if (absl::Status failure = member_.nats.failure(); !failure.ok()) return member_.fail(failure);
   if (!latest() || !member_.nats.connected()) return;
   const Nanos asked = SteadyTime();
-  absl::StatusOr<Roster> roster = ReadRoster(member_.nats, member_.names, member_.options.partitions);
+  absl::StatusOr<Roster> roster =
+      ReadRoster(member_.nats, member_.names, member_.options.partitions, member_.source.qos);
   const absl::Status seated = roster.ok() ? CheckSeat(*roster) : roster.status();
   if (absl::IsAborted(seated)) member_.fail(seated);
   if (!seated.ok()) return;

@@ -49,13 +49,14 @@ struct Roster {
   };
 
   // Of a model that no worker has run yet.
-  static Roster New(int partitions);
+  static Roster New(int partitions, int qos);
   void Transfer(Archive& archive);
   std::vector<int> RightfulOwners() const { return OwnersAmong(workers, static_cast<int>(shares.size())); }
   uint64_t SessionOf(int worker) const { return worker == kNobody ? 0 : seats[worker].session; }
 
   uint64_t cluster = 0;  // random
   int32_t workers = 1;   // as the worker that started last was told
+  int32_t qos = 1;       // of the source, which decides which copy of an MQTT message in a partition counts
   bool training = true;
   std::vector<Seat> seats;    // by worker, as many as there could be
   std::vector<Share> shares;  // by partition
@@ -63,8 +64,8 @@ struct Roster {
   uint64_t revision = 0;
 };
 
-// NotFound until `nats-setup` has run, and InvalidArgument if that was for another number of partitions.
-absl::StatusOr<Roster> ReadRoster(const Nats& nats, const Names& names, int partitions);
+// NotFound until `nats-setup` has run, and InvalidArgument if that was for other partitions or another QoS.
+absl::StatusOr<Roster> ReadRoster(const Nats& nats, const Names& names, int partitions, int qos);
 
 // A worker's seat in the roster, and the thread that keeps reading it. Thread-safe.
 class RosterSeat {

@@ -140,12 +140,13 @@ absl::Status Steward::Step() {
   if (!member_.nats.connected()) return absl::UnavailableError("not connected to NATS");
   if (!seat_.latest()) TIDEMILL_RETURN_IF_ERROR(seat_.Take());
   if (unsent_) TIDEMILL_RETURN_IF_ERROR(Commit());
+  TIDEMILL_RETURN_IF_ERROR(Recount(*seat_.latest()));
   TIDEMILL_RETURN_IF_ERROR(Claim(*seat_.latest()));
   const RosterSeat::Latest roster = seat_.latest();
   if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin(*roster));
   begun_ = true;
   TIDEMILL_RETURN_IF_ERROR(Acquire(*roster));
-  recovery_ = false;
+  member_.adopting = recovery_ = false;
   SetObstacle("");
 
   // A partition is kept until its rightful owner is there to take it.
@@ -153,15 +154,33 @@ absl::Status Steward::Step() {
   std::vector<int> leaving = log_.open();
   std::erase_if(leaving, [&](int i) { return rightful[i] == me_ || roster->SessionOf(rightful[i]) == 0; });
   if (!leaving.empty()) return HandOver(*roster, leaving);
+  stuck_since_ = kNever;
   if (!Due(*roster)) return absl::OkStatus();
   TIDEMILL_ASSIGN_OR_RETURN(unsent_, Save(*roster, {}));
   return Commit();
 }
 
+bool Steward::Answers(uint64_t session) const {
+  return session != 0 && member_.nats.Request(member_.names.To(session, "ping"), "", kSecond).ok();
+}
+
+// A worker that was being removed may have been the last to start. Its count then stands only for as long as one of the
+// workers beyond this one's count is there.
+absl::Status Steward::Recount(const Roster& roster) {
+  const int told = member_.options.workers;
+  bool stands = roster.workers <= told || !member_.seated();
+  for (int worker = told; worker < roster.workers && !stands; ++worker) stands = Answers(roster.SessionOf(worker));
+  if (stands) count_stood_ = SteadyTime();
+  if (SteadyTime() - count_stood_ < member_.options.handover_timeout) return absl::OkStatus();
+  return seat_.Change([&](Roster& now) {
+    if (now.revision == roster.revision) now.workers = told;
+  });
+}
+
 bool Steward::GivenUpOn(uint64_t session) {
   if (session == 0) return true;
   const Nanos asked = SteadyTime();
-  if (member_.nats.Request(member_.names.To(session, "ping"), "", kSecond).ok() || !member_.seated()) {
+  if (Answers(session) || !member_.seated()) {
     silent_since_.erase(session);
     return false;
   }
@@ -194,6 +213,7 @@ absl::Status Steward::Claim(const Roster& roster) {
 }
 
 absl::StatusOr<RestoredModel> Steward::Fetch(const Copy& copy, const LearnerOptions& options) {
+  member_.adopting = true;
   for (const Checkpoint& own : folder_.List()) {
     if (own.header.copy != copy.id) continue;
     if (absl::StatusOr<RestoredModel> read = ReadCheckpoint(own.path, options); read.ok()) return read;
@@ -330,6 +350,11 @@ absl::Status Steward::HandOver(const Roster& roster, const std::vector<int>& lea
   log_.Shut(leaving);
   absl::StatusOr<Unsent> saved = Save(roster, leaving);
   if (!saved.ok()) {
+    // While it answers, the others wait for it.
+    stuck_since_ = std::min(stuck_since_, SteadyTime());
+    if (SteadyTime() - stuck_since_ > member_.options.handover_timeout) {
+      return absl::AbortedError("cannot hand partitions over, and leaves them to be taken: " + Message(saved.status()));
+    }
     for (const int partition : leaving) log_.Open(roster.cluster, log_.MarkOf(partition), /*recovery=*/false);
     return saved.status();
   }
@@ -391,7 +416,9 @@ void Steward::Stop(bool save) {
   const std::vector<int> partitions = log_.open();
   log_.Shut(partitions);
   const RosterSeat::Latest roster = seat_.latest();
-  if (!save || !roster) return;
+  if (!roster) return;
+  const auto stand_up = [this] { return seat_.Change([this](Roster& now) { now.seats[me_].session = 0; }); };
+  if (!save) return stand_up().IgnoreError();
 
   const auto leave = [&]() -> absl::Status {
     if (unsent_) TIDEMILL_RETURN_IF_ERROR(Commit());
@@ -399,7 +426,7 @@ void Steward::Stop(bool save) {
       TIDEMILL_ASSIGN_OR_RETURN(unsent_, Save(*roster, partitions));
       TIDEMILL_RETURN_IF_ERROR(Commit());
     }
-    const absl::Status left = seat_.Change([this](Roster& now) { now.seats[me_].session = 0; });
+    const absl::Status left = stand_up();
     return absl::IsAborted(left) ? absl::OkStatus() : left;
   };
   absl::Status left = leave();

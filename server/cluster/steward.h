@@ -30,7 +30,7 @@ class Steward final : public Checkpointer {
 
   void Start();
   void Wake() { doorbell_.Ring(); }
-  // Shuts the partitions, and with `save` stores a last checkpoint and gives up the seat.
+  // Shuts the partitions, with `save` stores a last checkpoint, and gives up the seat.
   void Stop(bool save);
   // Requires `status.cluster`.
   void ReadStatus(ModelStatus& status) const;
@@ -55,6 +55,8 @@ class Steward final : public Checkpointer {
   void Run();
   absl::Status Step();
   absl::Status Claim(const Roster& roster);
+  absl::Status Recount(const Roster& roster);
+  bool Answers(uint64_t session) const;
   bool GivenUpOn(uint64_t session);
   absl::Status Begin(const Roster& roster);
   absl::Status Acquire(const Roster& roster);
@@ -86,6 +88,8 @@ class Steward final : public Checkpointer {
   std::vector<Done> served_;  // requests that a checkpoint begun after `asked_` answers
   Nanos asked_ = 0;
   std::map<uint64_t, Nanos> silent_since_;  // by session, of workers that have a partition which should be this one's
+  Nanos count_stood_ = SteadyTime();
+  Nanos stuck_since_ = kNever;  // hand-overs have failed
   // As at the last checkpoint.
   uint64_t changes_ = 0;
   bool training_ = true;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 
@@ -10,7 +11,8 @@ namespace tidemill::cluster {
 namespace {
 
 constexpr int kBatch = 512;
-constexpr int kBatchBytes = 16 << 20;
+// NATS disconnects a client for which 64 MB wait, and all of a worker's readers share one connection.
+constexpr int kBatchBytes = 256 << 10;
 constexpr Nanos kRequestLife = 2 * kSecond;
 constexpr Nanos kSilence = kRequestLife + 2 * kSecond;
 constexpr Nanos kSurveyEvery = 5 * kSecond;
@@ -24,11 +26,12 @@ absl::StatusOr<Delivered> Puller::Next(Nanos patience) {
   const Nanos deadline = SteadyTime() + patience;
   while (true) {
     if (asked_ == 0) {
+      asked_ = large_ ? 1 : kBatch;
+      const int bytes = std::exchange(large_, false) ? 0 : kBatchBytes;
       nats_.Publish(
           subject_,
-          absl::StrCat(R"({"batch":)", kBatch, R"(,"max_bytes":)", kBatchBytes, R"(,"expires":)", kRequestLife, "}"),
+          absl::StrCat(R"({"batch":)", asked_, R"(,"max_bytes":)", bytes, R"(,"expires":)", kRequestLife, "}"),
           inbox_.subject());
-      asked_ = kBatch;
       silent_at_ = SteadyTime() + kSilence;
     }
     absl::StatusOr<NatsMessage> message = inbox_.Take(deadline - SteadyTime());
@@ -50,6 +53,7 @@ absl::StatusOr<Delivered> Puller::Next(Nanos patience) {
     asked_ = 0;
     // The request has expired, or has had its bytes.
     const std::string_view code = message.ok() ? message->header("Status") : "";
+    large_ = code == "409";
     if (code != "408" && code != "409") return absl::UnavailableError("no answer from " + subject_);
   }
 }
@@ -62,11 +66,26 @@ absl::Status StreamReader::Survey() {
 
 absl::Status StreamReader::Open() {
   TIDEMILL_RETURN_IF_ERROR(Survey());
+  if (extent_.last + 1 < next_ && sparse_) next_ = 1;
   if (extent_.last + 1 < next_) {
-    return absl::DataLossError(absl::StrCat("the stream ", stream_, " ends at message ", extent_.last, ", and ",
-                                            next_ - 1, " have been read from it; was it deleted and made again?"));
+    const std::string why = absl::StrCat("the stream ", stream_, " ends at message ", extent_.last, ", but ", next_ - 1,
+                                         " have been read from it");
+    // A leader that has just been elected may still be applying its log.
+    short_since_ = std::min(short_since_, SteadyTime());
+    if (SteadyTime() - short_since_ > kRequestLife) {
+      failure_ =
+          absl::DataLossError(why + ". To go on from the workers' checkpoints, use a new `name` under [cluster]");
+    }
+    return absl::UnavailableError(why);
   }
+  short_since_ = kNever;
   if (extent_.first > next_) lost_ += extent_.first - std::exchange(next_, extent_.first);
+
+  // The last consumer brought nothing. It may have met a subject that breaks the connection which carries it.
+  if (std::exchange(opened_at_, 0) == next_ && extent_.last >= next_ && !sparse_) {
+    singly_to_ = std::min(extent_.last, next_ + kBatch);
+    return absl::OkStatus();
+  }
 
   jsConsumerConfig config;
   jsConsumerConfig_Init(&config);
@@ -81,6 +100,7 @@ absl::Status StreamReader::Open() {
   const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
   TIDEMILL_RETURN_IF_ERROR(Checked(status, "read the stream " + stream_));
   puller_.emplace(nats_, stream_, info->Name);
+  opened_at_ = next_;
   turn_ = 0;
   quiet_since_ = SteadyTime();
   return absl::OkStatus();
@@ -94,7 +114,18 @@ void StreamReader::CheckIdle() {
   Survey().IgnoreError();
 }
 
+// Through the API, which is slow but carries any subject.
+std::optional<Delivered> StreamReader::GetNext() {
+  natsMsg* message = nullptr;
+  if (js_GetMsg(&message, nats_.jetstream(), stream_.c_str(), next_, nullptr, nullptr) != NATS_OK) {
+    singly_to_ = 0;
+    return std::nullopt;
+  }
+  return Delivered{.message = NatsMessage(message), .sequence = next_++, .time = natsMsg_GetTime(message)};
+}
+
 std::optional<Delivered> StreamReader::Next(Nanos patience) {
+  if (next_ <= singly_to_) return GetNext();
   if (!puller_) {
     const absl::Status opened = nats_.connected() ? Open() : absl::OkStatus();
     if (!opened.ok()) log_(Severity::kWarning, [&] { return Message(opened); });

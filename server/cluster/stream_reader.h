@@ -35,6 +35,7 @@ class Puller {
   const Inbox inbox_;
   int asked_ = 0;  // messages that the open request may still bring
   Nanos silent_at_ = 0;
+  bool large_ = false;  // the next message may have more bytes than a request allows
 };
 
 // Reads a stream in order, each message once, whatever becomes of servers and connections: on any doubt it makes a new
@@ -56,10 +57,13 @@ class StreamReader {
   std::optional<uint64_t> end() const { return end_; }
   // Messages that were gone when their turn came.
   uint64_t lost() const { return lost_; }
+  // DataLoss once the stream is found to end before what has been read from it.
+  const absl::Status& failure() const { return failure_; }
 
  private:
   absl::Status Open();
   void CheckIdle();
+  std::optional<Delivered> GetNext();
 
   const Nats& nats_;
   const std::string stream_;
@@ -68,8 +72,12 @@ class StreamReader {
   std::optional<uint64_t> end_;
   StreamExtent extent_;
   uint64_t lost_ = 0;
+  Nanos short_since_ = kNever;
+  absl::Status failure_;
 
   std::optional<Puller> puller_;
+  uint64_t opened_at_ = 0;  // `next_`, when the last consumer was made
+  uint64_t singly_to_ = 0;  // messages up to this one are read without a consumer
   uint64_t turn_ = 0;
   Nanos quiet_since_ = 0;
   LimitedLog log_{30 * kSecond};

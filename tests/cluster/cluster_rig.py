@@ -1,4 +1,4 @@
-"""Three NATS servers on loopback, configured as `tidemill nats-config` says and with TLS and passwords; and workers."""
+"""NATS servers on loopback, configured as `tidemill nats-config` says and with TLS and passwords; and workers."""
 
 import json
 import queue
@@ -42,7 +42,7 @@ output = {{ topic = "state/{{device}}", label_topic = "answers/{{device}}" }}
 {SMALL}"""
 
 # Every model that is sent MQTT messages, since the servers are started once.
-MAPPED = PUMPS + with_topics("talk") + with_topics("topics") + with_topics("direct", qos=0)
+MAPPED = PUMPS + with_topics("talk") + with_topics("topics")
 
 
 def partition_of(device):
@@ -67,24 +67,29 @@ def free_ports():
 
 
 class Nats:
-    def __init__(self, stack, folder, models=MAPPED, partitions=PARTITIONS, tls=True):
+    def __init__(self, stack, folder, models=MAPPED, servers=3):
         self.stack, self.folder, self.processes = stack, folder, {}
-        self.ports = [free_ports() for _ in range(3)]
+        self.ports = [free_ports() for _ in range(servers)]
         certify(folder, "ca")
         for name in ("server", "worker"):
             certify(folder, name, "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1")
         (folder / "password").write_text("secret\n")
-        urls = [f"{'tls' if tls else 'nats'}://127.0.0.1:{port}" for port in self.ports]
-        self.keys = {"urls": urls, "partitions": partitions, "username": "w", "password_file": f"{folder}/password"}
-        files = {"ca": "ca.pem", "certificate": "worker.pem", "key": "worker.key"} if tls else {}
+        urls = [f"tls://127.0.0.1:{port}" for port in self.ports]
+        self.keys = {
+            "urls": urls,
+            "partitions": PARTITIONS,
+            "replicas": servers,
+            "username": "w",
+            "password_file": f"{folder}/password",
+        }
+        files = {"ca": "ca.pem", "certificate": "worker.pem", "key": "worker.key"}
         self.keys |= {f"tls.{key}": str(folder / name) for key, name in files.items()}
         (folder / "all.toml").write_text(self.table() + models)
         access = "authorization { users = [{user: w, password: secret}, {user: device, password: secret}] }\n"
         access += (
             'tls { cert_file: "server.pem", key_file: "server.key", ca_file: "ca.pem", verify: true, timeout: 20 }\n'
-            * tls
         )
-        for node in range(3):
+        for node in range(servers):
             printed = tidemill("nats-config", "--config", folder / "all.toml", "--node", str(node)).stdout
             (folder / f"{node}.conf").write_text(printed + access)
             self.start(node)
@@ -123,6 +128,7 @@ class Device:
         self.paho.username_pw_set("device", "secret")
         self.paho.reconnect_delay_set(0.2, 0.2)
         self.paho.on_message = lambda _, __, message: self.inbox.put(message)
+        self.repeats, self.paho.on_log = 0, self.on_log
         self.paho.on_publish = self.on_publish
         self.paho.on_subscribe = lambda *_: subscribed.set()
         self.paho.connect("127.0.0.1", nats.ports[node] - 2339)
@@ -133,6 +139,9 @@ class Device:
         if filters:
             self.paho.subscribe([(each, qos) for each in filters])
             assert subscribed.wait(PATIENCE)
+
+    def on_log(self, _client, _data, _level, text):
+        self.repeats += text.startswith("Sending PUBLISH (d1")
 
     def on_publish(self, *_):
         self.acknowledged += 1

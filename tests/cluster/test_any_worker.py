@@ -129,6 +129,9 @@ def test_a_single_process_becomes_a_cluster_that_waits_for_its_setup(workers, tm
     assert "stream" not in cluster.set_up().stdout
     assert "changed the stream tidemill_seeded_0" in cluster.set_up(retention="2d").stdout
     assert "was set up for 6" in cluster.set_up(code=2, partitions=8).stderr
+    cluster.text += "source = { qos = 0 }\n"
+    assert "`qos` is 0" in cluster.set_up(code=2).stderr
+    cluster.text = in_pairs
     wrong = cluster.start(2, 3, listen=False, partitions=8)
     assert wrong.ended() == 2
     assert "was set up for 6" in wrong.log()

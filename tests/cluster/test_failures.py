@@ -5,9 +5,10 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
-from cluster_rig import PARTITIONS, Device, forecast, partition_of, with_topics
+from cluster_rig import PARTITIONS, Device, Nats, Workers, forecast, partition_of, with_topics
 from rig import PATIENCE, reading, sample, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -77,8 +78,10 @@ def assert_each_once(cluster, model, sent, departed=0):
 def test_growing_and_losing_a_worker_a_volume_and_a_server(nats, workers):
     cluster = workers(forecast("calls") + with_topics("topics"), average_interval="500ms", handover_timeout="10m")
     first, _ = cluster.start_all(2)
-    victim = nats.leader_of("tidemill_topics_0")
-    traffic = Traffic(cluster.stack, first, "calls", Device(cluster.stack, nats, (victim + 1) % 3))
+    leaders = [[nats.leader_of(f"tidemill_{model}_{p}") for p in range(PARTITIONS)] for model in ("calls", "topics")]
+    victim = max(range(3), key=lambda node: min(each.count(node) for each in leaders))
+    device = Device(cluster.stack, nats, (victim + 1) % 3)
+    traffic = Traffic(cluster.stack, first, "calls", device)
     traffic.flow()
 
     # As in a rolling update, the old workers still believe that they are two. Then one is restarted.
@@ -104,8 +107,8 @@ def test_growing_and_losing_a_worker_a_volume_and_a_server(nats, workers):
 
     assert_each_once(cluster, "calls", traffic.stop())
     assert cluster.total("calls", "duplicate") == 0
-    # A device that was cut off sends again what it had no acknowledgement of, so these may have duplicates.
     assert_each_once(cluster, "topics", traffic.published)
+    assert cluster.total("topics", "duplicate") <= device.repeats  # it was cut off, if the victim led NATS's own stream
     assert all(status.storage.journal_lost == 0 for status in cluster.statuses())
 
 
@@ -139,6 +142,11 @@ def test_shrinking_past_a_frozen_worker_which_then_returns(workers):
     again = [sample(0, device) for device in DEVICES]
     assert {result.outcome for result in second.api.ingest(again)} == {2}  # what tells duplicates has moved twice
 
+    # The count of the worker that started last does not outlast it.
+    cluster.running.pop(2).stop()
+    cluster.wait_until_settled()
+    assert sum(status.devices for status in cluster.statuses()) == len(DEVICES)
+
 
 def test_what_outlives_the_retention_is_reported_lost(workers):
     cluster = workers(forecast("brief"), server='checkpoint_interval = "500ms"', retention="2s", answer_timeout="2s")
@@ -152,3 +160,16 @@ def test_what_outlives_the_retention_is_reported_lost(workers):
     second = cluster.start(1, 2)
     wait_for(lambda: second.metric("journal_lost_total") == 1, "the loss to be counted")
     assert "raise `retention`" in second.log()
+
+
+def test_a_topic_that_nats_cannot_deliver_holds_nothing_up_for_long(tmp_path, request):
+    request.addfinalizer((running := ExitStack()).close)
+    nats = Nats(running, tmp_path, with_topics("tabs"), servers=1)  # between several it would upset the other tests
+    cluster = Workers(running, nats, tmp_path, with_topics("tabs"))
+    (worker,) = cluster.start_all(1)
+    device = Device(cluster.stack, nats, 0)
+    device.publish("tabs/site/a\tb", reading(0))
+    wait_for(lambda: "cannot deliver a topic with a tab" in worker.log(), "the message to be dropped")
+    for name in DEVICES:
+        device.publish(f"tabs/site/{name}", reading(0))
+    wait_for(lambda: cluster.total("tabs") == len(DEVICES), "the other devices' samples")

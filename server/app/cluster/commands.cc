@@ -127,7 +127,7 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
   if (!nats.connected()) return absl::UnavailableError("cannot connect to NATS; check `urls` under [cluster]");
   const Names names(options.name, model.learner.schema.model);
   // First, so that nothing is made for a number of partitions that the cluster does not have.
-  const absl::Status roster = cluster::ReadRoster(nats, names, options.partitions).status();
+  const absl::Status roster = cluster::ReadRoster(nats, names, options.partitions, model.source.qos).status();
   if (!absl::IsNotFound(roster)) TIDEMILL_RETURN_IF_ERROR(roster);
 
   std::vector<WantedStream> streams = {
@@ -146,14 +146,16 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
   }
   TIDEMILL_RETURN_IF_ERROR(RunAll(streams.size(), [&](size_t i) { return SetUp(nats, streams[i], options.replicas); }));
   const auto add_consumer = [&](size_t partition) -> absl::StatusOr<std::string> {
-    TIDEMILL_RETURN_IF_ERROR(cluster::AddRelayConsumer(nats, options, names, static_cast<int>(partition)));
+    TIDEMILL_RETURN_IF_ERROR(cluster::AddRelayConsumer(nats, names, static_cast<int>(partition)).status());
     return "";
   };
   if (cluster::Relays(model.source)) TIDEMILL_RETURN_IF_ERROR(RunAll(options.partitions, add_consumer));
   if (roster.ok()) return absl::OkStatus();
   // Last, since workers wait for it.
   const absl::Status stored =
-      nats.Replace(names.Subject("roster"), cluster::Encode(cluster::Roster::New(options.partitions)), 0).status();
+      nats.Replace(names.Subject("roster"), cluster::Encode(cluster::Roster::New(options.partitions, model.source.qos)),
+                   0)
+          .status();
   return absl::IsAborted(stored) ? absl::UnavailableError("another setup is running") : stored;
 }
 
