@@ -80,8 +80,8 @@ std::string ResultFile::Header() const {
   }
   out += ScoresAnomalies(schema_) ? "loss,anomaly,alert," : "loss,";
   if (schema_.task == TaskKind::kForecast) {
-    for (const char* prefix : {"forecast.", "lower.", "upper."}) {
-      for (const std::string& target : schema_.targets) name_steps(prefix + target);
+    for (const char* part : {".value", ".lower", ".upper"}) {
+      for (const std::string& target : schema_.targets) name_steps("forecast." + target + part);
     }
     name_steps("forecast_times");
   } else if (schema_.task == TaskKind::kRegress) {

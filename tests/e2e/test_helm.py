@@ -186,6 +186,16 @@ def test_only_a_real_change_restarts_the_workers_and_runs_the_job_again():
         assert changed[0] != before[0] and changed[1] != before[1]
 
 
+def test_a_lone_instance_stays_in_its_service_while_unready():
+    for given, stays in ((values(), True), (values(OPEN + CLUSTER, workers=2), False)):
+        [clients] = [each["spec"] for each in render(given)["Service"] if "clusterIP" not in each["spec"]]
+        assert clients.get("publishNotReadyAddresses", False) == stays
+
+
+def test_a_release_may_start_with_a_digit():
+    assert "name: t-1st-tidemill\n" in helm("template", "1st", CHART, values=values()).stdout
+
+
 def test_a_configuration_keeps_its_meaning():
     odd = """
 [models.odd]
@@ -213,6 +223,7 @@ source.fields = { "a.b" = "/secrets/Not a Secret" }
         (values("[server]\nallow_anonymous = true"), "no [models.NAME]"),
         (values(FORECAST), "allow_anonymous"),
         (values(workers=2), "several workers need [cluster]"),
+        (values(OPEN + CLUSTER, workers=30), "more workers than `partitions`"),
         (values(OPEN + "[cluster]"), "needs `urls`"),
         (values(OPEN + CLUSTER + "worker = 0"), "remove `worker`"),
         (values(OPEN + CLUSTER.replace("/nats/password", "/password")), "/secrets/NAME/KEY"),

@@ -199,9 +199,9 @@ def test_csv_output_has_what_the_json_has(serve, run, tmp_path):
     run("replay", "rows", "--output", "out.csv", config=FORECAST)
     text = (tmp_path / "out.csv").read_text()
     assert text == run("replay", "rows", "--output-format", "csv", config=FORECAST)[0]
-    assert [(row["id"], row["time"], float(row["forecast.b.1"])) for row in csv.DictReader(text.splitlines())] == [
-        ("'" + r["id"], r["time"], r["forecast"]["b"]["value"][0]) for r in results
-    ]
+    assert [
+        (row["id"], row["time"], float(row["forecast.b.value.1"])) for row in csv.DictReader(text.splitlines())
+    ] == [("'" + r["id"], r["time"], r["forecast"]["b"]["value"][0]) for r in results]
     service = serve()
     service.run("send", tmp_path / "rows", "--config", service.config, "--output", tmp_path / "sent.csv")
     sent = (tmp_path / "sent.csv").read_text().splitlines()

@@ -248,7 +248,7 @@ TEST(ResultCsv, KeepsColumnsAlignedAndTextFromBecomingAFormula) {
   file.Append({.device = "-d", .outcome = Outcome::kRejected, .reason = "x,\n+y"}, text);
   EXPECT_EQ(text,
             "model,device,id,time,outcome,reason,model_step,inputs.a,inputs.b,loss,anomaly,alert,"
-            "forecast.a.1,lower.a.1,upper.a.1,forecast_times.1\n"
+            "forecast.a.value.1,forecast.a.lower.1,forecast.a.upper.1,forecast_times.1\n"
             "m,'=1+1,\"a;'@b\"\"\",1970-01-02T00:00:00Z,accepted,,0,-1.5,,,,false,2,,,\n"
             "m,'-d,,,rejected,\"x,\n'+y\",0,,,,,false,,,,\n");
   EXPECT_EQ(ResultFile(kSchema, false, "out.csv", "jsonl").Header(), "");

@@ -25,6 +25,9 @@
 {{- fail "remove `worker` from [cluster]: each pod takes the number that ends its name" -}}
 {{- end -}}
 {{- $_ := set $config.cluster "workers" (.Values.workers | default $config.cluster.workers | default 1 | int) -}}
+{{- if gt $config.cluster.workers ($config.cluster.partitions | default 24 | int) -}}
+{{- fail "there are more workers than `partitions` under [cluster], which is 24 unless it is set" -}}
+{{- end -}}
 {{- else if gt (int .Values.workers) 1 -}}
 {{- fail "several workers need [cluster] in config" -}}
 {{- end -}}

@@ -1,6 +1,7 @@
-{{/* At most 46 characters, so that the job's name and the pods' labels fit in 63. */}}
+{{/* At most 46 characters, so that the job's name and the pods' labels fit in 63. A Service's starts with a letter. */}}
 {{- define "tidemill.name" -}}
 {{- $name := contains "tidemill" .Release.Name | ternary .Release.Name (print .Release.Name "-tidemill") -}}
+{{- $name = regexReplaceAll "^[0-9]" $name "t-${0}" -}}
 {{- if gt (len $name) 46 -}}
 {{- $name = printf "%s-%s" (trunc 39 $name | trimSuffix "-") (sha256sum $name | trunc 6) -}}
 {{- end -}}

@@ -30,10 +30,10 @@ spec:
 {{- if and .Values.natsSetup.enabled (hasKey (include "tidemill.config" . | fromToml) "cluster") }}
 {{- $pod := include "tidemill.setupPod" . -}}
 # Not a hook: `helm --wait` runs those once the workers are ready, and the workers wait for this. A job cannot be
-# changed, so each change gives it a new name.
+# changed, so each change and each upgrade gives it a new name.
 apiVersion: batch/v1
 kind: Job
-metadata: {{- include "tidemill.metadata" (list . (sha256sum $pod | trunc 8 | print "-setup-") dict) | nindent 2 }}
+metadata: {{- include "tidemill.metadata" (list . (print $pod .Release.Revision | sha256sum | trunc 8 | print "-setup-") dict) | nindent 2 }}
 spec:
   backoffLimit: 10
   template: {{- $pod | nindent 4 }}

@@ -7,6 +7,10 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- if eq (include "tidemill.workers" .) "1" }}
+  # There is no other to turn to, and without its broker or with a full disk it still answers queries.
+  publishNotReadyAddresses: true
+  {{- end }}
   selector: {{- include "tidemill.workerLabels" . | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.service.grpcPort }}, targetPort: grpc}
