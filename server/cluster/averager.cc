@@ -28,6 +28,15 @@ double SizeOf(const Contribution& given) {
 
 }  // namespace
 
+LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster) {
+  constexpr int kLeastWindows = 2;  // one alone takes twice the time for each
+  int& windows = options.training.windows_per_step;
+  if (cluster.averaging_interval > 0) {
+    windows = std::max((windows + cluster.workers - 1) / cluster.workers, std::min(windows, kLeastWindows));
+  }
+  return options;
+}
+
 Merger Merge(const Contribution& own, std::span<const Contribution> others, std::span<const float> last_mean) {
   struct Candidate {
     const Contribution* given;
@@ -49,14 +58,19 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
   if (kept.empty()) return merger;
 
   std::ranges::sort(kept, {}, &Candidate::size);
-  const double usual = kept[(kept.size() - 1) / 2].size;
-  refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
+  const auto refuse_large = [&] {
+    const double usual = kept[(kept.size() - 1) / 2].size;
+    refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
+  };
+  // A majority outweighs a worker that claims to be ahead. One stale worker, whose weights have yet to grow, does not.
+  if (kept.size() > 2) refuse_large();
 
   uint64_t newest = 0;
   for (const Candidate& each : kept) newest = std::max(newest, each.given->generation);
   const auto stale = [&](const Candidate& each) { return newest - each.given->generation > kMostMissed; };
   merger.laggard = std::ranges::any_of(kept, [&](const Candidate& each) { return each.given != &own && stale(each); });
   refuse(stale);
+  refuse_large();
 
   std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
   if (kept.empty()) return merger;
@@ -86,7 +100,7 @@ Averager::Averager(Member& member, Worker& worker, const RosterSeat& seat)
       seat_(seat),
       shape_(ShapeOf(member.learner)),
       stream_(member.nats, member.names.Stream("weights"), 1, /*sparse=*/true) {
-  if (member.options.average_interval > 0) thread_ = std::thread([this] { Run(); });
+  if (member.options.averaging_interval > 0) thread_ = std::thread([this] { Run(); });
 }
 
 void Averager::Stop() {
@@ -117,7 +131,7 @@ void Averager::Listen(Nanos deadline, int64_t round, int64_t enough) {
 }
 
 absl::Status Averager::ReadOwn(Contribution& own) {
-  const Nanos interval = member_.options.average_interval;
+  const Nanos interval = member_.options.averaging_interval;
   own = {member_.options.worker, member_.session, shape_, (WallTime() + interval / 2) / interval, member_.generation};
   LearnerStats now;
   TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Learner& learner) {
@@ -129,7 +143,7 @@ absl::Status Averager::ReadOwn(Contribution& own) {
   own.learnt = now.samples_trained - before.samples_trained;
   const double error_ratio = std::isnan(now.lstm.error_ratio) ? now.recent.error_ratio : now.lstm.error_ratio;
   diverged_ =
-      now.rollbacks > before.rollbacks || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio;
+      now.divergences > before.divergences || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio;
   if (own.learnt > 0 && diverged_) {
     own.learnt = 0;
     ++refused_;
@@ -147,7 +161,7 @@ absl::Status Averager::Publish(Contribution own) {
     member_.fail(absl::InvalidArgumentError(absl::StrCat(
         "the dense weights of model ", member_.learner.schema.model, " take ", bytes.size(),
         " bytes, and one message of NATS has room for ", member_.nats.room(),
-        R"(. Raise its `max_payload`, up to 8MB, make the network smaller, or set average_interval = "0s")")));
+        R"(. Raise its `max_payload`, up to 8MB, make the network smaller, or set averaging_interval = "0s")")));
   }
   TIDEMILL_RETURN_IF_ERROR(
       member_.nats.Store(member_.names.Subject(absl::StrCat("weights.", own.worker)), bytes).status());
@@ -156,7 +170,7 @@ absl::Status Averager::Publish(Contribution own) {
 }
 
 absl::Status Averager::Round(const Roster& roster) {
-  const Nanos deadline = SteadyTime() + member_.options.average_interval / 2;
+  const Nanos deadline = SteadyTime() + member_.options.averaging_interval / 2;
   Contribution own;
   TIDEMILL_RETURN_IF_ERROR(ReadOwn(own));
   const auto running = std::ranges::count_if(roster.seats, [](const Roster::Seat& seat) { return seat.session != 0; });
@@ -185,7 +199,7 @@ absl::Status Averager::Round(const Roster& roster) {
 
 void Averager::Run() {
   pthread_setname_np(pthread_self(), "averaging");
-  const Nanos interval = member_.options.average_interval;
+  const Nanos interval = member_.options.averaging_interval;
   while (!stopping_ && !member_.has_model) Rest(20 * kMillisecond);
   before_ = worker_.status().learner;
   while (!stopping_) {

@@ -14,6 +14,10 @@
 
 namespace tidemill::cluster {
 
+// The options of one worker. Workers that average divide a step's windows, so that each takes as many steps as one
+// process would: the mean of weights that have each had an nth of the steps has come only an nth of the way.
+LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster);
+
 // One worker's dense weights at the start of a round.
 struct Contribution {
   void Transfer(Archive& archive) { archive(worker, session, shape, round, generation, learnt, weights); }

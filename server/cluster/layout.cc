@@ -119,7 +119,7 @@ absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& clust
   for (const auto& [model, source, output] : models) {
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.label_topic, patterns));
-    for (const std::string& topic : {output.topic, output.alert_topic, output.label_topic}) {
+    for (const std::string& topic : {output.topic, output.alert_topic, output.label_answer_topic}) {
       TIDEMILL_RETURN_IF_ERROR(CheckCharacters(model, topic));
     }
   }

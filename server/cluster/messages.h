@@ -18,6 +18,8 @@ namespace tidemill::cluster {
 
 // The first byte of each.
 inline constexpr uint8_t kWireVersion = 1;
+// No text begins with a byte up to this, so a stray message does not pass for a later release's.
+inline constexpr uint8_t kLastWireVersion = 8;
 
 template <typename T>
 std::string Encode(T&& message) {

@@ -17,8 +17,8 @@ struct ClusterOptions {
   int partitions = 24;
   int replicas = 3;
   int workers = 1;
-  int worker = -1;                        // if negative, the number that ends the host name
-  Nanos average_interval = 10 * kSecond;  // 0 for never
+  int worker = -1;                          // if negative, the number that ends the host name
+  Nanos averaging_interval = 10 * kSecond;  // 0 for never
   Nanos retention = kDay;
   Nanos answer_timeout = 60 * kSecond;
   Nanos handover_timeout = 30 * kSecond;

@@ -57,7 +57,7 @@ PartitionReader::PartitionReader(const Member& member, Intake& intake, const Par
       topics_(TopicReader::Create(member.learner.schema, member.source).value()),
       read_(mark.sequence - 1),
       done_(mark.sequence - 1) {
-  if (Relays(member.source)) relay_.emplace(member, partition_);
+  if (Relays(member.source)) relay_.emplace(member, partition_, intake.lost);
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -105,8 +105,9 @@ void PartitionReader::Run() {
 }
 
 bool PartitionReader::IsOfLaterRelease(const NatsMessage& message) const {
-  return !message.subject().starts_with(prefix_) && !message.data().empty() &&
-         static_cast<uint8_t>(message.data().front()) > kWireVersion;
+  if (message.subject().starts_with(prefix_) || message.data().empty()) return false;
+  const auto version = static_cast<uint8_t>(message.data().front());
+  return version > kWireVersion && version <= kLastWireVersion;
 }
 
 void PartitionReader::NoteProgress() {

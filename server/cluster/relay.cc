@@ -16,9 +16,9 @@ constexpr int kMostHeld = 1024;
 constexpr Nanos kPause = 500 * kMillisecond;
 constexpr Nanos kInspectEvery = 5 * kSecond;
 
-// The number of a subject's last message in kMqttStream, or 0. libnats would put the subject in its JSON unescaped.
-uint64_t LastOf(const Nats& nats, std::string_view subject) {
-  std::string request = R"({"last_by_subj":")";
+// The number of a subject's next message in kMqttStream, or 0. libnats would put the subject in its JSON unescaped.
+uint64_t NextOf(const Nats& nats, std::string_view subject, uint64_t after) {
+  std::string request = absl::StrCat(R"({"seq":)", after + 1, R"(,"next_by_subj":")");
   for (const unsigned char byte : subject) {
     request += byte < ' ' || byte == '"' || byte == '\\' ? absl::StrFormat("\\u%04x", byte)
                                                          : std::string(1, static_cast<char>(byte));
@@ -56,8 +56,9 @@ absl::StatusOr<bool> AddRelayConsumer(const Nats& nats, const Names& names, int 
   return absent;
 }
 
-Relay::Relay(const Member& member, int partition)
+Relay::Relay(const Member& member, int partition, std::atomic<uint64_t>& lost)
     : member_(member),
+      lost_(lost),
       partition_(partition),
       consumer_(member.names.Stream(partition)),
       puller_(member.nats, kMqttStream, consumer_),
@@ -70,12 +71,11 @@ Relay::~Relay() {
 
 bool Relay::Gather(Nanos patience) {
   for (int count = 0; count < kMostHeld; ++count) {
-    absl::StatusOr<Delivered> got = puller_.Next(count == 0 ? patience : 0);
+    absl::StatusOr<Delivered> got = puller_.Next(count == 0 ? patience : 0, /*redeliveries=*/!whole_);
     if (!got.ok()) return absl::IsDeadlineExceeded(got.status());
-    if (got->again || got->turn != turn_ + 1) {
-      whole_ = false;
-      ++doubts_;
-    }
+    const bool gap = got->turn != turn_ + 1;
+    gaps_ += gap;
+    if (gap || got->again) whole_ = false;
     turn_ = got->turn;
     backlog_ = got->pending;
     if (got->sequence <= moved_ && got->time <= moved_time_) {
@@ -93,8 +93,8 @@ void Relay::Verify() {
   jsConsumerInfo* info = nullptr;
   js_GetConsumerInfo(&info, member_.nats.jetstream(), kMqttStream, consumer_.c_str(), nullptr, nullptr);
   const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned(info);
-  const uint64_t doubts = doubts_;
-  if (info == nullptr || !Gather(0) || doubts_ != doubts) return;
+  const uint64_t gaps = gaps_;
+  if (info == nullptr || !Gather(0) || gaps_ != gaps) return;
   if (info->Cluster != nullptr && info->Cluster->ReplicasLen > 0 && info->Cluster->Leader == nullptr) return;
   const auto here = std::ranges::count_if(held_, [&](const auto& each) {
     return each.first > info->AckFloor.Stream && each.first <= info->Delivered.Stream;
@@ -130,7 +130,6 @@ void Relay::Move() {
 // nats-server 2.9 takes an MQTT topic with a tab or a line end, and then breaks each connection that it delivers the
 // message on, again and again until the message is acknowledged.
 void Relay::DropUndeliverable() {
-  inspected_ = SteadyTime();
   jsConsumerInfo* consumer = nullptr;
   js_GetConsumerInfo(&consumer, member_.nats.jetstream(), kMqttStream, consumer_.c_str(), nullptr, nullptr);
   const Owned<jsConsumerInfo, jsConsumerInfo_Destroy> owned_consumer(consumer);
@@ -144,13 +143,16 @@ void Relay::DropUndeliverable() {
   for (const jsStreamStateSubject& each : std::span(stream->State.Subjects->List, stream->State.Subjects->Count)) {
     const std::string_view subject = each.Subject;
     if (subject.find_first_of("\t\r\n") == std::string_view::npos) continue;
-    for (uint64_t left = each.Msgs; left > 0 && !stopping_; --left) {
-      const uint64_t sequence = LastOf(member_.nats, subject);
+    uint64_t sequence = consumer->AckFloor.Stream, dropped = 0;
+    for (; dropped < each.Msgs && !stopping_; ++dropped) {
+      sequence = NextOf(member_.nats, subject, sequence);
       if (sequence == 0) break;
       const std::string ack = absl::StrCat("$JS.ACK.", kMqttStream, ".", consumer_, ".1.", sequence, ".",
                                            consumer->Delivered.Consumer, ".0.0");
       if (!member_.nats.Request(ack, "", 2 * kSecond).ok()) break;
     }
+    if (dropped == 0) continue;
+    lost_ += dropped;
     member_.Say(Severity::kError, "drops the messages of " + Quoted(subject) +
                                       ", since NATS cannot deliver a topic with a tab or a line end");
   }
@@ -163,12 +165,14 @@ void Relay::Run() {
       Rest(kPause / 4);
     } else if (SteadyTime() - inspected_ > kInspectEvery) {
       DropUndeliverable();
+      inspected_ = SteadyTime();
     } else if (whole_ && !held_.empty()) {
       Move();
     } else if (!Gather(kPause)) {
       const absl::StatusOr<bool> added = AddRelayConsumer(member_.nats, member_.names, partition_);
       if (!added.ok()) log_(Severity::kWarning, [&] { return Message(added.status()); });
       if (added.value_or(false)) {
+        ++lost_;  // nobody can tell how many
         member_.Say(Severity::kError, "found no consumer " + consumer_ +
                                           " and has made one; any messages of QoS 1 that came meanwhile are lost");
       }

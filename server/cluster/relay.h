@@ -22,7 +22,8 @@ absl::StatusOr<bool> AddRelayConsumer(const Nats& nats, const Names& names, int 
 // move some twice, and the partition's reader knows those by their numbers.
 class Relay {
  public:
-  Relay(const Member& member, int partition);
+  // It adds to `lost` the messages that it cannot move.
+  Relay(const Member& member, int partition, std::atomic<uint64_t>& lost);
   ~Relay();
 
   void AskToStop() { stopping_ = true; }
@@ -40,13 +41,14 @@ class Relay {
   void DropUndeliverable();
 
   const Member& member_;
+  std::atomic<uint64_t>& lost_;
   const int partition_;
   const std::string consumer_;
   Puller puller_;
   std::map<uint64_t, Delivered> held_;  // by sequence
   uint64_t turn_ = 0;
   bool whole_ = false;  // no message before the last of `held_` is missing from it
-  uint64_t doubts_ = 0;
+  uint64_t gaps_ = 0;   // in the turns
   Nanos inspected_ = SteadyTime();
   uint64_t moved_ = 0;  // the sequence of the last, and its time
   Nanos moved_time_ = 0;

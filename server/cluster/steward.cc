@@ -21,8 +21,7 @@ constexpr Nanos kLastCommitTime = 20 * kSecond;
 absl::Status NoReplacing() {
   return absl::FailedPreconditionError(
       "a worker of a cluster cannot roll back or load a checkpoint: it has only some of the devices, and averaging "
-      "would "
-      "undo the change. To start from checkpoints, put them in the workers' data_dir and use a new `name` under "
+      "would undo the change. To start from checkpoints, put them in the workers' data_dir and use a new `name` under "
       "[cluster]");
 }
 
@@ -83,7 +82,7 @@ void Steward::Write(Done done) {
   return refusal.ok() ? Wake() : done(refusal);
 }
 
-void Steward::RollBack(uint64_t /*id*/, Done done) { done(NoReplacing()); }
+void Steward::Rollback(uint64_t /*id*/, Done done) { done(NoReplacing()); }
 void Steward::Load(const Path& /*upload*/, Done done) { done(NoReplacing()); }
 absl::StatusOr<File> Steward::NewUpload() { return NoReplacing(); }
 
@@ -125,6 +124,7 @@ void Steward::Run() {
     asked_ = SteadyTime();
     lock.unlock();
     const absl::Status status = Step();
+    member_.adopting = false;
     if (recovery_) SetObstacle(Message(status));
     for (const Done& done : std::exchange(served_, {})) done(absl::UnavailableError(status.message()));
     if (IsFatal(status)) return member_.fail(status);
@@ -170,8 +170,8 @@ absl::Status Steward::Recount(const Roster& roster) {
   const int told = member_.options.workers;
   bool stands = roster.workers <= told || !member_.seated();
   for (int worker = told; worker < roster.workers && !stands; ++worker) stands = Answers(roster.SessionOf(worker));
-  if (stands) count_stood_ = SteadyTime();
-  if (SteadyTime() - count_stood_ < member_.options.handover_timeout) return absl::OkStatus();
+  count_doubted_ = stands ? kNever : std::min(count_doubted_, SteadyTime());
+  if (stands || SteadyTime() - count_doubted_ < member_.options.handover_timeout) return absl::OkStatus();
   return seat_.Change([&](Roster& now) {
     if (now.revision == roster.revision) now.workers = told;
   });
@@ -346,15 +346,18 @@ absl::StatusOr<Steward::Unsent> Steward::Save(const Roster& roster, const std::v
   return unsent;
 }
 
+// While this worker answers, the others wait for it.
+absl::Status Steward::BearWith(const absl::Status& failure) {
+  stuck_since_ = std::min(stuck_since_, SteadyTime());
+  if (SteadyTime() - stuck_since_ <= member_.options.handover_timeout) return absl::OkStatus();
+  return absl::AbortedError("cannot hand partitions over, and leaves them to be taken: " + Message(failure));
+}
+
 absl::Status Steward::HandOver(const Roster& roster, const std::vector<int>& leaving) {
   log_.Shut(leaving);
   absl::StatusOr<Unsent> saved = Save(roster, leaving);
   if (!saved.ok()) {
-    // While it answers, the others wait for it.
-    stuck_since_ = std::min(stuck_since_, SteadyTime());
-    if (SteadyTime() - stuck_since_ > member_.options.handover_timeout) {
-      return absl::AbortedError("cannot hand partitions over, and leaves them to be taken: " + Message(saved.status()));
-    }
+    TIDEMILL_RETURN_IF_ERROR(BearWith(saved.status()));
     for (const int partition : leaving) log_.Open(roster.cluster, log_.MarkOf(partition), /*recovery=*/false);
     return saved.status();
   }
@@ -372,6 +375,7 @@ absl::Status Steward::Commit() {
     absl::StatusOr<Copy> uploaded = Upload(member_, unsent.checkpoint);
     if (!uploaded.ok()) {
       CountFailure();
+      if (!unsent.leaving.empty() && member_.seated()) TIDEMILL_RETURN_IF_ERROR(BearWith(uploaded.status()));
       return absl::UnavailableError("could not put a checkpoint in NATS: " + Message(uploaded.status()));
     }
     uploaded->generation = unsent.generation;

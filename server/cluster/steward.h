@@ -37,7 +37,7 @@ class Steward final : public Checkpointer {
 
   std::vector<Checkpoint> List() const override { return folder_.List(); }
   void Write(Done done) override;
-  void RollBack(uint64_t id, Done done) override;
+  void Rollback(uint64_t id, Done done) override;
   void Load(const Path& upload, Done done) override;
   absl::StatusOr<File> NewUpload() override;
   absl::Status CheckRoom() override { return data_dir_.CheckRoom(); }
@@ -66,6 +66,8 @@ class Steward final : public Checkpointer {
   bool Due(const Roster& roster) const;
   // Of the partitions that are open, and of `shut`.
   absl::StatusOr<Unsent> Save(const Roster& roster, const std::vector<int>& shut);
+  // Aborted once hand-overs have failed for `handover_timeout`.
+  absl::Status BearWith(const absl::Status& failure);
   absl::Status HandOver(const Roster& roster, const std::vector<int>& leaving);
   absl::Status Commit();
   void SetObstacle(std::string obstacle);
@@ -88,8 +90,8 @@ class Steward final : public Checkpointer {
   std::vector<Done> served_;  // requests that a checkpoint begun after `asked_` answers
   Nanos asked_ = 0;
   std::map<uint64_t, Nanos> silent_since_;  // by session, of workers that have a partition which should be this one's
-  Nanos count_stood_ = SteadyTime();
-  Nanos stuck_since_ = kNever;  // hand-overs have failed
+  Nanos count_doubted_ = kNever;            // no worker beyond its own count has answered since
+  Nanos stuck_since_ = kNever;              // hand-overs have failed
   // As at the last checkpoint.
   uint64_t changes_ = 0;
   bool training_ = true;

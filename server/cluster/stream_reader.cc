@@ -16,18 +16,19 @@ constexpr int kBatchBytes = 256 << 10;
 constexpr Nanos kRequestLife = 2 * kSecond;
 constexpr Nanos kSilence = kRequestLife + 2 * kSecond;
 constexpr Nanos kSurveyEvery = 5 * kSecond;
+constexpr Nanos kLongerThanAnElection = 15 * kSecond;
 
 }  // namespace
 
 Puller::Puller(const Nats& nats, const std::string& stream, const std::string& consumer)
     : nats_(nats), subject_(absl::StrCat("$JS.API.CONSUMER.MSG.NEXT.", stream, ".", consumer)), inbox_(nats) {}
 
-absl::StatusOr<Delivered> Puller::Next(Nanos patience) {
+absl::StatusOr<Delivered> Puller::Next(Nanos patience, bool redeliveries) {
   const Nanos deadline = SteadyTime() + patience;
   while (true) {
     if (asked_ == 0) {
       asked_ = large_ ? 1 : kBatch;
-      const int bytes = std::exchange(large_, false) ? 0 : kBatchBytes;
+      const int bytes = std::exchange(large_, large_ && redeliveries) ? 0 : kBatchBytes;
       nats_.Publish(
           subject_,
           absl::StrCat(R"({"batch":)", asked_, R"(,"max_bytes":)", bytes, R"(,"expires":)", kRequestLife, "}"),
@@ -53,7 +54,7 @@ absl::StatusOr<Delivered> Puller::Next(Nanos patience) {
     asked_ = 0;
     // The request has expired, or has had its bytes.
     const std::string_view code = message.ok() ? message->header("Status") : "";
-    large_ = code == "409";
+    large_ = large_ || code == "409";
     if (code != "408" && code != "409") return absl::UnavailableError("no answer from " + subject_);
   }
 }
@@ -65,20 +66,21 @@ absl::Status StreamReader::Survey() {
 }
 
 absl::Status StreamReader::Open() {
+  const Nanos short_since = std::exchange(short_since_, kNever);
   TIDEMILL_RETURN_IF_ERROR(Survey());
   if (extent_.last + 1 < next_ && sparse_) next_ = 1;
   if (extent_.last + 1 < next_) {
     const std::string why = absl::StrCat("the stream ", stream_, " ends at message ", extent_.last, ", but ", next_ - 1,
                                          " have been read from it");
     // A leader that has just been elected may still be applying its log.
-    short_since_ = std::min(short_since_, SteadyTime());
-    if (SteadyTime() - short_since_ > kRequestLife) {
-      failure_ =
-          absl::DataLossError(why + ". To go on from the workers' checkpoints, use a new `name` under [cluster]");
+    short_since_ = std::min(short_since, SteadyTime());
+    if (SteadyTime() - short_since_ > kLongerThanAnElection) {
+      failure_ = absl::DataLossError(why +
+                                     ". If that is still so after a restart, go on from the workers' checkpoints with "
+                                     "a new `name` under [cluster]");
     }
     return absl::UnavailableError(why);
   }
-  short_since_ = kNever;
   if (extent_.first > next_) lost_ += extent_.first - std::exchange(next_, extent_.first);
 
   // The last consumer brought nothing. It may have met a subject that breaks the connection which carries it.

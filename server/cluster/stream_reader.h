@@ -27,7 +27,9 @@ class Puller {
   Puller(const Nats& nats, const std::string& stream, const std::string& consumer);
 
   // DeadlineExceeded if none came, and Unavailable if the consumer does not answer.
-  absl::StatusOr<Delivered> Next(Nanos patience);
+  // `redeliveries` says that some are awaited. NATS puts one off when it is too large for the request, so from then on
+  // requests have room for any.
+  absl::StatusOr<Delivered> Next(Nanos patience, bool redeliveries = false);
 
  private:
   const Nats& nats_;

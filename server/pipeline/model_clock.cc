@@ -36,7 +36,7 @@ void ModelClock::Run() {
 
 Nanos ModelClock::Tick() {
   if (sent_) return kNever;
-  if (more_.exchange(false)) {
+  if (more_.exchange(false) && (kind == Kind::kExpire || model_.open_to_broker())) {
     Send(kind, kind == Kind::kExpire ? 0 : time);
     return kShortestWait;
   }

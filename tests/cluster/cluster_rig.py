@@ -38,7 +38,7 @@ label = "fault"
 classes = ["ok", "leak"]
 label_within = "10m"
 source = {{ topic = "pumps/{{device}}/#", label_topic = "pumps/{{device}}/label" }}
-output = {{ topic = "state/{{device}}", label_topic = "answers/{{device}}" }}
+output = {{ topic = "state/{{device}}", label_answer_topic = "answers/{{device}}" }}
 {SMALL}"""
 
 # Every model that is sent MQTT messages, since the servers are started once.

@@ -47,6 +47,20 @@ TEST(Topics, ThatNatsCannotPartitionAreRefused) {
   EXPECT_THAT(refusal("a/{device}/#", "a/{device}"), HasSubstr("cannot overlap"));
 }
 
+TEST(Share, DividesAStepsWindowsAmongWorkersThatAverage) {
+  const auto share = [](int windows, int workers, Nanos interval = kSecond) {
+    LearnerOptions options;
+    options.training.windows_per_step = windows;
+    ClusterOptions cluster;
+    cluster.workers = workers;
+    cluster.averaging_interval = interval;
+    return ShareOf(options, cluster).training.windows_per_step;
+  };
+  EXPECT_THAT((std::vector{share(8, 1), share(8, 2), share(8, 3), share(8, 64)}), ElementsAre(8, 4, 3, 2));
+  EXPECT_EQ(share(1, 3), 1);
+  EXPECT_EQ(share(8, 4, /*interval=*/0), 8);
+}
+
 Contribution Given(uint64_t learnt, std::vector<float> weights, uint64_t generation = 10) {
   return {.generation = generation, .learnt = learnt, .weights = std::move(weights)};
 }

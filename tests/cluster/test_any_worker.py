@@ -22,7 +22,7 @@ max_steps = 8
 
 
 def test_a_device_is_one_device_through_any_worker_and_either_transport(nats, workers):
-    cluster = workers(with_topics("talk") + PUMPS + WINDOWS, average_interval="0s")
+    cluster = workers(with_topics("talk") + PUMPS + WINDOWS, averaging_interval="0s")
     a, b, c = cluster.start_all(3)
     device = Device(cluster.stack, nats, 0, "out/#", "state/#", "answers/#")
     watch = c.api.call("Watch", {"model": "talk"})
@@ -102,7 +102,7 @@ def test_a_request_larger_than_a_message_is_cut_to_fit(workers):
 
 def test_a_single_process_becomes_a_cluster_that_waits_for_its_setup(workers, tmp_path):
     in_pairs = forecast("seeded") + 'batch = { max_size = 2, max_delay = "60s" }\n'
-    cluster = workers(in_pairs, set_up=False, average_interval="0s")
+    cluster = workers(in_pairs, set_up=False, averaging_interval="0s")
     (tmp_path / "alone.toml").write_text(forecast("seeded") + 'source = { device = "device" }\n')
     (tmp_path / "past.csv").write_text("device,a,b\n" + "".join(f"{name},1,2\n" for name in NAMES[:12]))
     for number in range(2):

@@ -14,11 +14,13 @@ def write_fleet(path, devices, steps):
     rng = random.Random(1)
     phases = [(rng.uniform(0, 7), rng.uniform(9, 14)) for _ in range(devices)]
     rows = [
-        [min(math.sin(phase + 2 * math.pi * step / period + shift), 0.4) + rng.gauss(0, 0.2) for shift in (0, 1)]
+        [min(math.sin(phase + 2 * math.pi * step / period + shift), 0.4) + rng.gauss(0, 0.05) for shift in (0, 1)]
         for step in range(steps)
         for phase, period in phases
     ]
-    path.write_text("device,a,b\n" + "".join(f"d{i % devices},{a},{b}\n" for i, (a, b) in enumerate(rows)))
+    # The gap between samples is an input, so without times the pace of sending would change what is learnt.
+    lines = (f"d{i % devices},{1_700_000_000 + i // devices * 60},{a},{b}\n" for i, (a, b) in enumerate(rows))
+    path.write_text("device,time,a,b\n" + "".join(lines))
     return rows
 
 
@@ -31,10 +33,10 @@ def later_error(worker, path, rows, devices, rate):
 
 
 def test_three_workers_forecast_as_well_as_one_process(workers, tmp_path):
-    keys = 'network = { hidden = 16 }\ntraining = { shed = false }\nsource = { device = "device" }\n'
+    keys = 'network = { hidden = 16 }\ntraining = { shed = false }\nsource = { device = "device", time = "time" }\n'
     model, devices, path = forecast("fleet", keys), 36, tmp_path / "fleet.csv"
     rows = write_fleet(path, devices, 1400)
-    cluster = workers(model, average_interval="200ms")
+    cluster = workers(model, averaging_interval="200ms")
     alone = Worker(tmp_path / "alone", model)
     cluster.stack.callback(alone.stop)
     alone.wait_until_listening()
@@ -60,7 +62,7 @@ training = {{ window = 4, rehearsal = 4, shed = false, weight_decay = 0, learnin
 
 
 def test_a_worker_learns_from_another_and_not_from_one_that_diverges(workers):
-    cluster = workers(signs(0.01), average_interval="200ms")
+    cluster = workers(signs(0.01), averaging_interval="200ms")
     pupil, teacher, wild = cluster.start(0, 3), cluster.start(1, 3), cluster.start(2, 3, models=signs(1))
     cluster.wait_until_settled()
     rng = random.Random(1)

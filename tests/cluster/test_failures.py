@@ -76,7 +76,7 @@ def assert_each_once(cluster, model, sent, departed=0):
 
 
 def test_growing_and_losing_a_worker_a_volume_and_a_server(nats, workers):
-    cluster = workers(forecast("calls") + with_topics("topics"), average_interval="500ms", handover_timeout="10m")
+    cluster = workers(forecast("calls") + with_topics("topics"), averaging_interval="500ms", handover_timeout="10m")
     first, _ = cluster.start_all(2)
     leaders = [[nats.leader_of(f"tidemill_{model}_{p}") for p in range(PARTITIONS)] for model in ("calls", "topics")]
     victim = max(range(3), key=lambda node: min(each.count(node) for each in leaders))

@@ -284,7 +284,7 @@ class Client:
 
     def rollback(self, checkpoint_id: int) -> dict[str, Any]:
         """Puts the model back as it was at a checkpoint. Describes the new checkpoint that this leaves."""
-        return as_dict(self._once("RollBack", patient=True, checkpoint_id=checkpoint_id).checkpoint)
+        return as_dict(self._once("Rollback", patient=True, checkpoint_id=checkpoint_id).checkpoint)
 
     def load(self, path: FilePath) -> dict[str, Any]:
         """The same with a checkpoint's file on this machine."""

@@ -109,7 +109,7 @@ class Encoder:
 
     def _encode(self, row: Row) -> bytes:
         fields = _identity(row) | self._contents(row)
-        if not fields["id"] and "time_unix_nano" not in fields:
+        if not fields["id"] and ("time_unix_nano" not in fields or self.schema.task == "next_token"):
             fields["id"] = os.urandom(12).hex()  # by which the service knows it if it is sent again
         return self._serialize(fields, row)
 
