@@ -46,9 +46,9 @@ absl::Status RunCheckpoints(const RemoteArgs& args) {
   return Print(text.empty() ? "There is no checkpoint yet.\n" : text);
 }
 
-absl::Status RunRollBack(const RollBackArgs& args) {
+absl::Status RunRollback(const RollbackArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
-  return PrintReplaced(remote.client->RollBack(remote.model, args.checkpoint), args.json);
+  return PrintReplaced(remote.client->Rollback(remote.model, args.checkpoint), args.json);
 }
 
 absl::Status RunLoad(const LoadArgs& args) {

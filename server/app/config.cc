@@ -23,8 +23,9 @@ constexpr size_t kMaxConfigBytes = size_t{4} << 20;
 // What a service publishes and then reads would circle for ever. The topics must have been checked.
 void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& models, ConfigTable& table) {
   const OutputOptions& output = writer.output;
-  for (const auto& [key, written] :
-       {std::pair{"topic", output.topic}, {"alert_topic", output.alert_topic}, {"label_topic", output.label_topic}}) {
+  for (const auto& [key, written] : {std::pair{"topic", output.topic},
+                                     {"alert_topic", output.alert_topic},
+                                     {"label_answer_topic", output.label_answer_topic}}) {
     if (written.empty()) continue;
     const TopicTemplate topics = TopicTemplate::Parse(written).value();
     for (const ModelConfig& reader : models) {

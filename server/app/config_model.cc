@@ -137,7 +137,7 @@ void RefuseKeysOfOtherTasks(Tables& tables, const Schema& schema) {
   if (forecast || next_token) {
     RefuseKeys(tables.model, {"label_within", "label_wait", "max_waiting"}, why);
     RefuseKeys(tables.source, {"label_topic"}, why);
-    RefuseKeys(tables.output, {"label_topic"}, why);
+    RefuseKeys(tables.output, {"label_answer_topic"}, why);
   }
   if (!forecast) RefuseKeys(tables.model, {"targets", "horizon", "coverage"}, why);
   if (schema.task != TaskKind::kClassify) {

@@ -168,9 +168,9 @@ void ReadCluster(ConfigTable table, ClusterOptions& cluster) {
   count("replicas", cluster.replicas, 5);
   count("workers", cluster.workers, cluster.partitions);
   table.Read("worker", cluster.worker);
-  if (table.ReadDuration("average_interval", cluster.average_interval) && cluster.average_interval != 0 &&
-      (cluster.average_interval < 100 * kMillisecond || cluster.average_interval > 3600 * kSecond)) {
-    table.Refuse("average_interval", R"(must be from "100ms" to "1h", or "0s" for never)");
+  if (table.ReadDuration("averaging_interval", cluster.averaging_interval) && cluster.averaging_interval != 0 &&
+      (cluster.averaging_interval < 100 * kMillisecond || cluster.averaging_interval > 3600 * kSecond)) {
+    table.Refuse("averaging_interval", R"(must be from "100ms" to "1h", or "0s" for never)");
   }
   if (table.ReadDuration("retention", cluster.retention) && cluster.retention < kSecond) {
     table.Refuse("retention", R"(must be "1s" or more)");

@@ -130,7 +130,7 @@ void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source)
 void ReadOutput(ConfigTable& table, OutputOptions& output) {
   ReadTopic<TopicTemplate>(table, "topic", output.topic);
   ReadTopic<TopicTemplate>(table, "alert_topic", output.alert_topic);
-  ReadTopic<TopicTemplate>(table, "label_topic", output.label_topic);
+  ReadTopic<TopicTemplate>(table, "label_answer_topic", output.label_answer_topic);
   ReadQos(table, output.qos);
   if (table.Read("metric_devices", output.metric_devices) && output.metric_devices.size() > kMostMetricDevices) {
     table.Refuse("metric_devices", "may name up to 32 devices");

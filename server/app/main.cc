@@ -303,7 +303,7 @@ void AddCheckpoints(CommandLine& line) {
   };
   json(AddRemote(line, "checkpoint", RunCheckpoint, "Write a checkpoint now", "tidemill checkpoint --model boiler"));
   json(AddRemote(line, "checkpoints", RunCheckpoints, "List a model's checkpoints", "tidemill checkpoints"));
-  auto [roll_back, to] = json(AddRemote(line, "rollback", RunRollBack, "Put a model back as it was at a checkpoint",
+  auto [roll_back, to] = json(AddRemote(line, "rollback", RunRollback, "Put a model back as it was at a checkpoint",
                                         "tidemill rollback 41 --model boiler"));
   roll_back.add_option("ID", to.checkpoint, "As `tidemill checkpoints` lists it")->required()->check(Within(1, 1e18));
   auto [load, from] = json(AddRemote(line, "load", RunLoad, "Replace a running model with a checkpoint from elsewhere",

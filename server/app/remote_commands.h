@@ -67,7 +67,7 @@ absl::Status RunPause(const RemoteArgs& args);
 absl::Status RunResume(const RemoteArgs& args);
 absl::Status RunReset(const ResetArgs& args);
 
-struct RollBackArgs : RemoteArgs {
+struct RollbackArgs : RemoteArgs {
   uint64_t checkpoint = 0;
 };
 struct LoadArgs : RemoteArgs {
@@ -75,7 +75,7 @@ struct LoadArgs : RemoteArgs {
 };
 absl::Status RunCheckpoint(const RemoteArgs& args);
 absl::Status RunCheckpoints(const RemoteArgs& args);
-absl::Status RunRollBack(const RollBackArgs& args);
+absl::Status RunRollback(const RollbackArgs& args);
 absl::Status RunLoad(const LoadArgs& args);
 
 struct SimulateArgs : RemoteArgs {

@@ -129,9 +129,9 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
   if (std::isfinite(scores.coverage)) {
     text += fmt::format("Within their intervals: {}. Alerts: {}.\n", Percent(scores.coverage), stats.alerts);
   }
-  if (stats.drifts + stats.rollbacks + stats.steps_skipped > 0) {
+  if (stats.drifts + stats.divergences + stats.steps_skipped > 0) {
     text += fmt::format("Drifts: {}. Returns to good weights: {}. Steps skipped as not finite: {}.\n", stats.drifts,
-                        stats.rollbacks, stats.steps_skipped);
+                        stats.divergences, stats.steps_skipped);
   }
   return text;
 }

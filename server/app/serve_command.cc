@@ -13,6 +13,7 @@
 #include "app/tensorboard.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "cluster/averager.h"
 #include "cluster/cluster_model.h"
 #include "cluster/nats.h"
 #include "store/data_dir.h"
@@ -65,7 +66,7 @@ absl::Status RunServe(const ServeArgs& args) {
   const auto open = [&](const ModelConfig& model) {
     if (!nats) return Model::Open(model.learner, model.batch, *data_dir);
     const cluster::ModelTopics topics{model.learner.schema.model, model.source, model.output};
-    return cluster::OpenModel(*nats, worker, model.learner, model.batch, topics, *data_dir,
+    return cluster::OpenModel(*nats, worker, cluster::ShareOf(model.learner, worker), model.batch, topics, *data_dir,
                               [] { kill(getpid(), SIGTERM); });
   };
   std::vector<std::unique_ptr<Model>> models;

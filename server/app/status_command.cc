@@ -88,9 +88,9 @@ std::string ModelReport(const v1::ModelStatus& model) {
                           Grouped(samples.accepted()), Grouped(samples.duplicate()), Grouped(samples.late()),
                           Grouped(samples.rejected()), Grouped(samples.dropped()), Grouped(model.queue_depth())));
   text +=
-      Row("training", fmt::format("{} samples learnt in {} steps; {} steps shed, {} skipped, {} rollbacks",
+      Row("training", fmt::format("{} samples learnt in {} steps; {} steps shed, {} skipped, {} divergences",
                                   Grouped(model.samples_trained()), Grouped(model.steps()), Grouped(model.steps_shed()),
-                                  Grouped(model.steps_skipped()), Grouped(model.rollbacks())));
+                                  Grouped(model.steps_skipped()), Grouped(model.divergences())));
   if (model.schema().task() == v1::TASK_FORECAST) {
     text += Row("alerts", Grouped(model.alerts()));
   } else {

@@ -43,7 +43,7 @@ struct SourceOptions {
 struct OutputOptions {
   std::string topic;
   std::string alert_topic;  // results with `alert`, however their samples came
-  std::string label_topic;  // answers to labels
+  std::string label_answer_topic;
   int qos = 0;
   std::vector<std::string> metric_devices;  // whose values and predictions are also given as metrics
 };

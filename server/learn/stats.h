@@ -46,7 +46,7 @@ struct LearnerStats {
   uint64_t steps = 0;            // updates of the weights
   uint64_t steps_shed = 0;       // rehearsal steps given up under load
   uint64_t steps_skipped = 0;    // not applied, since their loss or gradient was not finite
-  uint64_t rollbacks = 0;        // returns to the last good weights
+  uint64_t divergences = 0;      // returns to the last good weights
   uint64_t alerts = 0;
   uint64_t drifts = 0;      // times that `drift` rose past its threshold
   double drift = kMissing;  // recent loss over its long-run level: about 1 on a steady stream

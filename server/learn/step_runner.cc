@@ -190,7 +190,7 @@ void StepRunner::ReadStats(LearnerStats& stats) const {
   stats.backend = backend_name_;
   stats.steps = updates_;
   stats.steps_skipped = guard_.steps_skipped();
-  stats.rollbacks = guard_.rollbacks();
+  stats.divergences = guard_.divergences();
   stats.copy_time = copy_time_;
   stats.launch_time = launch_time_;
   stats.compute_time = compute_time_;

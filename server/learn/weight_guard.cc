@@ -48,7 +48,7 @@ absl::Status WeightGuard::Act(Backend& backend) {
     std::swap(good_, candidate_);
     return backend.Snapshot(candidate_);
   }
-  ++rollbacks_;
+  ++divergences_;
   caution_ = std::max(caution_ / 2, least_caution_);
   loss_ratio_ = 0;
   candidate_ = good_;
@@ -63,7 +63,7 @@ absl::Status WeightGuard::Act(Backend& backend) {
 void WeightGuard::Transfer(Archive& archive, const Renamings& names, const LearnerOptions& options) {
   TransferWeights(archive, names, options, good_);
   TransferWeights(archive, names, options, candidate_);
-  archive(steps_since_copy_, loss_ratio_, caution_, rollbacks_, steps_skipped_);
+  archive(steps_since_copy_, loss_ratio_, caution_, divergences_, steps_skipped_);
   archive.Require(caution_ >= 0 && caution_ <= 1);
 }
 

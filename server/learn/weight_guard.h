@@ -27,7 +27,7 @@ class WeightGuard {
 
   // To multiply the learning rate by: it halves at each rollback and slowly recovers.
   double caution() const { return caution_; }
-  uint64_t rollbacks() const { return rollbacks_; }
+  uint64_t divergences() const { return divergences_; }
   uint64_t steps_skipped() const { return steps_skipped_; }
 
   void Transfer(Archive& archive, const Renamings& names, const LearnerOptions& options);
@@ -42,7 +42,7 @@ class WeightGuard {
   double loss_ratio_ = 0;  // moving average of the loss over the trivial one
   double caution_ = 1;
   double least_caution_;
-  uint64_t rollbacks_ = 0, steps_skipped_ = 0;
+  uint64_t divergences_ = 0, steps_skipped_ = 0;
   LimitedLog log_;
 };
 

@@ -21,7 +21,7 @@ class Checkpointer {
   virtual std::vector<Checkpoint> List() const = 0;
   virtual void Write(Done done) = 0;
   // These write a checkpoint before, so that they can be undone, and after, so that they outlast a crash.
-  virtual void RollBack(uint64_t id, Done done) = 0;
+  virtual void Rollback(uint64_t id, Done done) = 0;
   // Takes over `upload`, from NewUpload, and removes it.
   virtual void Load(const Path& upload, Done done) = 0;
   // A file in the model's folder, for a checkpoint that comes from elsewhere.

@@ -82,7 +82,7 @@ void JournalCheckpointer::Write(Done done) {
   Ask({[this] { return WriteAndPrune(); }, std::move(done)});
 }
 
-void JournalCheckpointer::RollBack(uint64_t id, Done done) {
+void JournalCheckpointer::Rollback(uint64_t id, Done done) {
   const auto run = [this, id]() -> absl::StatusOr<Checkpoint> {
     const std::vector<Checkpoint> all = List();
     const auto found = std::ranges::find(all, id, &Checkpoint::id);

@@ -38,7 +38,7 @@ class JournalCheckpointer final : public Checkpointer {
 
   std::vector<Checkpoint> List() const override { return folder_.List(); }
   void Write(Done done) override;
-  void RollBack(uint64_t id, Done done) override;
+  void Rollback(uint64_t id, Done done) override;
   void Load(const Path& upload, Done done) override;
   absl::StatusOr<File> NewUpload() override;
   absl::Status CheckRoom() override { return data_dir_.CheckRoom(); }

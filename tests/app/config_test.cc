@@ -139,7 +139,7 @@ TEST(Config, PutsEveryKeyInItsPlace) {
     default_class = "ok"
     max_waiting = 18
     source = { label_topic = "l/{device}", time_unit = "ms" }
-    output = { label_topic = "answers" }
+    output = { label_answer_topic = "answers" }
   )",
                                     "c.toml")
                             .value();
@@ -173,7 +173,7 @@ TEST(Config, PutsEveryKeyInItsPlace) {
             tuple(TaskKind::kClassify, "mode", "y", "leak"));
   EXPECT_EQ(tuple(a.learner.label_within, a.learner.label_wait, a.learner.default_class, a.learner.max_waiting),
             tuple(7200 * kSecond, kDay, "ok", 18));
-  EXPECT_EQ(tuple(a.source.label_topic, a.source.time_unit, a.output.label_topic),
+  EXPECT_EQ(tuple(a.source.label_topic, a.source.time_unit, a.output.label_answer_topic),
             tuple("l/{device}", TimeUnit::kMilliseconds, "answers"));
 }
 
@@ -287,7 +287,7 @@ TEST(Config, RefusesOutputThatWouldComeBackIn) {
            kForecast + "source.topic = 'in/#'\noutput.topic = 'in/{device}/forecast'",
            kForecast + "source.topic = 'in/{device}'\noutput.alert_topic = '{device}/alert'",
            absl::StrCat(kForecast, "output.topic = 'x/{device}'\n", labelled, "source.label_topic = '+/{device}'"),
-           absl::StrCat(kForecast, "source.topic = '+/{device}'\n", labelled, "output.label_topic = 'x/y'"),
+           absl::StrCat(kForecast, "source.topic = '+/{device}'\n", labelled, "output.label_answer_topic = 'x/y'"),
        }) {
     EXPECT_THAT(Mistakes(text), HasSubstr("would come back in")) << text;
   }

@@ -81,7 +81,7 @@ def cost() -> list[Row]:
     rows = [Row("One process: CPU time for a sample", own, "µs")]
     for count in (1, 2, 4):
         with ExitStack() as stack:
-            cluster = Cluster(stack, FLEET, count, 'partitions = 8\naverage_interval = "500ms"\n')
+            cluster = Cluster(stack, FLEET, count, 'partitions = 8\naveraging_interval = "500ms"\n')
             own, nats, error = feed(cluster.workers, [server.pid for server in cluster.servers])
             parts = [worker.model()["cluster"] for worker in cluster.workers]
         rounds = max(1, *(part["averaging_rounds"] for part in parts))

@@ -57,7 +57,7 @@ time = "time"
 id = "id"
 [models.state.output]
 topic = "state/{device}"
-label_topic = "answers/{device}"
+label_answer_topic = "answers/{device}"
 
 [models.life]
 task = "regress"

@@ -72,7 +72,7 @@ def test_a_bad_sample_harms_no_other(serve):
     assert all(map(math.isnan, results[102].inputs))
     assert list(results[-1].forecast) == pytest.approx(wave(300), abs=3)
     assert (service.count(), service.count("rejected")) == (304, 2)
-    assert (service.metric("train_steps_skipped_total"), service.metric("rollbacks_total")) == (0, 0)
+    assert (service.metric("train_steps_skipped_total"), service.metric("divergences_total")) == (0, 0)
 
 
 def test_a_refused_request_names_its_cause_and_is_counted(serve):

@@ -80,7 +80,7 @@ def watched(cards, serve, broker, tmp_path):
 def watched_cluster(tmp_path):
     """Two workers that have shared a fleet and their weights, and a Prometheus that has seen it happen."""
     port, config = free_port(), tmp_path / "shared.toml"
-    keys = 'replicas = 1\npartitions = 4\nworkers = 2\naverage_interval = "200ms"'
+    keys = 'replicas = 1\npartitions = 4\nworkers = 2\naveraging_interval = "200ms"'
     text = f'{FORECAST}{PINNED}[cluster]\nurls = ["nats://127.0.0.1:{port}"]\n{keys}\n'
     config.write_text(text)
     with ExitStack() as running:

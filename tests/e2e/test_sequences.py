@@ -20,7 +20,7 @@ label = "y"
 classes = ["down", "up"]
 max_steps = 20
 source = { topic = "in/{device}", label_topic = "label/{device}", window = "x", id = "id" }
-output = { topic = "out/{device}", label_topic = "answer/{device}", qos = 1 }
+output = { topic = "out/{device}", label_answer_topic = "answer/{device}", qos = 1 }
 network = { hidden = 8, bidirectional = true, dense = [8] }
 training = { shed = false, learning_rate = 0.02 }
 """

@@ -183,7 +183,7 @@ TEST(Training, DivergedWeightsAreReplacedByTheLastGoodOnes) {
   const auto learner =
       Learner::Create(options, std::make_unique<HookedBackend>(BackendOptionsFor(options), true, wreck));
   const auto results = FeedAll(*learner, Wave(6000));
-  EXPECT_EQ(StatsOf(*learner).rollbacks, 1);
+  EXPECT_EQ(StatsOf(*learner).divergences, 1);
   EXPECT_LT(ErrorRatio(results, 700 * 8 + 100), 0.1);  // far too soon to have learnt it again
 }
 
@@ -192,7 +192,7 @@ TEST(Training, AnAbsurdLearningRateIsCutUntilItWorks) {
   options.training.learning_rate = 100;
   const auto learner = Make(options);
   EXPECT_LT(ErrorRatio(FeedAll(*learner, Wave(4000)), 3000), 0.1);
-  EXPECT_GT(StatsOf(*learner).rollbacks, 3);
+  EXPECT_GT(StatsOf(*learner).divergences, 3);
 }
 
 TEST(Training, AnUpdateThatIsNotFiniteIsSkippedAndCounted) {
@@ -206,7 +206,7 @@ TEST(Training, AnUpdateThatIsNotFiniteIsSkippedAndCounted) {
       Learner::Create(options, std::make_unique<HookedBackend>(BackendOptionsFor(options), false, poison));
   FeedAll(*learner, Wave(2000));
   EXPECT_EQ(StatsOf(*learner).steps_skipped, 1);
-  EXPECT_EQ(StatsOf(*learner).rollbacks, 0);
+  EXPECT_EQ(StatsOf(*learner).divergences, 0);
   EXPECT_LT(StatsOf(*learner).lstm.error_ratio, 0.3);
 }
 
@@ -220,7 +220,7 @@ TEST(Drift, IsReportedOnceWhenTheProcessChanges) {
   FeedAll(*learner, std::span(samples).subspan(6000));
   EXPECT_EQ(StatsOf(*learner).drifts, 1);
   EXPECT_GT(StatsOf(*learner).drift, 2);
-  EXPECT_EQ(StatsOf(*learner).rollbacks, 0);
+  EXPECT_EQ(StatsOf(*learner).divergences, 0);
 }
 
 TEST(Options, NameWhatIsWrong) {

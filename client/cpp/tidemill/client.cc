@@ -216,11 +216,11 @@ absl::StatusOr<v1::Checkpoint> Client::WriteCheckpoint(const std::string& model)
   return CheckpointOf(channel_->Call(&Stub::WriteCheckpoint, request, /*patient=*/true));
 }
 
-absl::StatusOr<v1::Checkpoint> Client::RollBack(const std::string& model, uint64_t checkpoint_id) const {
-  v1::RollBackRequest request;
+absl::StatusOr<v1::Checkpoint> Client::Rollback(const std::string& model, uint64_t checkpoint_id) const {
+  v1::RollbackRequest request;
   request.set_model(model);
   request.set_checkpoint_id(checkpoint_id);
-  return CheckpointOf(channel_->Call(&Stub::RollBack, request, /*patient=*/true));
+  return CheckpointOf(channel_->Call(&Stub::Rollback, request, /*patient=*/true));
 }
 
 absl::StatusOr<v1::Checkpoint> Client::LoadCheckpoint(const std::string& model, std::istream& file) const {

@@ -72,7 +72,7 @@ class Client {
   // These wait for as long as the service's disk takes. Each but the list returns the checkpoint that it left.
   absl::StatusOr<v1::ListCheckpointsResponse> ListCheckpoints(const std::string& model) const;
   absl::StatusOr<v1::Checkpoint> WriteCheckpoint(const std::string& model) const;
-  absl::StatusOr<v1::Checkpoint> RollBack(const std::string& model, uint64_t checkpoint_id) const;
+  absl::StatusOr<v1::Checkpoint> Rollback(const std::string& model, uint64_t checkpoint_id) const;
   absl::StatusOr<v1::Checkpoint> LoadCheckpoint(const std::string& model, std::istream& file) const;
 
  private:

@@ -98,7 +98,7 @@ absl::Status CheckBatch(const v1::SampleBatch& batch, const Schema& schema) {
 // As Api::CallbackService, but requests with lists come as bytes: parsed, they can take forty times as much memory,
 // so a stranger's are not. A method that is missing here is served as UNIMPLEMENTED.
 using Checkpoints = Api::WithCallbackMethod_WriteCheckpoint<Api::WithCallbackMethod_ListCheckpoints<
-    Api::WithCallbackMethod_RollBack<Api::WithCallbackMethod_LoadCheckpoint<Api::Service>>>>;
+    Api::WithCallbackMethod_Rollback<Api::WithCallbackMethod_LoadCheckpoint<Api::Service>>>>;
 using Controls = Api::WithCallbackMethod_PauseTraining<Api::WithCallbackMethod_ResumeTraining<
     Api::WithCallbackMethod_ResetDevice<Api::WithRawCallbackMethod_AddLabels<Checkpoints>>>>;
 using Queries =
@@ -256,9 +256,9 @@ class Service final : public Methods {
     });
   }
 
-  Reactor* RollBack(Context* context, const v1::RollBackRequest* request, v1::RollBackResponse* response) override {
+  Reactor* Rollback(Context* context, const v1::RollbackRequest* request, v1::RollbackResponse* response) override {
     return WithCheckpointer(*context, request->model(), [&](Checkpointer& checkpointer, Reactor& reactor) {
-      checkpointer.RollBack(request->checkpoint_id(), Finishing(reactor, *response->mutable_checkpoint()));
+      checkpointer.Rollback(request->checkpoint_id(), Finishing(reactor, *response->mutable_checkpoint()));
     });
   }
 

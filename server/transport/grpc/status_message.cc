@@ -69,7 +69,7 @@ void WriteCounts(const LearnerStats& stats, v1::ModelStatus& out) {
   out.set_samples_trained(stats.samples_trained);
   out.set_steps_shed(stats.steps_shed);
   out.set_steps_skipped(stats.steps_skipped);
-  out.set_rollbacks(stats.rollbacks);
+  out.set_divergences(stats.divergences);
   out.set_alerts(stats.alerts);
   out.set_drifts(stats.drifts);
   out.set_waiting_samples(stats.waiting_samples);
@@ -157,7 +157,7 @@ void Write(const ServedModel& served, v1::Topics& out) {
   out.set_results(served.output.topic);
   out.set_alerts(served.output.alert_topic);
   out.set_labels(served.source.label_topic);
-  out.set_label_answers(served.output.label_topic);
+  out.set_label_answers(served.output.label_answer_topic);
 }
 
 void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {

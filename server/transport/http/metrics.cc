@@ -99,7 +99,7 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Counter("train_steps_total", "Updates of the weights.", stats.steps);
   out.Counter("train_steps_shed_total", "Rehearsal steps given up under load.", stats.steps_shed);
   out.Counter("train_steps_skipped_total", "Steps not applied because they were not finite.", stats.steps_skipped);
-  out.Counter("rollbacks_total", "Returns to the last good weights.", stats.rollbacks);
+  out.Counter("divergences_total", "Returns to the last good weights.", stats.divergences);
   out.Counter("drifts_total", "Times that the drift rose past its threshold.", stats.drifts);
   if (schema.task == TaskKind::kRegress || schema.task == TaskKind::kClassify) {
     out.Counters("labels_total", "Labels sent apart from their samples, by what became of them.", "outcome",

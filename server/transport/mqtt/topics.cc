@@ -66,7 +66,7 @@ absl::StatusOr<std::unique_ptr<TopicWriter>> TopicWriter::Create(const Schema& s
   std::unique_ptr<TopicWriter> writer(new TopicWriter(schema, std::move(publish)));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.topic, writer->result_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.alert_topic, writer->alert_topic_));
-  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_topic, writer->answer_topic_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_answer_topic, writer->answer_topic_));
   return writer;
 }
 
