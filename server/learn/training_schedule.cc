@@ -5,7 +5,6 @@
 namespace tidemill {
 namespace {
 
-constexpr double kNewestWindows = 2;
 // Windows complete unevenly. Steps that they force early are paid back, so that the average stays as configured.
 constexpr int64_t kMostStepsAhead = 16;
 
@@ -16,6 +15,7 @@ TrainingSchedule::TrainingSchedule(WindowPool& pool, const LearnerOptions& optio
       buffer_(pool, options.training.rehearsal_buffer, static_cast<int>(options.schema.classes.size()),
               options.training.seed),
       windows_per_step_(options.training.windows_per_step),
+      most_newest_(std::clamp<size_t>(windows_per_step_ / 4, 1, 2)),
       step_cost_(int64_t{options.training.windows_per_step} * options.training.window),
       rehearsal_(options.training.rehearsal) {}
 
@@ -40,7 +40,7 @@ void TrainingSchedule::Teach(Window& window, int shown_class) {
   if (!newest_.empty() && newest_.back() == &window) return;
   ++window.references;
   newest_.Push() = &window;
-  if (newest_.size() > kNewestWindows) pool_.Release(*newest_.Pop());
+  if (newest_.size() > most_newest_) pool_.Release(*newest_.Pop());
 }
 
 bool TrainingSchedule::TakeDueStep() {

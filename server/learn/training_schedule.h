@@ -56,7 +56,8 @@ class TrainingSchedule {
   WindowPool& pool_;
   RehearsalBuffer buffer_;
   size_t windows_per_step_;
-  int64_t step_cost_;  // in time steps, as `credit_`
+  size_t most_newest_;  // few enough to leave a small step room for old windows
+  int64_t step_cost_;   // in time steps, as `credit_`
   int rehearsal_;
 
   Ring<Window*> complete_;

@@ -5,6 +5,8 @@ import queue
 import random
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -113,6 +115,21 @@ class Nats:
             if f"new stream leader for '$G > {stream}'" in line
         ]
         return max(claims)[1]
+
+    def request(self, subject, payload=b""):
+        """JetStream's answer, to a message that no worker would send."""
+        context = ssl.create_default_context(cafile=self.folder / "ca.pem")
+        context.load_cert_chain(self.folder / "worker.pem", self.folder / "worker.key")
+        with socket.create_connection(("127.0.0.1", self.ports[0]), PATIENCE) as plain:
+            with plain.makefile("rb") as greeting:
+                greeting.readline()
+            with context.wrap_socket(plain, server_hostname="127.0.0.1") as link, link.makefile("rb") as lines:
+                link.sendall(b'CONNECT {"user":"w","pass":"secret"}\r\nSUB answer 1\r\n')
+                link.sendall(f"PUB {subject} answer {len(payload)}\r\n".encode() + payload + b"\r\n")
+                next(line for line in lines if line.startswith(b"MSG"))
+                answer = json.loads(lines.readline())
+        assert "error" not in answer, answer
+        return answer
 
     def kill(self, node):
         self.processes[node].kill()

@@ -96,5 +96,17 @@ TEST(Merge, GivesAStaleOrDivergedWorkerTheOthersWeights) {
   EXPECT_THAT(Merge(Given(999, {90, 2}), std::vector{Given(1, {2, 1})}).change, ElementsAre(-88, -1));
 }
 
+TEST(Merge, DoesNotTakeGrownWeightsForDivergedBesideOneStaleWorkers) {
+  const Merger merger = Merge(Given(1, {10, 20}), std::vector{Given(1, {1, 2}, 1)});
+  EXPECT_THAT(merger.change, ElementsAre());
+  EXPECT_TRUE(merger.laggard);
+}
+
+TEST(Merge, DoesNotFollowADivergedWorkerThatClaimsToBeAhead) {
+  const Merger merger = Merge(Given(1, {1, 2}), std::vector{Given(9, {900, 1}, 99), Given(1, {2, 1})});
+  EXPECT_THAT(merger.change, ElementsAre(0.5, -0.5));
+  EXPECT_EQ(merger.generation, 11);
+}
+
 }  // namespace
 }  // namespace tidemill::cluster

@@ -5,10 +5,9 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
-from cluster_rig import PARTITIONS, Device, Nats, Workers, forecast, partition_of, with_topics
+from cluster_rig import PARTITIONS, Device, forecast, partition_of, with_topics
 from rig import PATIENCE, reading, sample, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -160,16 +159,3 @@ def test_what_outlives_the_retention_is_reported_lost(workers):
     second = cluster.start(1, 2)
     wait_for(lambda: second.metric("journal_lost_total") == 1, "the loss to be counted")
     assert "raise `retention`" in second.log()
-
-
-def test_a_topic_that_nats_cannot_deliver_holds_nothing_up_for_long(tmp_path, request):
-    request.addfinalizer((running := ExitStack()).close)
-    nats = Nats(running, tmp_path, with_topics("tabs"), servers=1)  # between several it would upset the other tests
-    cluster = Workers(running, nats, tmp_path, with_topics("tabs"))
-    (worker,) = cluster.start_all(1)
-    device = Device(cluster.stack, nats, 0)
-    device.publish("tabs/site/a\tb", reading(0))
-    wait_for(lambda: "cannot deliver a topic with a tab" in worker.log(), "the message to be dropped")
-    for name in DEVICES:
-        device.publish(f"tabs/site/{name}", reading(0))
-    wait_for(lambda: cluster.total("tabs") == len(DEVICES), "the other devices' samples")

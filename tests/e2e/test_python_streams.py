@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from python_rig import start_again, tidemill
 from rig import FORECAST, PATIENCE, reading, wait_for
+from sequence_models import EVENTS
 
 # Its last batch stays open, so those samples are in the journal and not answered.
 HOLDING = FORECAST + '[models.m.batch]\nmax_size = 256\nmax_delay = "10s"\n'
@@ -32,6 +33,18 @@ def test_samples_that_a_kill_left_unanswered_are_learnt_once(serve):
     assert numbers(results) == list(range(400))
     assert [result.outcome for result in results] == ["accepted"] * 256 + ["duplicate"] * 44 + ["accepted"] * 100
     assert service.model()["samples"] == 400
+
+
+def test_events_that_share_a_time_are_learnt_once_after_a_kill(serve):
+    service, results = serve(EVENTS + '[models.events.batch]\nmax_size = 256\nmax_delay = "10s"\n'), []
+    with tidemill.Client(service.grpc) as client, client.stream(results.append) as stream:
+        for i in range(300):
+            stream.send({"event": f"e{i % 3}", "time": reading(0)["time"]})
+        wait_for(lambda: client.status()["models"][0]["received"] == 300 and len(results) == 256, "the first batch")
+        service.kill()
+        start_again(service, EVENTS)
+    assert stream.counts == {"accepted": 256, "duplicate": 44}
+    assert service.model()["samples"] == 300
 
 
 def test_kills_and_a_stop_at_full_flow_lose_and_repeat_nothing(serve):

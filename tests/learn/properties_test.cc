@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "learn/recent_set.h"
+#include "learn/training_schedule.h"
 #include "tests/learn/hooked_backend.h"
 #include "tests/learn/streams.h"
 
@@ -160,6 +161,16 @@ TEST_P(AnyStream, ASnapshotHoldsOneMomentWhateverComesWhileItIsWritten) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, AnyStream, testing::Range(0, 12));
+
+TEST(TrainingSchedule, LeavesRoomForOldWindowsInASmallStep) {
+  LearnerOptions options = ForecastOptions(1, 1);
+  options.training.windows_per_step = 2;
+  WindowPool pool({}, 1);
+  TrainingSchedule schedule(pool, options);
+  for (int i = 0; i < 200; ++i) schedule.Teach(pool.Open(pool.TakeSlot()));
+  EXPECT_THAT(schedule.Choose(), testing::ElementsAre(testing::Field(&Window::number, 199),
+                                                      testing::Field(&Window::number, testing::Lt(198))));
+}
 
 TEST(RecentSet, RemembersItsCapacityAndForgetsWhatIsTwiceAsOld) {
   RecentSet set(100);

@@ -85,7 +85,8 @@ TEST_P(AnyBackend, AFailedBackEndFailsEveryCommandAndSaysWhy) {
 
 TEST_P(AnyBackend, RehearsalThatWasPutOffIsDoneInSpareTime) {
   Awaited burst(Wave(801));
-  const auto model = Start(ForecastOptions(), {}, GetParam());
+  // The wait for the last batch to fill would be spare time too.
+  const auto model = Start(ForecastOptions(), {.max_delay = 0}, GetParam());
   ASSERT_TRUE(model->Submit(burst).ok());
   burst.future.wait();
   EXPECT_LT(burst.results[800].model_step, 5);
