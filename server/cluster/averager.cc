@@ -30,9 +30,14 @@ double SizeOf(const Contribution& given) {
 
 LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster) {
   constexpr int kLeastWindows = 2;  // one alone takes twice the time for each
-  int& windows = options.training.windows_per_step;
-  if (cluster.averaging_interval > 0) {
-    windows = std::max((windows + cluster.workers - 1) / cluster.workers, std::min(windows, kLeastWindows));
+  if (cluster.averaging_interval == 0) return options;
+  const int whole = options.training.windows_per_step;
+  const int windows = std::max((whole + cluster.workers - 1) / cluster.workers, std::min(whole, kLeastWindows));
+  options.training.windows_per_step = windows;
+  // Adam divides by the gradient's noise, which grows as the root of the split. Unscaled, decay would gain on learning.
+  Optimizer& optimizer = options.training.optimizer;
+  if (optimizer.kind == Optimizer::Kind::kAdamW) {
+    optimizer.weight_decay *= static_cast<float>(std::sqrt(static_cast<double>(windows) / whole));
   }
   return options;
 }

@@ -171,7 +171,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
 
   absl::Status ReadWeights(std::vector<float>& weights) override {
     TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
-    weights = state_.weights.dense;
+    weights = state_.averaged;
     return absl::OkStatus();
   }
 

@@ -84,9 +84,9 @@ class Learner {
   virtual absl::StatusOr<size_t> AdoptDevices(Learner& donor, const DeviceFilter& chosen) = 0;
   // Zeroes the counts of samples, labels and alerts, for one that starts from another's checkpoint.
   virtual void ClearCounts() = 0;
-  // The dense weights, which leaves out tables of tokens, the ridge and scales.
+  // The dense weights that answers use, which leaves out tables of tokens, the ridge and scales.
   virtual absl::Status ReadWeights(std::vector<float>& weights) = 0;
-  // InvalidArgument unless `change` has their size and is finite.
+  // To those, and to the ones being trained. InvalidArgument unless `change` has their size and is finite.
   virtual absl::Status AddToWeights(std::span<const float> change) = 0;
 
   virtual absl::StatusOr<NamedWeights> Export() = 0;

@@ -61,6 +61,17 @@ TEST(Share, DividesAStepsWindowsAmongWorkersThatAverage) {
   EXPECT_EQ(share(8, 4, /*interval=*/0), 8);
 }
 
+TEST(Share, KeepsAdamsBalanceOfDecayAndLearning) {
+  LearnerOptions options;
+  options.training.windows_per_step = 8;
+  ClusterOptions cluster;
+  cluster.workers = 4;
+  options.training.optimizer.weight_decay = 0.5;
+  EXPECT_FLOAT_EQ(ShareOf(options, cluster).training.optimizer.weight_decay, 0.25);
+  options.training.optimizer.kind = Optimizer::Kind::kSgd;
+  EXPECT_FLOAT_EQ(ShareOf(options, cluster).training.optimizer.weight_decay, 0.5);
+}
+
 Contribution Given(uint64_t learnt, std::vector<float> weights, uint64_t generation = 10) {
   return {.generation = generation, .learnt = learnt, .weights = std::move(weights)};
 }
