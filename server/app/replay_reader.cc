@@ -261,7 +261,7 @@ class ReadingThread final : public ReplayReader {
     Shards shards(schema, source, order_, stop_, warn);
     Shuffler shuffler(shards, order_, [this] { return NewRow(); }, warn);
     absl::StatusOr<RowPointer> row = shuffler.Next();
-    while (row.ok() && *row != nullptr && Put(*std::move(row))) row = shuffler.Next();
+    while (row.ok() && *row != nullptr && Put(std::move(*row))) row = shuffler.Next();
     const std::lock_guard lock(mutex_);
     outcome_ = row.status();
     filled_.notify_one();

@@ -81,7 +81,8 @@ bool Relay::Gather(Nanos patience) {
     if (got->sequence <= moved_ && got->time <= moved_time_) {
       member_.nats.Publish(got->message.reply(), "");  // its acknowledgement was lost
     } else {
-      held_.insert_or_assign(got->sequence, *std::move(got));
+      const uint64_t sequence = got->sequence;
+      held_.insert_or_assign(sequence, *std::move(got));
     }
   }
   return true;

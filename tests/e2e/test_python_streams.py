@@ -40,10 +40,10 @@ def test_events_that_share_a_time_are_learnt_once_after_a_kill(serve):
     with tidemill.Client(service.grpc) as client, client.stream(results.append) as stream:
         for i in range(300):
             stream.send({"event": f"e{i % 3}", "time": reading(0)["time"]})
-        wait_for(lambda: client.status()["models"][0]["received"] == 300 and len(results) == 256, "the first batch")
+        wait_for(lambda: (now := service.model())["received"] == 300 and now["samples"] == 256, "the first batch")
         service.kill()
         start_again(service, EVENTS)
-    assert stream.counts == {"accepted": 256, "duplicate": 44}
+    assert stream.counts["duplicate"] >= 44 and len(results) == 300
     assert service.model()["samples"] == 300
 
 

@@ -75,6 +75,18 @@ TEST(Sharing, AddedWeightsBringWhatAnotherLearnt) {
   EXPECT_FALSE(other->failed());
 }
 
+TEST(Sharing, TheWeightsThatAreSharedAreThoseThatAnswer) {
+  const auto one = Make(ForecastOptions()), other = Make(ForecastOptions());
+  FeedAll(*one, Wave(500));
+  FeedAll(*other, Wave(300, 1));
+  std::vector<float> change, own;
+  ASSERT_TRUE(one->ReadWeights(change).ok() && other->ReadWeights(own).ok());
+  for (size_t i = 0; i < own.size(); ++i) change[i] -= own[i];
+  ASSERT_TRUE(other->AddToWeights(change).ok());
+  const auto head = [](Learner& learner) { return learner.Export().value().tensors.at("head.weight").values; };
+  EXPECT_THAT(head(*other), testing::Pointwise(testing::FloatNear(1e-6), head(*one)));
+}
+
 TEST(Sharing, ClearedCountsStartFromNothingAndAreStored) {
   const LearnerOptions options = ForecastOptions();
   const auto learner = Make(options);

@@ -88,7 +88,7 @@ absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Sch
 
 absl::Status RequestReader::TakeRoom(size_t bytes, Lease& lease) {
   lease = Lease(leased_.get(), [leased = leased_, bytes](void*) { *leased -= bytes; });
-  if ((*leased_ += bytes) <= kMaxLeasedBytes) return absl::OkStatus();
+  if (leased_->fetch_add(bytes) + bytes <= kMaxLeasedBytes) return absl::OkStatus();
   lease.reset();
   return absl::ResourceExhaustedError(absl::StrCat("large requests may take ", kMaxLeasedBytes >> 20,
                                                    " MiB together; send this one when others are answered"));
