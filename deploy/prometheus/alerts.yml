@@ -42,7 +42,7 @@ groups:
             or increase(tidemill_journal_lost_total[10m]) > 0
             or (tidemill_journal_lost_total > 0 and ignoring (model) tidemill_uptime_seconds < 600)
         labels: {severity: warning}
-        annotations: {summary: "Samples were dropped under overload, or lost from a damaged journal."}
+        annotations: {summary: "Samples were dropped under overload, or lost from the journal or from NATS."}
 
       - alert: TidemillResultsDropped
         expr: increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0

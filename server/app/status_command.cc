@@ -53,8 +53,7 @@ std::string ScoreRows(const v1::ModelStatus& model) {
 std::string StorageRows(const v1::StorageStatus& storage) {
   std::string text, saved = "no checkpoint yet";
   if (!storage.refusal().empty()) text += Row("REFUSING", storage.refusal());
-  if (storage.journal_lost() > 0)
-    text += Row("LOST", Grouped(storage.journal_lost()) + " messages of a damaged journal");
+  if (storage.journal_lost() > 0) text += Row("LOST", Grouped(storage.journal_lost()) + " messages that were stored");
   if (storage.has_checkpoint_time_unix_nano()) {
     saved = "checkpoint of ";
     AppendTime(storage.checkpoint_time_unix_nano() / kSecond * kSecond, saved);

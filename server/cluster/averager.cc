@@ -18,7 +18,8 @@ constexpr uint64_t kMostMissed = 2;
 constexpr double kMostSize = 4;
 // Of a worker's recent error over the baseline's.
 constexpr double kMostErrorRatio = 3;
-constexpr double kMostMomentum = 0.9;
+// The weights that are shared lag some 50 steps behind training. With more, short rounds would set them swinging.
+constexpr double kMostMomentum = 0.75;
 constexpr Nanos kLongestListen = 200 * kMillisecond;
 
 double SizeOf(const Contribution& given) {
@@ -30,15 +31,19 @@ double SizeOf(const Contribution& given) {
 
 LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster) {
   constexpr int kLeastWindows = 2;  // one alone takes twice the time for each
-  if (cluster.averaging_interval == 0) return options;
+  const Schema& schema = options.schema;
+  const bool mostly_tables = schema.task == TaskKind::kNextToken || schema.has_tokens();
+  if (cluster.averaging_interval == 0 || mostly_tables) return options;
   const int whole = options.training.windows_per_step;
   const int windows = std::max((whole + cluster.workers - 1) / cluster.workers, std::min(whole, kLeastWindows));
   options.training.windows_per_step = windows;
-  // Adam divides by the gradient's noise, which grows as the root of the split. Unscaled, decay would gain on learning.
-  Optimizer& optimizer = options.training.optimizer;
-  if (optimizer.kind == Optimizer::Kind::kAdamW) {
-    optimizer.weight_decay *= static_cast<float>(std::sqrt(static_cast<double>(windows) / whole));
-  }
+  if (options.training.optimizer.kind != Optimizer::Kind::kAdamW) return options;
+
+  // Adam divides by the gradient's noise, which is larger in a smaller step. Unscaled, decay would gain on learning.
+  const double root = std::sqrt(static_cast<double>(windows) / whole);
+  options.training.optimizer.weight_decay *= static_cast<float>(root);
+  // Scaled by `root`, the error would settle where one process's does, but slowly; unscaled, soon but higher.
+  options.training.learning_rate *= std::sqrt(root);
   return options;
 }
 
@@ -76,6 +81,7 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
   merger.laggard = std::ranges::any_of(kept, [&](const Candidate& each) { return each.given != &own && stale(each); });
   refuse(stale);
   refuse_large();
+  merger.outcast = std::ranges::find(kept, &own, &Candidate::given) == kept.end();
 
   std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
   if (kept.empty()) return merger;
@@ -189,7 +195,7 @@ absl::Status Averager::Round(const Roster& roster) {
   std::vector<Contribution> others;
   for (auto& [worker, given] : std::exchange(heard_, {})) others.push_back(std::move(given));
   Merger merger = Merge(own, others, last_mean_);
-  if (!merger.mean.empty()) last_mean_ = std::move(merger.mean);
+  if (!merger.mean.empty()) last_mean_ = merger.mean;
   refused_ += merger.refused;
   laggard_ = merger.laggard;
   return worker_.Use([&](Learner& learner) {
@@ -197,8 +203,9 @@ absl::Status Averager::Round(const Roster& roster) {
     learner.ReadStats(stats);
     if (!stats.training) return absl::OkStatus();
     member_.generation = merger.generation;
-    rounds_ += !merger.change.empty();
-    return merger.change.empty() ? absl::OkStatus() : learner.AddToWeights(merger.change);
+    if (merger.change.empty()) return absl::OkStatus();
+    ++rounds_;
+    return merger.outcast || diverged_ ? learner.SetWeights(merger.mean) : learner.AddToWeights(merger.change);
   });
 }
 

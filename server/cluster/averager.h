@@ -35,12 +35,13 @@ struct Merger {
   std::vector<float> change;  // to add to the worker's weights; empty if there is none
   uint64_t generation = 0;    // theirs, after that
   int refused = 0;
+  bool outcast = false;  // the worker's own were refused, so it should keep nothing of them
   bool laggard = false;  // another's were refused for being stale
 };
 
 // The mean of `own` and `others`, weighted by samples learnt, without those that are unusable, stale or diverged.
 //
-// Each of n workers has taken an nth of the steps, so their mean alone would advance at an nth of one process's pace.
+// Each of n workers has seen an nth of the samples, so their mean alone would advance more slowly than one process.
 // The change therefore leads beyond it, by 1 - 1/n of the way that it has come from `last_mean`, if there is one.
 Merger Merge(const Contribution& own, std::span<const Contribution> others, std::span<const float> last_mean = {});
 

@@ -137,7 +137,10 @@ void Steward::Run() {
 }
 
 absl::Status Steward::Step() {
-  if (!member_.nats.connected()) return absl::UnavailableError("not connected to NATS");
+  if (!member_.nats.connected()) {
+    stuck_since_ = count_doubted_ = kNever;  // an outage shows nothing of either
+    return absl::UnavailableError("not connected to NATS");
+  }
   if (!seat_.latest()) TIDEMILL_RETURN_IF_ERROR(seat_.Take());
   if (unsent_) TIDEMILL_RETURN_IF_ERROR(Commit());
   TIDEMILL_RETURN_IF_ERROR(Recount(*seat_.latest()));

@@ -175,18 +175,10 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return absl::OkStatus();
   }
 
-  absl::Status AddToWeights(std::span<const float> change) override {
-    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
-    if (change.size() != state_.averaged.size() ||
-        !std::ranges::all_of(change, [](float value) { return std::isfinite(value); })) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("a change to the weights must be ", state_.averaged.size(), " finite numbers"));
-    }
-    for (size_t i = 0; i < change.size(); ++i) {
-      state_.weights.dense[i] += change[i];
-      state_.averaged[i] += change[i];
-    }
-    return runner.WriteState(state_, /*trusted=*/false);
+  absl::Status AddToWeights(std::span<const float> change) override { return Reweigh(change, std::plus()); }
+
+  absl::Status SetWeights(std::span<const float> weights) override {
+    return Reweigh(weights, [](float /*own*/, float given) { return given; });
   }
 
   absl::StatusOr<NamedWeights> Export() override { return ExportWeights(*this); }
@@ -224,6 +216,19 @@ class OnlineLearner final : public Learner, private LearnerParts {
   }
 
  private:
+  absl::Status Reweigh(std::span<const float> given, const auto& combine) {
+    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
+    if (given.size() != state_.averaged.size() ||
+        !std::ranges::all_of(given, [](float value) { return std::isfinite(value); })) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("shared weights must be ", state_.averaged.size(), " finite numbers"));
+    }
+    for (std::vector<float>* own : {&state_.weights.dense, &state_.averaged}) {
+      std::ranges::transform(*own, given, own->begin(), combine);
+    }
+    return runner.WriteState(state_, /*trusted=*/false);
+  }
+
   DeviceState* FindToChange(const std::string& name) {
     DeviceState* const device = devices.Find(name);
     if (device != nullptr) devices.WillChange(*device);

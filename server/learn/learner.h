@@ -88,6 +88,8 @@ class Learner {
   virtual absl::Status ReadWeights(std::vector<float>& weights) = 0;
   // To those, and to the ones being trained. InvalidArgument unless `change` has their size and is finite.
   virtual absl::Status AddToWeights(std::span<const float> change) = 0;
+  // Likewise, in place of both.
+  virtual absl::Status SetWeights(std::span<const float> weights) = 0;
 
   virtual absl::StatusOr<NamedWeights> Export() = 0;
   // Into a new learner. InvalidArgument names a tensor that is missing, unknown, of the wrong shape or not finite,

@@ -25,7 +25,7 @@ class WeightGuard {
   // Takes `state` for good.
   void Trust(const TrainingState& state) { good_ = candidate_ = state; }
 
-  // To multiply the learning rate by: it halves at each rollback and slowly recovers.
+  // To multiply the learning rate by: it halves at each divergence and slowly recovers.
   double caution() const { return caution_; }
   uint64_t divergences() const { return divergences_; }
   uint64_t steps_skipped() const { return steps_skipped_; }

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "cluster/averager.h"
 #include "cluster/layout.h"
+#include "tests/learn/streams.h"
 
 namespace tidemill::cluster {
 namespace {
@@ -62,12 +63,16 @@ TEST(Share, DividesAStepsWindowsAmongWorkersThatAverage) {
 }
 
 TEST(Share, KeepsAdamsBalanceOfDecayAndLearning) {
-  LearnerOptions options;
+  LearnerOptions options = ForecastOptions();
   options.training.windows_per_step = 8;
   ClusterOptions cluster;
   cluster.workers = 4;
   options.training.optimizer.weight_decay = 0.5;
   EXPECT_FLOAT_EQ(ShareOf(options, cluster).training.optimizer.weight_decay, 0.25);
+  EXPECT_NEAR(ShareOf(options, cluster).training.learning_rate, options.training.learning_rate / std::sqrt(2), 1e-9);
+  options.schema.text = "note";
+  EXPECT_EQ(ShareOf(options, cluster).training.windows_per_step, 8);
+  options.schema.text = "";
   options.training.optimizer.kind = Optimizer::Kind::kSgd;
   EXPECT_FLOAT_EQ(ShareOf(options, cluster).training.optimizer.weight_decay, 0.5);
 }
@@ -105,6 +110,12 @@ TEST(Merge, LeavesOutWhatWouldDoHarm) {
 TEST(Merge, GivesAStaleOrDivergedWorkerTheOthersWeights) {
   EXPECT_THAT(Merge(Given(999, {1, 2}, 3), std::vector{Given(1, {2, 1})}).change, ElementsAre(1, -1));
   EXPECT_THAT(Merge(Given(999, {90, 2}), std::vector{Given(1, {2, 1})}).change, ElementsAre(-88, -1));
+  for (const Contribution& own : {Given(9, {1, 2}, 3), Given(9, {90, 2}), Given(9, {NAN, 2})}) {
+    const Merger merger = Merge(own, std::vector{Given(1, {2, 1})});
+    EXPECT_TRUE(merger.outcast);
+    EXPECT_THAT(merger.mean, ElementsAre(2, 1));
+  }
+  EXPECT_FALSE(Merge(Given(0, {1, 2}), std::vector{Given(1, {2, 1})}).outcast);
 }
 
 TEST(Merge, DoesNotTakeGrownWeightsForDivergedBesideOneStaleWorkers) {
@@ -118,6 +129,52 @@ TEST(Merge, DoesNotFollowADivergedWorkerThatClaimsToBeAhead) {
   EXPECT_THAT(merger.change, ElementsAre(0.5, -0.5));
   EXPECT_EQ(merger.generation, 11);
 }
+
+// The error of the LSTM alone over the last third, with a wave for each device and a round after `each` of its samples.
+double ErrorAmong(int workers, int devices, int samples, int each) {
+  LearnerOptions options = ForecastOptions();
+  options.blend = false;
+  ClusterOptions cluster;
+  cluster.workers = workers;
+  std::vector<std::unique_ptr<Learner>> learners;
+  std::vector<std::vector<Sample>> fleets;
+  for (int worker = 0; worker < workers; ++worker) {
+    std::vector<std::vector<Sample>> waves;
+    for (int i = worker; i < devices; i += workers) waves.push_back(Wave(samples, i, "d" + std::to_string(i)));
+    learners.push_back(Make(ShareOf(options, cluster)));
+    fleets.push_back(Interleave(waves));
+  }
+  std::vector<std::vector<Result>> results(workers);
+  std::vector<float> last_mean;
+  const size_t round = size_t{1} * each * devices / workers;
+  for (size_t first = 0; first < fleets[0].size(); first += round) {
+    std::vector<Contribution> all(workers, Given(1, {}));
+    for (int i = 0; i < workers; ++i) {
+      std::ranges::move(FeedAll(*learners[i], std::span(fleets[i]).subspan(first, round)),
+                        std::back_inserter(results[i]));
+      EXPECT_TRUE(learners[i]->ReadWeights(all[i].weights).ok());
+    }
+    Merger merger = Merge(all[0], std::span(all).subspan(1), last_mean);
+    for (int i = 0; i < workers && workers > 1; ++i) {
+      std::vector<float> change = merger.change;
+      for (size_t k = 0; k < change.size(); ++k) change[k] += all[0].weights[k] - all[i].weights[k];
+      EXPECT_TRUE(learners[i]->AddToWeights(change).ok());
+    }
+    last_mean = std::move(merger.mean);
+  }
+  double error = 0;
+  for (int i = 0; i < devices; ++i) {
+    const std::vector<Result>& own = results[i % workers];
+    error += ErrorRatio(own, own.size() * 2 / 3, "d" + std::to_string(i)) / devices;
+  }
+  return error;
+}
+
+TEST(Averaging, FourWorkersKeepUpWithOneProcess) {
+  EXPECT_LT(ErrorAmong(4, 32, 1600, 20), 1.05 * ErrorAmong(1, 32, 1600, 1600));
+}
+
+TEST(Averaging, ManyWorkersWithShortRoundsStaySteady) { EXPECT_LT(ErrorAmong(16, 32, 1200, 2), 0.05); }
 
 }  // namespace
 }  // namespace tidemill::cluster

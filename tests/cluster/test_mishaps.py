@@ -72,8 +72,8 @@ def test_stray_text_in_a_partition_is_passed_over_and_a_later_release_is_not(lon
     assert "a worker of a later release" in worker.log()
 
 
-def test_a_worker_that_cannot_hand_over_leaves_its_partitions_to_be_taken(lone):
-    cluster = lone(handover_timeout="2s")
+def test_a_worker_that_cannot_hand_over_exits(lone):
+    cluster = lone(handover_timeout="8s")
     (giver,) = cluster.start_all(1)
     cluster.nats.request("$JS.API.STREAM.DELETE.tidemill_odd_copies")
     cluster.start(1, 2).killed = True

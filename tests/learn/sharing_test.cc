@@ -87,6 +87,21 @@ TEST(Sharing, TheWeightsThatAreSharedAreThoseThatAnswer) {
   EXPECT_THAT(head(*other), testing::Pointwise(testing::FloatNear(1e-6), head(*one)));
 }
 
+TEST(Sharing, TrainingGoesOnFromWeightsThatWereAddedOrSet) {
+  LearnerOptions options = ForecastOptions();
+  options.training.learning_rate = 1e-7;
+  for (const bool add : {true, false}) {
+    const auto learner = Make(options);
+    std::vector<float> before, after;
+    ASSERT_TRUE(learner->ReadWeights(before).ok());
+    const std::vector<float> given(before.size(), 0.01F);
+    ASSERT_TRUE((add ? learner->AddToWeights(given) : learner->SetWeights(given)).ok());
+    FeedAll(*learner, Wave(400));
+    ASSERT_TRUE(learner->ReadWeights(after).ok());
+    for (size_t i = 0; i < after.size(); ++i) ASSERT_NEAR(after[i], (add ? before[i] : 0) + given[i], 1e-3);
+  }
+}
+
 TEST(Sharing, ClearedCountsStartFromNothingAndAreStored) {
   const LearnerOptions options = ForecastOptions();
   const auto learner = Make(options);

@@ -53,6 +53,7 @@ class HeldLearner final : public Learner {
   absl::StatusOr<size_t> AdoptDevices(Learner&, const DeviceFilter&) override { return 0; }
   void ClearCounts() override {}
   absl::Status ReadWeights(std::vector<float>&) override { return absl::UnimplementedError(""); }
+  absl::Status SetWeights(std::span<const float>) override { return absl::UnimplementedError(""); }
   absl::Status AddToWeights(std::span<const float>) override { return absl::UnimplementedError(""); }
   absl::StatusOr<NamedWeights> Export() override { return absl::UnimplementedError(""); }
   absl::Status Import(const NamedWeights&) override { return absl::UnimplementedError(""); }

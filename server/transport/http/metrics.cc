@@ -151,7 +151,7 @@ void AddStorage(const StorageStatus& storage, Scrape& out) {
   out.Gauge("backlog_messages", "Messages that wait in the journal for room in the queue.", storage.backlog);
   out.Gauge("backlog_bytes", "The size of the backlog that has come from the broker.", storage.backlog_bytes);
   out.Counter("journal_written_bytes_total", "Bytes appended to the journal.", storage.journal_bytes);
-  out.Counter("journal_lost_total", "Messages that a damaged journal could not give back.", storage.journal_lost);
+  out.Counter("journal_lost_total", "Messages that the journal, or NATS, could not give back.", storage.journal_lost);
   out.Counter("checkpoints_total", "Checkpoints written.", storage.checkpoints);
   out.Counter("checkpoint_failures_total", "Checkpoints that could not be written.", storage.checkpoint_failures);
   out.Gauge("checkpoint_duration_seconds", "How long the last checkpoint took to write.", storage.checkpoint_seconds);
