@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -135,6 +136,15 @@ def run_pytorch(paths: list[Path], epochs: int) -> list[float]:
     return times
 
 
+def time_bare_updates(count: int) -> list[float]:
+    """The same update again and again, with no reading or scaling: how unevenly the machine itself runs."""
+    from sequence_steps import DRIVER, WIDE, Work, tidemill
+
+    with ExitStack() as stack:
+        timer = tidemill(stack, DRIVER, Work(WIDE, STEPS, BATCH))(2)
+        return list(itertools.accumulate(timer(1) / 1000 for _ in range(count)))
+
+
 def describe(name: str, times: list[float], at_most: float | None = None) -> list[Row]:
     steps = [1000 * (later - earlier) for earlier, later in itertools.pairwise(times[WARM_UP - 1 :])]
     median, slowest = statistics.median(steps), max(steps)
@@ -161,6 +171,7 @@ def main() -> int:
         megabytes = run_tidemill(folder, paths)
         rows = describe(f"Replay, {EPOCHS} epochs", apart(update_times, folder / "logs/m"), at_most=1.5)
         rows.append(Row("Its peak memory", megabytes, "MB"))
+        rows += describe("The update alone, with no reading", time_bare_updates(EPOCHS * options.records // BATCH))
         print(f"{options.records:,} records of {STEPS} x {INPUTS:,} floats, in batches of {BATCH}")
         print(*rows, sep="\n", flush=True)
         print(*describe("PyTorch, 2 epochs of a fifth of the shards", run_pytorch(paths[: SHARDS // 5], 2)), sep="\n")
