@@ -29,7 +29,7 @@ constexpr size_t kPieceBytes = size_t{256} << 10;
 // A recovery rehearses as the service did before it stopped, but for no longer than this in all.
 constexpr Nanos kRecoveryRehearsal = 5 * kSecond;
 // A step that had to give up its core was in another thread's way, so rehearsal then rests for this many times as long.
-constexpr Nanos kRestFactor = 16;
+constexpr Nanos kRestFactor = 4;
 constexpr Nanos kLongestRest = 50 * kMillisecond;
 
 int64_t TimesPreempted() {
@@ -202,6 +202,7 @@ void Worker::RehearseInSpareTime() {
   const Nanos began = SteadyTime();
   const int64_t preempted = TimesPreempted();
   Rehearse();
+  std::this_thread::yield();  // or a thread that has woken on this core may wait for the scheduler's next tick
   if (TimesPreempted() == preempted) return;
   const Nanos now = SteadyTime();
   rest_until_ = now + std::min(kRestFactor * (now - began), kLongestRest);
