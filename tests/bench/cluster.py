@@ -1,6 +1,5 @@
 """Benchmarks of a cluster: three NATS servers, the workers and the simulator, all on this machine."""
 
-import argparse
 import json
 import os
 import random
@@ -10,11 +9,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from running import TIDEMILL, VALUES, Row, Service
+from running import TIDEMILL, VALUES, Row, Service, run_named
 
 MQTT_OFFSET = 1883 - 4222
 RATE, SECONDS, DEVICES = 10_000, 8, 240
@@ -141,17 +139,5 @@ def election() -> list[Row]:
     ]
 
 
-def main() -> int:
-    benchmarks: dict[str, Callable[[], list[Row]]] = {"cost": cost, "election": election}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
-    names = parser.parse_args().names or list(benchmarks)
-    if unknown := set(names) - set(benchmarks):
-        parser.error(f"there is no benchmark {min(unknown)}")
-    rows = [row for name in names for row in benchmarks[name]()]
-    print(*rows, sep="\n")
-    return 0 if all(row.met for row in rows) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_named(__doc__, cost, election))

@@ -1,5 +1,6 @@
 """A service, and its broker, for a benchmark to work on; and a line of its report."""
 
+import argparse
 import json
 import os
 import re
@@ -115,3 +116,16 @@ def serving(mqtt: bool = False, keys: str = "", server: str = "") -> Iterator[Se
             config += f'[mqtt]\nurl = "tcp://127.0.0.1:{port}"\n'
         service.serve(config)
         yield service
+
+
+def run_named(description: str | None, *known: Callable[[], list[Row]]) -> int:
+    """Reports the benchmarks that the command line names, or all. The exit code is 1 if a goal is missed."""
+    benchmarks = {each.__name__: each for each in known}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
+    names = parser.parse_args().names or list(benchmarks)
+    if unknown := set(names) - set(benchmarks):
+        parser.error(f"there is no benchmark {min(unknown)}")
+    rows = [row for name in names for row in benchmarks[name]()]
+    print(*rows, sep="\n")
+    return 0 if all(row.met for row in rows) else 1

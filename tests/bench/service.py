@@ -1,13 +1,11 @@
 """Benchmarks of the whole service, with the simulator on the same machine. TIDEMILL names the executable."""
 
-import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from running import VALUES, Row, Service, serving
+from running import VALUES, Row, Service, run_named, serving
 
 MAX_DELAY_MS = 1.0  # the default
 
@@ -157,17 +155,5 @@ def scale() -> list[Row]:
     ]
 
 
-def main() -> int:
-    benchmarks: dict[str, Callable[[], list[Row]]] = {"throughput": throughput, "latency": latency, "scale": scale}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(benchmarks))
-    names = parser.parse_args().names or list(benchmarks)
-    if unknown := set(names) - set(benchmarks):
-        parser.error(f"there is no benchmark {min(unknown)}")
-    rows = [row for name in names for row in benchmarks[name]()]
-    print(*rows, sep="\n")
-    return 0 if all(row.met for row in rows) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_named(__doc__, throughput, latency, scale))
