@@ -36,7 +36,10 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   }
   const std::filesystem::path corpus = (*argv)[1];
   const auto found = std::ranges::find(targets, corpus.filename().string(), &Target::name);
-  Expect(found != targets.end());
+  if (found == targets.end()) {
+    std::fprintf(stderr, "There is no target %s. Run this with no argument for the list.\n", corpus.filename().c_str());
+    std::exit(2);
+  }
   chosen = *found;
   std::filesystem::create_directories(corpus);
   for (size_t i = 0; i < chosen.seeds.size(); ++i) {
