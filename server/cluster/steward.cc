@@ -152,15 +152,19 @@ absl::Status Steward::Step() {
   member_.adopting = recovery_ = false;
   SetObstacle("");
 
-  // A partition is kept until its rightful owner is there to take it.
-  const std::vector<int> rightful = roster->RightfulOwners();
-  std::vector<int> leaving = log_.open();
-  std::erase_if(leaving, [&](int i) { return rightful[i] == me_ || roster->SessionOf(rightful[i]) == 0; });
-  if (!leaving.empty()) return HandOver(*roster, leaving);
+  if (const std::vector<int> leaving = Leaving(*roster); !leaving.empty()) return HandOver(*roster, leaving);
   stuck_since_ = kNever;
   if (!Due(*roster)) return absl::OkStatus();
   TIDEMILL_ASSIGN_OR_RETURN(unsent_, Save(*roster, {}));
   return Commit();
+}
+
+// A partition is kept until its rightful owner is there to take it.
+std::vector<int> Steward::Leaving(const Roster& roster) const {
+  const std::vector<int> rightful = roster.RightfulOwners();
+  std::vector<int> leaving = log_.open();
+  std::erase_if(leaving, [&](int i) { return rightful[i] == me_ || roster.SessionOf(rightful[i]) == 0; });
+  return leaving;
 }
 
 bool Steward::Answers(uint64_t session) const {
@@ -378,7 +382,9 @@ absl::Status Steward::Commit() {
     absl::StatusOr<Copy> uploaded = Upload(member_, unsent.checkpoint);
     if (!uploaded.ok()) {
       CountFailure();
-      if (!unsent.leaving.empty() && member_.seated()) TIDEMILL_RETURN_IF_ERROR(BearWith(uploaded.status()));
+      const bool awaited = !unsent.leaving.empty() || !Leaving(*seat_.latest()).empty();
+      if (!awaited) stuck_since_ = kNever;
+      if (awaited && member_.seated()) TIDEMILL_RETURN_IF_ERROR(BearWith(uploaded.status()));
       return absl::UnavailableError("could not put a checkpoint in NATS: " + Message(uploaded.status()));
     }
     uploaded->generation = unsent.generation;

@@ -56,6 +56,7 @@ class Steward final : public Checkpointer {
   absl::Status Step();
   absl::Status Claim(const Roster& roster);
   absl::Status Recount(const Roster& roster);
+  std::vector<int> Leaving(const Roster& roster) const;
   bool Answers(uint64_t session) const;
   bool GivenUpOn(uint64_t session);
   absl::Status Begin(const Roster& roster);

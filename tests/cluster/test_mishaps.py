@@ -72,10 +72,13 @@ def test_stray_text_in_a_partition_is_passed_over_and_a_later_release_is_not(lon
     assert "a worker of a later release" in worker.log()
 
 
-def test_a_worker_that_cannot_hand_over_exits(lone):
+@pytest.mark.parametrize("already_stuck", [False, True])
+def test_a_worker_that_cannot_hand_over_exits(lone, already_stuck):
     cluster = lone(handover_timeout="8s")
     (giver,) = cluster.start_all(1)
     cluster.nats.request("$JS.API.STREAM.DELETE.tidemill_odd_copies")
+    if already_stuck:
+        assert "could not put a checkpoint in NATS" in giver.run("checkpoint", code=1).stderr
     cluster.start(1, 2).killed = True
     assert giver.ended() == 1
     assert "cannot hand partitions over" in giver.log()
