@@ -20,6 +20,7 @@ constexpr double kMostSize = 4;
 constexpr double kMostErrorRatio = 3;
 // The weights that are shared lag some 50 steps behind training. With more, short rounds would set them swinging.
 constexpr double kMostMomentum = 0.75;
+constexpr Nanos kMostClockError = 60 * kSecond;
 constexpr Nanos kLongestListen = 200 * kMillisecond;
 
 double SizeOf(const Contribution& given) {
@@ -68,19 +69,20 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
   if (kept.empty()) return merger;
 
   std::ranges::sort(kept, {}, &Candidate::size);
-  const auto refuse_large = [&] {
-    const double usual = kept[(kept.size() - 1) / 2].size;
-    refuse([&](const Candidate& each) { return each.size > kMostSize * usual; });
+  const auto refuse_large = [&](size_t middle, const Contribution* spared) {
+    const double usual = kept[middle].size;
+    refuse([&](const Candidate& each) { return each.given != spared && each.size > kMostSize * usual; });
   };
-  // A majority outweighs a worker that claims to be ahead. One stale worker, whose weights have yet to grow, does not.
-  if (kept.size() > 2) refuse_large();
+  // A majority need not follow a worker that claims to be ahead. But stale weights may be small only because they have
+  // yet to grow, so they cannot cost a worker that is learning soundly its own.
+  refuse_large(kept.size() / 2, own.learnt > 0 ? &own : nullptr);
 
   uint64_t newest = 0;
   for (const Candidate& each : kept) newest = std::max(newest, each.given->generation);
   const auto stale = [&](const Candidate& each) { return newest - each.given->generation > kMostMissed; };
   merger.laggard = std::ranges::any_of(kept, [&](const Candidate& each) { return each.given != &own && stale(each); });
   refuse(stale);
-  refuse_large();
+  refuse_large((kept.size() - 1) / 2, nullptr);
   merger.outcast = std::ranges::find(kept, &own, &Candidate::given) == kept.end();
 
   std::erase_if(kept, [](const Candidate& each) { return each.given->learnt == 0; });
@@ -103,6 +105,14 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
     merger.change[i] += (follows ? momentum * (merger.mean[i] - last_mean[i]) : 0) - own.weights[i];
   }
   return merger;
+}
+
+bool IsRecent(const Contribution& given, int64_t round, Nanos interval) {
+  return given.round >= round - static_cast<int64_t>(kMostMissed) - kMostClockError / interval;
+}
+
+absl::Status Apply(const Merger& merger, Learner& learner) {
+  return merger.outcast ? learner.SetWeights(merger.mean) : learner.AddToWeights(merger.change);
 }
 
 Averager::Averager(Member& member, Worker& worker, const RosterSeat& seat)
@@ -193,8 +203,11 @@ absl::Status Averager::Round(const Roster& roster) {
   Listen(deadline, own.round, running - 1);
 
   std::vector<Contribution> others;
-  for (auto& [worker, given] : std::exchange(heard_, {})) others.push_back(std::move(given));
+  for (auto& [worker, given] : std::exchange(heard_, {})) {
+    if (IsRecent(given, own.round, member_.options.averaging_interval)) others.push_back(std::move(given));
+  }
   Merger merger = Merge(own, others, last_mean_);
+  merger.outcast = merger.outcast || diverged_;
   if (!merger.mean.empty()) last_mean_ = merger.mean;
   refused_ += merger.refused;
   laggard_ = merger.laggard;
@@ -205,7 +218,7 @@ absl::Status Averager::Round(const Roster& roster) {
     member_.generation = merger.generation;
     if (merger.change.empty()) return absl::OkStatus();
     ++rounds_;
-    return merger.outcast || diverged_ ? learner.SetWeights(merger.mean) : learner.AddToWeights(merger.change);
+    return Apply(merger, learner);
   });
 }
 

@@ -42,8 +42,14 @@ struct Merger {
 // The mean of `own` and `others`, weighted by samples learnt, without those that are unusable, stale or diverged.
 //
 // Each of n workers has seen an nth of the samples, so their mean alone would advance more slowly than one process.
-// The change therefore leads beyond it, by 1 - 1/n of the way that it has come from `last_mean`, if there is one.
+// The change therefore leads beyond it, by 1 - 1/n (0.75 at most) of the way that it has come from any `last_mean`.
 Merger Merge(const Contribution& own, std::span<const Contribution> others, std::span<const float> last_mean = {});
+
+// The stream keeps every worker's last weights for good, and a process that starts reads them all.
+bool IsRecent(const Contribution& given, int64_t round, Nanos interval);
+
+// Requires a `change`.
+absl::Status Apply(const Merger& merger, Learner& learner);
 
 // The thread that keeps workers' weights together. Rounds start by the wall clock, so all publish at about one moment.
 // Each then adds to its weights the mean less what it published, so the learning that went on meanwhile is kept.

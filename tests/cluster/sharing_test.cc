@@ -118,10 +118,31 @@ TEST(Merge, GivesAStaleOrDivergedWorkerTheOthersWeights) {
   EXPECT_FALSE(Merge(Given(0, {1, 2}), std::vector{Given(1, {2, 1})}).outcast);
 }
 
-TEST(Merge, DoesNotTakeGrownWeightsForDivergedBesideOneStaleWorkers) {
-  const Merger merger = Merge(Given(1, {10, 20}), std::vector{Given(1, {1, 2}, 1)});
-  EXPECT_THAT(merger.change, ElementsAre());
-  EXPECT_TRUE(merger.laggard);
+TEST(Merge, DoesNotTakeGrownWeightsForDivergedBesideStaleOnes) {
+  for (const int stale : {1, 2, 5}) {
+    const Merger merger = Merge(Given(1, {10, 20}), std::vector(stale, Given(1, {1, 2}, 1)));
+    EXPECT_THAT(merger.change, ElementsAre());
+    EXPECT_TRUE(merger.laggard);
+  }
+  const std::vector half_stale = {Given(1, {1, 2}, 1), Given(1, {10, 20}), Given(1, {10, 20})};
+  EXPECT_THAT(Merge(Given(1, {2, 1}, 1), half_stale).mean, ElementsAre(10, 20));
+}
+
+TEST(Merge, LeavesALearnerNothingOfWeightsThatWereRefused) {
+  const std::unique_ptr<Learner> learner = Make(ForecastOptions());
+  std::vector<float> weights;
+  ASSERT_TRUE(learner->ReadWeights(weights).ok());
+  // What it published is not what it has by now, as after any step.
+  const std::vector<float> published(weights.size(), 90), sound(weights.size(), 0.125);
+  ASSERT_TRUE(Apply(Merge(Given(1, published), std::vector{Given(1, sound)}), *learner).ok());
+  ASSERT_TRUE(learner->ReadWeights(weights).ok());
+  EXPECT_EQ(weights, sound);
+}
+
+TEST(Contribution, IsRecentForTwoRoundsAndAMinute) {
+  EXPECT_TRUE(IsRecent({.round = 1005}, 1000, 10 * kSecond));
+  EXPECT_TRUE(IsRecent({.round = 992}, 1000, 10 * kSecond));
+  EXPECT_FALSE(IsRecent({.round = 991}, 1000, 10 * kSecond));
 }
 
 TEST(Merge, DoesNotFollowADivergedWorkerThatClaimsToBeAhead) {
