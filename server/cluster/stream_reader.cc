@@ -129,9 +129,11 @@ std::optional<Delivered> StreamReader::GetNext() {
 std::optional<Delivered> StreamReader::Next(Nanos patience) {
   if (next_ <= singly_to_) return GetNext();
   if (!puller_) {
-    if (!nats_.connected()) short_since_ = kNever;  // the next leader gets its full time
-    const absl::Status opened = nats_.connected() ? Open() : absl::OkStatus();
-    if (!opened.ok()) log_(Severity::kWarning, [&] { return Message(opened); });
+    if (!nats_.connected()) {
+      short_since_ = kNever;  // the next leader gets its full time
+    } else if (const absl::Status opened = Open(); !opened.ok()) {
+      log_(Severity::kWarning, [&] { return Message(opened); });
+    }
     if (!puller_) Rest(patience);
     return std::nullopt;
   }
