@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "cluster/copies.h"
 #include "store/frames.h"
@@ -64,7 +63,8 @@ Steward::Steward(Member& member, DataDir& data_dir, Path folder, RosterSeat& sea
       folder_(std::move(folder)),
       seat_(seat),
       log_(log),
-      worker_(worker) {}
+      worker_(worker),
+      claimant_(member, seat) {}
 
 void Steward::Start() {
   thread_ = std::thread([this] { Run(); });
@@ -138,13 +138,14 @@ void Steward::Run() {
 
 absl::Status Steward::Step() {
   if (!member_.nats.connected()) {
-    stuck_since_ = count_doubted_ = kNever;  // an outage shows nothing of either
+    stuck_since_ = kNever;  // an outage is no fault of this worker's
+    claimant_.NoteOutage();
     return absl::UnavailableError("not connected to NATS");
   }
   if (!seat_.latest()) TIDEMILL_RETURN_IF_ERROR(seat_.Take());
   if (unsent_) TIDEMILL_RETURN_IF_ERROR(Commit());
-  TIDEMILL_RETURN_IF_ERROR(Recount(*seat_.latest()));
-  TIDEMILL_RETURN_IF_ERROR(Claim(*seat_.latest()));
+  TIDEMILL_RETURN_IF_ERROR(claimant_.Recount(*seat_.latest()));
+  TIDEMILL_RETURN_IF_ERROR(claimant_.Claim(*seat_.latest()));
   const RosterSeat::Latest roster = seat_.latest();
   if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin(*roster));
   begun_ = true;
@@ -165,58 +166,6 @@ std::vector<int> Steward::Leaving(const Roster& roster) const {
   std::vector<int> leaving = log_.open();
   std::erase_if(leaving, [&](int i) { return rightful[i] == me_ || roster.SessionOf(rightful[i]) == 0; });
   return leaving;
-}
-
-bool Steward::Answers(uint64_t session) const {
-  return session != 0 && member_.nats.Request(member_.names.To(session, "ping"), "", kSecond).ok();
-}
-
-// A worker that was being removed may have been the last to start. Its count then stands only for as long as one of the
-// workers beyond this one's count is there.
-absl::Status Steward::Recount(const Roster& roster) {
-  const int told = member_.options.workers;
-  bool stands = roster.workers <= told || !member_.seated();
-  for (int worker = told; worker < roster.workers && !stands; ++worker) stands = Answers(roster.SessionOf(worker));
-  count_doubted_ = stands ? kNever : std::min(count_doubted_, SteadyTime());
-  if (stands || SteadyTime() - count_doubted_ < member_.options.handover_timeout) return absl::OkStatus();
-  return seat_.Change([&](Roster& now) {
-    if (now.revision == roster.revision) now.workers = told;
-  });
-}
-
-bool Steward::GivenUpOn(uint64_t session) {
-  if (session == 0) return true;
-  const Nanos asked = SteadyTime();
-  if (Answers(session) || !member_.seated()) {
-    silent_since_.erase(session);
-    return false;
-  }
-  return asked - silent_since_.try_emplace(session, asked).first->second >= member_.options.handover_timeout;
-}
-
-// Takes the partitions that should be this worker's, unless their owner is running and will hand them over.
-absl::Status Steward::Claim(const Roster& roster) {
-  const auto wanted = [this](const Roster& now) {
-    std::vector<int> partitions;
-    const std::vector<int> rightful = now.RightfulOwners();
-    for (int i = 0; i < std::ssize(rightful); ++i) {
-      if (rightful[i] == me_ && now.shares[i].owner != me_) partitions.push_back(i);
-    }
-    return partitions;
-  };
-  std::set<uint64_t> gone;  // sessions
-  for (const int partition : wanted(roster)) gone.insert(roster.SessionOf(roster.shares[partition].owner));
-  std::erase_if(silent_since_, [&](const auto& each) { return !gone.contains(each.first); });
-  std::erase_if(gone, [this](uint64_t session) { return !GivenUpOn(session); });
-  if (gone.empty()) return absl::OkStatus();
-  return seat_.Change([&](Roster& now) {
-    for (const int partition : wanted(now)) {
-      const int owner = now.shares[partition].owner;
-      if (now.SessionOf(owner) != 0 && !gone.contains(now.SessionOf(owner))) continue;
-      if (owner != Roster::kNobody) now.seats[owner].session = 0;  // which ends it, should it wake
-      now.shares[partition].owner = me_;
-    }
-  });
 }
 
 absl::StatusOr<RestoredModel> Steward::Fetch(const Copy& copy, const LearnerOptions& options) {

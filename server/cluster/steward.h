@@ -3,13 +3,13 @@
 #include <absl/status/statusor.h>
 
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "cluster/claimant.h"
 #include "cluster/partition_log.h"
 #include "cluster/roster.h"
 #include "pipeline/checkpointer.h"
@@ -54,11 +54,7 @@ class Steward final : public Checkpointer {
 
   void Run();
   absl::Status Step();
-  absl::Status Claim(const Roster& roster);
-  absl::Status Recount(const Roster& roster);
   std::vector<int> Leaving(const Roster& roster) const;
-  bool Answers(uint64_t session) const;
-  bool GivenUpOn(uint64_t session);
   absl::Status Begin(const Roster& roster);
   absl::Status Acquire(const Roster& roster);
   absl::StatusOr<RestoredModel> Fetch(const Copy& copy, const LearnerOptions& options);
@@ -84,15 +80,14 @@ class Steward final : public Checkpointer {
   RosterSeat& seat_;
   PartitionLog& log_;
   Worker& worker_;
+  Claimant claimant_;
 
   bool begun_ = false;
   bool recovery_ = true;  // until its first partitions are open
   std::optional<Unsent> unsent_;
   std::vector<Done> served_;  // requests that a checkpoint begun after `asked_` answers
   Nanos asked_ = 0;
-  std::map<uint64_t, Nanos> silent_since_;  // by session, of workers that have a partition which should be this one's
-  Nanos count_doubted_ = kNever;            // no worker beyond its own count has answered since
-  Nanos stuck_since_ = kNever;              // hand-overs have failed
+  Nanos stuck_since_ = kNever;  // hand-overs have failed
   // As at the last checkpoint.
   uint64_t changes_ = 0;
   bool training_ = true;
