@@ -16,8 +16,8 @@ tidemill_library(tensorboard
   PRIVATE tidemill_pipeline)
 
 tidemill_library(replay
-  SOURCES replay_checks.cc replay_command.cc replay_labels.cc replay_reader.cc replay_report.cc replay_store.cc
-          replay_summary.cc
+  SOURCES replay_checks.cc replay_command.cc replay_labels.cc replay_output.cc replay_reader.cc replay_report.cc
+          replay_store.cc replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)
 

@@ -2,20 +2,17 @@
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
-#include <iostream>
 #include <optional>
 
 #include "app/config.h"
 #include "app/replay_checks.h"
 #include "app/replay_labels.h"
+#include "app/replay_output.h"
 #include "app/replay_reader.h"
 #include "app/replay_report.h"
 #include "app/replay_store.h"
@@ -36,32 +33,6 @@ constexpr size_t kReportChunkRows = 128;  // fewer, since each chunk gives the l
 constexpr int kShownProblems = 5;         // of rows, and of labels
 constexpr int kReportedEpochs = 100;
 constexpr char kNoRowRead[] = "no row could be read";
-
-// Standard error, with a progress line that a terminal redraws in place.
-class Console {
- public:
-  ~Console() { Erase(); }
-
-  bool progress_due() const { return SteadyTime() - last_ >= (terminal_ ? kSecond / 4 : 5 * kSecond); }
-  void Progress(const std::string& line) {
-    Erase();
-    std::cerr << line << (terminal_ ? "" : "\n");
-    drawn_ = terminal_;
-    last_ = SteadyTime();
-  }
-  void Say(const std::string& text) {
-    Erase();
-    std::cerr << text;
-  }
-  void Erase() {
-    if (std::exchange(drawn_, false)) std::cerr << "\r\033[K";
-  }
-
- private:
-  const bool terminal_ = isatty(STDERR_FILENO) != 0;
-  bool drawn_ = false;
-  Nanos last_ = SteadyTime();
-};
 
 class Replay {
  public:
@@ -95,8 +66,7 @@ class Replay {
       return absl::FailedPreconditionError(absl::StrCat("the replay that was stopped had read ", resumed_->rows,
                                                         " rows, and these files have only ", bookmark_.rows));
     }
-    if (file_.is_open()) file_.close();
-    if (!*out_) return WriteError();
+    TIDEMILL_RETURN_IF_ERROR(output_.Close());
     TIDEMILL_RETURN_IF_ERROR(EndEpoch());
 
     console_.Say(summary_);
@@ -156,12 +126,12 @@ class Replay {
     }
     if (!resumed_) {
       ScheduleLabels();
-      return OpenOutput();
+      return output_.Open(resumed_, layout_.Header());
     }
     console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
     Archive labels = Archive::Reading(resumed_->labels);
     if (schedule_) labels(*schedule_);
-    if (labels.ok() && labels.at_end()) return OpenOutput();
+    if (labels.ok() && labels.at_end()) return output_.Open(resumed_, layout_.Header());
     return absl::InvalidArgumentError("to go on with that replay, give the same --labels and --label-delay");
   }
 
@@ -186,13 +156,12 @@ class Replay {
     unsaved_ = false;
     bookmark_.labels.clear();
     if (schedule_) Archive::Writing(bookmark_.labels)(*schedule_);
-    if (file_.is_open() && std::filesystem::is_regular_file(args_.output))
-      TIDEMILL_RETURN_IF_ERROR(SyncPath(args_.output));
+    TIDEMILL_RETURN_IF_ERROR(output_.Mark(bookmark_));
     return store_->Save(&bookmark_).status();
   }
 
   absl::Status SaveUnfinished(const absl::Status& why) {
-    if (store_ == nullptr || written_rows_ == rejected_rows_ || !*out_ || learner_.failed()) return why;
+    if (store_ == nullptr || written_rows_ == rejected_rows_ || output_.failed() || learner_.failed()) return why;
     TIDEMILL_RETURN_IF_ERROR(SaveProgress());
     const char* const next = args_.shuffle == 0 || absl::IsCancelled(why)
                                  ? ", and the same command goes on from there"
@@ -348,22 +317,6 @@ class Replay {
     return schedule_->AfterSample(sample, result.id, withheld_);
   }
 
-  absl::Status OpenOutput() {
-    if (args_.output.empty() || args_.output == "-") return Write(layout_.Header());
-    std::error_code error;
-    bookmark_.output = std::filesystem::absolute(args_.output, error).lexically_normal();
-    // What was written after the bookmark is about to be written again.
-    const bool continues = resumed_ && resumed_->output == bookmark_.output &&
-                           std::filesystem::file_size(args_.output, error) >= resumed_->output_bytes && !error;
-    if (continues) {
-      bookmark_.output_bytes = resumed_->output_bytes;
-      std::filesystem::resize_file(args_.output, bookmark_.output_bytes, error);
-    }
-    file_.open(args_.output, std::ios::binary | (continues ? std::ios::app : std::ios::trunc));
-    out_ = &file_;
-    return Write(continues ? "" : layout_.Header());
-  }
-
   // Only the first epoch's are written, since later ones are of samples already learnt.
   absl::Status WriteResults() {
     if (fed_ == 0) return absl::OkStatus();
@@ -380,19 +333,8 @@ class Replay {
       if (report_) report_->Add(results_[i]);
     }
     if (report_) report_->Score(ReadStats());
-    status.Update(Write(text_));
+    status.Update(output_.Write(text_));
     return status;
-  }
-
-  absl::Status Write(const std::string& text) {
-    bookmark_.output_bytes += text.size();
-    if (out_ != &file_ && isatty(STDOUT_FILENO) != 0) console_.Erase();
-    return *out_ << text << std::flush ? absl::OkStatus() : WriteError();
-  }
-
-  absl::Status WriteError() const {
-    return absl::UnavailableError(absl::StrCat("cannot write to ", out_ == &file_ ? args_.output : "standard output",
-                                               ": ", std::strerror(errno)));
   }
 
   const ReplayArgs& args_;
@@ -412,8 +354,6 @@ class Replay {
   size_t fed_ = 0, tallied_ = 0;
   uint64_t fed_ever_ = learner_.answered();
   std::string text_;
-  std::ofstream file_;
-  std::ostream* out_ = &std::cout;
 
   int epoch_ = 0;
   Nanos epoch_began_ = SteadyTime();
@@ -423,6 +363,7 @@ class Replay {
   std::string epoch_lines_, summary_;
 
   Console console_;
+  ReplayOutput output_{args_.output, console_};
   bool begun_ = false, unsaved_ = false, carried_on_ = false;
   Bookmark bookmark_;
   std::optional<Bookmark> resumed_;  // until its row has been reached
