@@ -25,6 +25,7 @@ if(TIDEMILL_SERVICE)
   add_subdirectory(server/transport)
   add_subdirectory(server/cluster)
   add_subdirectory(client)
+  add_subdirectory(server/simulator)
   add_subdirectory(server/app)
   add_subdirectory(server/app/cluster)
 

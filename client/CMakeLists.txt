@@ -4,10 +4,3 @@ target_compile_features(tidemill_client INTERFACE cxx_std_17)
 target_link_libraries(tidemill_client
   PUBLIC tidemill_proto absl::statusor
   PRIVATE tidemill_stubs absl::strings Threads::Threads)
-
-find_package(simdjson REQUIRED)
-tidemill_library(simulator
-  SOURCES simulator/fleet.cc simulator/grpc_link.cc simulator/mqtt_link.cc simulator/simulation.cc
-  PUBLIC tidemill_base
-  PRIVATE tidemill_broker tidemill_client tidemill_formats tidemill_protobuf absl::flat_hash_map simdjson::simdjson)
-target_include_directories(tidemill_simulator PUBLIC .)

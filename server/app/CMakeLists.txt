@@ -6,7 +6,7 @@ add_subdirectory(version)
 add_subdirectory(weights)
 
 tidemill_library(config
-  SOURCES config.cc config_file.cc config_model.cc config_service.cc config_source.cc
+  SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)
 
@@ -16,28 +16,29 @@ tidemill_library(tensorboard
   PRIVATE tidemill_pipeline)
 
 tidemill_library(replay
-  SOURCES replay_checks.cc replay_command.cc replay_labels.cc replay_output.cc replay_reader.cc replay_report.cc
-          replay_store.cc replay_summary.cc
+  SOURCES replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
+          replay/replay_reader.cc replay/replay_report.cc replay/replay_store.cc replay/replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)
 
 tidemill_library(start
-  SOURCES decode_command.cc init_columns.cc init_command.cc init_messages.cc init_table.cc
+  SOURCES init/decode_command.cc init/init_columns.cc init/init_command.cc init/init_messages.cc init/init_table.cc
   PUBLIC tidemill_config
   PRIVATE tidemill_broker tidemill_log tidemill_protobuf absl::flat_hash_map)
 
 tidemill_library(bench
-  SOURCES bench_command.cc
+  SOURCES bench/bench_command.cc
   PUBLIC tidemill_config
   PRIVATE tidemill_compute tidemill_learn fmt::fmt)
 
 tidemill_library(serve
-  SOURCES serve_command.cc
+  SOURCES serve/serve_command.cc
   PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
 
 tidemill_library(remote
-  SOURCES bottleneck.cc checkpoint_commands.cc control_commands.cc profile_command.cc remote.cc result_commands.cc
-          send_command.cc simulate_command.cc status_command.cc
+  SOURCES remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
+          remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
+          remote/status_command.cc
   PUBLIC tidemill_base
   PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt)
 

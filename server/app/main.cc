@@ -14,17 +14,17 @@
 #include <memory>
 #include <string>
 
-#include "app/bench_command.h"
+#include "app/bench/bench_command.h"
 #include "app/cluster/commands.h"
-#include "app/remote_commands.h"
-#include "app/replay_command.h"
-#include "app/serve_command.h"
-#include "app/start_commands.h"
+#include "app/init/start_commands.h"
+#include "app/remote/remote_commands.h"
+#include "app/replay/replay_command.h"
+#include "app/serve/serve_command.h"
 #include "app/version/version.h"
 #include "app/weights/commands.h"
 #include "base/limits.h"
 #include "base/status.h"
-#include "formats/text.h"
+#include "formats/text/text.h"
 
 namespace tidemill {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "formats/tensorflow/event_file.h"
+#include "formats/results/event_file.h"
 #include "learn/stats.h"
 
 namespace tidemill {

@@ -2,7 +2,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(nats REQUIRED IMPORTED_TARGET libnats)
 
 tidemill_library(cluster
-  SOURCES averager.cc claimant.cc cluster_model.cc copies.cc gateway.cc layout.cc nats.cc partition_log.cc
-          partition_reader.cc relay.cc responder.cc roster.cc steward.cc stream_reader.cc
+  SOURCES cluster_model.cc
+          averaging/averager.cc
+          membership/claimant.cc membership/copies.cc membership/roster.cc membership/steward.cc
+          nats/layout.cc nats/nats.cc nats/stream_reader.cc
+          partitions/partition_log.cc partitions/partition_reader.cc partitions/relay.cc
+          requests/gateway.cc requests/responder.cc
   PUBLIC tidemill_log tidemill_pipeline PkgConfig::nats
   PRIVATE tidemill_broker tidemill_formats tidemill_transport absl::cleanup)

@@ -9,10 +9,10 @@
 #include <map>
 
 #include "base/limits.h"
-#include "cluster/averager.h"
-#include "cluster/gateway.h"
-#include "cluster/responder.h"
-#include "cluster/steward.h"
+#include "cluster/averaging/averager.h"
+#include "cluster/membership/steward.h"
+#include "cluster/requests/gateway.h"
+#include "cluster/requests/responder.h"
 #include "pipeline/model_clock.h"
 
 namespace tidemill::cluster {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "cluster/layout.h"
+#include "cluster/nats/layout.h"
 #include "cluster/options.h"
 #include "pipeline/model.h"
 

@@ -12,7 +12,7 @@
 #include "base/random.h"
 #include "base/result.h"
 #include "base/status.h"
-#include "learn/description.h"
+#include "learn/state/compatibility.h"
 
 namespace tidemill::cluster {
 

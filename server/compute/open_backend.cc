@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "base/status.h"
-#include "compute/call_checker.h"
 #include "compute/cpu/cpu_backend.h"
 #include "compute/cuda_module.h"
-#include "compute/failover_backend.h"
+#include "compute/guard/call_checker.h"
+#include "compute/guard/failover_backend.h"
+#include "compute/guard/self_check.h"
 #include "compute/reference/reference_backend.h"
-#include "compute/self_check.h"
 
 namespace tidemill {
 namespace {

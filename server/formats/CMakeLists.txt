@@ -3,36 +3,20 @@ find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
 
 tidemill_library(formats
-  SOURCES
-    csv_layout.cc
-    csv_reader.cc
-    csv_rows.cc
-    decimal_mark.cc
-    encoding.cc
-    file_reader.cc
-    influx_decoder.cc
-    input_file.cc
-    json_reader.cc
-    json_records.cc
-    json_rows.cc
-    json_text.cc
-    message_decoder.cc
-    number_list.cc
-    record_mapper.cc
-    repeated_hour.cc
-    result_file.cc
-    result_json.cc
-    senml_decoder.cc
-    text.cc
-    text_decoder.cc
-    time_text.cc
-    topic.cc
+  SOURCES files/file_reader.cc files/input_file.cc
+          files/csv/csv_layout.cc files/csv/csv_reader.cc files/csv/csv_rows.cc
+          files/json/json_reader.cc files/json/json_rows.cc
+          mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc
+          messages/influx_decoder.cc messages/message_decoder.cc messages/senml_decoder.cc messages/text_decoder.cc
+          results/result_file.cc results/result_json.cc
+          text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
+          text/time_text.cc
   PUBLIC tidemill_base absl::time
   PRIVATE tidemill_log absl::flat_hash_map absl::flat_hash_set FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)
-add_subdirectory(tensorflow)
+add_subdirectory(files/tfrecord)
 
 # Apart from the rest, so that only the transports and their clients depend on protobuf.
 tidemill_library(protobuf
-  SOURCES protobuf.cc protobuf_decoder.cc
+  SOURCES proto/protobuf.cc proto/protobuf_decoder.cc
   PUBLIC tidemill_base tidemill_proto
   PRIVATE tidemill_formats tidemill_log absl::flat_hash_map)

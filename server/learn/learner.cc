@@ -10,8 +10,8 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
-#include "learn/exchange.h"
-#include "learn/snapshot.h"
+#include "learn/state/snapshot.h"
+#include "learn/state/weights_in_out.h"
 
 namespace tidemill {
 namespace {

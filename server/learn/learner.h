@@ -12,9 +12,9 @@
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
-#include "learn/description.h"
-#include "learn/named_weights.h"
 #include "learn/options.h"
+#include "learn/state/compatibility.h"
+#include "learn/state/named_weights.h"
 #include "learn/stats.h"
 
 namespace tidemill {

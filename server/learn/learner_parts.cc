@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "learn/forecast_task.h"
-#include "learn/label_task.h"
-#include "learn/next_token_stager.h"
-#include "learn/next_token_task.h"
+#include "learn/tasks/forecast/forecast_task.h"
+#include "learn/tasks/label/label_task.h"
+#include "learn/tasks/next_token/next_token_stager.h"
+#include "learn/tasks/next_token/next_token_task.h"
 
 namespace tidemill {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "learn/device_table.h"
-#include "learn/sample_gate.h"
-#include "learn/sequence_encoder.h"
-#include "learn/stager.h"
-#include "learn/step_runner.h"
-#include "learn/training_schedule.h"
+#include "learn/devices/device_table.h"
+#include "learn/devices/sample_gate.h"
+#include "learn/features/sequence_inputs.h"
+#include "learn/training/stager.h"
+#include "learn/training/step_runner.h"
+#include "learn/training/training_schedule.h"
 
 namespace tidemill {
 

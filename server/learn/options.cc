@@ -10,8 +10,8 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
-#include "learn/input_encoder.h"
-#include "learn/resampler.h"
+#include "learn/devices/resampler.h"
+#include "learn/features/input_encoder.h"
 
 namespace tidemill {
 namespace {

@@ -1,5 +1,6 @@
 tidemill_library(pipeline
-  SOURCES command_record.cc delivery.cc journal_checkpointer.cc journal_keeper.cc journal_log.cc memory_log.cc
-          micro_batcher.cc model.cc model_clock.cc options.cc worker.cc
+  SOURCES delivery.cc micro_batcher.cc model.cc model_clock.cc options.cc worker.cc
+          checkpoint/journal_checkpointer.cc
+          log/command_record.cc log/journal_keeper.cc log/journal_log.cc log/memory_log.cc
   PUBLIC tidemill_learn tidemill_store
   PRIVATE absl::cleanup)

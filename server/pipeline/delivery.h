@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/log.h"
+#include "pipeline/log/sample_log.h"
 #include "pipeline/mailbox.h"
 #include "pipeline/model.h"
-#include "pipeline/sample_log.h"
 
 namespace tidemill {
 

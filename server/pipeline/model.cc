@@ -8,8 +8,8 @@
 
 #include "base/limits.h"
 #include "base/status.h"
-#include "pipeline/journal_checkpointer.h"
-#include "pipeline/journal_log.h"
+#include "pipeline/checkpoint/journal_checkpointer.h"
+#include "pipeline/log/journal_log.h"
 #include "pipeline/model_clock.h"
 #include "pipeline/worker.h"
 

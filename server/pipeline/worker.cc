@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "pipeline/command_record.h"
+#include "pipeline/log/command_record.h"
 
 namespace tidemill {
 namespace {

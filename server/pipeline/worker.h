@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "learn/learner.h"
+#include "pipeline/checkpoint/snapshot_pipe.h"
 #include "pipeline/delivery.h"
 #include "pipeline/micro_batcher.h"
-#include "pipeline/snapshot_pipe.h"
 
 namespace tidemill {
 

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "learn/description.h"
+#include "learn/state/compatibility.h"
 #include "store/file.h"
 
 namespace tidemill {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "transport/credentials.h"
+#include "transport/auth/credentials.h"
 
 namespace tidemill {
 

@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "formats/source_options.h"
 #include "pipeline/model.h"
-#include "transport/access.h"
+#include "transport/auth/access.h"
 
 namespace tidemill {
 

@@ -1,5 +1,5 @@
 tidemill_test(app
-  SOURCES config_test.cc replay_reader_test.cc replay_test.cc tensorboard_test.cc
+  SOURCES config/config_test.cc replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
   LIBRARIES tidemill_pipeline tidemill_replay tidemill_tensorboard rapidcheck)
 target_compile_definitions(app_test PRIVATE TIDEMILL_EXECUTABLE="$<TARGET_FILE:tidemill>")
 add_dependencies(app_test tidemill)

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "formats/tensorflow/tfrecord.h"
+#include "formats/files/tfrecord/tfrecord.h"
 #include "tests/formats/scratch_folder.h"
 #include "tests/pipeline/senders.h"
 

@@ -4,8 +4,8 @@
 #include <benchmark/benchmark.h>
 
 #include "base/random.h"
-#include "formats/message_decoder.h"
-#include "formats/result_json.h"
+#include "formats/messages/message_decoder.h"
+#include "formats/results/result_json.h"
 
 namespace tidemill {
 namespace {

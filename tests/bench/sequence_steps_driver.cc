@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/status.h"
+#include "compute/bench/step_benchmark.h"
 #include "compute/open_backend.h"
-#include "compute/step_benchmark.h"
 #include "tests/bench/network_arguments.h"
 
 namespace tidemill {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "cluster/averager.h"
-#include "cluster/layout.h"
+#include "cluster/averaging/averager.h"
+#include "cluster/nats/layout.h"
 #include "tests/learn/streams.h"
 
 namespace tidemill::cluster {

@@ -1,3 +1,6 @@
 tidemill_test(formats
-  SOURCES csv_reader_test.cc json_test.cc messages_test.cc sequences_test.cc time_text_test.cc topic_test.cc
+  SOURCES files/csv_reader_test.cc files/json_test.cc files/sequences_test.cc
+          mapping/topic_test.cc
+          messages/messages_test.cc
+          text/time_text_test.cc
   LIBRARIES tidemill_formats rapidcheck)

@@ -1,15 +1,15 @@
 #include <algorithm>
 
-#include "app/config.h"
+#include "app/config/config.h"
 #include "base/limits.h"
-#include "formats/file_reader.h"
-#include "formats/json_records.h"
-#include "formats/message_decoder.h"
-#include "formats/protobuf.h"
-#include "formats/protobuf_decoder.h"
-#include "formats/text.h"
-#include "formats/time_text.h"
-#include "formats/topic.h"
+#include "formats/files/file_reader.h"
+#include "formats/mapping/json_records.h"
+#include "formats/mapping/topic.h"
+#include "formats/messages/message_decoder.h"
+#include "formats/proto/protobuf.h"
+#include "formats/proto/protobuf_decoder.h"
+#include "formats/text/text.h"
+#include "formats/text/time_text.h"
 #include "tests/fuzz/targets.h"
 
 namespace tidemill::fuzz {

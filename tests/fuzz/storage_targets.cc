@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
-#include "pipeline/command_record.h"
+#include "pipeline/log/command_record.h"
 #include "store/checkpoint.h"
 #include "tests/fuzz/targets.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "base/utf8.h"
-#include "formats/file_reader.h"
-#include "formats/tensorflow/tfrecord.h"
+#include "formats/files/file_reader.h"
+#include "formats/files/tfrecord/tfrecord.h"
 #include "tests/fuzz/targets.h"
 
 namespace tidemill::fuzz {

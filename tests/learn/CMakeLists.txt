@@ -3,6 +3,8 @@ target_include_directories(tidemill_test_streams PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(tidemill_test_streams PRIVATE -O0)
 
 tidemill_test(learn
-  SOURCES forecast_test.cc labels_test.cc next_token_test.cc properties_test.cc real_streams_test.cc resample_test.cc
-          sequences_test.cc sharing_test.cc snapshot_test.cc
+  SOURCES properties_test.cc
+          devices/real_streams_test.cc devices/resample_test.cc
+          state/sharing_test.cc state/snapshot_test.cc
+          tasks/forecast_test.cc tasks/labels_test.cc tasks/next_token_test.cc tasks/sequences_test.cc
   LIBRARIES tidemill_test_streams)

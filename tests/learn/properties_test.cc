@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/random.h"
-#include "learn/recent_set.h"
-#include "learn/training_schedule.h"
+#include "learn/devices/recent_set.h"
+#include "learn/training/training_schedule.h"
 #include "tests/learn/hooked_backend.h"
 #include "tests/learn/streams.h"
 

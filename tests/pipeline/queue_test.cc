@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "base/random.h"
-#include "pipeline/command_queue.h"
+#include "pipeline/log/command_queue.h"
+#include "pipeline/log/sample_log.h"
 #include "pipeline/micro_batcher.h"
-#include "pipeline/sample_log.h"
 
 namespace tidemill {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/random.h"
-#include "pipeline/checkpointer.h"
+#include "pipeline/checkpoint/checkpointer.h"
 #include "store/data_dir.h"
 #include "tests/formats/scratch_folder.h"
 #include "tests/learn/streams.h"

@@ -1,4 +1,4 @@
-#include "formats/protobuf.h"
+#include "formats/proto/protobuf.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "base/random.h"
-#include "formats/protobuf_decoder.h"
-#include "formats/result_json.h"
-#include "formats/text.h"
+#include "formats/proto/protobuf_decoder.h"
+#include "formats/results/result_json.h"
+#include "formats/text/text.h"
 
 namespace tidemill {
 namespace {

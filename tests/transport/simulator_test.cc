@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "app/bottleneck.h"
+#include "app/remote/bottleneck.h"
 #include "simulator/simulation.h"
 
 namespace tidemill {

@@ -9,10 +9,10 @@
 #include <future>
 #include <iostream>
 
-#include "app/config.h"
+#include "app/config/config.h"
+#include "cluster/membership/roster.h"
 #include "cluster/messages.h"
-#include "cluster/relay.h"
-#include "cluster/roster.h"
+#include "cluster/partitions/relay.h"
 
 namespace tidemill {
 namespace {

@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "app/config.h"
+#include "app/config/config.h"
 #include "app/weights/weights_file.h"
 #include "app/weights/word2vec.h"
 #include "base/status.h"
-#include "formats/time_text.h"
+#include "formats/text/time_text.h"
 #include "store/checkpoint_folder.h"
 #include "store/data_dir.h"
 #include "store/frames.h"

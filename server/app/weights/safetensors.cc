@@ -13,7 +13,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
-#include "formats/json_text.h"
+#include "formats/text/json_text.h"
 
 namespace tidemill {
 namespace {

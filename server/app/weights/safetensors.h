@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "learn/named_weights.h"
+#include "learn/state/named_weights.h"
 #include "store/file.h"
 
 namespace tidemill {

@@ -7,11 +7,11 @@
 #include <array>
 
 #include "base/status.h"
-#include "compute/call_checker.h"
-#include "compute/cpu/flush_denormals.h"
-#include "compute/cpu/predictor.h"
-#include "compute/cpu/sequence_runner.h"
-#include "compute/cpu/trainer.h"
+#include "compute/cpu/kernels/flush_denormals.h"
+#include "compute/cpu/sequence/sequence_runner.h"
+#include "compute/cpu/step/predictor.h"
+#include "compute/cpu/step/trainer.h"
+#include "compute/guard/call_checker.h"
 
 namespace tidemill {
 namespace cpu {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "compute/backend.h"
-#include "compute/cpu/aligned_floats.h"
-#include "compute/cpu/kernels.h"
-#include "compute/cpu/packed_matrix.h"
+#include "compute/cpu/kernels/aligned_floats.h"
+#include "compute/cpu/kernels/kernels.h"
+#include "compute/cpu/kernels/packed_matrix.h"
 #include "compute/parameters.h"
 
 namespace tidemill::cpu {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "compute/cpu/flush_denormals.h"
+#include "compute/cpu/kernels/flush_denormals.h"
 
 namespace tidemill::cpu {
 namespace {

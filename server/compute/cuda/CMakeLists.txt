@@ -1,7 +1,10 @@
 # The tests compile the same sources against an emulation, so the list is made even without the toolkit.
-set(sources around_lstm.cu multiply.cu recurrence.cu sequence_kernels.cu
-            card_backend.cc cuda_backend.cc cudnn_descriptors.cc cudnn_engine.cc device_model.cc device_weights.cc
-            fused_engine.cc runtime.cc sequence_backend.cc sequence_model.cc sequence_staging.cc staging.cc)
+set(sources cuda_backend.cc
+            runtime/card_backend.cc runtime/device_weights.cc runtime/multiply.cu runtime/runtime.cc
+            step/around_lstm.cu step/cudnn_descriptors.cc step/cudnn_engine.cc step/device_model.cc
+            step/fused_engine.cc step/recurrence.cu step/staging.cc
+            sequence/sequence_backend.cc sequence/sequence_kernels.cu sequence/sequence_model.cc
+            sequence/sequence_staging.cc)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TIDEMILL_CUDA_SOURCES ${sources} CACHE INTERNAL "")
 

@@ -8,12 +8,12 @@
 #include <array>
 #include <vector>
 
-#include "compute/call_checker.h"
-#include "compute/cuda/card_backend.h"
-#include "compute/cuda/device_model.h"
-#include "compute/cuda/runtime.h"
-#include "compute/cuda/sequence_backend.h"
-#include "compute/cuda/staging.h"
+#include "compute/cuda/runtime/card_backend.h"
+#include "compute/cuda/runtime/runtime.h"
+#include "compute/cuda/sequence/sequence_backend.h"
+#include "compute/cuda/step/device_model.h"
+#include "compute/cuda/step/staging.h"
+#include "compute/guard/call_checker.h"
 
 namespace tidemill::cuda {
 namespace {

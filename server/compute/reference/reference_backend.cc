@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "compute/call_checker.h"
+#include "compute/guard/call_checker.h"
 #include "compute/reference/reference_lstm.h"
 #include "compute/reference/reference_sequence.h"
 

@@ -11,8 +11,8 @@
 #include <memory>
 #include <mutex>
 
-#include "formats/protobuf.h"
-#include "pipeline/checkpointer.h"
+#include "formats/proto/protobuf.h"
+#include "pipeline/checkpoint/checkpointer.h"
 #include "transport/grpc/request_reader.h"
 #include "transport/service_state.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/limits.h"
 #include "base/status.h"
-#include "transport/command_pool.h"
 #include "transport/grpc/calls.h"
+#include "transport/routing/command_pool.h"
 
 namespace tidemill {
 namespace {

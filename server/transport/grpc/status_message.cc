@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "formats/protobuf.h"
+#include "formats/proto/protobuf.h"
 
 namespace tidemill {
 namespace {

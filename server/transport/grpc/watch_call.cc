@@ -1,8 +1,8 @@
 #include <deque>
 #include <string>
 
-#include "transport/command_pool.h"
 #include "transport/grpc/calls.h"
+#include "transport/routing/command_pool.h"
 
 namespace tidemill {
 namespace {

@@ -4,7 +4,7 @@
 #include <future>
 
 #include "base/status.h"
-#include "formats/json_text.h"
+#include "formats/text/json_text.h"
 
 namespace tidemill {
 namespace {

@@ -7,10 +7,10 @@
 #include <optional>
 
 #include "base/status.h"
-#include "transport/command_pool.h"
 #include "transport/mqtt/broker_connection.h"
-#include "transport/mqtt/outbox.h"
-#include "transport/mqtt/topics.h"
+#include "transport/routing/command_pool.h"
+#include "transport/routing/topics.h"
+#include "transport/sinks/outbox.h"
 
 namespace tidemill {
 namespace {

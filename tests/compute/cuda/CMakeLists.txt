@@ -24,8 +24,8 @@ endif()
 
 if(TIDEMILL_HAS_CUDA)
   tidemill_test(cuda_libraries
-    SOURCES libraries_test.cc ${PROJECT_SOURCE_DIR}/server/compute/cuda/cudnn_descriptors.cc
-            ${PROJECT_SOURCE_DIR}/server/compute/cuda/runtime.cc
+    SOURCES libraries_test.cc ${PROJECT_SOURCE_DIR}/server/compute/cuda/step/cudnn_descriptors.cc
+            ${PROJECT_SOURCE_DIR}/server/compute/cuda/runtime/runtime.cc
     LIBRARIES tidemill_compute tidemill_cudnn CUDA::cudart_static)
   target_compile_definitions(cuda_libraries_test PRIVATE CUDA_MODULE="$<TARGET_FILE:tidemill_cuda>")
   add_dependencies(cuda_libraries_test tidemill_cuda)

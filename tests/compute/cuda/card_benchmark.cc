@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/status.h"
+#include "compute/bench/step_benchmark.h"
 #include "compute/cuda_module.h"
 #include "compute/open_backend.h"
-#include "compute/step_benchmark.h"
 
 namespace tidemill {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
-#include "compute/failover_backend.h"
+#include "compute/guard/failover_backend.h"
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/cuda/emulated_card.h"

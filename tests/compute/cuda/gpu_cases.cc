@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "compute/self_check.h"
+#include "compute/guard/self_check.h"
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/random_plans.h"

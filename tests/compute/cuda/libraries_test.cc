@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "compute/cuda/cudnn_descriptors.h"
+#include "compute/cuda/step/cudnn_descriptors.h"
 #include "compute/cuda_module.h"
 
 namespace tidemill::cuda {

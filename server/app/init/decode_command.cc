@@ -1,0 +1,126 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <optional>
+
+#include "app/config/config.h"
+#include "app/init/start_commands.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "formats/files/file_reader.h"
+#include "formats/files/json/json_rows.h"
+#include "formats/mapping/json_records.h"
+#include "formats/mapping/topic.h"
+#include "formats/proto/protobuf_decoder.h"
+#include "formats/results/result_json.h"
+#include "formats/text/json_text.h"
+#include "formats/text/text.h"
+
+namespace tidemill {
+namespace {
+
+absl::Status Print(const Schema& schema, const Sample& sample, std::string_view topic, bool flush) {
+  std::string line;
+  AppendJson(schema, sample, line);
+  if (!topic.empty()) {
+    line.pop_back();
+    AppendJsonKey("topic", line);
+    AppendJsonString(topic, line);
+    line += '}';
+  }
+  std::cout << line << '\n';
+  if (flush) std::cout.flush();
+  return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
+}
+
+absl::Status DecodeFile(const std::string& path, const ModelConfig& model) {
+  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(path, model.learner.schema, model.files));
+  std::error_code absent;
+  const bool pipe = !std::filesystem::is_regular_file(path, absent);
+  for (Sample sample;;) {
+    TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
+    if (!more) break;
+    TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, "", pipe));
+  }
+  for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
+  return std::cout.flush() ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
+}
+
+// Reads lines of {"topic", "payload"} as a model's route would read the messages.
+class MessageLines {
+ public:
+  explicit MessageLines(const ModelConfig& model)
+      : source_(model.source), from_bytes_(MakeDecoder(model.learner.schema, source_)) {
+    if (!source_.topic.empty()) samples_ = TopicPattern::Parse(source_.topic).value();
+    if (!source_.label_topic.empty()) labels_ = TopicPattern::Parse(source_.label_topic).value();
+    source_.encoding.clear();
+    from_text_ = MakeDecoder(model.learner.schema, source_);
+  }
+
+  // An error says why the line is skipped.
+  absl::Status Decode(std::string_view line, Reusable<Sample>& samples) {
+    topic_ = {};
+    const absl::StatusOr<size_t> count = envelope_->Read(line);
+    if (count.value_or(0) != 1 || envelope_->record(0)[0].empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(count.ok() ? "the line has no \"topic\"" : count.status().message(),
+                       "; give lines as `mosquitto_sub -F %j` prints them, or - for FILE if these are a file's rows",
+                       IsUtf8(line) ? "" : "; a payload that is not UTF-8 goes in \"payload_hex\""));
+    }
+    const Record message = envelope_->record(0);
+    topic_ = message[0];
+    if (labels_ && labels_->Match(topic_)) return absl::InvalidArgumentError("the topic carries labels");
+    const std::optional<std::string_view> device = samples_ ? samples_->Match(topic_) : "";
+    if (!device) return absl::InvalidArgumentError("the topic does not match " + Quoted(source_.topic));
+    const std::string_view field = samples_ ? samples_->FieldOf(topic_) : "", hex = message[2];
+    if (hex.empty()) {
+      from_text_->Decode(*device, message[1], samples, field);
+    } else if (hex.size() % 2 == 0 && std::ranges::all_of(hex, absl::ascii_isxdigit)) {
+      from_bytes_->Decode(*device, absl::HexStringToBytes(ToAbsl(hex)), samples, field);
+    } else {
+      return absl::InvalidArgumentError("\"payload_hex\" is not pairs of hexadecimal digits");
+    }
+    return absl::OkStatus();
+  }
+
+  std::string_view topic() const { return topic_; }
+
+ private:
+  SourceOptions source_;
+  std::optional<TopicPattern> samples_, labels_;
+  // A payload within JSON is UTF-8 already.
+  std::unique_ptr<MessageDecoder> from_bytes_, from_text_;
+  const std::unique_ptr<JsonRecords> envelope_ =
+      JsonRecords::Create({{"topic"}, {"payload"}, {"payload_hex"}}, {.noun = "line"});
+  std::string_view topic_;
+};
+
+absl::Status DecodeMessages(const ModelConfig& model) {
+  TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<InputFile> input, InputFile::Open("-", ""));
+  JsonRows rows(std::move(input));
+  MessageLines lines(model);
+  Reusable<Sample> samples;
+  for (JsonRow row;; samples.Clear()) {
+    TIDEMILL_ASSIGN_OR_RETURN(const bool more, rows.Next(row));
+    if (!more) return absl::OkStatus();
+    if (const absl::Status status = lines.Decode(row.text, samples); !status.ok())
+      samples.Add().problem = Message(status);
+    for (const Sample& sample : samples) {
+      TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, lines.topic(), /*flush=*/true));
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status RunDecode(const DecodeArgs& args) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
+  TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
+  return args.file.empty() ? DecodeMessages(model) : DecodeFile(args.file, model);
+}
+
+}  // namespace tidemill

@@ -1,0 +1,139 @@
+#include "app/remote/remote.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+
+#include "app/config/config.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "formats/proto/protobuf.h"
+#include "formats/text/json_text.h"
+
+namespace tidemill {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+// `index` is that of an element, or -1 for a field that is not repeated.
+void AppendValue(const google::protobuf::Message& message, const FieldDescriptor* field, int index, std::string& out) {
+  const google::protobuf::Reflection& in = *message.GetReflection();
+  const bool one = index < 0;
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return AppendJson(one ? in.GetMessage(message, field) : in.GetRepeatedMessage(message, field, index), out);
+    case FieldDescriptor::CPPTYPE_STRING:
+      return AppendJsonString(one ? in.GetString(message, field) : in.GetRepeatedString(message, field, index), out);
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return AppendJsonNumber(one ? in.GetDouble(message, field) : in.GetRepeatedDouble(message, field, index), out);
+    case FieldDescriptor::CPPTYPE_ENUM: {
+      const std::string& name = (one ? in.GetEnum(message, field) : in.GetRepeatedEnum(message, field, index))->name();
+      const size_t prefix = field->enum_type()->value(0)->name().rfind('_') + 1;  // as of TASK_UNSPECIFIED
+      return AppendJsonString(absl::AsciiStrToLower(name.substr(name.size() > prefix ? prefix : 0)), out);
+    }
+    default: {  // whole numbers and truth values are spelt alike in the two formats
+      std::string text;
+      google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
+      out += text;
+    }
+  }
+}
+
+absl::Status ReadCredentials(const RemoteArgs& args, client::Options& options) {
+  TIDEMILL_ASSIGN_OR_RETURN(const TlsText tls, TlsText::Read(args.tls_files));
+  options.tls |= args.tls;
+  options.ca = tls.ca;
+  options.certificate = tls.certificate;
+  options.key = tls.key;
+  if (args.token_file.empty()) {
+    options.token = Secret{.env = "TIDEMILL_TOKEN"}.Read().value_or("");
+  } else {
+    TIDEMILL_ASSIGN_OR_RETURN(options.token, Secret{.file = args.token_file}.Read());
+  }
+  if (std::ranges::all_of(options.token, absl::ascii_isgraph)) return absl::OkStatus();
+  return absl::InvalidArgumentError("a token must be ASCII characters with no space");
+}
+
+}  // namespace
+
+absl::StatusOr<Remote> Remote::Open(const RemoteArgs& args) {
+  Remote remote{.model = args.model};
+  client::Options options;
+  if (!args.config.empty()) {
+    TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
+    TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
+    options.server = config.server.grpc;
+    options.tls = !config.server.tls.certificate.empty();
+    remote.model = model.learner.schema.model;
+    remote.source = model.source;
+    remote.files = model.files;
+    remote.resampled = model.learner.resample > 0;
+    remote.output = model.output;
+    remote.mqtt = config.mqtt;
+  }
+  if (!args.server.empty()) options.server = args.server;
+  TIDEMILL_RETURN_IF_ERROR(ReadCredentials(args, options));
+  remote.client = std::make_unique<client::Client>(options);
+  return remote;
+}
+
+absl::StatusOr<v1::GetStatusResponse> Remote::Describe() const {
+  TIDEMILL_ASSIGN_OR_RETURN(v1::GetStatusResponse status, client->GetStatus(model));
+  if (status.models_size() == 1) return status;
+  std::string names;
+  for (const v1::ModelStatus& each : status.models()) absl::StrAppend(&names, " ", Quoted(each.name()));
+  return absl::InvalidArgumentError("name one of the service's models with --model:" + names);
+}
+
+absl::StatusOr<Schema> Remote::FetchSchema() const {
+  TIDEMILL_ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Describe());
+  return FromProto(status.models(0).schema());
+}
+
+absl::Status Print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError(absl::StrCat("cannot write the output: ", std::strerror(errno)));
+}
+
+std::string Shown(std::string_view text) {
+  std::string quoted = Quoted(text);
+  return quoted.substr(1, quoted.size() - 2) == text ? std::string(text) : quoted;
+}
+
+std::string Grouped(double count) {
+  std::string digits = absl::StrCat(std::llround(count));
+  for (int at = static_cast<int>(digits.size()) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
+  return digits;
+}
+
+void AppendJson(const google::protobuf::Message& message, std::string& out) {
+  const google::protobuf::Reflection& in = *message.GetReflection();
+  out += '{';
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(i);
+    AppendJsonKey(field->name(), out);
+    if (field->is_repeated()) {
+      out += '[';
+      for (int index = 0; index < in.FieldSize(message, field); ++index) {
+        if (index > 0) out += ',';
+        AppendValue(message, field, index, out);
+      }
+      out += ']';
+    } else if (field->has_presence() && !in.HasField(message, field)) {
+      out += "null";
+    } else {
+      AppendValue(message, field, -1, out);
+    }
+  }
+  out += '}';
+}
+
+}  // namespace tidemill

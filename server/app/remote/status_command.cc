@@ -1,0 +1,158 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "app/remote/remote.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "formats/text/time_text.h"
+
+namespace tidemill {
+namespace {
+
+std::string Figure(bool known, double value) { return known ? fmt::format("{:.3f}", value) : "-"; }
+
+const char* Baseline(const v1::ModelStatus& model) {
+  const v1::Task task = model.schema().task();
+  if (task == v1::TASK_NEXT_TOKEN) return "unigram model";
+  return task == v1::TASK_FORECAST ? "last value" : task == v1::TASK_REGRESS ? "mean label" : "commonest class";
+}
+
+std::string Row(std::string_view name, const std::string& text) { return fmt::format("  {:<10} {}\n", name, text); }
+
+std::string ScoreRows(const v1::ModelStatus& model) {
+  const v1::Scores &recent = model.recent(), &lifetime = model.lifetime();
+  std::string text = Row("error", fmt::format("{} of the {}'s lately, {} overall; loss {}",
+                                              Figure(recent.has_error_ratio(), recent.error_ratio()), Baseline(model),
+                                              Figure(lifetime.has_error_ratio(), lifetime.error_ratio()),
+                                              Figure(recent.has_loss(), recent.loss())));
+  for (const auto& [name, part] : {std::pair{"lstm", &model.lstm()}, std::pair{"ridge", &model.ridge()}}) {
+    if (!part->has_error_ratio()) continue;
+    text += Row(
+        name, fmt::format("error {:.3f}, weight {}", part->error_ratio(), Figure(part->has_weight(), part->weight())));
+  }
+  if (recent.has_coverage()) text += Row("intervals", fmt::format("held {:.1f}% of values", 100 * recent.coverage()));
+  if (recent.has_accuracy()) {
+    text += Row("accuracy", fmt::format("{:.3f}, against {:.3f}", recent.accuracy(), recent.baseline_accuracy()));
+  }
+  for (const v1::ColumnScore& column : recent.columns()) {
+    if (!column.has_rmse()) continue;
+    text += Row("rmse",
+                fmt::format("{}: {:.4g}, against {:.4g}", Shown(column.name()), column.rmse(), column.baseline_rmse()));
+  }
+  for (const v1::ClassScore& score : recent.classes()) {
+    text += Row("class", fmt::format("{}: precision {}, recall {}", Shown(score.name()),
+                                     Figure(score.has_precision(), score.precision()),
+                                     Figure(score.has_recall(), score.recall())));
+  }
+  return text;
+}
+
+std::string StorageRows(const v1::StorageStatus& storage) {
+  std::string text, saved = "no checkpoint yet";
+  if (!storage.refusal().empty()) text += Row("REFUSING", storage.refusal());
+  if (storage.journal_lost() > 0) text += Row("LOST", Grouped(storage.journal_lost()) + " messages that were stored");
+  if (storage.has_checkpoint_time_unix_nano()) {
+    saved = "checkpoint of ";
+    AppendTime(storage.checkpoint_time_unix_nano() / kSecond * kSecond, saved);
+  }
+  if (storage.checkpoint_failures() > 0) saved += fmt::format(", {} FAILED", Grouped(storage.checkpoint_failures()));
+  return text + Row("storage", fmt::format("{}; a backlog of {} messages{}", saved, Grouped(storage.backlog()),
+                                           storage.recovering() ? ", recovering" : ""));
+}
+
+std::string ClusterRows(const v1::ClusterStatus& cluster) {
+  uint64_t lag = 0;
+  for (const v1::PartitionStatus& partition : cluster.owned()) lag += partition.lag();
+  return Row("cluster",
+             fmt::format("worker {} of {}{}; owns {} of {} partitions and awaits {}; a lag of {} messages",
+                         cluster.worker(), cluster.workers(), cluster.nats_connected() ? "" : ", NOT CONNECTED",
+                         cluster.owned_size(), cluster.partitions(), cluster.awaited(), Grouped(lag))) +
+         Row("averaging",
+             fmt::format("{} rounds, {} refused; {} bytes sent, {} received", Grouped(cluster.averaging_rounds()),
+                         Grouped(cluster.averaging_refused()), Grouped(cluster.averaging_bytes_sent()),
+                         Grouped(cluster.averaging_bytes_received())));
+}
+
+std::string ModelReport(const v1::ModelStatus& model) {
+  const v1::OutcomeCounts& samples = model.outcomes();
+  std::string text =
+      fmt::format("\n{} on {}{}\n", Shown(model.name()), model.backend(), model.training() ? "" : ", training paused");
+  if (!model.failure().empty()) text += Row("FAILED", model.failure());
+  text += Row("devices", fmt::format("{}; {} expired", Grouped(model.devices()), Grouped(model.devices_expired())));
+  text += Row("samples",
+              fmt::format("{} accepted, {} duplicate, {} late, {} rejected, {} dropped; {} queued",
+                          Grouped(samples.accepted()), Grouped(samples.duplicate()), Grouped(samples.late()),
+                          Grouped(samples.rejected()), Grouped(samples.dropped()), Grouped(model.queue_depth())));
+  text +=
+      Row("training", fmt::format("{} samples learnt in {} steps; {} steps shed, {} skipped, {} divergences",
+                                  Grouped(model.samples_trained()), Grouped(model.steps()), Grouped(model.steps_shed()),
+                                  Grouped(model.steps_skipped()), Grouped(model.divergences())));
+  if (model.schema().task() == v1::TASK_FORECAST) {
+    text += Row("alerts", Grouped(model.alerts()));
+  } else {
+    const v1::LabelCounts& labels = model.labels();
+    text += Row("labels", fmt::format("{} matched, {} expired, {} unknown, {} rejected; {} samples wait",
+                                      Grouped(labels.matched()), Grouped(labels.expired()), Grouped(labels.unknown()),
+                                      Grouped(labels.rejected()), Grouped(model.waiting_samples())));
+  }
+  text += Row("drift", fmt::format("{} (1 is steady); {} detected", Figure(model.has_drift(), model.drift()),
+                                   Grouped(model.drifts())));
+  text += ScoreRows(model) + StorageRows(model.storage());
+  if (model.has_cluster()) text += ClusterRows(model.cluster());
+  for (const v1::Rejection& rejection : model.rejections()) {
+    std::string time;
+    AppendTime(rejection.time_unix_nano() / kSecond * kSecond, time);
+    text += Row("rejected", fmt::format("{} of {}, last at {}: {}", Grouped(rejection.count()),
+                                        Quoted(rejection.device()), time, rejection.reason()));
+  }
+  return text;
+}
+
+std::string Report(const v1::GetStatusResponse& status) {
+  std::string text = fmt::format("tidemill {}, up {} s, {}\n", status.version(), Grouped(status.uptime_seconds()),
+                                 status.ready() ? "ready" : "not ready");
+  if (const v1::BrokerStatus& broker = status.broker(); status.has_broker()) {
+    text += fmt::format("broker {}: {}; {} received, {} published, {} in the outbox, {} dropped\n", broker.url(),
+                        broker.connected() ? "connected" : "not connected", Grouped(broker.received()),
+                        Grouped(broker.published()), Grouped(broker.outbox_depth()), Grouped(broker.outbox_dropped()));
+  }
+  for (const v1::ModelStatus& model : status.models()) text += ModelReport(model);
+  return text;
+}
+
+// A line for each model, on the time between the two.
+std::string Progress(const v1::GetStatusResponse& before, const v1::GetStatusResponse& now) {
+  const double seconds = now.uptime_seconds() - before.uptime_seconds();
+  if (seconds <= 0 || now.models_size() != before.models_size()) return "the service has restarted\n";
+  std::string text;
+  for (int i = 0; i < now.models_size(); ++i) {
+    const v1::ModelStatus& model = now.models(i);
+    const v1::Scores& recent = model.recent();
+    text += fmt::format(
+        "{:5.0f} s  {}  {:>8} samples/s  {} devices  loss {}  error {} of the {}'s\n", now.uptime_seconds(),
+        Shown(model.name()),
+        Grouped(static_cast<double>(model.samples() - std::min(model.samples(), before.models(i).samples())) / seconds),
+        Grouped(model.devices()), Figure(recent.has_loss(), recent.loss()),
+        Figure(recent.has_error_ratio(), recent.error_ratio()), Baseline(model));
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::Status RunStatus(const StatusArgs& args) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
+  TIDEMILL_ASSIGN_OR_RETURN(v1::GetStatusResponse status, remote.client->GetStatus(remote.model));
+  if (args.every == 0) return Print(args.json ? JsonLine(status) : Report(status));
+  while (true) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(args.every));
+    TIDEMILL_ASSIGN_OR_RETURN(v1::GetStatusResponse now, remote.client->GetStatus(remote.model));
+    TIDEMILL_RETURN_IF_ERROR(Print(args.json ? JsonLine(now) : Progress(status, now)));
+    status = std::move(now);
+  }
+}
+
+}  // namespace tidemill

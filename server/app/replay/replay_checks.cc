@@ -1,0 +1,96 @@
+#include "app/replay/replay_checks.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <span>
+
+#include "base/status.h"
+#include "formats/files/file_reader.h"
+
+namespace tidemill {
+namespace {
+
+absl::Status CheckFlags(const ReplayArgs& args, const Schema& schema) {
+  if (!args.labels.empty() || !args.label_delay.empty()) {
+    if (schema.task == TaskKind::kForecast) {
+      return absl::InvalidArgumentError("a forecast takes no labels: leave out --labels and --label-delay");
+    }
+    if (schema.task == TaskKind::kNextToken) {
+      return absl::InvalidArgumentError(
+          "next_token takes no labels apart from its samples: leave out --labels and --label-delay");
+    }
+  }
+  if (args.shuffle > 0 && !schema.sequence) {
+    return absl::InvalidArgumentError(
+        "model " + schema.model +
+        " follows each device step by step, and --shuffle would destroy the order that it learns from; "
+        "it needs sample = \"sequence\". --epochs works without it");
+  }
+  if (args.shuffle > 0 && !args.label_delay.empty()) {
+    return absl::InvalidArgumentError("--label-delay goes by the order of the rows, which --shuffle destroys");
+  }
+  const auto pipe = std::ranges::find_if(args.files, IsPipe);
+  if (args.epochs == 1 || pipe == args.files.end()) return absl::OkStatus();
+  return InFile(*pipe, absl::InvalidArgumentError("a pipe can be read only once; for --epochs, save it as a file"));
+}
+
+// The report is written last, so a path that will not do is refused first.
+absl::Status CheckReportPath(const std::string& report, std::vector<std::string> others, const std::string& output) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  const fs::path path = fs::weakly_canonical(fs::absolute(report, absent), absent);
+  others.push_back(output);
+  for (const std::string& other : others) {
+    if (path == fs::weakly_canonical(fs::absolute(other, absent), absent) ||
+        fs::equivalent(other == "-" ? "/dev/stdin" : other, report, absent)) {
+      return absl::InvalidArgumentError("the report would overwrite " + other + ": choose another --report");
+    }
+  }
+  if (!fs::is_directory(path, absent) &&
+      access((fs::exists(path, absent) ? path : path.parent_path()).c_str(), W_OK) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError("cannot write the report to " + report);
+}
+
+absl::Status CheckPaths(const ReplayArgs& args) {
+  std::vector<std::string> inputs = args.files;
+  if (!args.labels.empty()) inputs.push_back(args.labels);
+  if (std::ranges::count(inputs, "-") > 1) return absl::InvalidArgumentError("standard input can be read only once");
+  inputs.push_back(args.config);
+  const std::string output = args.output.empty() || args.output == "-" ? "/dev/stdout" : args.output;
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (std::filesystem::is_regular_file(output, absent) &&
+        std::filesystem::equivalent(input == "-" ? "/dev/stdin" : input, output, absent)) {
+      return absl::InvalidArgumentError("the results would overwrite the input " + input + ": choose another --output");
+    }
+  }
+  return args.report.empty() ? absl::OkStatus() : CheckReportPath(args.report, inputs, output);
+}
+
+// A mistake in the last file should not wait for the others to be learnt. A pipe can be opened only once.
+absl::Status CheckLaterFiles(const ReplayArgs& args, const ModelConfig& model) {
+  for (const std::string& path : std::span(args.files).subspan(args.shuffle > 0 ? 0 : 1)) {
+    if (IsPipe(path)) continue;
+    TIDEMILL_RETURN_IF_ERROR(OpenSampleFile(path, model.learner.schema, model.files).status());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+bool IsPipe(const std::string& path) {
+  std::error_code absent;
+  return path == "-" || std::filesystem::is_other(path, absent);
+}
+
+absl::Status CheckReplay(const ReplayArgs& args, const ModelConfig& model) {
+  TIDEMILL_RETURN_IF_ERROR(CheckFlags(args, model.learner.schema));
+  TIDEMILL_RETURN_IF_ERROR(CheckPaths(args));
+  return CheckLaterFiles(args, model);
+}
+
+}  // namespace tidemill

@@ -1,0 +1,49 @@
+#include "app/replay/replay_output.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+
+namespace tidemill {
+
+absl::Status ReplayOutput::Open(const std::optional<Bookmark>& resumed, const std::string& header) {
+  if (path_.empty() || path_ == "-") return Write(header);
+  std::error_code error;
+  absolute_path_ = std::filesystem::absolute(path_, error).lexically_normal();
+  // What was written after the bookmark is about to be written again.
+  const bool continues = resumed && resumed->output == absolute_path_ &&
+                         std::filesystem::file_size(path_, error) >= resumed->output_bytes && !error;
+  if (continues) {
+    bytes_ = resumed->output_bytes;
+    std::filesystem::resize_file(path_, bytes_, error);
+  }
+  file_.open(path_, std::ios::binary | (continues ? std::ios::app : std::ios::trunc));
+  out_ = &file_;
+  return Write(continues ? "" : header);
+}
+
+absl::Status ReplayOutput::Write(const std::string& text) {
+  bytes_ += text.size();
+  if (out_ != &file_ && isatty(STDOUT_FILENO) != 0) console_.Erase();
+  return *out_ << text << std::flush ? absl::OkStatus() : WriteError();
+}
+
+absl::Status ReplayOutput::Mark(Bookmark& bookmark) const {
+  bookmark.output = absolute_path_;
+  bookmark.output_bytes = bytes_;
+  return file_.is_open() && std::filesystem::is_regular_file(path_) ? SyncPath(path_) : absl::OkStatus();
+}
+
+absl::Status ReplayOutput::Close() {
+  if (file_.is_open()) file_.close();
+  return failed() ? WriteError() : absl::OkStatus();
+}
+
+absl::Status ReplayOutput::WriteError() const {
+  return absl::UnavailableError(
+      absl::StrCat("cannot write to ", out_ == &file_ ? path_ : "standard output", ": ", std::strerror(errno)));
+}
+
+}  // namespace tidemill

@@ -1,0 +1,124 @@
+#include "app/serve/serve_command.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "app/cluster/commands.h"
+#include "app/config/config.h"
+#include "app/tensorboard.h"
+#include "base/log.h"
+#include "base/status.h"
+#include "cluster/averaging/averager.h"
+#include "cluster/cluster_model.h"
+#include "cluster/nats/nats.h"
+#include "store/data_dir.h"
+#include "transport/grpc/grpc_server.h"
+#include "transport/http/http_server.h"
+#include "transport/library_logs.h"
+#include "transport/mqtt/broker_connection.h"
+#include "transport/mqtt/mqtt_transport.h"
+
+namespace tidemill {
+namespace {
+
+// `address` with the port that was bound, which differs if it asked for any (0).
+std::string Bound(const std::string& address, int port) {
+  return address.ends_with(":0") ? absl::StrCat(address.substr(0, address.size() - 1), port) : address;
+}
+
+}  // namespace
+
+absl::Status RunServe(const ServeArgs& args) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
+  ClusterOptions worker;
+  if (config.cluster || args.worker || args.workers) {
+    TIDEMILL_ASSIGN_OR_RETURN(worker, WorkerOptions(config, args.worker, args.workers));
+  }
+
+  // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGTERM);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, kListenerFailed);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  RouteLibraryLogs();
+  IgnoreWebProxy();
+  if (rlimit descriptors{};
+      getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {  // the usual 1,024 are fewer than max_streams
+    descriptors.rlim_cur = descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+  }
+
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on files' size is then a failed write like any other
+  TIDEMILL_ASSIGN_OR_RETURN(Access access, Access::Create(config.server));
+  TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<DataDir> data_dir, DataDir::Open(config.store));
+  std::unique_ptr<cluster::Nats> nats;
+  if (config.cluster) {
+    TIDEMILL_ASSIGN_OR_RETURN(nats, cluster::Nats::Connect(worker, absl::StrCat(worker.name, "-", worker.worker)));
+  }
+  const auto open = [&](const ModelConfig& model) {
+    if (!nats) return Model::Open(model.learner, model.batch, *data_dir);
+    const cluster::ModelTopics topics{model.learner.schema.model, model.source, model.output};
+    return cluster::OpenModel(*nats, worker, cluster::ShareOf(model.learner, worker), model.batch, topics, *data_dir,
+                              [] { kill(getpid(), SIGTERM); });
+  };
+  std::vector<std::unique_ptr<Model>> models;
+  std::vector<ServedModel> served;
+  for (const ModelConfig& model : config.models) {
+    TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
+    served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0});
+  }
+
+  std::unique_ptr<TensorBoardWriter> board;
+  if (!args.tensorboard.empty()) {
+    std::vector<const Model*> followed;
+    std::ranges::transform(served, std::back_inserter(followed), &ServedModel::model);
+    TIDEMILL_ASSIGN_OR_RETURN(board, TensorBoardWriter::Start(args.tensorboard, followed));
+  }
+
+  ServiceState state(served, std::move(access));
+  std::unique_ptr<MqttTransport> mqtt;
+  if (config.mqtt) {
+    TIDEMILL_ASSIGN_OR_RETURN(mqtt, MqttTransport::Create(served));
+    state.SetBroker([&mqtt] { return mqtt->status(); });
+  }
+  std::unique_ptr<HttpServer> http;
+  TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> grpc, GrpcServer::Start(config.server, state));
+
+  // Intake stops first, then the models answer what they have taken; the transports flush as they are destroyed.
+  absl::Status stored;
+  absl::Cleanup drain = [&] {
+    state.SetStopping();
+    grpc->StopIntake();
+    if (mqtt) mqtt->StopIntake();
+    for (const auto& model : models) stored.Update(model->Stop());
+  };
+
+  TIDEMILL_ASSIGN_OR_RETURN(http, HttpServer::Start(config.server, state));
+  const std::string grpc_address = Bound(config.server.grpc, grpc->port());
+  // Last, so that a second service with the same configuration fails on its ports before it takes the first one's id.
+  if (mqtt) {
+    MqttOptions options = *config.mqtt;
+    // A broker keeps a session under this id. With its "-out" it fits the 23 characters that every broker accepts.
+    if (options.client_id.empty()) options.client_id = "tidemill-" + data_dir->id();
+    TIDEMILL_RETURN_IF_ERROR(mqtt->Connect(options));
+  }
+  for (const auto& model : models) model->Recover();
+  Log(Severity::kInfo,
+      absl::StrCat("serving gRPC on ", grpc_address, " and HTTP on ", Bound(config.server.http, http->port())));
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  Log(Severity::kInfo, "stopping once the queues are drained");
+  std::move(drain).Invoke();
+  return signal == kListenerFailed ? absl::UnavailableError("gRPC can accept no more connections") : stored;
+}
+
+}  // namespace tidemill

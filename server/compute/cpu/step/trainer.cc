@@ -1,0 +1,151 @@
+#include "compute/cpu/step/trainer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace tidemill::cpu {
+namespace {
+
+// A larger group reads the recurrent weights less often; a smaller one keeps more of its activations in cache.
+constexpr int kMostInGroup = 24;
+constexpr int kLeastInGroup = 3;
+
+}  // namespace
+
+Trainer::Trainer(const BackendOptions& options, PackedModel& model, const SlotStore& slots, ThreadTeam& team)
+    : options_(options),
+      model_(model),
+      slots_(slots),
+      team_(team),
+      gradient_(model.size()),
+      squares_(model.panels()),
+      token_places_(options.network.vocabulary, -1) {
+  const int windows = std::min(kMostInGroup, options.max_windows);
+  for (int i = 0; i < std::min(team.size(), GroupCount(options.max_windows)); ++i) {
+    groups_.push_back({SequenceBatch(model, windows, windows * options.window, /*training=*/true)});
+  }
+  const Network& network = options.network;
+  const size_t uses = static_cast<size_t>(options.max_windows) * options.window * network.tokens;
+  tokens_.reserve(std::min<size_t>(uses, network.vocabulary));
+  embedding_gradient_.reserve(tokens_.capacity() * network.embedding);
+}
+
+int Trainer::Threads(const BackendOptions& options, size_t windows) {
+  return ThreadsThatPay(3 * options.network.step_flops() * options.window * static_cast<double>(windows));
+}
+
+int Trainer::GroupCount(int windows) const {
+  const int groups = (windows + kMostInGroup - 1) / kMostInGroup;
+  const bool shared = Threads(options_, windows) > 1 && windows >= 2 * kLeastInGroup;
+  return shared ? groups + groups % 2 : groups;
+}
+
+void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& output) {
+  const int groups = GroupCount(static_cast<int>(plan.windows.size()));
+  const int threads = std::min(team_.size(), Threads(options_, plan.windows.size()));
+  for (const int32_t token : tokens_) token_places_[token] = -1;
+  tokens_.clear();
+  embedding_gradient_.clear();
+
+  double loss = 0;
+  for (int first = 0; first < groups; first += threads) {
+    const int count = std::min(threads, groups - first);
+    team_.Run(count, true, [&](int i) { Backpropagate(plan, {first + i, groups}, groups_[i], window_outputs); });
+    team_.Run(threads, true, [&](int thread) {
+      for (int i = 0; i < count; ++i) {
+        groups_[i].batch.WeightGradient({thread, threads}, first + i == 0 ? Write::kReplace : Write::kAdd,
+                                        gradient_.at(0));
+      }
+      if (first + count == groups) model_.SquareGradient(gradient_.at(0), {thread, threads}, squares_.data());
+    });
+    for (int i = 0; i < count; ++i) {
+      loss += groups_[i].loss;
+      if (options_.network.tokens > 0) AddEmbeddingGradient(plan, groups_[i].batch);
+    }
+  }
+
+  const size_t width = options_.network.embedding;
+  double squares = std::accumulate(squares_.begin(), squares_.end(), 0.0);
+  for (size_t i = 0; i < tokens_.size(); ++i) {
+    squares += model_.kernels().sum_of_squares(&embedding_gradient_[i * width], width);
+  }
+  if (!Conclude(loss, squares, output)) return;
+
+  const UpdateRule rule =
+      model_.BeginUpdate(options_.optimizer, plan.learning_rate, plan.averaging, std::sqrt(squares));
+  team_.Run(threads, false, [&](int thread) {
+    const Share share{thread, threads};
+    model_.UpdateDense(rule, gradient_.at(0), share);
+    const int tokens = static_cast<int>(tokens_.size());
+    for (int i = share.Begin(tokens); i < share.End(tokens); ++i) {
+      model_.UpdateEmbedding(rule, tokens_[i], &embedding_gradient_[i * width]);
+    }
+  });
+}
+
+void Trainer::Backpropagate(const StepPlan& plan, Share windows, Group& group, float* window_outputs) {
+  const Network& network = options_.network;
+  SequenceBatch& batch = group.batch;
+  std::array<Sequence, kMostInGroup> members;
+  int count = 0;
+  const int total = static_cast<int>(plan.windows.size());
+  for (int id = windows.Begin(total); id < windows.End(total); ++id) {
+    members[count++] = {id, plan.windows[id].length};
+    slots_.Prefetch(plan.windows[id].start);
+  }
+  batch.Begin(std::span(members).first(count));
+  for (int i = 0; i < count; ++i) {
+    const Sequence window = batch.sequences()[i];
+    size_t at = static_cast<size_t>(window.id) * options_.window;
+    for (int step = 0; step < window.length; ++step, ++at) {
+      batch.SetInput(batch.Row(i, step), plan.window_features.data() + at * network.features,
+                     plan.window_tokens.data() + at * network.tokens);
+    }
+    batch.SetStart(i, slots_.Read(plan.windows[window.id].start));
+  }
+
+  batch.Forward(model_.weights());
+
+  double loss = 0;
+  const size_t window_size = static_cast<size_t>(options_.window) * network.outputs;
+  for (int i = 0; i < count; ++i) {
+    const Sequence window = batch.sequences()[i];
+    const float weight = plan.windows[window.id].weight;
+    size_t at = window.id * window_size;
+    for (int step = 0; step < window.length; ++step, at += network.outputs) {
+      float* const outputs = batch.Outputs(batch.Row(i, step));
+      if (window_outputs != nullptr) std::copy_n(outputs, network.outputs, window_outputs + at);
+      loss += weight * model_.kernels().loss(network.loss, outputs, &plan.window_targets[at], network.outputs, weight);
+    }
+    if (window_outputs != nullptr) std::fill(window_outputs + at, window_outputs + (window.id + 1) * window_size, 0.0F);
+  }
+  group.loss = loss;
+
+  batch.Backward();
+}
+
+void Trainer::AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch) {
+  const Network& network = options_.network;
+  const size_t width = network.embedding;
+  for (int i = 0; i < batch.sequences().size(); ++i) {
+    const Sequence window = batch.sequences()[i];
+    const int32_t* token = &plan.window_tokens[static_cast<size_t>(window.id) * options_.window * network.tokens];
+    for (int step = 0; step < window.length; ++step) {
+      const float* slopes = batch.EmbeddingGradient(batch.Row(i, step));
+      for (int k = 0; k < network.tokens; ++k, ++token, slopes += width) {
+        int32_t& place = token_places_[*token];
+        if (place < 0) {
+          place = static_cast<int32_t>(tokens_.size());
+          tokens_.push_back(*token);
+          embedding_gradient_.resize(tokens_.size() * width);
+        }
+        float* const sums = &embedding_gradient_[place * width];
+        for (size_t column = 0; column < width; ++column) sums[column] += slopes[column];
+      }
+    }
+  }
+}
+
+}  // namespace tidemill::cpu

@@ -1,0 +1,159 @@
+#include "formats/files/file_reader.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "base/log.h"
+#include "base/status.h"
+#include "formats/files/json/json_rows.h"
+#include "formats/files/record_file.h"
+#include "formats/files/tfrecord/example_file.h"
+#include "formats/files/tfrecord/tfrecord.h"
+#include "formats/messages/message_decoder.h"
+#include "formats/text/repeated_hour.h"
+#include "formats/text/text.h"
+
+namespace tidemill {
+namespace {
+
+template <typename Row>
+class MappedFile final : public FileReader<Row> {
+ public:
+  MappedFile(std::string path, RecordMapper mapper)
+      : path_(std::move(path)), mapper_(std::move(mapper)), oddities_(mapper_.fields().size()) {}
+
+  absl::Status Open(std::unique_ptr<InputFile> file, const Schema& schema, const SourceOptions& source) {
+    const bool json = JsonRows::Suits(path_, *file);
+    noun_ = json ? "key" : "column";
+    TIDEMILL_ASSIGN_OR_RETURN(records_, json ? OpenJsonRecords(std::move(file), mapper_, source, MaxReadings(schema))
+                                             : OpenCsvRecords(std::move(file), mapper_, source));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Next(Row& row) override {
+    record_.problem.clear();
+    const absl::StatusOr<bool> more = records_->Next(record_);
+    if (!more.ok()) return InFile(path_, more.status());
+    if (!*more) return false;
+    row.Clear();
+    mapper_.Map("", record_.texts, row);
+    if (record_.problem.empty()) {
+      NoteOddities();
+    } else {
+      row.problem = record_.problem;
+    }
+    if (row.problem.empty() && row.time == kNoTime) {
+      if constexpr (std::is_same_v<Row, Label>) {
+        if (row.id.empty()) row.problem = "a label needs an id or a time";
+      } else {
+        if (!mapper_.time_fields().empty()) row.problem = "the time is empty";
+      }
+    }
+    if (!row.problem.empty()) row.problem = absl::StrCat("line ", record_.line, ": ", row.problem);
+    return true;
+  }
+
+  double progress() const override { return records_->progress(); }
+
+  std::vector<std::string> warnings() const override {
+    std::vector<std::string> warnings;
+    const auto warn = [&](const auto&... parts) { warnings.push_back(AboutFile(path_, absl::StrCat(parts...))); };
+    for (size_t field = 0; field < oddities_.size(); ++field) {
+      const Oddity& odd = oddities_[field];
+      if (odd.count == 0) continue;
+      warn("the ", noun_, " ", Quoted(mapper_.fields()[field].name),
+           " has text that is no number, taken as missing: ", odd.first,
+           odd.count > 1 ? absl::StrCat(" and ", odd.count - 1, " more") : "");
+    }
+    for (const std::string& warning : records_->Warnings()) warn(warning);
+    for (const int field : records_->AbsentFields()) {
+      const bool label = std::ranges::count(mapper_.label_fields(), field) > 0;
+      if (!label && !mapper_.fields()[field].required) continue;
+      warn("there is no ", label ? "label " : "", noun_, " ", Quoted(mapper_.fields()[field].name));
+    }
+    return warnings;
+  }
+
+ private:
+  // Texts such as "21 C", "(3.5)" or "open", which were probably not meant as missing.
+  struct Oddity {
+    uint64_t count = 0;
+    std::string first;
+  };
+
+  void NoteOddities() {
+    for (size_t field = 0; field < oddities_.size(); ++field) {
+      const std::string_view text = record_.texts[field];
+      if (!mapper_.WantsNumber(field, text) || !std::isnan(ParseNumber(text)) || MeansMissing(text)) continue;
+      if (oddities_[field].count++ == 0) oddities_[field].first = absl::StrCat(Quoted(text), " on line ", record_.line);
+    }
+  }
+
+  const std::string path_;
+  RecordMapper mapper_;
+  const char* noun_ = "";
+  std::unique_ptr<RecordFile> records_;
+  FileRecord record_;
+  std::vector<Oddity> oddities_;  // by field
+};
+
+template <typename Row>
+absl::StatusOr<std::unique_ptr<FileReader<Row>>> Open(const std::string& path, std::unique_ptr<InputFile> file,
+                                                      RecordMapper mapper, const Schema& schema,
+                                                      const SourceOptions& source) {
+  auto reader = std::make_unique<MappedFile<Row>>(path, std::move(mapper));
+  if (const absl::Status status = reader->Open(std::move(file), schema, source); !status.ok())
+    return InFile(path, status);
+  return reader;
+}
+
+}  // namespace
+
+void TimeSurvey::Observe(Record record, uint64_t line) {
+  const std::string_view text = mapper_.TimeText(record);
+  if (text.empty()) return;
+  ++stated_;
+  absl::Status status = mapper_.time_parser().CheckUnambiguous(text);
+  if (status.ok()) status = mapper_.time_parser().Parse(text).status();
+  if (!status.ok() && doubtful_++ == 0) {
+    first_error_ = absl::FailedPreconditionError(absl::StrCat("line ", line, ": ", status.message()));
+  }
+}
+
+std::string AboutFile(const std::string& path, const std::string& message) {
+  return absl::StrCat(path == "-" ? "standard input" : path, ": ", message);
+}
+
+absl::Status InFile(const std::string& path, const absl::Status& status) {
+  return {status.code(), AboutFile(path, Message(status))};
+}
+
+absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::Open(const std::string& path) {
+  if (!hour_) hour_ = std::make_shared<RepeatedHour>();
+  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source_.encoding, stop_);
+  if (!file.ok()) return InFile(path, file.status());
+  if (TfRecordReader::Suits(path, **file)) return OpenExampleFile(path, *std::move(file), schema_, source_, hour_);
+  return tidemill::Open<Sample>(path, *std::move(file), RecordMapper::ForSamples(schema_, source_, hour_), schema_,
+                                source_);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::string& path, const Schema& schema,
+                                                                 const SourceOptions& source) {
+  // These describe the layout of the samples' files. A file of labels has a header, and its own layout.
+  SourceOptions own = source;
+  own.separator.reset();
+  own.row_names.reset();
+  own.columns.clear();
+  own.readings.clear();
+  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source.encoding);
+  if (!file.ok()) return InFile(path, file.status());
+  if (TfRecordReader::Suits(path, **file)) {
+    return InFile(path, absl::InvalidArgumentError("a file of labels must be CSV or JSON Lines, and this is TFRecord"));
+  }
+  return Open<Label>(path, *std::move(file), RecordMapper::ForLabels(schema, own), schema, own);
+}
+
+}  // namespace tidemill

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/result.h"
+#include "learn/devices/device_clock.h"
+#include "learn/devices/resampler.h"
+#include "learn/features/input_encoder.h"
+#include "learn/training/window_pool.h"
+
+namespace tidemill {
+
+// What a task keeps for each device.
+struct TaskState {
+  virtual ~TaskState() = default;
+};
+
+// All that a model knows of one device. Its LSTM state is in the back end, at `slot`.
+struct DeviceState {
+  // False until its first row closes.
+  bool stepped() const { return slot != kZeroState; }
+
+  uint64_t serial = 0;  // in order of first appearance; a device that was reset comes back under a new one
+  uint64_t key = 0;     // in its fingerprints; unlike the serial, it goes with it to another learner
+  uint32_t place = 0;   // in its table
+  uint32_t epoch = 0;   // as Window::epoch
+  int32_t slot = kZeroState;
+  int32_t last_row = kNoRow;  // in the plan numbered `last_plan`
+  uint64_t last_plan = 0;
+  Window* window = nullptr;  // that its next sample goes into
+  int window_room = 0;
+  DeviceClock clock;
+  uint8_t ids_reused = 0;        // in a row, by samples that were otherwise new
+  std::unique_ptr<OpenRow> row;  // with `resample`
+  std::vector<InputState> inputs;
+  std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
+  std::unique_ptr<TaskState> task;
+  Result latest;  // whose `device` is its name
+};
+
+}  // namespace tidemill

@@ -1,0 +1,104 @@
+#include "learn/state/compatibility.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/time/time.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/limits.h"
+#include "base/log.h"
+
+namespace tidemill {
+namespace {
+
+std::string Listed(const std::vector<std::string>& names) { return absl::StrJoin(names, "\x1f"); }
+
+std::string Shown(std::string value) {
+  std::ranges::replace(value, '\x1f', ',');
+  return Quoted(value);
+}
+
+bool Overlap(const std::vector<std::string>& some, const std::vector<std::string>& others) {
+  return std::ranges::find_first_of(some, others) != some.end();
+}
+
+std::vector<std::string> TablesOf(const Description& description) {
+  return std::vector<std::string>(description.categories.empty() ? 0 : 1);
+}
+
+}  // namespace
+
+Description Description::Of(const LearnerOptions& options) {
+  const Schema& schema = options.schema;
+  const Loss loss = BackendOptionsFor(options).network.loss;
+  const Scaling scaling = ScalingOf(options);
+  Description description{
+      schema.inputs,
+      schema.categories,
+      schema.targets,
+      {{"task", Name(schema.task)},
+       {"horizon", absl::StrCat(schema.horizon)},
+       {"resample", absl::FormatDuration(absl::Nanoseconds(options.resample))},
+       {"label", Listed(schema.labels)},
+       {"classes", Listed(schema.classes)},
+       {"calendar", UsesCalendar(options) ? "true" : "false"},
+       {"blend", options.blend ? "true" : "false"},
+       {"network.hidden", absl::StrCat(options.network.hidden)},
+       {"network.layers", absl::StrCat(options.network.layers)},
+       {"network.vocabulary", absl::StrCat(options.network.vocabulary)},
+       {"network.embedding", absl::StrCat(options.network.embedding)},
+       {"training.window", absl::StrCat(options.training.window)},
+       {"training.optimizer", options.training.optimizer.kind == Optimizer::Kind::kSgd ? "sgd" : "adamw"},
+       {"training.loss", loss == Loss::kHuber     ? "huber"
+                         : loss == Loss::kSquared ? "squared"
+                                                  : "cross_entropy"},
+       {"training.scaling", scaling == Scaling::kDevice  ? "device"
+                            : scaling == Scaling::kFleet ? "fleet"
+                                                         : "none"}}};
+  if (!schema.whole_sequences()) return description;
+  // Its columns cannot change.
+  description.fixed.insert(description.fixed.end(),
+                           {{"inputs", Listed(std::exchange(description.inputs, {}))},
+                            {"categories", Listed(std::exchange(description.categories, {}))},
+                            {"sample", schema.sequence ? "sequence" : "step"},
+                            {"text", schema.text.empty() ? "unset" : "set"},
+                            {"tokens", schema.tokens.empty() ? "unset" : "set"},
+                            {"context", absl::StrCat(options.context)},
+                            {"network.bidirectional", options.network.bidirectional ? "true" : "false"},
+                            {"network.pooling", options.network.pooling == Pooling::kMax ? "max" : "last"},
+                            {"network.dense", absl::StrJoin(options.network.dense, ",")}});
+  return description;
+}
+
+Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std::string>& now)
+    : size_(now.size()), same_(stored == now) {
+  for (const std::string& name : stored) places_.push_back(std::ranges::find(now, name) - now.begin());
+}
+
+absl::StatusOr<Renamings> Renamings::Between(const Description& stored, const Description& now) {
+  if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size()}) > kMaxInputs) {
+    return absl::DataLossError("it names more columns than a model can have");
+  }
+  std::vector<std::string> differences;
+  const auto differs = [&](const std::string& key, const std::string& before, const std::string& after) {
+    differences.push_back(absl::StrCat(key, " was ", Shown(before), " and is now ", Shown(after)));
+  };
+  for (const auto& [key, value] : now.fixed) {
+    const auto found = std::ranges::find(stored.fixed, key, &Description::Setting::key);
+    const std::string before = found == stored.fixed.end() ? "" : found->value;
+    if (before != value) differs(key, before, value);
+  }
+  const bool has_columns = !now.inputs.empty() || !now.categories.empty();
+  if (has_columns && !Overlap(stored.inputs, now.inputs) && !Overlap(stored.categories, now.categories)) {
+    differs("inputs, of which none is left,", Listed(stored.inputs), Listed(now.inputs));
+  }
+  if (!differences.empty()) return absl::InvalidArgumentError(absl::StrJoin(differences, "; "));
+  return Renamings{{stored.inputs, now.inputs},
+                   {stored.categories, now.categories},
+                   {stored.targets, now.targets},
+                   {TablesOf(stored), TablesOf(now)}};
+}
+
+}  // namespace tidemill

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "learn/state/compatibility.h"
+
+namespace tidemill {
+
+// Adaptive conformal intervals. A half-width is the device's recent error, times a factor that the fleet shares for
+// each target and step, times one of the device's own. A miss raises both factors and a hit lowers them, in the
+// proportion that balances at the wanted coverage, whatever the errors' distribution.
+class Intervals {
+ public:
+  // What one device keeps for one target.
+  struct State {
+    float error = 1;  // recent mean size of the one-step error, in steps
+    float factor = 1;
+  };
+
+  Intervals(size_t outputs, int horizon, double coverage);
+
+  // In the unit of the scaled forecast.
+  float HalfWidth(const State& state, size_t output) const;
+  static void AddError(State& state, float error);
+  // `meanwhile` is about how many of the fleet's intervals were given out between this one and now. With 0, only
+  // `state` changes.
+  void Adapt(State& state, size_t output, bool covered, float meanwhile);
+
+  void Transfer(Archive& archive, const Renaming& targets, size_t horizon) {
+    targets.Transfer(archive, factors_, horizon);
+  }
+
+ private:
+  float miss_rate_;
+  float device_rate_;
+  std::vector<float> factors_;
+};
+
+}  // namespace tidemill

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "learn/devices/device_state.h"
+#include "learn/state/compatibility.h"
+
+namespace tidemill {
+
+struct LearnerParts;
+
+// An accepted sample on its way into a plan.
+struct Staging {
+  enum class Use {
+    kStream,
+    kQuery,  // it changes nothing but its own device, whose slot the caller returns
+    kScore,  // a query whose label is scored
+  };
+
+  const Sample& sample;
+  DeviceState& device;
+  Result& result;
+  Use use = Use::kStream;
+  // As in StepRunner::AddRow.
+  bool counted = false;
+  Result* closer = nullptr;
+};
+
+// What a sample is to the network: one step, one sequence, or a context for each of its tokens. It lays samples out as
+// the rows of a plan, keeps them in windows, and lays those out for training.
+class Stager {
+ public:
+  virtual ~Stager() = default;
+
+  virtual void Stage(const Staging& staging) = 0;
+  // Adds an update on `windows` to the plan, unless they have no target. `averaged` is as in StepRunner::PlanUpdate.
+  virtual void AddUpdate(std::span<Window* const> windows, bool averaged) = 0;
+
+  // For whole sequences: adds the windows that teach `sample`, each with a reference that the caller releases.
+  virtual void MakeWindows(const Sample& /*sample*/, std::vector<Window*>& /*windows*/) {}
+  // How many tokens FindNextTokens scores.
+  virtual size_t known_tokens() const { return 0; }
+  // For next_token: drains, and sets Result::next_tokens to the `count` likeliest after the device's latest.
+  virtual absl::Status FindNextTokens(const DeviceState& /*device*/, int /*count*/, Result& /*result*/) {
+    return absl::OkStatus();
+  }
+
+  // The inputs that it keeps in a window.
+  virtual void Transfer(Archive& archive, const Renamings& names, Window& window) = 0;
+};
+
+// `parts` must outlive them.
+std::unique_ptr<Stager> MakeStepStager(LearnerParts& parts);
+std::unique_ptr<Stager> MakeSequenceStager(LearnerParts& parts);
+
+}  // namespace tidemill

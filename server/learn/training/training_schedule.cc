@@ -1,0 +1,106 @@
+#include "learn/training/training_schedule.h"
+
+#include <algorithm>
+
+namespace tidemill {
+namespace {
+
+// Windows complete unevenly. Steps that they force early are paid back, so that the average stays as configured.
+constexpr int64_t kMostStepsAhead = 16;
+
+}  // namespace
+
+TrainingSchedule::TrainingSchedule(WindowPool& pool, const LearnerOptions& options)
+    : pool_(pool),
+      buffer_(pool, options.training.rehearsal_buffer, static_cast<int>(options.schema.classes.size()),
+              options.training.seed),
+      windows_per_step_(options.training.windows_per_step),
+      most_newest_(std::clamp<size_t>(windows_per_step_ / 4, 1, 2)),
+      step_cost_(int64_t{options.training.windows_per_step} * options.training.window),
+      rehearsal_(options.training.rehearsal) {}
+
+void TrainingSchedule::StopAwaiting(Window& window) {
+  if (--window.awaited == 0 && window.untrained > 0) {
+    complete_.Push() = &window;
+  } else {
+    pool_.Release(window);
+  }
+}
+
+void TrainingSchedule::LinkAwaited(Archive& archive, Window*& window) {
+  pool_.Link(archive, window);
+  if (archive.reading()) ++window->awaited;
+}
+
+void TrainingSchedule::Teach(Window& window, int shown_class) {
+  WillChange(window);
+  ++window.untrained;
+  credit_ += rehearsal_;
+  buffer_.Offer(window, shown_class);
+  if (!newest_.empty() && newest_.back() == &window) return;
+  ++window.references;
+  newest_.Push() = &window;
+  if (newest_.size() > most_newest_) pool_.Release(*newest_.Pop());
+}
+
+bool TrainingSchedule::TakeDueStep() {
+  if (complete_.size() >= windows_per_step_) {
+    credit_ = std::max(credit_ - step_cost_, -kMostStepsAhead * step_cost_);
+    return true;
+  }
+  while (credit_ >= step_cost_) {
+    credit_ -= step_cost_;
+    if (!put_off_) return true;
+    hurried_ = owed_ == kMostOwedSteps;
+    if (hurried_) {
+      ++steps_shed_;
+    } else {
+      ++owed_;
+    }
+  }
+  return false;
+}
+
+bool TrainingSchedule::TakeOwedStep() {
+  if (owed_ == 0) return false;
+  --owed_;
+  return true;
+}
+
+void TrainingSchedule::Add(Window& window) {
+  if (chosen_.size() == windows_per_step_ || std::ranges::find(chosen_, &window) != chosen_.end()) {
+    pool_.Release(window);
+    return;
+  }
+  WillChange(window);
+  samples_trained_ += window.untrained;
+  window.untrained = 0;
+  chosen_.push_back(&window);
+}
+
+std::span<Window* const> TrainingSchedule::Choose() {
+  for (Window* window : chosen_) pool_.Release(*window);
+  chosen_.clear();
+  while (!complete_.empty() && chosen_.size() < windows_per_step_) Add(*complete_.Pop());
+  while (!newest_.empty()) Add(*newest_.Pop());
+  for (size_t draws = windows_per_step_ - chosen_.size(); draws > 0; --draws) {
+    Window* const old = buffer_.Draw();
+    if (old == nullptr) break;
+    ++old->references;
+    Add(*old);
+  }
+  return chosen_;
+}
+
+void TrainingSchedule::Transfer(Archive& archive) {
+  archive(buffer_, samples_trained_, steps_shed_, credit_);
+  archive.Within(owed_, 0, kMostOwedSteps);
+  for (Ring<Window*>* windows : {&complete_, &newest_}) {
+    const size_t count = archive.Count(windows->size(), sizeof(Window::number));
+    for (size_t i = 0; i < count; ++i) pool_.Link(archive, archive.reading() ? windows->Push() : (*windows)[i]);
+  }
+  // It was counted in steps that may have been larger.
+  if (archive.reading()) credit_ = std::clamp(credit_, -kMostStepsAhead * step_cost_, step_cost_);
+}
+
+}  // namespace tidemill

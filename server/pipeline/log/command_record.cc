@@ -1,0 +1,93 @@
+#include "pipeline/log/command_record.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace tidemill {
+namespace {
+
+void Transfer(Archive& archive, Sample& sample) {
+  archive(sample.time, sample.arrival);
+  archive(sample.device, sample.id, sample.values, sample.categories, sample.label, sample.problem);
+  archive(sample.text, sample.tokens);
+}
+
+void Transfer(Archive& archive, Label& label) {
+  archive(label.time, label.device, label.id, label.values, label.problem);
+}
+
+template <typename Item>
+void Transfer(Archive& archive, Reusable<Item>& items) {
+  constexpr size_t kLeastItemBytes = 24;
+  items.Resize(archive.Count(items.size(), kLeastItemBytes));
+  for (Item& item : items) Transfer(archive, item);
+}
+
+void Transfer(Archive& archive, Command& command) {
+  using Kind = Command::Kind;
+  auto kind = static_cast<uint8_t>(command.kind);
+  archive.Within(kind, 0, static_cast<uint8_t>(Kind::kTrainBatch));
+  command.kind = static_cast<Kind>(kind);
+  archive(command.from_broker);
+  if (command.kind == Kind::kSamples || command.kind == Kind::kTrainBatch) Transfer(archive, command.samples);
+  if (command.kind == Kind::kLabels) Transfer(archive, command.labels);
+  if (command.kind == Kind::kResetDevice) archive(command.device);
+  if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) archive(command.time);
+}
+
+}  // namespace
+
+void WriteRecord(Command& command, std::string& record) {
+  record.clear();
+  Archive archive = Archive::Writing(record);
+  Transfer(archive, command);
+}
+
+bool ReadRecord(std::string_view record, const Renamings& names, Command& command) {
+  command.samples.Clear();
+  command.labels.Clear();
+  Archive archive = Archive::Reading(record);
+  Transfer(archive, command);
+  for (Sample& sample : command.samples) {
+    names.inputs.Apply(sample.values, kMissing);
+    names.categories.Apply(sample.categories, std::string());
+  }
+  return archive.ok() && archive.at_end();
+}
+
+absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner) {
+  switch (command.kind) {
+    case Command::Kind::kSamples:
+      command.results.Resize(command.samples.size());
+      for (size_t i = begin; i < std::min(end, command.samples.size()); ++i) {
+        TIDEMILL_RETURN_IF_ERROR(learner.Feed(command.samples[i], command.results[i]));
+      }
+      return absl::OkStatus();
+    case Command::Kind::kLabels:
+      command.answers.resize(command.labels.size());
+      for (size_t i = begin; i < std::min(end, command.labels.size()); ++i) {
+        TIDEMILL_ASSIGN_OR_RETURN(command.answers[i], learner.ApplyLabel(command.labels[i]));
+      }
+      return absl::OkStatus();
+    case Command::Kind::kResetDevice:
+      return learner.ResetDevice(command.device);
+    case Command::Kind::kPauseTraining:
+    case Command::Kind::kResumeTraining:
+      return learner.SetTraining(command.kind == Command::Kind::kResumeTraining);
+    case Command::Kind::kExpire: {
+      TIDEMILL_ASSIGN_OR_RETURN(command.expired, learner.Expire(command.time));
+      return absl::OkStatus();
+    }
+    case Command::Kind::kCloseRows:
+      return learner.CloseRows(command.time, command.results);
+    case Command::Kind::kTrainBatch: {
+      TIDEMILL_ASSIGN_OR_RETURN(command.loss,
+                                learner.TrainBatch({command.samples.begin(), command.samples.end()}, command.results));
+      return absl::OkStatus();
+    }
+  }
+  return absl::InvalidArgumentError("unknown kind of command");
+}
+
+}  // namespace tidemill

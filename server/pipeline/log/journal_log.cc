@@ -1,0 +1,302 @@
+#include "pipeline/log/journal_log.h"
+
+#include <absl/strings/str_cat.h>
+#include <fcntl.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "base/log.h"
+#include "base/ring.h"
+#include "base/status.h"
+#include "pipeline/log/command_queue.h"
+#include "pipeline/log/command_record.h"
+#include "pipeline/log/journal_keeper.h"
+
+namespace tidemill {
+namespace {
+
+// For how long a service that stops goes on with its backlog. The rest stays in the journal.
+constexpr Nanos kClosingTime = 5 * kSecond;
+constexpr size_t kKeptRecordBytes = size_t{1} << 20;
+
+// A command that was read back from the journal. They are few beside those that go straight to the queue, and not
+// pooled, so that a backlog leaves no memory behind.
+struct SpooledCommand final : Command {
+  void OnDone() override { delete this; }
+};
+
+std::string Lost(const std::string& model, uint64_t count) {
+  return absl::StrCat("model ", model, " has lost ", count, " messages that a damaged or missing journal should hold");
+}
+
+// Keeps, in a file of its own, the position up to which results have been handed over, so that a restart does not
+// publish them again. It is never synced: a value that is old or unreadable only repeats results.
+class AnsweredMark {
+ public:
+  explicit AnsweredMark(File file) : file_(std::move(file)) {}
+
+  uint64_t Read() const {
+    std::string bytes(2 * sizeof(uint64_t), '\0');
+    uint64_t position = 0, inverse = 0;
+    if (file_.ReadAt(0, bytes).ok()) Archive::Reading(bytes)(position, inverse);
+    return position == ~inverse ? position : 0;
+  }
+
+  void Write(uint64_t position) {
+    uint64_t inverse = ~position;
+    bytes_.clear();
+    Archive::Writing(bytes_)(position, inverse);
+    file_.WriteAt(0, bytes_).IgnoreError();
+  }
+
+ private:
+  File file_;
+  std::string bytes_;
+};
+
+// Positions from `next_` to `last_` are behind: not yet in the queue. Each is in the journal, and in `held_` too if its
+// sender waits. While any is behind, only the spool's thread pushes to the queue.
+class JournalLog final : public SampleLog {
+ public:
+  JournalLog(const std::string& model, const BatchOptions& options, DataDir& data_dir, Journal& journal,
+             uint64_t applied, File mark, Doorbell& worker)
+      : model_(model),
+        options_(options),
+        journal_(journal),
+        worker_(worker),
+        queue_(options.max_queued),
+        mark_(std::move(mark)),
+        answered_before_(mark_.Read()),
+        recovery_end_(std::max(journal.last(), answered_before_)),
+        last_(recovery_end_),
+        next_(applied + 1),
+        answered_(applied),
+        keeper_(model, data_dir, journal) {}
+
+  ~JournalLog() override { StopSpool(SteadyTime()); }
+
+  absl::StatusOr<Admission> Append(Command& command) override {
+    thread_local std::string record;
+    if (record.capacity() > kKeptRecordBytes) std::string().swap(record);
+    WriteRecord(command, record);
+    const bool data = command.sample_count() > 0 || command.kind == Command::Kind::kLabels;
+    if (keeper_.refusing() && data && !command.from_broker) TIDEMILL_RETURN_IF_ERROR(keeper_.refusal());
+
+    const std::lock_guard lock(mutex_);
+    if (!command.from_broker) TIDEMILL_RETURN_IF_ERROR(CheckRoomToWait(held_.size(), held_samples_));
+    absl::Status appended = journal_.Append(last_ + 1, record);
+    keeper_.Note(record.size(), appended);
+    // A broker's message is acknowledged whatever happens here, so it is better learnt without a copy than not at all.
+    if (!appended.ok() && !command.from_broker) return appended;
+    command.position = last_ + 1;
+    const bool queued = next_ > last_ && Push(command);
+    if (queued) ++next_;  // first, so that nobody sees it behind
+    ++last_;
+    if (queued) return Admission::kQueued;
+
+    spool_bell_.Ring();
+    if (command.from_broker && appended.ok()) {
+      backlog_bytes_ += record.size();
+      if (backlog_bytes_ > options_.max_backlog) backlog_full_ = true;
+      return Admission::kSpooled;
+    }
+    held_.Push() = &command;
+    held_samples_ += command.weight();
+    return Admission::kWaiting;
+  }
+
+  Command* Take() override { return queue_.Pop(); }
+
+  void Release(size_t weight) override {
+    queue_.Release(weight);
+    if (behind() ? wants_refill() : closing_time_ != kNever) spool_bell_.Ring();
+  }
+
+  size_t depth() const override { return queue_.used(); }
+
+  bool full(bool from_broker) const override {
+    return (behind() || queue_.room() == 0) && (!from_broker || backlog_bytes_ >= options_.max_backlog);
+  }
+
+  void Recover() override {
+    if (recovering()) {
+      Log(Severity::kInfo, absl::StrCat("model ", model_, " recovers ", recovery_end_ - answered_,
+                                        " messages from its journal, and is ready after that"));
+    }
+    spool_ = std::thread([this] { RunSpool(); });
+  }
+
+  // The last records may be lost, and so never answered.
+  bool recovering() const override { return answered_ < recovery_end_ && (next_ <= recovery_end_ || depth() > 0); }
+
+  void NoteAnswered(uint64_t position) override {
+    answered_ = position;
+    if (position > answered_before_) mark_.Write(position);
+  }
+
+  bool open_to_broker() const override {
+    return !keeper_.refusing() && (!backlog_full_ || options_.overload == Overload::kDrop);
+  }
+
+  void ReadStatus(ModelStatus& status) const override {
+    const uint64_t last = last_, next = next_;
+    status.received += recovered_samples_;
+    status.storage.refusal = Message(keeper_.refusal());
+    status.storage.recovering = recovering();
+    status.storage.backlog = last + 1 - std::min(next, last + 1);
+    status.storage.backlog_bytes = backlog_bytes_;
+    status.storage.journal_bytes = keeper_.bytes();
+    status.storage.journal_lost = lost_;
+  }
+
+  std::vector<Command*> Close() override {
+    StopSpool(SteadyTime() + kClosingTime);
+    const std::lock_guard lock(mutex_);
+    std::vector<Command*> abandoned;
+    while (!held_.empty()) abandoned.push_back(held_.Pop());
+    return abandoned;
+  }
+
+ private:
+  bool behind() const {
+    const uint64_t last = last_;
+    return next_ <= last;
+  }
+  // Not for each command that leaves, since every read of the journal starts with a search.
+  bool wants_refill() const { return 2 * queue_.used() <= static_cast<size_t>(options_.max_queued); }
+
+  bool Push(Command& command) {
+    const size_t urgency = command.urgency();
+    if (!queue_.TryPush(command)) return false;
+    worker_.RingFor(urgency);
+    return true;
+  }
+
+  void StopSpool(Nanos closing_time) {
+    closing_time_ = closing_time;
+    spool_bell_.Ring();
+    if (spool_.joinable()) spool_.join();
+  }
+
+  void RunSpool() {
+    pthread_setname_np(pthread_self(), "spool");
+    while (true) {
+      const Nanos closing_time = closing_time_;
+      const bool late = SteadyTime() >= closing_time;
+      if (behind() && wants_refill()) {
+        while (queue_.room() > 0 && Refill(late)) {
+        }
+      }
+      if (closing_time != kNever && depth() == 0 && (late || !behind())) {
+        if (!Refill(/*held_only=*/true)) return;
+      } else if (!behind() || !wants_refill() || late) {
+        spool_bell_.Wait(late ? SteadyTime() + 10 * kMillisecond : closing_time);
+      }
+    }
+  }
+
+  // Requires room in the queue. False if it found nothing to move there.
+  bool Refill(bool held_only) {
+    std::unique_lock lock(mutex_);
+    if (!behind()) return false;
+    if (!held_.empty() && held_.front()->position == next_) {
+      Command& command = *held_.Pop();
+      held_samples_ -= command.weight();
+      lock.unlock();
+      command.OnQueued();
+      Push(command);
+      ++next_;
+      return true;
+    }
+    const uint64_t end = held_.empty() ? last_.load() : held_.front()->position - 1;
+    lock.unlock();
+    if (!held_only) ReadBack(end);
+    return !held_only;
+  }
+
+  void ReadBack(uint64_t end) {
+    bool room = true;
+    journal_.Read(next_, end, [&](uint64_t position, std::string_view record, const Renamings& names) {
+      auto command = std::make_unique<SpooledCommand>();
+      if (!ReadRecord(record, names, *command)) return true;
+      SkipLost(position);
+      command->position = position;
+      command->submitted = SteadyTime();
+      command->from_log = true;
+      command->repeated = position <= answered_before_;
+      if (position <= recovery_end_) {
+        recovered_samples_ += command->sample_count();
+      } else if (backlog_bytes_.fetch_sub(record.size()) - record.size() <= options_.max_backlog / 2) {
+        backlog_full_ = false;
+      }
+      Push(*command.release());
+      ++next_;
+      return room = queue_.room() > 0;
+    });
+    if (room) SkipLost(end + 1);
+    if (const std::lock_guard lock(mutex_); !behind()) {  // records that were lost have left their bytes counted
+      backlog_bytes_ = 0;
+      backlog_full_ = false;
+    }
+  }
+
+  void SkipLost(uint64_t position) {
+    if (position == next_) return;
+    Log(Severity::kError, Lost(model_, position - next_));
+    lost_ += position - next_;
+    next_ = position;
+  }
+
+  const std::string model_;
+  const BatchOptions options_;
+  Journal& journal_;
+  Doorbell& worker_;
+  CommandQueue queue_;
+  AnsweredMark mark_;
+  const uint64_t answered_before_, recovery_end_;
+
+  std::mutex mutex_;
+  std::atomic<uint64_t> last_, next_, answered_;
+  Ring<Command*> held_;
+  size_t held_samples_ = 0;
+  std::atomic<uint64_t> backlog_bytes_ = 0, recovered_samples_ = 0, lost_ = 0;
+  std::atomic<bool> backlog_full_ = false;
+
+  JournalKeeper keeper_;
+  Doorbell spool_bell_;
+  std::atomic<Nanos> closing_time_ = kNever;
+  std::thread spool_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SampleLog>> MakeJournalLog(const std::string& model, const BatchOptions& options,
+                                                          DataDir& data_dir, Journal& journal, uint64_t applied,
+                                                          Doorbell& worker) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Path folder, data_dir.FolderOf(model));
+  TIDEMILL_ASSIGN_OR_RETURN(File mark, File::Open(folder / "answered", O_RDWR | O_CREAT));
+  return std::make_unique<JournalLog>(model, options, data_dir, journal, applied, std::move(mark), worker);
+}
+
+absl::StatusOr<uint64_t> CatchUp(const std::string& model, Journal& journal, uint64_t applied, Learner& learner) {
+  const uint64_t last = journal.last();
+  uint64_t read = 0;
+  absl::Status status;
+  SpooledCommand command;
+  journal.Read(applied + 1, last, [&](uint64_t, std::string_view record, const Renamings& names) {
+    if (!ReadRecord(record, names, command)) return true;
+    ++read;
+    status = Apply(command, 0, command.weight(), learner);
+    if (!learner.failed()) status = learner.Drain();  // any other error was the sender's to hear
+    return status.ok();
+  });
+  TIDEMILL_RETURN_IF_ERROR(status);
+  if (read > 0) Log(Severity::kInfo, absl::StrCat("model ", model, " recovered ", read, " messages from its journal"));
+  if (applied + read < last) Log(Severity::kError, Lost(model, last - applied - read));
+  return last;
+}
+
+}  // namespace tidemill

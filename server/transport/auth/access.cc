@@ -1,0 +1,89 @@
+#include "transport/auth/access.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <arpa/inet.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/status.h"
+
+namespace tidemill {
+namespace {
+
+constexpr size_t kShortestToken = 16, kLongestToken = 1024;
+constexpr std::string_view kBearer = "Bearer ";
+
+// Any other name might resolve to anything.
+bool IsLoopback(const std::string& address) {
+  const std::string host = address.substr(0, address.rfind(':'));
+  in_addr number{};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &number) == 1 && ntohl(number.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+absl::Status CheckExposure(const char* key, const std::string& address, bool guarded, bool encrypted,
+                           const ServerOptions& options) {
+  if (IsLoopback(address)) return absl::OkStatus();
+  if (!guarded && !options.allow_anonymous) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "`", key, "` is ", address, ", which other machines can reach, and nothing authenticates them. Add a table ",
+        "[tokens.NAME], or to let anyone in set `allow_anonymous = true` under [server]"));
+  }
+  if (!options.tokens.empty() && !encrypted) {
+    Log(Severity::kWarning, absl::StrCat("tokens reach ", address, " unencrypted; see [server.tls]"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Access::Digest Access::DigestOf(std::string_view token) {
+  Digest digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), digest.data());
+  return digest;
+}
+
+absl::StatusOr<Access> Access::Create(const ServerOptions& options) {
+  const bool tokens = !options.tokens.empty(), tls = !options.tls.certificate.empty();
+  TIDEMILL_RETURN_IF_ERROR(CheckExposure("grpc", options.grpc, tokens || !options.tls.ca.empty(), tls, options));
+  TIDEMILL_RETURN_IF_ERROR(CheckExposure("http", options.http, tokens, options.https, options));
+  Access access;
+  for (const TokenOptions& token : options.tokens) {
+    const absl::StatusOr<std::string> text = token.secret.Read();
+    const std::string whose = absl::StrCat("the token ", Quoted(token.name));
+    if (!text.ok()) return absl::InvalidArgumentError(absl::StrCat(whose, ": ", text.status().message()));
+    if (text->size() < kShortestToken || text->size() > kLongestToken ||
+        !std::ranges::all_of(*text, absl::ascii_isgraph)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(whose, " must be ", kShortestToken, " to ", kLongestToken,
+                       " ASCII characters with no space; `openssl rand -hex 32` makes one"));
+    }
+    access.tokens_.push_back({DigestOf(*text), token.roles});
+  }
+  return access;
+}
+
+// Digests are compared, and all of them, so that the time taken tells nothing of a token, not even its length.
+absl::Status Access::Check(std::string_view authorization, uint8_t roles) const {
+  if (tokens_.empty()) return absl::OkStatus();
+  if (!absl::StartsWithIgnoreCase(ToAbsl(authorization), ToAbsl(kBearer))) {
+    return absl::UnauthenticatedError("the service needs a token, as `authorization: Bearer TOKEN`");
+  }
+  const Digest given = DigestOf(authorization.substr(kBearer.size()));
+  unsigned held = 0;
+  for (const Token& token : tokens_) {
+    held |= token.roles * static_cast<unsigned>(CRYPTO_memcmp(token.digest.data(), given.data(), given.size()) == 0);
+  }
+  if (held == 0) return absl::UnauthenticatedError("the token is not one of the service's");
+  if ((held & (roles | kAdmin)) != 0) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat("this needs a token with the role ", roles == kIngest ? "ingest"
+                                                                                       : roles == kRead ? "read"
+                                                                                                        : "admin"));
+}
+
+}  // namespace tidemill

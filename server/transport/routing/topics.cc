@@ -1,0 +1,106 @@
+#include "transport/routing/topics.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "base/status.h"
+#include "formats/proto/protobuf_decoder.h"
+#include "formats/results/result_json.h"
+
+namespace tidemill {
+namespace {
+
+template <typename Topic>
+absl::Status ParseIfSet(const std::string& text, std::optional<Topic>& topic) {
+  if (text.empty()) return absl::OkStatus();
+  TIDEMILL_ASSIGN_OR_RETURN(topic, Topic::Parse(text));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TopicReader> TopicReader::Create(const Schema& schema, const SourceOptions& source) {
+  TopicReader reader;
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.topic, reader.sample_pattern_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.label_topic, reader.label_pattern_));
+  if (reader.sample_pattern_) reader.decoder_ = MakeDecoder(schema, source);
+  if (reader.label_pattern_) reader.label_decoder_ = MakeJsonLabelDecoder(schema, source);
+  return reader;
+}
+
+std::vector<std::string> TopicReader::filters() const {
+  std::vector<std::string> filters;
+  if (sample_pattern_) filters.push_back(sample_pattern_->filter());
+  if (label_pattern_) filters.push_back(label_pattern_->filter());
+  return filters;
+}
+
+bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command) {
+  const auto labelled = label_pattern_ ? label_pattern_->Match(topic) : std::nullopt;
+  const auto device = labelled || !sample_pattern_ ? labelled : sample_pattern_->Match(topic);
+  if (!device) return false;
+
+  const Nanos start = SteadyTime();
+  command.from_broker = true;
+  command.samples.Clear();
+  command.labels.Clear();
+  if (labelled) {
+    command.kind = Command::Kind::kLabels;
+    const Nanos before = WallTime();
+    label_decoder_->Decode(*device, payload, command.labels);
+    const Nanos after = WallTime();
+    // The decoder gives the present time to an event that states none, but the message may have waited in a stream.
+    for (Label& label : command.labels) {
+      if (label.time >= before && label.time <= after) label.time = arrival;
+    }
+  } else {
+    command.kind = Command::Kind::kSamples;
+    decoder_->Decode(*device, payload, command.samples, sample_pattern_->FieldOf(topic));
+    for (Sample& sample : command.samples) sample.arrival = arrival;
+  }
+  command.decode_time = SteadyTime() - start;
+  return true;
+}
+
+absl::StatusOr<std::unique_ptr<TopicWriter>> TopicWriter::Create(const Schema& schema, const OutputOptions& output,
+                                                                 Publish publish) {
+  std::unique_ptr<TopicWriter> writer(new TopicWriter(schema, std::move(publish)));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.topic, writer->result_topic_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.alert_topic, writer->alert_topic_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_answer_topic, writer->answer_topic_));
+  return writer;
+}
+
+template <typename... Answer>
+void TopicWriter::Write(const TopicTemplate& topic, const std::string& device, const Answer&... answer) {
+  if (device.empty()) return;  // the message was too broken to say whose it was
+  topic.Render(device, topic_);
+  payload_.clear();
+  AppendJson(schema_, answer..., payload_);
+  publish_(topic_, payload_);
+}
+
+void TopicWriter::OnResults(std::span<const Result> results) {
+  for (const Result& result : results) {
+    if (result.alert && alert_topic_) Write(*alert_topic_, result.device, result);
+  }
+}
+
+void TopicWriter::OnBrokerCommand(const Command& command) {
+  if (!command.status.ok()) {
+    LogLoss(command.status);
+  } else if (command.kind != Command::Kind::kLabels && result_topic_) {
+    for (const Result& result : command.results) Write(*result_topic_, result.device, result);
+  } else if (command.kind == Command::Kind::kLabels && answer_topic_) {
+    for (size_t i = 0; i < command.answers.size(); ++i) {
+      Write(*answer_topic_, command.labels[i].device, command.labels[i], command.answers[i]);
+    }
+  }
+}
+
+void TopicWriter::LogLoss(const absl::Status& why) {
+  log_(Severity::kError, [&] {
+    return absl::StrCat("model ", Quoted(schema_.model), " could not answer an MQTT message: ", why.message());
+  });
+}
+
+}  // namespace tidemill

@@ -1,0 +1,274 @@
+// What needs a worker that can be held or broken at will. tests/e2e has the rest.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "formats/proto/protobuf.h"
+#include "tidemill/client.h"
+#include "transport/grpc/calls.h"
+#include "transport/grpc/grpc_server.h"
+#include "transport/grpc/request_reader.h"
+#include "transport/http/metrics.h"
+
+namespace tidemill {
+namespace {
+
+using testing::HasSubstr;
+
+struct Switches {
+  std::atomic<bool> held = false;
+  std::atomic<bool> broken = false;
+};
+
+// Accepts every sample, when the test lets it.
+class HeldLearner final : public Learner {
+ public:
+  explicit HeldLearner(Switches& switches) : switches_(switches) {}
+
+  absl::Status Feed(const Sample& sample, Result& result) override {
+    switches_.held.wait(true);
+    if (failed()) return absl::InternalError("the card fell out");
+    result.Clear();
+    result.id = sample.id;
+    ++fed_;
+    return absl::OkStatus();
+  }
+  absl::Status Flush() override { return absl::OkStatus(); }
+  absl::Status Drain() override { return absl::OkStatus(); }
+  uint64_t answered() const override { return fed_; }
+  absl::StatusOr<LabelAnswer> ApplyLabel(const Label&) override { return LabelAnswer{}; }
+  absl::Status ResetDevice(const std::string&) override { return absl::OkStatus(); }
+  absl::Status SetTraining(bool) override { return absl::OkStatus(); }
+  absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>, int) override { return Result{}; }
+  absl::Status PredictBatch(std::span<const Sample>, int, Reusable<Result>&) override {
+    return absl::UnimplementedError("");
+  }
+  absl::StatusOr<double> TrainBatch(std::span<const Sample>, Reusable<Result>&) override {
+    return absl::UnimplementedError("");
+  }
+  absl::StatusOr<size_t> ForgetDevices(const DeviceFilter&) override { return 0; }
+  absl::StatusOr<size_t> AdoptDevices(Learner&, const DeviceFilter&) override { return 0; }
+  void ClearCounts() override {}
+  absl::Status ReadWeights(std::vector<float>&) override { return absl::UnimplementedError(""); }
+  absl::Status SetWeights(std::span<const float>) override { return absl::UnimplementedError(""); }
+  absl::Status AddToWeights(std::span<const float>) override { return absl::UnimplementedError(""); }
+  absl::StatusOr<NamedWeights> Export() override { return absl::UnimplementedError(""); }
+  absl::Status Import(const NamedWeights&) override { return absl::UnimplementedError(""); }
+  absl::StatusOr<size_t> Expire(Nanos) override { return 0; }
+  absl::Status CloseRows(Nanos, Reusable<Result>&) override { return absl::OkStatus(); }
+  absl::Status BeginSnapshot() override { return absl::UnimplementedError(""); }
+  absl::StatusOr<bool> ContinueSnapshot(size_t, std::string&) override { return absl::UnimplementedError(""); }
+  absl::Status Restore(const Description&, const NextPiece&) override { return absl::UnimplementedError(""); }
+  void PutOffRehearsal() override {}
+  bool owes_rehearsal() const override { return false; }
+  absl::Status Rehearse() override { return absl::OkStatus(); }
+  bool failed() const override { return switches_.broken; }
+  void ReadStats(LearnerStats&) const override {}
+
+ private:
+  Switches& switches_;
+  uint64_t fed_ = 0;
+};
+
+class GrpcTest : public testing::Test {
+ protected:
+  static constexpr int kRoom = 8;
+
+  ~GrpcTest() override {
+    Release();
+    server_->StopIntake();
+    EXPECT_TRUE(model_->Stop().ok());
+  }
+
+  void Release() {
+    switches_.held = false;
+    switches_.held.notify_all();
+  }
+
+  v1::IngestStreamRequest Request(int id) const {
+    v1::IngestStreamRequest request;
+    StartBatch(schema_, *request.mutable_batch());
+    ToProto(schema_, Sample{.id = std::to_string(id), .values = {1}}, *request.mutable_batch()->add_samples());
+    return request;
+  }
+
+  // Holds the worker, and sends `count` samples one to a request.
+  std::unique_ptr<client::IngestStream> FillQueue(int count) {
+    switches_.held = true;
+    auto stream = client_.OpenIngestStream([this](const v1::IngestStreamResponse& response) {
+      for (const v1::Result& result : response.batch().results()) answered_.push_back(std::stoi(result.id()));
+    });
+    for (int id = 0; id < count; ++id) EXPECT_TRUE(stream->Send(Request(id)));
+    while (model_->status().queue_depth < kRoom) std::this_thread::yield();
+    // Time for a server without backpressure to read on. No outcome of a right one depends on it.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return stream;
+  }
+
+  void ExpectAnswersInOrder() const {
+    for (int i = 0; i < answered_.size(); ++i) EXPECT_EQ(answered_[i], i);
+  }
+
+  const Schema schema_{.model = "m", .inputs = {"a"}, .targets = {"a"}};
+  Switches switches_;
+  std::unique_ptr<Model> model_ = Model::Start({.schema = schema_}, std::make_unique<HeldLearner>(switches_),
+                                               {.max_size = 2, .max_delay = 0, .max_queued = kRoom});
+  ServiceState state_{{ServedModel{model_.get()}}};
+  std::unique_ptr<GrpcServer> server_ = *GrpcServer::Start({.grpc = "127.0.0.1:0"}, state_);
+  client::Client client_{{.server = "127.0.0.1:" + std::to_string(server_->port())}};
+  std::vector<int> answered_;
+};
+
+TEST_F(GrpcTest, AFullQueueHoldsAStreamBackAndLosesNothing) {
+  const auto stream = FillQueue(100);
+  EXPECT_TRUE(client_.GetStatus().ok());
+  Release();
+  EXPECT_TRUE(stream->Finish().ok());
+  EXPECT_EQ(answered_.size(), 100);
+  ExpectAnswersInOrder();
+}
+
+TEST_F(GrpcTest, AStopAnswersWhatWasReadWhichIsTheQueueAndOneMore) {
+  const auto stream = FillQueue(100);
+  server_->StopIntake();
+  Release();
+  EXPECT_TRUE(absl::IsUnavailable(stream->Finish()));
+  EXPECT_THAT(answered_.size(), testing::AnyOf(kRoom, kRoom + 1));
+  ExpectAnswersInOrder();
+}
+
+TEST_F(GrpcTest, AClientMayVanishWhileItsRequestWaitsForRoom) {
+  FillQueue(100).reset();
+  Release();
+  const absl::StatusOr<v1::ResultBatch> answer = client_.Ingest(Request(7).batch());
+  ASSERT_TRUE(answer.ok());
+  EXPECT_EQ(answer->results(0).id(), "7");
+}
+
+TEST_F(GrpcTest, AFailedModelEndsItsStreamsAndMakesTheServiceUnready) {
+  EXPECT_TRUE(state_.Ready().ok());
+  const auto stream = FillQueue(20);
+  switches_.broken = true;
+  Release();
+  EXPECT_THAT(stream->Finish().ToString(), HasSubstr("the card fell out"));
+  EXPECT_TRUE(answered_.empty());
+  EXPECT_THAT(client_.Ingest(Request(0).batch()).status().ToString(), HasSubstr("the card fell out"));
+  EXPECT_THAT(state_.Ready().ToString(), HasSubstr("the card fell out"));
+  LiveFeeds feeds;
+  feeds.emplace_back(schema_, false, std::vector<std::string>());
+  EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("tidemill_model_failed{model=\"m\"} 1\n"));
+  EXPECT_FALSE(client_.GetStatus()->ready());
+}
+
+TEST_F(GrpcTest, AUnaryCallLetsGoOfItsBytesWhileItWaits) {
+  struct Reactor : grpc::ServerUnaryReactor {
+    void OnDone() override {}
+  } reactor;
+  RequestReader reader(state_);
+  OpenStreams streams;
+  const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
+  grpc::ByteBuffer request = ToBytes(Request(1)), response;
+  switches_.held = true;
+  calls->Unary(request, response, reactor);
+  EXPECT_FALSE(request.Valid());
+  Release();
+  EXPECT_TRUE(client_.Ingest(Request(2).batch()).ok());  // which is answered after it
+  EXPECT_TRUE(response.Valid());
+}
+
+class SequenceGrpcTest : public testing::Test {
+ protected:
+  ~SequenceGrpcTest() override { EXPECT_TRUE(model_->Stop().ok()); }
+
+  static LearnerOptions Options() {
+    LearnerOptions options{
+        .schema = {.model = "m", .task = TaskKind::kRegress, .labels = {"y"}, .sequence = true, .text = "note"},
+        .backend = "cpu"};
+    SetDefaults(options);
+    options.network = {.hidden = 4, .vocabulary = 16};
+    return options;
+  }
+
+  std::unique_ptr<Model> model_ = Model::Start(Options(), Learner::Create(Options()).value(), {});
+  ServiceState state_{{ServedModel{model_.get()}}};
+};
+
+TEST_F(SequenceGrpcTest, TheClientTrainsAndPredictsOnBatches) {
+  const std::unique_ptr<GrpcServer> server = *GrpcServer::Start({.grpc = "127.0.0.1:0"}, state_);
+  const client::Client client({.server = "127.0.0.1:" + std::to_string(server->port())});
+  v1::SampleBatch batch;
+  StartBatch(model_->schema(), batch);
+  for (const double y : {1, 5}) ToProto(model_->schema(), Sample{.label = {y}, .text = "a b"}, *batch.add_samples());
+  const v1::TrainOnBatchResponse trained = client.TrainOnBatch(batch).value();
+  EXPECT_TRUE(trained.has_loss());
+  EXPECT_EQ(trained.batch().results(1).model_step(), 0);
+  EXPECT_EQ(client.PredictOnBatch(batch).value().results(1).model_step(), 1);
+}
+
+TEST_F(SequenceGrpcTest, LargeRequestsShareBoundedRoom) {
+  v1::LoadCheckpointRequest request;
+  request.mutable_data()->resize((size_t{4} << 20) - 16);
+  const grpc::Slice slice(request.SerializeAsString());
+  RequestReader reader(state_);
+  const auto read = [&] {
+    grpc::ByteBuffer bytes(&slice, 1);
+    return reader.Read(bytes, request);
+  };
+  std::vector<RequestReader::Lease> leases(256);
+  for (RequestReader::Lease& lease : leases) lease = read().value();
+  EXPECT_TRUE(absl::IsResourceExhausted(read().status()));
+  leases.pop_back();
+  EXPECT_TRUE(read().ok());
+}
+
+TEST_F(SequenceGrpcTest, RoomIsTakenByDecodedSizeAndNotForStepModels) {
+  RequestReader reader(state_);
+  const auto fitting = [&](const v1::SampleBatch& batch, const Schema& schema) {
+    std::vector<RequestReader::Lease> leases(20'000);
+    return std::ranges::count_if(leases, [&](auto& lease) { return reader.LeaseDecoded(batch, schema, lease).ok(); });
+  };
+  v1::SampleBatch floats, ids, small;
+  floats.add_samples()->mutable_float_values()->Resize(32 * 300 * 2000, 0);  // 77 MB
+  ids.add_samples()->mutable_tokens()->Resize(32 << 10, 1);                  // 32 KiB as sent, and 128 once decoded
+  small.add_samples()->mutable_tokens()->Resize(15 << 10, 1);
+  EXPECT_EQ(fitting(floats, model_->schema()), 6);
+  EXPECT_EQ(fitting(ids, model_->schema()), (size_t{1} << 30) / ((128 << 10) + sizeof(Sample)));
+  EXPECT_EQ(fitting(small, model_->schema()), 20'000);
+  EXPECT_EQ(fitting(ids, Schema{.inputs = {"a"}}), 20'000);
+}
+
+TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
+  RequestReader reader(state_);
+  OpenStreams streams;
+  const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
+  v1::IngestRequest request;
+  request.mutable_batch()->add_samples()->mutable_text()->resize(100'000, 'a');
+  std::vector<RequestReader::Lease> leases;
+  while (reader.LeaseDecoded(request.batch(), model_->schema(), leases.emplace_back()).ok()) continue;
+
+  struct Reactor : grpc::ServerUnaryReactor {
+    void OnDone() override {}
+  } reactor;
+  grpc::ByteBuffer bytes = ToBytes(request), response;
+  calls->Unary(bytes, response, reactor);
+  LiveFeeds feeds;
+  feeds.emplace_back(model_->schema(), false, std::vector<std::string>());
+  EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("\"overloaded\"} 1\n"));
+}
+
+TEST_F(GrpcTest, AWatchEndsWhenItsHandlerSaysSo) {
+  std::string seen;
+  const absl::Status watched = client_.Watch({}, [&](const v1::WatchResponse& response) {
+    if (response.batch().results().empty()) return client_.Ingest(Request(3).batch()).ok();
+    seen = response.batch().results(0).id();
+    return false;
+  });
+  EXPECT_TRUE(watched.ok());
+  EXPECT_EQ(seen, "3");
+}
+
+}  // namespace
+}  // namespace tidemill
