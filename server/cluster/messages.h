@@ -37,7 +37,7 @@ bool Decode(std::string_view bytes, T& message) {
 }
 
 // The same for two workers only if their weights and results have the same columns.
-inline uint64_t ShapeOf(const LearnerOptions& options) { return StableHash(Encode(Description::Of(options))); }
+inline uint64_t ShapeOf(const LearnerOptions& options) { return StableHash(Encode(Compatibility::Of(options))); }
 
 // In a partition: commands that one worker was sent over gRPC, as the journal has them.
 struct Calls {

@@ -193,7 +193,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) override {
     return snapshot_.Continue(bytes, piece);
   }
-  absl::Status Restore(const Description& stored, const NextPiece& next) override {
+  absl::Status Restore(const Compatibility& stored, const NextPiece& next) override {
     return snapshot_.Restore(stored, next);
   }
 

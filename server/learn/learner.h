@@ -110,7 +110,7 @@ class Learner {
   virtual absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) = 0;
   // Fills a new learner from the snapshot of one that `stored` describes. InvalidArgument if the two do not match, and
   // DataLoss for pieces that make no sense. After an error it is of no use.
-  virtual absl::Status Restore(const Description& stored, const NextPiece& next) = 0;
+  virtual absl::Status Restore(const Compatibility& stored, const NextPiece& next) = 0;
 
   // Whether an error came from the back end, after which only answered() and ReadStats may be called.
   virtual bool failed() const = 0;

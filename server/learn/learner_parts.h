@@ -30,7 +30,7 @@ struct LearnerParts {
   SampleGate gate;
   Resampler resampler;
   InputEncoder encoder;
-  SequenceEncoder sequences;
+  SequenceInputs sequences;
   WindowPool pool;
   TrainingSchedule schedule;
   std::unique_ptr<Task> task;

@@ -26,7 +26,7 @@ CheckpointHeader CheckpointHeader::Of(const LearnerOptions& options, const Learn
           .samples = stats.samples[static_cast<size_t>(Outcome::kAccepted)],
           .steps = stats.steps,
           .devices = stats.devices,
-          .description = Description::Of(options)};
+          .compatibility = Compatibility::Of(options)};
 }
 
 absl::Status WriteCheckpoint(const Path& path, CheckpointHeader header, const Learner::NextPiece& next) {
@@ -53,7 +53,7 @@ absl::StatusOr<RestoredModel> ReadCheckpoint(const Path& path, const LearnerOpti
   TIDEMILL_ASSIGN_OR_RETURN(FrameReader reader, OpenCheckpoint(path, model.header));
   TIDEMILL_ASSIGN_OR_RETURN(model.learner, Learner::Create(options));
   TIDEMILL_RETURN_IF_ERROR(
-      model.learner->Restore(model.header.description, [&](std::string& piece) { return reader.Next(piece); }));
+      model.learner->Restore(model.header.compatibility, [&](std::string& piece) { return reader.Next(piece); }));
   return model;
 }
 

@@ -30,7 +30,7 @@ struct CheckpointHeader {
   // Of a snapshot that begins now.
   static CheckpointHeader Of(const LearnerOptions& options, const LearnerStats& stats, uint64_t position);
   void Transfer(Archive& archive) {
-    archive(position, time, samples, steps, devices, dropped, bookmark, description);
+    archive(position, time, samples, steps, devices, dropped, bookmark, compatibility);
     if (archive.reading() ? !archive.at_end() : cluster != 0) archive(cluster, copy, partitions);
   }
 
@@ -39,7 +39,7 @@ struct CheckpointHeader {
   uint64_t samples = 0, steps = 0, devices = 0;
   uint64_t dropped = 0;  // samples that never reached the learner
   std::string bookmark;  // where an unfinished replay stands
-  Description description;
+  Compatibility compatibility;
 
   // Only a worker of a cluster stores these. The two numbers are random, and never 0.
   uint64_t cluster = 0;

@@ -18,7 +18,7 @@ namespace tidemill {
 namespace {
 
 constexpr const char* kPrefix = "journal-";
-constexpr const char* kDescription = "description";
+constexpr const char* kCompatibilityFile = "description";
 constexpr int kMostTries = 60;  // at reading, a second apart
 
 // Big-endian, so that the order of keys is that of positions.
@@ -82,27 +82,28 @@ absl::Status SyncLogs(const Path& segment) {
   return SyncPath(segment);
 }
 
-absl::Status WriteDescription(const Path& segment, Description description) {
-  TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<FrameWriter> writer, FrameWriter::Create(segment / kDescription));
+absl::Status WriteCompatibility(const Path& segment, Compatibility compatibility) {
+  TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<FrameWriter> writer,
+                            FrameWriter::Create(segment / kCompatibilityFile));
   std::string frame;
-  Archive::Writing(frame)(description);
+  Archive::Writing(frame)(compatibility);
   TIDEMILL_RETURN_IF_ERROR(writer->Add(frame));
   return writer->Commit();
 }
 
-// Without its description, the records are still worth more read by today's than thrown away.
-absl::StatusOr<Renamings> NamesOf(const Path& segment, const Description& now) {
-  absl::StatusOr<FrameReader> reader = FrameReader::Open(segment / kDescription);
+// Without that file, the records are still worth more read as today's columns than thrown away.
+absl::StatusOr<Renamings> NamesOf(const Path& segment, const Compatibility& now) {
+  absl::StatusOr<FrameReader> reader = FrameReader::Open(segment / kCompatibilityFile);
   if (absl::IsFailedPrecondition(reader.status())) return reader.status();
   std::string frame;
   if (reader.ok() && reader->Next(frame).ok()) {
-    Description stored;
+    Compatibility stored;
     Archive archive = Archive::Reading(frame);
     archive(stored);
     if (archive.ok()) return Renamings::Between(stored, now);
   }
   Log(Severity::kError,
-      absl::StrCat((segment / kDescription).string(), " is damaged; taking the inputs to be unchanged"));
+      absl::StrCat((segment / kCompatibilityFile).string(), " is damaged; taking the inputs to be unchanged"));
   return Renamings();
 }
 
@@ -134,8 +135,8 @@ struct Journal::Segment {
   }
 };
 
-Journal::Journal(Path folder, Description description, bool sync_each)
-    : folder_(std::move(folder)), description_(std::move(description)), sync_each_(sync_each) {}
+Journal::Journal(Path folder, Compatibility compatibility, bool sync_each)
+    : folder_(std::move(folder)), compatibility_(std::move(compatibility)), sync_each_(sync_each) {}
 
 Journal::~Journal() {
   if (active_ == nullptr) return;
@@ -153,7 +154,7 @@ bool Journal::ReachesBackToTheStart(const Path& folder) {
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder, const LearnerOptions& options,
                                                        uint64_t applied, bool sync_each) {
-  std::unique_ptr<Journal> journal(new Journal(folder, Description::Of(options), sync_each));
+  std::unique_ptr<Journal> journal(new Journal(folder, Compatibility::Of(options), sync_each));
   journal->last_ = applied;
   for (const auto& [number, path] : NumberedPaths(folder, kPrefix, kUnfinished)) Discard(path);
   for (const auto& [number, path] : NumberedPaths(folder, kPrefix)) {
@@ -168,7 +169,7 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder, const
       for (const auto& older : journal->segments_) older->last = std::min(older->last.load(), first - 1);
     }
     if (segment->last > applied) {
-      absl::StatusOr<Renamings> names = NamesOf(path, journal->description_);
+      absl::StatusOr<Renamings> names = NamesOf(path, journal->compatibility_);
       if (!names.ok()) return ExplainRefusal(options.schema.model, path, names.status());
       segment->names = *std::move(names);
       journal->last_ = segment->last;
@@ -212,7 +213,7 @@ absl::Status Journal::Rotate() {
   const Path unfinished = Path(segment->path) += kUnfinished;
   Discard(unfinished);
   TIDEMILL_RETURN_IF_ERROR(OpenDatabase(unfinished, /*create=*/true).status());
-  TIDEMILL_RETURN_IF_ERROR(WriteDescription(unfinished, description_));
+  TIDEMILL_RETURN_IF_ERROR(WriteCompatibility(unfinished, compatibility_));
   std::error_code error;
   std::filesystem::rename(unfinished, segment->path, error);
   TIDEMILL_RETURN_IF_ERROR(FileError("rename", unfinished, error));

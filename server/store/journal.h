@@ -49,10 +49,10 @@ class Journal {
  private:
   struct Segment;
 
-  Journal(Path folder, Description description, bool sync_each);
+  Journal(Path folder, Compatibility compatibility, bool sync_each);
 
   const Path folder_;
-  const Description description_;
+  const Compatibility compatibility_;
   const bool sync_each_;
 
   // In the order of locking.

@@ -69,7 +69,7 @@ std::string SnapshotOf(Learner& learner) {
   return piece;
 }
 
-absl::Status Restore(Learner& learner, const Description& stored, std::string_view bytes) {
+absl::Status Restore(Learner& learner, const Compatibility& stored, std::string_view bytes) {
   return learner.Restore(stored, [&bytes, given = false](std::string& piece) mutable {
     piece = bytes;
     return !std::exchange(given, true);
@@ -81,7 +81,7 @@ void ReadSnapshot(std::string_view input) {
   if (input.empty()) return;
   const LearnerOptions options = Options(static_cast<uint8_t>(input[0]) % kKinds);
   const auto learner = Make(options);
-  Description stored = Description::Of(options);
+  Compatibility stored = Compatibility::Of(options);
   if (input[0] % 2 != 0 && !options.schema.whole_sequences()) stored.inputs = {"gone", "a"};
   if (!Restore(*learner, stored, input.substr(1)).ok()) return;
   Exercise(*learner, options.schema, 16);
@@ -93,7 +93,7 @@ void ReadHeader(std::string_view input) {
   InspectCheckpoint(1, AsFile(input));
   CheckpointHeader header;
   Archive::Reading(input)(header);
-  Renamings::Between(header.description, Description::Of(Options(0))).IgnoreError();
+  Renamings::Between(header.compatibility, Compatibility::Of(Options(0))).IgnoreError();
 }
 
 void ReadJournalRecord(std::string_view input) {

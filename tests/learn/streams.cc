@@ -135,7 +135,7 @@ absl::StatusOr<std::unique_ptr<Learner>> Restored(const std::vector<std::string>
                                                   const LearnerOptions& now) {
   std::unique_ptr<Learner> learner = Make(now);
   size_t next = 0;
-  absl::Status status = learner->Restore(Description::Of(stored), [&](std::string& piece) {
+  absl::Status status = learner->Restore(Compatibility::Of(stored), [&](std::string& piece) {
     if (next < pieces.size()) piece = pieces[next];
     return next++ < pieces.size();
   });

@@ -21,7 +21,7 @@ void Fit(std::vector<T>& values, size_t size) {
 
 }  // namespace
 
-SequenceEncoder::SequenceEncoder(const LearnerOptions& options)
+SequenceInputs::SequenceInputs(const LearnerOptions& options)
     : schema_(options.schema),
       padding_(options.padding),
       capacity_(options.network.vocabulary),
@@ -31,14 +31,14 @@ SequenceEncoder::SequenceEncoder(const LearnerOptions& options)
   if (ScalingOf(options) == Scaling::kNone) scale_.Pin({}, kLargestValue);
 }
 
-size_t SequenceEncoder::CountSteps(const Sample& sample) const {
+size_t SequenceInputs::CountSteps(const Sample& sample) const {
   if (!schema_.has_tokens()) return schema_.inputs.empty() ? 1 : sample.values.size() / schema_.inputs.size();
   size_t steps = sample.tokens.size();
   ForEachWord(sample.text, [&](std::string_view) { ++steps; });
   return steps;
 }
 
-std::string SequenceEncoder::ProblemWith(const Sample& sample) const {
+std::string SequenceInputs::ProblemWith(const Sample& sample) const {
   const auto most = static_cast<size_t>(schema_.max_steps);
   if (sample.text.size() > most * kMaxTextBytesPerStep) {
     return absl::StrCat("the text has ", sample.text.size(), " bytes, and max_steps allows ",
@@ -61,7 +61,7 @@ std::string SequenceEncoder::ProblemWith(const Sample& sample) const {
   return std::isnan(next) || (next >= 0 && next < capacity_ && next == std::floor(next)) ? "" : outside(next);
 }
 
-SequenceEncoder::Token SequenceEncoder::TokenOf(std::string_view word, bool learn) {
+SequenceInputs::Token SequenceInputs::TokenOf(std::string_view word, bool learn) {
   const int32_t row = vocabulary_.Find(word);
   if (!learn || word.empty()) return {row, false};
   if (row == Vocabulary::kUnknown) return {vocabulary_.Add(word), true};
@@ -69,7 +69,7 @@ SequenceEncoder::Token SequenceEncoder::TokenOf(std::string_view word, bool lear
   return {row, false};
 }
 
-std::span<const SequenceEncoder::Token> SequenceEncoder::Tokenize(const Sample& sample, bool learn) {
+std::span<const SequenceInputs::Token> SequenceInputs::Tokenize(const Sample& sample, bool learn) {
   tokens_.clear();
   if (!schema_.text.empty()) {
     ForEachWord(sample.text, [&](std::string_view word) { tokens_.push_back(TokenOf(word, learn)); });
@@ -83,7 +83,7 @@ std::span<const SequenceEncoder::Token> SequenceEncoder::Tokenize(const Sample& 
   return tokens_;
 }
 
-void SequenceEncoder::ChooseSteps(std::span<const double> values) {
+void SequenceInputs::ChooseSteps(std::span<const double> values) {
   const size_t inputs = schema_.inputs.size();
   const auto all = [&](int32_t step, auto test) {
     return std::ranges::all_of(values.subspan(step * inputs, inputs), test);
@@ -98,7 +98,7 @@ void SequenceEncoder::ChooseSteps(std::span<const double> values) {
   while (!steps_.empty() && all(steps_.back(), missing)) steps_.pop_back();
 }
 
-size_t SequenceEncoder::Encode(const Sample& sample, bool learn, Window& window) {
+size_t SequenceInputs::Encode(const Sample& sample, bool learn, Window& window) {
   const bool words = schema_.has_tokens();
   if (words) {
     // With no word, what stands beside the text still needs a step.
@@ -135,7 +135,7 @@ size_t SequenceEncoder::Encode(const Sample& sample, bool learn, Window& window)
   return missing;
 }
 
-void SequenceEncoder::Translate(const SequenceEncoder& other, std::span<int32_t> tokens) {
+void SequenceInputs::Translate(const SequenceInputs& other, std::span<int32_t> tokens) {
   if (!has_words_) return;
   for (int32_t& token : tokens) {
     token = token < other.vocabulary_.size() ? TokenOf(other.vocabulary_.word(token), true).row : Vocabulary::kUnknown;

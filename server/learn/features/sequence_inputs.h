@@ -16,9 +16,9 @@ namespace tidemill {
 
 // Turns a sample into a sequence network's inputs. A step has the scaled inputs, then the token of its word or id, then
 // one for each category. Padding is left out, and so are steps at either end that have no value.
-class SequenceEncoder {
+class SequenceInputs {
  public:
-  explicit SequenceEncoder(const LearnerOptions& options);
+  explicit SequenceInputs(const LearnerOptions& options);
 
   // With any padding.
   size_t CountSteps(const Sample& sample) const;
@@ -36,7 +36,7 @@ class SequenceEncoder {
   std::span<const Token> Tokenize(const Sample& sample, bool learn);
 
   // Changes the rows of `other` into this one's for the same words.
-  void Translate(const SequenceEncoder& other, std::span<int32_t> tokens);
+  void Translate(const SequenceInputs& other, std::span<int32_t> tokens);
 
   // Whether rows stand for words, rather than for ids or nothing.
   bool has_words() const { return has_words_; }

@@ -24,17 +24,17 @@ bool Overlap(const std::vector<std::string>& some, const std::vector<std::string
   return std::ranges::find_first_of(some, others) != some.end();
 }
 
-std::vector<std::string> TablesOf(const Description& description) {
-  return std::vector<std::string>(description.categories.empty() ? 0 : 1);
+std::vector<std::string> TablesOf(const Compatibility& compatibility) {
+  return std::vector<std::string>(compatibility.categories.empty() ? 0 : 1);
 }
 
 }  // namespace
 
-Description Description::Of(const LearnerOptions& options) {
+Compatibility Compatibility::Of(const LearnerOptions& options) {
   const Schema& schema = options.schema;
   const Loss loss = BackendOptionsFor(options).network.loss;
   const Scaling scaling = ScalingOf(options);
-  Description description{
+  Compatibility compatibility{
       schema.inputs,
       schema.categories,
       schema.targets,
@@ -57,19 +57,19 @@ Description Description::Of(const LearnerOptions& options) {
        {"training.scaling", scaling == Scaling::kDevice  ? "device"
                             : scaling == Scaling::kFleet ? "fleet"
                                                          : "none"}}};
-  if (!schema.whole_sequences()) return description;
+  if (!schema.whole_sequences()) return compatibility;
   // Its columns cannot change.
-  description.fixed.insert(description.fixed.end(),
-                           {{"inputs", Listed(std::exchange(description.inputs, {}))},
-                            {"categories", Listed(std::exchange(description.categories, {}))},
-                            {"sample", schema.sequence ? "sequence" : "step"},
-                            {"text", schema.text.empty() ? "unset" : "set"},
-                            {"tokens", schema.tokens.empty() ? "unset" : "set"},
-                            {"context", absl::StrCat(options.context)},
-                            {"network.bidirectional", options.network.bidirectional ? "true" : "false"},
-                            {"network.pooling", options.network.pooling == Pooling::kMax ? "max" : "last"},
-                            {"network.dense", absl::StrJoin(options.network.dense, ",")}});
-  return description;
+  compatibility.fixed.insert(compatibility.fixed.end(),
+                             {{"inputs", Listed(std::exchange(compatibility.inputs, {}))},
+                              {"categories", Listed(std::exchange(compatibility.categories, {}))},
+                              {"sample", schema.sequence ? "sequence" : "step"},
+                              {"text", schema.text.empty() ? "unset" : "set"},
+                              {"tokens", schema.tokens.empty() ? "unset" : "set"},
+                              {"context", absl::StrCat(options.context)},
+                              {"network.bidirectional", options.network.bidirectional ? "true" : "false"},
+                              {"network.pooling", options.network.pooling == Pooling::kMax ? "max" : "last"},
+                              {"network.dense", absl::StrJoin(options.network.dense, ",")}});
+  return compatibility;
 }
 
 Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std::string>& now)
@@ -77,7 +77,7 @@ Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std
   for (const std::string& name : stored) places_.push_back(std::ranges::find(now, name) - now.begin());
 }
 
-absl::StatusOr<Renamings> Renamings::Between(const Description& stored, const Description& now) {
+absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const Compatibility& now) {
   if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size()}) > kMaxInputs) {
     return absl::DataLossError("it names more columns than a model can have");
   }
@@ -86,7 +86,7 @@ absl::StatusOr<Renamings> Renamings::Between(const Description& stored, const De
     differences.push_back(absl::StrCat(key, " was ", Shown(before), " and is now ", Shown(after)));
   };
   for (const auto& [key, value] : now.fixed) {
-    const auto found = std::ranges::find(stored.fixed, key, &Description::Setting::key);
+    const auto found = std::ranges::find(stored.fixed, key, &Compatibility::Setting::key);
     const std::string before = found == stored.fixed.end() ? "" : found->value;
     if (before != value) differs(key, before, value);
   }

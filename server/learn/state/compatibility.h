@@ -12,15 +12,15 @@
 
 namespace tidemill {
 
-// What stored state was made for.
-struct Description {
+// What stored state is compatible with: the columns and the settings of the model that it was made for.
+struct Compatibility {
   struct Setting {
     std::string key, value;
 
     void Transfer(Archive& archive) { archive(key, value); }
   };
 
-  static Description Of(const LearnerOptions& options);
+  static Compatibility Of(const LearnerOptions& options);
   void Transfer(Archive& archive) { archive(inputs, categories, targets, fixed); }
 
   std::vector<std::string> inputs, categories, targets;  // these may change
@@ -73,7 +73,7 @@ class Renaming {
 
 struct Renamings {
   // InvalidArgument, naming each difference, if `stored` is of no use to a model of `now`.
-  static absl::StatusOr<Renamings> Between(const Description& stored, const Description& now);
+  static absl::StatusOr<Renamings> Between(const Compatibility& stored, const Compatibility& now);
 
   Renaming inputs, categories, targets;
   Renaming tables;  // of embeddings: one if there are categories

@@ -20,8 +20,8 @@ absl::Status Inconsistent() { return absl::DataLossError("its contents do not fi
 
 Snapshot::Snapshot(LearnerParts& parts)
     : parts_(parts),
-      description_(Description::Of(parts.options)),
-      unchanged_(*Renamings::Between(description_, description_)) {
+      compatibility_(Compatibility::Of(parts.options)),
+      unchanged_(*Renamings::Between(compatibility_, compatibility_)) {
   const Network network = BackendOptionsFor(parts.options).network;
   const size_t state = sizeof(float) * network.state_size();
   DeviceState probe = parts.NewDevice();
@@ -172,8 +172,8 @@ bool Snapshot::EndRestore() {
   return parts_.devices.EndRestore() && parts_.pool.EndRestore() && parts_.sequences.vocabulary().EndRestore();
 }
 
-absl::Status Snapshot::Restore(const Description& stored, const Learner::NextPiece& next) {
-  TIDEMILL_ASSIGN_OR_RETURN(const Renamings names, Renamings::Between(stored, description_));
+absl::Status Snapshot::Restore(const Compatibility& stored, const Learner::NextPiece& next) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Renamings names, Renamings::Between(stored, compatibility_));
   std::string piece;
   for (bool first = true;; first = false) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, next(piece));
@@ -218,7 +218,7 @@ absl::Status Snapshot::AdoptOne(Snapshot& donor, DeviceState& given) {
 }
 
 absl::StatusOr<size_t> Snapshot::Adopt(Snapshot& donor, const Learner::DeviceFilter& chosen) {
-  TIDEMILL_ASSIGN_OR_RETURN(const Renamings names, Renamings::Between(donor.description_, description_));
+  TIDEMILL_ASSIGN_OR_RETURN(const Renamings names, Renamings::Between(donor.compatibility_, compatibility_));
   if (!names.inputs.same() || !names.categories.same() || !names.targets.same()) {
     return absl::InvalidArgumentError("devices can move only between models of the same columns");
   }

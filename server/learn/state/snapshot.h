@@ -19,7 +19,7 @@ class Snapshot {
 
   absl::Status Begin();
   absl::StatusOr<bool> Continue(size_t bytes, std::string& piece);
-  absl::Status Restore(const Description& stored, const Learner::NextPiece& next);
+  absl::Status Restore(const Compatibility& stored, const Learner::NextPiece& next);
   absl::StatusOr<size_t> Adopt(Snapshot& donor, const Learner::DeviceFilter& chosen);
 
   uint64_t EstimateBytes(uint64_t waiting_samples) const;
@@ -35,7 +35,7 @@ class Snapshot {
   bool EndRestore();
 
   LearnerParts& parts_;
-  const Description description_;
+  const Compatibility compatibility_;
   const Renamings unchanged_;
   size_t device_bytes_ = 0, window_bytes_ = 0, step_bytes_ = 0, weight_bytes_ = 0;
   std::string written_;  // since the last piece

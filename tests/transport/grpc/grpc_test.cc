@@ -61,7 +61,7 @@ class HeldLearner final : public Learner {
   absl::Status CloseRows(Nanos, Reusable<Result>&) override { return absl::OkStatus(); }
   absl::Status BeginSnapshot() override { return absl::UnimplementedError(""); }
   absl::StatusOr<bool> ContinueSnapshot(size_t, std::string&) override { return absl::UnimplementedError(""); }
-  absl::Status Restore(const Description&, const NextPiece&) override { return absl::UnimplementedError(""); }
+  absl::Status Restore(const Compatibility&, const NextPiece&) override { return absl::UnimplementedError(""); }
   void PutOffRehearsal() override {}
   bool owes_rehearsal() const override { return false; }
   absl::Status Rehearse() override { return absl::OkStatus(); }

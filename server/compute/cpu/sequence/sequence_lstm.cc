@@ -12,7 +12,7 @@ void Fill(Rows rows, int begin, int end, float value) { std::fill(rows[begin], r
 
 }  // namespace
 
-SequenceEncoder::SequenceEncoder(const PackedModel& model, SparseTable& embedding, ThreadTeam& team)
+SequenceLstm::SequenceLstm(const PackedModel& model, SparseTable& embedding, ThreadTeam& team)
     : model_(model),
       network_(model.network()),
       kernels_(model.kernels()),
@@ -22,7 +22,7 @@ SequenceEncoder::SequenceEncoder(const PackedModel& model, SparseTable& embeddin
       may_go_by_token_(network_.features == 0 && network_.tokens == 1 && network_.embedding > kCopyCost),
       layers_(network_.layers) {}
 
-void SequenceEncoder::Reserve(size_t sequences, size_t steps, bool training) {
+void SequenceLstm::Reserve(size_t sequences, size_t steps, bool training) {
   for (int index = 0; index < network_.layers; ++index) {
     layers_[index].inputs.Fit(steps, SpreadStride(2 + network_.input_size(index)));
     for (Pass& pass : std::span(layers_[index].passes).first(network_.directions())) {
@@ -49,7 +49,7 @@ void SequenceEncoder::Reserve(size_t sequences, size_t steps, bool training) {
   ReserveFor(steps * network_.tokens, input_tokens_);
 }
 
-void SequenceEncoder::Forward(const EncoderBatch& batch) {
+void SequenceLstm::Forward(const LstmBatch& batch) {
   batch_ = batch;
   weights_ = batch.training ? model_.weights() : model_.averaged();
   LayOut();
@@ -66,7 +66,7 @@ void SequenceEncoder::Forward(const EncoderBatch& batch) {
   }
 }
 
-void SequenceEncoder::Backward(Write write, float* gradient) {
+void SequenceLstm::Backward(Write write, float* gradient) {
   for (int layer = network_.layers - 1; layer >= 0; --layer) {
     ForEachDirection([&](int direction, Share share) { RecurBackward(layer, direction, share); });
     if (ByToken(layer)) ForEachDirection([&](int direction, Share share) { SumByToken(direction, share); });
@@ -76,7 +76,7 @@ void SequenceEncoder::Backward(Write write, float* gradient) {
   team_.Run(batch_.threads, true, [&](int thread) { AddEmbeddingGradient({thread, batch_.threads}); });
 }
 
-void SequenceEncoder::LayOut() {
+void SequenceLstm::LayOut() {
   longest_ = batch_.sequences.front().length;
   first_rows_.assign(1, 0);
   origins_.clear();
@@ -90,7 +90,7 @@ void SequenceEncoder::LayOut() {
   steps_ = first_rows_.back();
 }
 
-void SequenceEncoder::ChooseInputs() {
+void SequenceLstm::ChooseInputs() {
   by_token_ = false;
   if (may_go_by_token_) {
     distinct_.Reset(steps_);
@@ -110,7 +110,7 @@ void SequenceEncoder::ChooseInputs() {
   }
 }
 
-void SequenceEncoder::GatherInputs(Share share) {
+void SequenceLstm::GatherInputs(Share share) {
   const Rows inputs = layers_.front().inputs;
   const int begin = share.Begin(InputRows(0));
   const int end = share.End(InputRows(0));
@@ -124,7 +124,7 @@ void SequenceEncoder::GatherInputs(Share share) {
   }
 }
 
-void SequenceEncoder::ForEachDirection(absl::FunctionRef<void(int, Share)> job) {
+void SequenceLstm::ForEachDirection(absl::FunctionRef<void(int, Share)> job) {
   team_.Run(batch_.threads, true, [&](int thread) {
     for (int direction = 0; direction < network_.directions(); ++direction) {
       if (const auto share = model_.ShareOf(direction, {thread, batch_.threads})) job(direction, *share);
@@ -132,13 +132,13 @@ void SequenceEncoder::ForEachDirection(absl::FunctionRef<void(int, Share)> job) 
   });
 }
 
-int SequenceEncoder::FirstSequence(Share share) const {
+int SequenceLstm::FirstSequence(Share share) const {
   int sequence = 0;
   for (int steps = share.Begin(steps_); steps > 0; ++sequence) steps -= batch_.sequences[sequence].length;
   return sequence;
 }
 
-SequenceEncoder::Live SequenceEncoder::LiveAt(int direction, int step, int begin, int end) const {
+SequenceLstm::Live SequenceLstm::LiveAt(int direction, int step, int begin, int end) const {
   const int before = direction == 0 ? step - 1 : step + 1;
   end = std::clamp(Running(step), begin, end);
   return {.begin = begin,
@@ -148,7 +148,7 @@ SequenceEncoder::Live SequenceEncoder::LiveAt(int direction, int step, int begin
           .row_before = first_rows_[std::max(before, 0)]};
 }
 
-CellRows SequenceEncoder::Cells(int layer, int direction, const Live& live, int begin, int end) const {
+CellRows SequenceLstm::Cells(int layer, int direction, const Live& live, int begin, int end) const {
   const Pass& pass = layers_[layer].passes[direction];
   const Direction& own = directions_[direction];
   return {.rows = end - begin,
@@ -162,11 +162,11 @@ CellRows SequenceEncoder::Cells(int layer, int direction, const Live& live, int 
           .h_stride = own.h.stride};
 }
 
-Rows SequenceEncoder::InputGates(int layer, int direction) const {
+Rows SequenceLstm::InputGates(int layer, int direction) const {
   return ByToken(layer) ? directions_[direction].by_token : layers_[layer].passes[direction].gates;
 }
 
-void SequenceEncoder::Recur(int layer, int direction, Share share) {
+void SequenceLstm::Recur(int layer, int direction, Share share) {
   const Pass& pass = layers_[layer].passes[direction];
   const Direction& own = directions_[direction];
   const int begin = FirstSequence(share);
@@ -191,7 +191,7 @@ void SequenceEncoder::Recur(int layer, int direction, Share share) {
   }
 }
 
-void SequenceEncoder::PassUp(int layer, int direction, int step, const Live& live) {
+void SequenceLstm::PassUp(int layer, int direction, int step, const Live& live) {
   const Direction& own = directions_[direction];
   if (layer + 1 < network_.layers) {
     for (int i = live.begin; i < live.end; ++i) {
@@ -205,7 +205,7 @@ void SequenceEncoder::PassUp(int layer, int direction, int step, const Live& liv
   }
 }
 
-void SequenceEncoder::GetPooled(int sequence, float* pooled) const {
+void SequenceLstm::GetPooled(int sequence, float* pooled) const {
   for (const Direction& own : std::span(directions_).first(network_.directions())) {
     const RowBuffer& kept = network_.pooling == Pooling::kMax ? own.largest : own.h;
     pooled =
@@ -213,14 +213,14 @@ void SequenceEncoder::GetPooled(int sequence, float* pooled) const {
   }
 }
 
-void SequenceEncoder::SetPooledSlopes(int sequence, const float* slopes) {
+void SequenceLstm::SetPooledSlopes(int sequence, const float* slopes) {
   for (int direction = 0; direction < network_.directions(); ++direction) {
     // The padding keeps the zeros that it was made with.
     std::copy_n(slopes + direction * network_.hidden, network_.hidden, directions_[direction].pooled_slopes[sequence]);
   }
 }
 
-void SequenceEncoder::RecurBackward(int layer, int direction, Share share) {
+void SequenceLstm::RecurBackward(int layer, int direction, Share share) {
   const Pass& pass = layers_[layer].passes[direction];
   const Direction& own = directions_[direction];
   const int begin = FirstSequence(share);
@@ -242,7 +242,7 @@ void SequenceEncoder::RecurBackward(int layer, int direction, Share share) {
   }
 }
 
-void SequenceEncoder::TakeFromAbove(int layer, int direction, int step, const Live& live) {
+void SequenceLstm::TakeFromAbove(int layer, int direction, int step, const Live& live) {
   const Direction& own = directions_[direction];
   if (layer + 1 < network_.layers) {
     for (const Pass& above : std::span(layers_[layer + 1].passes).first(network_.directions())) {
@@ -257,7 +257,7 @@ void SequenceEncoder::TakeFromAbove(int layer, int direction, int step, const Li
   }
 }
 
-void SequenceEncoder::SumByToken(int direction, Share share) {
+void SequenceLstm::SumByToken(int direction, Share share) {
   const Rows gates = layers_.front().passes[direction].gates;
   const Rows sums = directions_[direction].by_token;
   for (int row = 0, met = 0; row < steps_; ++row) {
@@ -273,7 +273,7 @@ void SequenceEncoder::SumByToken(int direction, Share share) {
   }
 }
 
-void SequenceEncoder::MultiplyBackward(int layer, int direction, Share share, Write write, float* gradient) {
+void SequenceLstm::MultiplyBackward(int layer, int direction, Share share, Write write, float* gradient) {
   const Pass& pass = layers_[layer].passes[direction];
   // Every sequence starts from zeros, which add nothing: forward at the first step, and in reverse at the last.
   const int skipped = direction == 0 ? Running(0) : 0;
@@ -288,7 +288,7 @@ void SequenceEncoder::MultiplyBackward(int layer, int direction, Share share, Wr
            Write::kReplace, pass.input_slopes.From(first));
 }
 
-void SequenceEncoder::AddEmbeddingGradient(Share share) {
+void SequenceLstm::AddEmbeddingGradient(Share share) {
   for (size_t row = 0; row < origins_.size(); ++row) {
     for (size_t i = 0; i < network_.tokens; ++i) {
       for (const Pass& pass : std::span(layers_.front().passes).first(network_.directions())) {

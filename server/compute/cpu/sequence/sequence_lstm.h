@@ -21,7 +21,7 @@ struct WholeSequence {
 };
 
 // Sequences that go through the network together.
-struct EncoderBatch {
+struct LstmBatch {
   std::span<const WholeSequence> sequences;  // longest first
   const float* features = nullptr;           // the plan's
   const int32_t* tokens = nullptr;
@@ -34,14 +34,14 @@ struct EncoderBatch {
 // The large buffers have one row for each step of each sequence, in order of time and with no padding, so the
 // sequences that have a step are the first of those that have the step before. The reverse direction walks the same
 // rows from the end, and sequences join it as it goes.
-class SequenceEncoder {
+class SequenceLstm {
  public:
-  SequenceEncoder(const PackedModel& model, SparseTable& embedding, ThreadTeam& team);
+  SequenceLstm(const PackedModel& model, SparseTable& embedding, ThreadTeam& team);
 
   // Makes room for any batch within these sizes.
   void Reserve(size_t sequences, size_t steps, bool training);
 
-  void Forward(const EncoderBatch& batch);
+  void Forward(const LstmBatch& batch);
   // Both are [directions, hidden], for a sequence by its place in the batch. Different sequences may be done at once.
   void GetPooled(int sequence, float* pooled) const;
   void SetPooledSlopes(int sequence, const float* slopes);
@@ -109,7 +109,7 @@ class SequenceEncoder {
   std::vector<Layer> layers_;
   std::array<Direction, 2> directions_;
 
-  EncoderBatch batch_;
+  LstmBatch batch_;
   const float* weights_ = nullptr;
   int longest_ = 0;
   int steps_ = 0;                // of all sequences

@@ -17,7 +17,7 @@ constexpr size_t kMostInBatch = 192;
 constexpr double kReadingSteps = 32;
 constexpr double kUpdateFlops = 200;
 
-int EncoderThreads(const Network& network, double steps, bool training) {
+int LstmThreads(const Network& network, double steps, bool training) {
   return ThreadsThatPay((training ? 3 : 1) * RecurrentFlops(network) * (steps + kReadingSteps));
 }
 
@@ -30,7 +30,7 @@ SequenceRunner::SequenceRunner(const Optimizer& optimizer, PackedModel& model, S
       embedding_(embedding),
       output_table_(output_table),
       team_(team),
-      encoder_(model, embedding, team),
+      lstm_(model, embedding, team),
       head_(model, output_table),
       gradient_(model.size()),
       squares_(model.panels()) {}
@@ -39,7 +39,7 @@ int SequenceRunner::Threads(const BackendOptions& options) {
   const double sequences = std::min<size_t>(std::max(options.max_rows, options.max_windows), kMostInBatch);
   const Network& network = options.network;
   const int scored = network.loss == Loss::kSampledSoftmax ? kMaxCandidates : 0;
-  return std::max(EncoderThreads(network, sequences * options.window, /*training=*/true),
+  return std::max(LstmThreads(network, sequences * options.window, /*training=*/true),
                   ThreadsThatPay(3 * sequences * HeadFlops(network, scored)));
 }
 
@@ -59,11 +59,11 @@ void SequenceRunner::Begin(const std::vector<Item>& items, std::span<const int32
 
   const size_t count = std::min(items.size(), kMostInBatch);
   const size_t most_steps = std::max(kBatchSteps, kLeastInBatch * sequences_.front().length);
-  encoder_.Reserve(count, std::min<size_t>(steps, most_steps), training);
+  lstm_.Reserve(count, std::min<size_t>(steps, most_steps), training);
   head_.Begin(count, drawn, training);
 }
 
-EncoderBatch SequenceRunner::BatchAt(size_t first, const StepPlan& plan, bool training) const {
+LstmBatch SequenceRunner::BatchAt(size_t first, const StepPlan& plan, bool training) const {
   const size_t rest = sequences_.size() - first;
   const size_t most = std::clamp(kBatchSteps / std::max(sequences_[first].length, 1), kLeastInBatch, kMostInBatch);
   const size_t batches = (rest + most - 1) / most;
@@ -74,18 +74,18 @@ EncoderBatch SequenceRunner::BatchAt(size_t first, const StepPlan& plan, bool tr
           .features = (training ? plan.window_features : plan.row_features).data(),
           .tokens = (training ? plan.window_tokens : plan.row_tokens).data(),
           .training = training,
-          .threads = std::min(team_.size(), EncoderThreads(model_.network(), steps, training))};
+          .threads = std::min(team_.size(), LstmThreads(model_.network(), steps, training))};
 }
 
-int SequenceRunner::HeadThreads(const EncoderBatch& batch) const {
+int SequenceRunner::HeadThreads(const LstmBatch& batch) const {
   const double passes = (batch.training ? 3.0 : 1.0) * static_cast<double>(batch.sequences.size());
   return std::min(team_.size(), ThreadsThatPay(passes * HeadFlops(model_.network(), head_.scored())));
 }
 
-void SequenceRunner::HeadForward(const EncoderBatch& batch, int begin, int end, std::span<const int32_t> next,
+void SequenceRunner::HeadForward(const LstmBatch& batch, int begin, int end, std::span<const int32_t> next,
                                  std::span<float> outputs) {
   for (int i = begin; i < end; ++i) {
-    encoder_.GetPooled(i, head_.Pooled(i));
+    lstm_.GetPooled(i, head_.Pooled(i));
     if (!next.empty()) head_.SetNext(i, next[batch.sequences[i].id]);
   }
   head_.Forward(begin, end);
@@ -98,9 +98,9 @@ void SequenceRunner::Predict(const StepPlan& plan, std::vector<float>& outputs) 
   Begin(plan.rows, plan.candidates, /*training=*/false);
   outputs.resize(plan.rows.size() * head_.outputs());
   for (size_t first = 0; first < sequences_.size();) {
-    const EncoderBatch batch = BatchAt(first, plan, /*training=*/false);
+    const LstmBatch batch = BatchAt(first, plan, /*training=*/false);
     const int count = static_cast<int>(batch.sequences.size());
-    encoder_.Forward(batch);
+    lstm_.Forward(batch);
     const int threads = HeadThreads(batch);
     team_.Run(threads, true, [&](int thread) {
       const Share share{thread, threads};
@@ -118,7 +118,7 @@ void SequenceRunner::Train(const StepPlan& plan, std::vector<float>& window_outp
   embedding_.BeginGradient({plan.window_tokens});
   output_table_.BeginGradient({plan.window_next, plan.negatives});
   for (size_t first = 0; first < sequences_.size();) {
-    const EncoderBatch batch = BatchAt(first, plan, /*training=*/true);
+    const LstmBatch batch = BatchAt(first, plan, /*training=*/true);
     Backpropagate(plan, batch, first == 0 ? Write::kReplace : Write::kAdd, window_outputs);
     first += batch.sequences.size();
   }
@@ -126,11 +126,11 @@ void SequenceRunner::Train(const StepPlan& plan, std::vector<float>& window_outp
   Update(plan, output);
 }
 
-void SequenceRunner::Backpropagate(const StepPlan& plan, const EncoderBatch& batch, Write write,
+void SequenceRunner::Backpropagate(const StepPlan& plan, const LstmBatch& batch, Write write,
                                    std::span<float> outputs) {
   const int count = static_cast<int>(batch.sequences.size());
   const int threads = HeadThreads(batch);
-  encoder_.Forward(batch);
+  lstm_.Forward(batch);
   team_.Run(threads, true, [&](int thread) {
     const int begin = Share{thread, threads}.Begin(count);
     const int end = Share{thread, threads}.End(count);
@@ -141,10 +141,10 @@ void SequenceRunner::Backpropagate(const StepPlan& plan, const EncoderBatch& bat
           head_.TakeLoss(i, plan.window_targets.data() + id * model_.network().outputs, plan.windows[id].weight);
     }
     head_.Backward(begin, end);
-    for (int i = begin; i < end; ++i) encoder_.SetPooledSlopes(i, head_.PooledSlopes(i));
+    for (int i = begin; i < end; ++i) lstm_.SetPooledSlopes(i, head_.PooledSlopes(i));
   });
   team_.Run(threads, true, [&](int thread) { head_.WeightGradient(count, {thread, threads}, write, gradient_.at(0)); });
-  encoder_.Backward(write, gradient_.at(0));
+  lstm_.Backward(write, gradient_.at(0));
 }
 
 void SequenceRunner::Update(const StepPlan& plan, StepOutput& output) {

@@ -32,12 +32,11 @@ class SequenceRunner {
   template <typename Item>
   void Begin(const std::vector<Item>& items, std::span<const int32_t> drawn, bool training);
   // The batch that starts at sequences_[first].
-  EncoderBatch BatchAt(size_t first, const StepPlan& plan, bool training) const;
-  int HeadThreads(const EncoderBatch& batch) const;
+  LstmBatch BatchAt(size_t first, const StepPlan& plan, bool training) const;
+  int HeadThreads(const LstmBatch& batch) const;
   // Takes those sequences of the batch from their pooled steps to their outputs, and copies these if there is room.
-  void HeadForward(const EncoderBatch& batch, int begin, int end, std::span<const int32_t> next,
-                   std::span<float> outputs);
-  void Backpropagate(const StepPlan& plan, const EncoderBatch& batch, Write write, std::span<float> outputs);
+  void HeadForward(const LstmBatch& batch, int begin, int end, std::span<const int32_t> next, std::span<float> outputs);
+  void Backpropagate(const StepPlan& plan, const LstmBatch& batch, Write write, std::span<float> outputs);
   void Update(const StepPlan& plan, StepOutput& output);
 
   Optimizer optimizer_;
@@ -45,7 +44,7 @@ class SequenceRunner {
   SparseTable& embedding_;
   SparseTable& output_table_;
   ThreadTeam& team_;
-  SequenceEncoder encoder_;
+  SequenceLstm lstm_;
   SequenceHead head_;
   std::vector<WholeSequence> sequences_;  // longest first
   std::vector<float> losses_;             // by window
