@@ -1,15 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <string>
 #include <vector>
 
-namespace tidemill {
+#include "base/model_kind.h"
 
-enum class TaskKind { kForecast, kRegress, kClassify, kNextToken };
-inline constexpr std::array kTaskNames = {"forecast", "regress", "classify", "next_token"};
-constexpr const char* Name(TaskKind task) { return kTaskNames[static_cast<size_t>(task)]; }
+namespace tidemill {
 
 // Names the numbers in a model's samples and results, and fixes their order.
 struct Schema {
@@ -28,13 +25,14 @@ struct Schema {
   int max_steps = 4096;   // of one sample: rows of values, words or tokens
 
   bool has_tokens() const { return !text.empty() || !tokens.empty(); }
-  // Whether it runs a sequence network. Its results then do not repeat the sample's inputs.
-  bool whole_sequences() const { return sequence || task == TaskKind::kNextToken; }
-  // How many numbers Result::values has.
-  size_t outputs() const {
-    if (task == TaskKind::kForecast) return targets.size() * horizon;
-    return task == TaskKind::kRegress ? labels.size() : classes.size();
+  ModelKind kind() const { return {kTasks[static_cast<size_t>(task)], sequence, has_tokens()}; }
+
+  // What the numbers of a result stand for: the targets, the labels or the classes. None for next tokens.
+  const std::vector<std::string>& output_columns() const {
+    return kind().forecasts() ? targets : kind().answer == AnswerForm::kNumbers ? labels : classes;
   }
+  // How many numbers Result::values has.
+  size_t outputs() const { return output_columns().size() * (kind().forecasts() ? horizon : 1); }
 };
 
 }  // namespace tidemill

@@ -242,7 +242,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
 
   std::string ProblemWith(const Sample& sample) const {
     std::string problem = ProblemWithSample(options.schema, sample);
-    if (problem.empty() && options.schema.whole_sequences()) return sequences.ProblemWith(sample);
+    if (problem.empty() && options.schema.kind().sequence_network()) return sequences.ProblemWith(sample);
     const bool timeless = problem.empty() && resampler.in_use() && sample.when() == kNoTime;
     return timeless ? "with `resample` a sample needs a time: set the source's `time`" : problem;
   }
@@ -366,7 +366,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   }
 
   absl::Status CheckBatch(std::span<const Sample> samples) const {
-    if (options.schema.whole_sequences()) return CheckEach(samples, "batch");
+    if (options.schema.kind().sequence_network()) return CheckEach(samples, "batch");
     return absl::InvalidArgumentError(absl::StrCat(
         "model ", options.schema.model, R"( follows devices step by step; a batch needs sample = "sequence")"));
   }

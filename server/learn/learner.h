@@ -68,8 +68,8 @@ class Learner {
     return Predict(device, history, 0);
   }
 
-  // These two are for Schema::whole_sequences(). Each sample stands alone: it has no device, and is never a duplicate.
-  // One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
+  // These two are for ModelKind::sequence_network(). Each sample stands alone: it has no device, and is never a
+  // duplicate. One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
   virtual absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) = 0;
   // Gives the same results, with each sample's loss, and then takes one update on exactly these samples, unless
   // training is paused. Returns their mean loss. They count as accepted, or all as rejected, and not in answered().

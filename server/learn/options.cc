@@ -192,7 +192,7 @@ int SamplesThatFit(const Schema& schema, int usual) {
 
 void SetDefaults(LearnerOptions& options) {
   const Schema& schema = options.schema;
-  if (!schema.whole_sequences()) return;
+  if (!schema.kind().sequence_network()) return;
   TrainingOptions& training = options.training;
   training.window = 1;
   training.windows_per_step = 32;
@@ -227,7 +227,7 @@ absl::Status Check(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(forecast     ? CheckForecast(options)
                            : next_token ? CheckNextToken(options)
                                         : CheckLabels(options));
-  TIDEMILL_RETURN_IF_ERROR(schema.whole_sequences() ? CheckSequences(options) : CheckSteps(options));
+  TIDEMILL_RETURN_IF_ERROR(schema.kind().sequence_network() ? CheckSequences(options) : CheckSteps(options));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("alert_threshold", options.alert_threshold, 0.01, 1));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("threads", options.threads, 0, 256));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("max_devices", options.max_devices, 1, 1e8));
@@ -256,7 +256,7 @@ BackendOptions BackendOptionsFor(const LearnerOptions& options) {
                          .max_windows = options.training.windows_per_step,
                          .threads = options.threads,
                          .seed = options.training.seed};
-  if (schema.whole_sequences()) ReadSequences(options, backend);
+  if (schema.kind().sequence_network()) ReadSequences(options, backend);
   return backend;
 }
 

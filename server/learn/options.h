@@ -23,7 +23,7 @@ struct NetworkOptions {
   int layers = 1;
   int vocabulary = 4096;  // rows for categories, words or tokens
   int embedding = 8;
-  // Only with Schema::whole_sequences().
+  // Only with ModelKind::sequence_network().
   bool bidirectional = false;
   Pooling pooling = Pooling::kLast;  // "last" or "max"
   std::vector<int> dense;

@@ -82,7 +82,7 @@ void ReadSnapshot(std::string_view input) {
   const LearnerOptions options = Options(static_cast<uint8_t>(input[0]) % kKinds);
   const auto learner = Make(options);
   Compatibility stored = Compatibility::Of(options);
-  if (input[0] % 2 != 0 && !options.schema.whole_sequences()) stored.inputs = {"gone", "a"};
+  if (input[0] % 2 != 0 && !options.schema.kind().sequence_network()) stored.inputs = {"gone", "a"};
   if (!Restore(*learner, stored, input.substr(1)).ok()) return;
   Exercise(*learner, options.schema, 16);
   learner->ResetDevice("0").IgnoreError();

@@ -154,7 +154,7 @@ void RefuseKeysOfOtherTasks(Tables& tables, const Schema& schema) {
 
 // Check refuses `bidirectional`, and a forecast of sequences, with their reasons.
 void RefuseKeysOfOtherSamples(Tables& tables, const Schema& schema) {
-  if (!schema.whole_sequences()) {
+  if (!schema.kind().sequence_network()) {
     const char* const why = R"(needs sample = "sequence" or task = "next_token")";
     RefuseKeys(tables.model, {"max_steps", "padding"}, why);
     RefuseKeys(tables.network, {"pooling", "dense"}, why);

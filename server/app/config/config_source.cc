@@ -120,7 +120,7 @@ void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source)
   const bool scalar = source.format == MessageFormat::kScalar;
   if (names_field(source.label_topic)) table.Refuse("label_topic", "cannot have {field}, since labels are JSON");
   if (names_field(source.topic) && !scalar) table.Refuse("topic", "may have {field} only with format = \"scalar\"");
-  if (schema.whole_sequences()) {
+  if (schema.kind().sequence_network()) {
     CheckSequenceFormat(table, schema, source);
   } else if (!names_field(source.topic) && scalar && schema.inputs.size() + schema.categories.size() > 1) {
     table.Refuse("topic", "needs {field} to say which input a bare value is, as in \"plant/{device}/{field}\"");

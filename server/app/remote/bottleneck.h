@@ -19,7 +19,7 @@ struct Profile {
   double dropped_per_second = 0;  // by the MQTT outbox
   double batch_size = 0;          // the mean
   bool gpu = false;
-  bool sequences = false;  // as Schema::whole_sequences()
+  bool sequences = false;  // as ModelKind::sequence_network()
 };
 
 struct Bottleneck {

@@ -145,7 +145,7 @@ absl::Status RunExport(const ExportArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const LearnerOptions options, OptionsOnCpu(config, args.model));
   const Schema& schema = options.schema;
   const bool embeddings = args.format == "word2vec";
-  if (embeddings && !(schema.whole_sequences() && (schema.has_tokens() || !schema.categories.empty()))) {
+  if (embeddings && !(schema.kind().sequence_network() && (schema.has_tokens() || !schema.categories.empty()))) {
     return absl::InvalidArgumentError(
         absl::StrCat("model ", schema.model,
                      " has no words to write: word2vec is for text, tokens, events or a sequence's categories"));

@@ -52,7 +52,7 @@ std::string List(const std::vector<std::string>& names) {
 std::vector<Setting> SettingsOf(const LearnerOptions& options) {
   const Schema& schema = options.schema;
   const Network network = BackendOptionsFor(options).network;
-  const bool sequences = schema.whole_sequences();
+  const bool sequences = schema.kind().sequence_network();
   std::vector<Setting> settings = {{"task", Text(Name(schema.task))},
                                    {"sample", Text(schema.sequence ? "sequence" : "step")},
                                    {"inputs", List(schema.inputs)},

@@ -224,7 +224,7 @@ absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std
     } else {
       sample.problem = "it has both `values` and `float_values`";
     }
-    if (!schema.whole_sequences()) continue;
+    if (!schema.kind().sequence_network()) continue;
     if (const absl::Status read = ReadTokens(in, schema, sample); !read.ok()) sample.problem = Message(read);
     if (!sample.problem.empty()) ShedSequence(sample);
   }

@@ -73,7 +73,7 @@ std::string ResultFile::Header() const {
   const auto name_steps = [&](const std::string& prefix) {
     for (int step = 1; step <= schema_.horizon; ++step) AppendText(absl::StrCat(prefix, ".", step), out);
   };
-  if (!schema_.whole_sequences()) name_each("inputs.", schema_.inputs);
+  if (!schema_.kind().sequence_network()) name_each("inputs.", schema_.inputs);
   if (resampled_) {
     out += "row.time,";
     name_each("row.inputs.", schema_.inputs);
@@ -107,7 +107,7 @@ void ResultFile::Append(const Result& result, std::string& out) const {
   AppendText(Name(result.outcome), out);
   AppendText(result.reason, out);
   absl::StrAppend(&out, result.model_step, ",");
-  if (!schema_.whole_sequences()) AppendNumbers(result.inputs, schema_.inputs.size(), out);
+  if (!schema_.kind().sequence_network()) AppendNumbers(result.inputs, schema_.inputs.size(), out);
   if (resampled_) {
     AppendInstant(result.row_time, out);
     AppendNumbers(result.row_inputs, schema_.inputs.size(), out);

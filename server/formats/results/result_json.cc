@@ -102,7 +102,7 @@ void AppendJson(const Schema& schema, const Result& result, std::string& out) {
   AppendText("outcome", Name(result.outcome), out);
   if (!result.reason.empty()) AppendText("reason", result.reason, out);
   absl::StrAppend(&out, ",\"model_step\":", result.model_step);
-  if (!schema.whole_sequences()) AppendNamed("inputs", schema.inputs, result.inputs, out);
+  if (!schema.kind().sequence_network()) AppendNamed("inputs", schema.inputs, result.inputs, out);
   if (result.row_time != kNoTime) {
     out += R"(,"row":{"time":)";
     AppendJsonTime(result.row_time, out);
@@ -150,7 +150,7 @@ void AppendJson(const Schema& schema, const Sample& sample, std::string& out) {
   if (schema.sequence && !schema.has_tokens()) {
     absl::StrAppend(&out, ",\"steps\":", sample.values.size() / schema.inputs.size());
     AppendWindow(schema, sample.values, out);
-  } else if (!schema.whole_sequences() || !schema.inputs.empty()) {
+  } else if (!schema.kind().sequence_network() || !schema.inputs.empty()) {
     AppendNamed("inputs", schema.inputs, sample.values, out);
   }
   if (!schema.text.empty()) AppendText("text", sample.text, out);

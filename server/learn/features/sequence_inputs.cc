@@ -25,7 +25,7 @@ SequenceInputs::SequenceInputs(const LearnerOptions& options)
     : schema_(options.schema),
       padding_(options.padding),
       capacity_(options.network.vocabulary),
-      has_words_(schema_.whole_sequences() && (!schema_.text.empty() || !schema_.categories.empty())),
+      has_words_(schema_.kind().sequence_network() && (!schema_.text.empty() || !schema_.categories.empty())),
       vocabulary_(capacity_),
       scale_(schema_.sequence ? schema_.inputs.size() : 0) {
   if (ScalingOf(options) == Scaling::kNone) scale_.Pin({}, kLargestValue);

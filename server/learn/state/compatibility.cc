@@ -57,7 +57,7 @@ Compatibility Compatibility::Of(const LearnerOptions& options) {
        {"training.scaling", scaling == Scaling::kDevice  ? "device"
                             : scaling == Scaling::kFleet ? "fleet"
                                                          : "none"}}};
-  if (!schema.whole_sequences()) return compatibility;
+  if (!schema.kind().sequence_network()) return compatibility;
   // Its columns cannot change.
   compatibility.fixed.insert(compatibility.fixed.end(),
                              {{"inputs", Listed(std::exchange(compatibility.inputs, {}))},

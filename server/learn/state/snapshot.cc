@@ -68,7 +68,7 @@ void Snapshot::Transfer(Archive& archive, const Renamings& names, DeviceState& d
   if (device.window_room > 0) parts_.schedule.LinkAwaited(archive, device.window);
   archive(device.key, device.clock, device.ids_reused, device.context);
   archive.Require(std::ssize(device.context) <= parts_.options.context && InVocabulary(device.context));
-  archive.Require(device.window == nullptr || !parts_.options.schema.whole_sequences());
+  archive.Require(device.window == nullptr || !parts_.options.schema.kind().sequence_network());
   if (device.row != nullptr) parts_.resampler.Transfer(archive, names, *device.row);
   archive.Require(device.stepped() || device.window == nullptr);
   names.inputs.Transfer(archive, device.inputs);

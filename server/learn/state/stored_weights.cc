@@ -9,7 +9,7 @@ namespace {
 
 void TransferDense(Archive& archive, const Renamings& names, const LearnerOptions& options, std::span<float> dense) {
   const Schema& schema = options.schema;
-  if (schema.whole_sequences()) return archive.Each(dense);
+  if (schema.kind().sequence_network()) return archive.Each(dense);
   if (archive.reading()) std::ranges::fill(dense, 0.0F);
   const Network network = BackendOptionsFor(options).network;
   const Layout layout(network);

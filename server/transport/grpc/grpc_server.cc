@@ -90,7 +90,7 @@ absl::StatusOr<std::vector<Sample>> ReadHistory(const v1::SampleBatch& history, 
 }
 
 absl::Status CheckBatch(const v1::SampleBatch& batch, const Schema& schema) {
-  if (schema.whole_sequences()) return CheckBatchSize(schema, batch.samples_size());
+  if (schema.kind().sequence_network()) return CheckBatchSize(schema, batch.samples_size());
   return absl::InvalidArgumentError(absl::StrCat(
       "model ", Quoted(schema.model), R"( follows devices step by step; a batch needs sample = "sequence")"));
 }

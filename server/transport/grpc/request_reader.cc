@@ -61,7 +61,7 @@ size_t DecodedBytes(const v1::SampleBatch& batch) {
 
 RequestReader::RequestReader(ServiceState& state)
     : state_(state), takes_sequences_(std::ranges::any_of(state.models(), [](const ServedModel& served) {
-        return served.model->schema().whole_sequences();
+        return served.model->schema().kind().sequence_network();
       })) {}
 
 absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
@@ -80,7 +80,7 @@ absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes
 }
 
 absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, Lease& lease) {
-  if (!schema.whole_sequences()) return absl::OkStatus();
+  if (!schema.kind().sequence_network()) return absl::OkStatus();
   lease.reset();
   const size_t bytes = DecodedBytes(batch);
   return bytes > kLargeDecodedBytes ? TakeRoom(bytes, lease) : absl::OkStatus();

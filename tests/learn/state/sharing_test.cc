@@ -11,7 +11,7 @@ namespace {
 bool IsMover(const std::string& device) { return device == "d1"; }
 
 std::vector<Sample> FleetOf(const Schema& schema, int first, int count) {
-  if (schema.whole_sequences()) return Sequences(schema, count, first);
+  if (schema.kind().sequence_network()) return Sequences(schema, count, first);
   std::vector<Sample> samples;
   for (int i = first; i < first + count; ++i) {
     Sample& sample = samples.emplace_back(At(i, {std::sin(i / 7.0) + i % 3}, "d" + std::to_string(i % 3)));
