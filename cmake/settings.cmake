@@ -11,6 +11,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+# Nearly all of a source's compile time goes on the libraries' headers, so a target's sources are compiled as one file.
+# The private names of one target's sources must therefore differ.
+option(CMAKE_UNITY_BUILD "Compile the sources of a target together." ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

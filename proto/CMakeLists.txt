@@ -22,6 +22,7 @@ function(proto_library name)
   add_custom_command(OUTPUT ${sources} ${headers} DEPENDS ${inputs}
                      COMMAND protobuf::protoc -I${ARG_ROOT} ${flags} ${inputs} VERBATIM)
   add_library(tidemill_${name} STATIC ${sources})
+  set_target_properties(tidemill_${name} PROPERTIES UNITY_BUILD OFF)  # protoc gives each file the same private names
   target_include_directories(tidemill_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
   target_link_libraries(tidemill_${name} PUBLIC protobuf::libprotobuf)
 endfunction()

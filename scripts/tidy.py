@@ -39,14 +39,21 @@ class Source:
     build: Path
 
 
+def compiled_as(path: Path) -> list[Path]:
+    """The sources that a unity build has joined into this one, or else itself."""
+    if path.parent.name != "Unity":
+        return [path]
+    return [Path(name) for name in re.findall(r'^#include "(.+)"', text(path), re.M)]
+
+
 def project_sources(build: Path) -> list[Source]:
     """Generated code is not ours to fix, and this clang-tidy cannot read CUDA 13."""
     found = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        path, words = Path(entry["file"]), shlex.split(entry["command"])
-        if path.suffix == ".cc" and build not in path.parents:
-            flags = (flag for flag in words[1 : words.index("-o")] if not CODE_GENERATION.fullmatch(flag))
-            found.append(Source(path, tuple(flags), build))
+        words = shlex.split(entry["command"])
+        flags = tuple(flag for flag in words[1 : words.index("-o")] if not CODE_GENERATION.fullmatch(flag))
+        paths = compiled_as(Path(entry["file"]))
+        found += [Source(path, flags, build) for path in paths if path.suffix == ".cc" and build not in path.parents]
     return list(dict.fromkeys(found))
 
 

@@ -20,7 +20,7 @@
 namespace tidemill::simulator {
 namespace {
 
-constexpr Nanos kPatience = 5 * kSecond;
+constexpr Nanos kBrokerPatience = 5 * kSecond;
 
 // Matches the topic of every device.
 std::string FilterOf(const std::string& result_topic) {
@@ -74,7 +74,7 @@ class MqttLink final : public Link {
                                                                   [this](const auto& got) { Receive(got.payload); }));
     broker.client_id += "-out";
     TIDEMILL_ASSIGN_OR_RETURN(publisher_, BrokerConnection::Open(broker));
-    for (const Nanos deadline = SteadyTime() + kPatience; !subscriber_->ready() || !publisher_->ready();) {
+    for (const Nanos deadline = SteadyTime() + kBrokerPatience; !subscriber_->ready() || !publisher_->ready();) {
       if (SteadyTime() > deadline) return Unreachable();
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
     }
@@ -85,7 +85,7 @@ class MqttLink final : public Link {
     for (int i = 0; i < count; ++i) {
       const Sample& sample = fleet_.Next();
       source_.format == MessageFormat::kProtobuf ? WriteProtobuf(sample) : WriteJson(sample);
-      if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, source_.qos, kPatience)) {
+      if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, source_.qos, kBrokerPatience)) {
         return Unreachable();
       }
     }

@@ -12,7 +12,7 @@
 namespace tidemill {
 namespace {
 
-constexpr const char* kPrefix = "checkpoint-";
+constexpr const char* kCheckpointPrefix = "checkpoint-";
 constexpr const char* kDamaged = ".damaged";
 
 }  // namespace
@@ -28,7 +28,8 @@ absl::Status ExplainRefusal(const std::string& model, const Path& path, const ab
 
 std::vector<Checkpoint> CheckpointFolder::List() const {
   std::vector<Checkpoint> checkpoints;
-  for (const auto& [id, path] : NumberedPaths(path_, kPrefix)) checkpoints.push_back(InspectCheckpoint(id, path));
+  for (const auto& [id, path] : NumberedPaths(path_, kCheckpointPrefix))
+    checkpoints.push_back(InspectCheckpoint(id, path));
   return checkpoints;
 }
 
@@ -36,7 +37,8 @@ absl::StatusOr<RestoredModel> CheckpointFolder::RestoreNewest(const LearnerOptio
   const std::string& name = options.schema.model;
   RestoredModel model;
   std::vector<Path> damaged;
-  for (auto paths = NumberedPaths(path_, kPrefix); !model.learner && !paths.empty(); paths.erase(--paths.end())) {
+  for (auto paths = NumberedPaths(path_, kCheckpointPrefix); !model.learner && !paths.empty();
+       paths.erase(--paths.end())) {
     const Path& path = paths.rbegin()->second;
     absl::StatusOr<RestoredModel> read = ReadCheckpoint(path, options);
     if (read.ok()) {
@@ -64,16 +66,16 @@ absl::StatusOr<RestoredModel> CheckpointFolder::RestoreNewest(const LearnerOptio
     std::filesystem::rename(path, Path(path) += kDamaged, error);
     TIDEMILL_RETURN_IF_ERROR(FileError("set aside", path, error));
   }
-  for (const auto& [id, path] : NumberedPaths(path_, kPrefix, kUnfinished)) Discard(path);
+  for (const auto& [id, path] : NumberedPaths(path_, kCheckpointPrefix, kUnfinished)) Discard(path);
   return model;
 }
 
 absl::StatusOr<Checkpoint> CheckpointFolder::Write(const CheckpointHeader& header,
                                                    const Learner::NextPiece& next) const {
-  std::map<uint64_t, Path> used = NumberedPaths(path_, kPrefix);
-  used.merge(NumberedPaths(path_, kPrefix, kDamaged));
+  std::map<uint64_t, Path> used = NumberedPaths(path_, kCheckpointPrefix);
+  used.merge(NumberedPaths(path_, kCheckpointPrefix, kDamaged));
   const uint64_t id = used.empty() ? 1 : used.rbegin()->first + 1;
-  const Path path = NumberedPath(path_, kPrefix, id);
+  const Path path = NumberedPath(path_, kCheckpointPrefix, id);
   TIDEMILL_RETURN_IF_ERROR(WriteCheckpoint(path, header, next));
   return InspectCheckpoint(id, path);
 }

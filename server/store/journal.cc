@@ -17,7 +17,7 @@
 namespace tidemill {
 namespace {
 
-constexpr const char* kPrefix = "journal-";
+constexpr const char* kSegmentPrefix = "journal-";
 constexpr const char* kCompatibilityFile = "description";
 constexpr int kMostTries = 60;  // at reading, a second apart
 
@@ -145,7 +145,7 @@ Journal::~Journal() {
 }
 
 bool Journal::ReachesBackToTheStart(const Path& folder) {
-  for (const auto& [number, path] : NumberedPaths(folder, kPrefix)) {
+  for (const auto& [number, path] : NumberedPaths(folder, kSegmentPrefix)) {
     const auto database = OpenDatabase(path, /*create=*/false);
     if (std::string record; database.ok() && (*database)->Get({}, Key(1).slice(), &record).ok()) return true;
   }
@@ -156,8 +156,8 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder, const
                                                        uint64_t applied, bool sync_each) {
   std::unique_ptr<Journal> journal(new Journal(folder, Compatibility::Of(options), sync_each));
   journal->last_ = applied;
-  for (const auto& [number, path] : NumberedPaths(folder, kPrefix, kUnfinished)) Discard(path);
-  for (const auto& [number, path] : NumberedPaths(folder, kPrefix)) {
+  for (const auto& [number, path] : NumberedPaths(folder, kSegmentPrefix, kUnfinished)) Discard(path);
+  for (const auto& [number, path] : NumberedPaths(folder, kSegmentPrefix)) {
     journal->next_number_ = number + 1;
     auto segment = std::make_unique<Segment>(path);
     TIDEMILL_ASSIGN_OR_RETURN(auto database, OpenDatabase(path, /*create=*/false));
@@ -209,7 +209,7 @@ absl::Status Journal::Rotate() {
   if (const std::lock_guard lock(appending_); broken_.ok() && active_->last == 0) return absl::OkStatus();
 
   // It is made under another name, so that a segment is never found half made.
-  auto segment = std::make_unique<Segment>(NumberedPath(folder_, kPrefix, next_number_));
+  auto segment = std::make_unique<Segment>(NumberedPath(folder_, kSegmentPrefix, next_number_));
   const Path unfinished = Path(segment->path) += kUnfinished;
   Discard(unfinished);
   TIDEMILL_RETURN_IF_ERROR(OpenDatabase(unfinished, /*create=*/true).status());

@@ -21,7 +21,7 @@ void Read(const std::string& path, const Schema& schema, const SourceOptions& so
   }
 }
 
-void ReadFile(std::string_view input) {
+void ReadExamples(std::string_view input) {
   const std::string path = AsFile(input);
   Schema schema{.task = TaskKind::kClassify, .inputs = {"a", "b"}, .labels = {"y"}, .classes = {"ok", "leak"}};
   Read(path, schema, {.device = {"s"}, .time = {"y"}, .id = "/a/0", .fields = {{"a", "/a/1"}}, .missing = {"-1"}});
@@ -55,8 +55,8 @@ std::vector<Target> TfRecordTargets() {
   const std::string tensor = "\x08\x01" + Field(2, Field(2, "\x08\x01") + Field(2, "\x08\x02")) + Field(4, floats);
   const std::string example = Field(1, Entry("a", 2, floats) + Entry("b", 3, "\x05\x07") + Entry("y", 3, "\x01") +
                                            Entry("s", 1, "pump 7") + Entry("t", 1, tensor));
-  return {{"tfrecord", ReadFile, {Framed(example) + Framed(example)}},
-          {"example", [](std::string_view input) { ReadFile(Framed(input)); }, {example}}};
+  return {{"tfrecord", ReadExamples, {Framed(example) + Framed(example)}},
+          {"example", [](std::string_view input) { ReadExamples(Framed(input)); }, {example}}};
 }
 
 }  // namespace tidemill::fuzz

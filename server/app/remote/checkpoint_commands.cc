@@ -13,7 +13,7 @@
 namespace tidemill {
 namespace {
 
-std::string Line(const v1::Checkpoint& checkpoint) {
+std::string CheckpointLine(const v1::Checkpoint& checkpoint) {
   if (!checkpoint.problem().empty()) return fmt::format("{:>5}  damaged: {}\n", checkpoint.id(), checkpoint.problem());
   std::string time;
   AppendTime(checkpoint.time_unix_nano() / kSecond * kSecond, time);
@@ -34,7 +34,7 @@ absl::Status PrintReplaced(const absl::StatusOr<v1::Checkpoint>& now, bool json)
 absl::Status RunCheckpoint(const RemoteArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::Checkpoint checkpoint, remote.client->WriteCheckpoint(remote.model));
-  return Print(args.json ? JsonLine(checkpoint) : Line(checkpoint));
+  return Print(args.json ? JsonLine(checkpoint) : CheckpointLine(checkpoint));
 }
 
 absl::Status RunCheckpoints(const RemoteArgs& args) {
@@ -42,7 +42,7 @@ absl::Status RunCheckpoints(const RemoteArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const v1::ListCheckpointsResponse list, remote.client->ListCheckpoints(remote.model));
   if (args.json) return Print(JsonLine(list));
   std::string text;
-  for (const v1::Checkpoint& checkpoint : list.checkpoints()) text += Line(checkpoint);
+  for (const v1::Checkpoint& checkpoint : list.checkpoints()) text += CheckpointLine(checkpoint);
   return Print(text.empty() ? "There is no checkpoint yet.\n" : text);
 }
 

@@ -38,7 +38,7 @@ Profile Difference(const v1::GetStatusResponse& first, const v1::GetStatusRespon
   return profile;
 }
 
-std::string Report(const v1::ModelStatus& model, const Profile& profile) {
+std::string ProfileReport(const v1::ModelStatus& model, const Profile& profile) {
   std::string text =
       fmt::format("{} on {}: {} samples/s in batches of {:.1f}; {} steps/s, {} shed/s\n", Shown(model.name()),
                   model.backend(), Grouped(profile.samples_per_second), profile.batch_size,
@@ -60,7 +60,7 @@ std::string Report(const v1::ModelStatus& model, const Profile& profile) {
   return text + fmt::format("Bottleneck: {}. {}\n", bottleneck.name, bottleneck.advice);
 }
 
-std::string JsonLine(const v1::ModelStatus& model, const Profile& profile) {
+std::string ProfileJson(const v1::ModelStatus& model, const Profile& profile) {
   std::string line = "{";
   const auto text = [&](const char* key, const std::string& value) {
     AppendJsonKey(key, line);
@@ -97,8 +97,8 @@ absl::Status RunProfile(const ProfileArgs& args) {
   }
   for (int i = 0; i < second.models_size(); ++i) {
     const Profile profile = Difference(first, second, i);
-    TIDEMILL_RETURN_IF_ERROR(Print(args.json ? JsonLine(second.models(i), profile)
-                                             : (i > 0 ? "\n" : "") + Report(second.models(i), profile)));
+    TIDEMILL_RETURN_IF_ERROR(Print(args.json ? ProfileJson(second.models(i), profile)
+                                             : (i > 0 ? "\n" : "") + ProfileReport(second.models(i), profile)));
   }
   return absl::OkStatus();
 }

@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<simulator::Link>> OpenMqtt(const SimulateArgs& ar
 
 double Rate(const Report& report) { return report.answered > 0 ? report.answered / report.seconds : 0; }
 
-std::string JsonLine(const Report& report) {
+std::string SimulationJson(const Report& report) {
   std::string line =
       fmt::format(R"({{"sent":{},"answered":{},"accepted":{})", report.sent, report.answered, report.accepted);
   for (const auto& [key, value] : {std::pair{"seconds", report.seconds},
@@ -87,7 +87,7 @@ absl::Status RunSimulate(const SimulateArgs& args) {
       mqtt ? OpenMqtt(args, remote, service, fleet, simulation) : OpenGrpcLink(*remote.client, fleet, simulation));
 
   TIDEMILL_ASSIGN_OR_RETURN(const Report report, simulation.Run(*link));
-  TIDEMILL_RETURN_IF_ERROR(Print(args.json ? JsonLine(report) : Summary(report)));
+  TIDEMILL_RETURN_IF_ERROR(Print(args.json ? SimulationJson(report) : Summary(report)));
   if (report.accepted > 0) return absl::OkStatus();
   if (report.answered > 0)
     return absl::FailedPreconditionError("no sample was accepted; the first was " + report.first_refusal);

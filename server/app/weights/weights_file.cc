@@ -17,7 +17,7 @@ namespace {
 
 using Json = simdjson::dom::element;
 
-constexpr const char* kMetadataKey = "tidemill";
+constexpr const char* kOwnMetadataKey = "tidemill";
 constexpr int64_t kVersion = 1;
 constexpr size_t kMostShownBytes = 200;
 
@@ -126,11 +126,11 @@ absl::Status ReadWords(Json json, std::vector<std::string>& words) {
 }
 
 absl::Status ReadMetadata(const Metadata& metadata, const LearnerOptions& options, NamedWeights& weights) {
-  if (!metadata.contains(kMetadataKey)) return absl::OkStatus();
+  if (!metadata.contains(kOwnMetadataKey)) return absl::OkStatus();
   simdjson::dom::parser parser;
   simdjson::dom::object stated;
-  if (parser.parse(metadata.at(kMetadataKey)).get(stated) != simdjson::SUCCESS) {
-    return absl::DataLossError(absl::StrCat("its metadata ", Quoted(kMetadataKey), " is not a JSON object"));
+  if (parser.parse(metadata.at(kOwnMetadataKey)).get(stated) != simdjson::SUCCESS) {
+    return absl::DataLossError(absl::StrCat("its metadata ", Quoted(kOwnMetadataKey), " is not a JSON object"));
   }
   Json value;
   if (stated["version"].get(value) == simdjson::SUCCESS && Shown(value) != absl::StrCat(kVersion)) {
@@ -199,7 +199,8 @@ absl::Status WriteWeightsFile(const LearnerOptions& options, const NamedWeights&
   std::string json = absl::StrCat(R"({"version":)", kVersion);
   for (const Setting& setting : settings) absl::StrAppend(&json, ",\"", setting.key, "\":", setting.json);
   json += '}';
-  return WriteSafetensors(weights.scales, weights.tensors, {{"format", "pt"}, {kMetadataKey, std::move(json)}}, write);
+  return WriteSafetensors(weights.scales, weights.tensors, {{"format", "pt"}, {kOwnMetadataKey, std::move(json)}},
+                          write);
 }
 
 absl::StatusOr<NamedWeights> ReadWeightsFile(const Path& path, const LearnerOptions& options) {

@@ -24,6 +24,7 @@ target_compile_options(tidemill_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas
 target_link_options(tidemill_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 set_target_properties(tidemill_cuda PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  UNITY_BUILD OFF
   CXX_VISIBILITY_PRESET hidden
   CUDA_VISIBILITY_PRESET hidden
   CUDA_STANDARD 17)

@@ -16,15 +16,15 @@ namespace {
 constexpr int kSlots = 3;
 constexpr float kSecondMoment = 1e-4F;
 
-void Fill(std::span<float> values, double bound, Random& random) {
+void FillRandomly(std::span<float> values, double bound, Random& random) {
   for (float& value : values) value = static_cast<float>((2 * random.Uniform() - 1) * bound);
 }
 
 TrainingState TrialState(const Network& network, TrainingState state, Random& random) {
   // Under a head of zeros every output, and every gradient of the LSTM, is zero on any back end, right or wrong.
   const size_t head = Layout(network).head_weight.offset;
-  Fill(std::span(state.weights.dense).subspan(head), 1 / std::sqrt(network.hidden), random);
-  Fill(std::span(state.averaged).subspan(head), 1 / std::sqrt(network.hidden), random);
+  FillRandomly(std::span(state.weights.dense).subspan(head), 1 / std::sqrt(network.hidden), random);
+  FillRandomly(std::span(state.averaged).subspan(head), 1 / std::sqrt(network.hidden), random);
   // Adam's first step takes only a gradient's sign, which rounding decides near zero. A later one is smooth.
   state.updates = 100;
   std::ranges::fill(state.second_moment.dense, kSecondMoment);
@@ -66,7 +66,7 @@ StepPlan TrialPlan(const BackendOptions& options, Random& random) {
   };
   const auto draw_inputs = [&](size_t steps, std::vector<float>& features, std::vector<int32_t>& tokens) {
     features.resize(steps * network.features);
-    Fill(features, 1, random);
+    FillRandomly(features, 1, random);
     draw_tokens(steps * network.tokens, tokens);
   };
   draw_inputs(row_steps, plan.row_features, plan.row_tokens);
@@ -84,7 +84,7 @@ StepPlan TrialPlan(const BackendOptions& options, Random& random) {
   } else if (network.loss == Loss::kCrossEntropy) {
     for (size_t i = 0; i < targets; ++i) plan.window_targets[i * network.outputs + random.Below(network.outputs)] = 1;
   } else {
-    Fill(plan.window_targets, 2 * kHuberDelta, random);
+    FillRandomly(plan.window_targets, 2 * kHuberDelta, random);
   }
   return plan;
 }
@@ -117,7 +117,7 @@ std::vector<Rows> TrialRows(const Network& network, const StepPlan& plan, Random
     rows.numbers.erase(std::ranges::unique(rows.numbers).begin(), rows.numbers.end());
     rows.values.resize(rows.numbers.size() * 3 * rows.width);
     for (size_t first = 0; first < rows.values.size(); first += 3 * rows.width) {
-      Fill(std::span(rows.values).subspan(first, rows.width), 0.5, random);
+      FillRandomly(std::span(rows.values).subspan(first, rows.width), 0.5, random);
       std::fill_n(&rows.values[first + 2 * rows.width], rows.width, kSecondMoment);
     }
     return rows;
@@ -205,7 +205,7 @@ absl::Status CheckOnce(Backend& backend, const BackendOptions& options, Random& 
   Contents start{.state = TrialState(network, InitialState(network, options.seed), random)};
   const StepPlan plan = TrialPlan(options, random);
   start.slots.resize(kSlots * network.state_size());
-  Fill(start.slots, 0.5, random);
+  FillRandomly(start.slots, 0.5, random);
   start.tables = TrialRows(network, plan, random);
   Contents initial = start;
   TIDEMILL_RETURN_IF_ERROR(initial.ReadFrom(backend));

@@ -18,7 +18,7 @@ namespace {
 
 // An apostrophe keeps a spreadsheet from running text as a formula. One that parts cells at semicolons or tabs pays no
 // heed to our quotes, so a cell may also start after those.
-void AppendText(std::string_view text, std::string& out) {
+void AppendCsvText(std::string_view text, std::string& out) {
   const bool quoted = text.find_first_of(",;\"\t\r\n") != std::string_view::npos;
   if (quoted) out += '"';
   bool at_start = true;
@@ -50,11 +50,11 @@ void AppendNextTokens(const Schema& schema, const std::vector<NextToken>& tokens
     out += ",,,";
     return;
   }
-  AppendText(schema.tokens.empty() ? tokens[0].word : absl::StrCat(tokens[0].id), out);
+  AppendCsvText(schema.tokens.empty() ? tokens[0].word : absl::StrCat(tokens[0].id), out);
   AppendNumber(tokens[0].probability, out);
   std::string all;
   AppendJson(schema, tokens, all);
-  AppendText(all, out);
+  AppendCsvText(all, out);
 }
 
 }  // namespace
@@ -68,10 +68,10 @@ std::string ResultFile::Header() const {
   if (!csv_) return "";
   std::string out = "model,device,id,time,outcome,reason,model_step,";
   const auto name_each = [&](const char* prefix, const std::vector<std::string>& names) {
-    for (const std::string& name : names) AppendText(prefix + name, out);
+    for (const std::string& name : names) AppendCsvText(prefix + name, out);
   };
   const auto name_steps = [&](const std::string& prefix) {
-    for (int step = 1; step <= schema_.horizon; ++step) AppendText(absl::StrCat(prefix, ".", step), out);
+    for (int step = 1; step <= schema_.horizon; ++step) AppendCsvText(absl::StrCat(prefix, ".", step), out);
   };
   if (!schema_.kind().sequence_network()) name_each("inputs.", schema_.inputs);
   if (resampled_) {
@@ -102,10 +102,10 @@ void ResultFile::Append(const Result& result, std::string& out) const {
     out += '\n';
     return;
   }
-  for (const std::string* text : {&schema_.model, &result.device, &result.id}) AppendText(*text, out);
+  for (const std::string* text : {&schema_.model, &result.device, &result.id}) AppendCsvText(*text, out);
   AppendInstant(result.time, out);
-  AppendText(Name(result.outcome), out);
-  AppendText(result.reason, out);
+  AppendCsvText(Name(result.outcome), out);
+  AppendCsvText(result.reason, out);
   absl::StrAppend(&out, result.model_step, ",");
   if (!schema_.kind().sequence_network()) AppendNumbers(result.inputs, schema_.inputs.size(), out);
   if (resampled_) {
@@ -125,7 +125,7 @@ void ResultFile::Append(const Result& result, std::string& out) const {
       AppendInstant(step < result.forecast_times.size() ? result.forecast_times[step] : kNoTime, out);
     }
   } else if (schema_.task == TaskKind::kClassify) {
-    AppendText(result.predicted_class >= 0 ? schema_.classes[result.predicted_class] : "", out);
+    AppendCsvText(result.predicted_class >= 0 ? schema_.classes[result.predicted_class] : "", out);
   } else if (schema_.task == TaskKind::kNextToken) {
     AppendNextTokens(schema_, result.next_tokens, out);
   }

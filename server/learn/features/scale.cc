@@ -7,13 +7,13 @@
 namespace tidemill {
 namespace {
 
-constexpr double kMemory = 2000;
+constexpr double kScaleMemory = 2000;
 constexpr int kOddRun = 16;
 constexpr double kTinySteps = 0.002;
 constexpr double kFarSpreads = 8;
 
 constexpr uint32_t kKeptValues = 1024;
-constexpr uint32_t kFleetMemory = 1 << 20;  // in samples
+constexpr uint32_t kMomentsMemory = 1 << 20;  // in samples
 constexpr double kGarbageDistances = 30;
 
 // Moves a root mean square towards `value`, which counts as no more than `most` times it.
@@ -25,7 +25,7 @@ double Toward(double rms, double value, double rate, double most) {
 }  // namespace
 
 void DeviceScale::Add(double value, double change) {
-  if (count_ < kMemory) ++count_;
+  if (count_ < kScaleMemory) ++count_;
   if (count_ == 1) {
     scale_.mean = value;
     return;
@@ -73,7 +73,7 @@ void FleetMoments::Pin(double mean, double spread) {
 void FleetMoments::Add(double value) {
   if (pinned_) return;
   ++added_;
-  if (seen_ < kFleetMemory) ++seen_;
+  if (seen_ < kMomentsMemory) ++seen_;
   if (kept_.size() < kKeptValues) {
     kept_.push_back(value);
   } else if (const uint32_t place = random_.Below(seen_); place < kKeptValues) {
@@ -96,7 +96,7 @@ void FleetMoments::Believe() {
   const auto median_of = [this](auto figure) {
     sorted_.clear();
     for (const Ballot& vote : votes_) {
-      if (vote.spread >= 0 && added_ - vote.when < kFleetMemory) sorted_.push_back(figure(vote));
+      if (vote.spread >= 0 && added_ - vote.when < kMomentsMemory) sorted_.push_back(figure(vote));
     }
     std::ranges::sort(sorted_);
     return sorted_.size() < 3 ? 0 : sorted_[sorted_.size() / 2];

@@ -369,11 +369,11 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(const Tls
   return grpc::SslServerCredentials(options);
 }
 
-class RunningServer final : public GrpcServer {
+class RunningGrpcServer final : public GrpcServer {
  public:
-  RunningServer(ServiceState& state, size_t max_streams) : service_(state, max_streams) {}
+  RunningGrpcServer(ServiceState& state, size_t max_streams) : service_(state, max_streams) {}
 
-  ~RunningServer() override {
+  ~RunningGrpcServer() override {
     if (!server_) return;
     StopIntake();
     service_.watches.StopAll();
@@ -425,7 +425,7 @@ class RunningServer final : public GrpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServerOptions& options, ServiceState& state) {
-  auto server = std::make_unique<RunningServer>(state, options.max_streams);
+  auto server = std::make_unique<RunningGrpcServer>(state, options.max_streams);
   TIDEMILL_RETURN_IF_ERROR(server->Listen(options.grpc, options.tls));
   return server;
 }

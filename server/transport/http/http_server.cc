@@ -65,9 +65,9 @@ void AskForPlainBody(const Request& request) {
   writable.headers.erase("Accept-Encoding");
 }
 
-class RunningServer final : public HttpServer {
+class RunningHttpServer final : public HttpServer {
  public:
-  RunningServer(std::unique_ptr<httplib::Server> server, const ServerOptions& options, ServiceState& state)
+  RunningHttpServer(std::unique_ptr<httplib::Server> server, const ServerOptions& options, ServiceState& state)
       : server_(std::move(server)), state_(state), own_host_(HostOf(options.http)), anonymous_(options.tokens.empty()) {
     for (const ServedModel& served : state.models()) {
       served.model->WatchOwn(
@@ -94,7 +94,7 @@ class RunningServer final : public HttpServer {
     });
   }
 
-  ~RunningServer() override {
+  ~RunningHttpServer() override {
     server_->stop();
     if (thread_.joinable()) thread_.join();
     for (size_t i = 0; i < feeds_.size(); ++i) state_.models()[i].model->Unwatch(feeds_[i]);
@@ -204,7 +204,7 @@ class RunningServer final : public HttpServer {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const ServerOptions& options, ServiceState& state) {
   TIDEMILL_RETURN_IF_ERROR(options.tls.Check());
-  auto server = std::make_unique<RunningServer>(
+  auto server = std::make_unique<RunningHttpServer>(
       options.https ? std::make_unique<httplib::SSLServer>(options.tls.certificate.c_str(), options.tls.key.c_str())
                     : std::make_unique<httplib::Server>(),
       options, state);

@@ -10,6 +10,7 @@ if(NOT TIDEMILL_SANITIZE MATCHES thread)
   # The module's own sources, compiled as C++ against the emulation's stand-ins for NVIDIA's headers.
   add_library(tidemill_emulated_cuda SHARED ${TIDEMILL_CUDA_SOURCES})
   set_source_files_properties(${TIDEMILL_CUDA_SOURCES} PROPERTIES LANGUAGE CXX)
+  set_target_properties(tidemill_emulated_cuda PROPERTIES UNITY_BUILD OFF)  # as the module is
   target_compile_options(tidemill_emulated_cuda PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(tidemill_emulated_cuda PRIVATE tidemill_emulation tidemill_compute)
   if(TIDEMILL_HAS_CUDA)

@@ -34,7 +34,7 @@ const Schema kTokens{
 const Schema kEvents{.model = "m", .task = TaskKind::kNextToken, .categories = {"event"}};
 const SourceOptions kInOneField{.window = "x", .missing = {"-200", "?"}};
 
-Sample Decode(const Schema& schema, std::string_view payload, const SourceOptions& source = {}) {
+Sample DecodeSequence(const Schema& schema, std::string_view payload, const SourceOptions& source = {}) {
   Reusable<Sample> samples;
   MakeTextDecoder(schema, source)->Decode("d", payload, samples);
   EXPECT_EQ(samples.size(), 1);
@@ -42,15 +42,17 @@ Sample Decode(const Schema& schema, std::string_view payload, const SourceOption
   return samples[0];
 }
 
-Sample Window(const std::string& json) { return Decode(kWindows, "{\"x\": " + json + " , \"y\": 1}", kInOneField); }
+Sample Window(const std::string& json) {
+  return DecodeSequence(kWindows, "{\"x\": " + json + " , \"y\": 1}", kInOneField);
+}
 
 struct Contents {
   std::vector<Sample> samples;
   std::vector<std::string> warnings;
 };
 
-Contents Read(const Schema& schema, const std::string& name, const std::string& text,
-              const SourceOptions& source = {}) {
+Contents ReadSequences(const Schema& schema, const std::string& name, const std::string& text,
+                       const SourceOptions& source = {}) {
   const ScratchFolder folder;
   const auto reader = OpenSampleFile(folder.Write(name, text), schema, source);
   if (!reader.ok()) return {.warnings = {reader.status().ToString()}};
@@ -67,10 +69,10 @@ TEST(Windows, AreTheSameHoweverTheyAreLaidOut) {
     EXPECT_THAT(sample.values, ElementsAre(1, 2, 3, 4)) << json << sample.problem;
     EXPECT_THAT(sample.label, ElementsAre(1));
   }
-  EXPECT_THAT(Decode(kWindows, R"({"b": [2, 4], "a": [[1], [3]]})").values, ElementsAre(1, 2, 3, 4));
-  EXPECT_THAT(Decode(kWindows, R"({"a": 1, "b": [2]})").values, ElementsAre(1, 2));
-  EXPECT_THAT(Decode(kWindows, R"({"v": {"w": [1, 2]}})", {.window = "/v/w"}).values, ElementsAre(1, 2));
-  EXPECT_THAT(Decode(kWindows, "[[1, 2]]", {.format = MessageFormat::kScalar, .window = "x"}).values,
+  EXPECT_THAT(DecodeSequence(kWindows, R"({"b": [2, 4], "a": [[1], [3]]})").values, ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(DecodeSequence(kWindows, R"({"a": 1, "b": [2]})").values, ElementsAre(1, 2));
+  EXPECT_THAT(DecodeSequence(kWindows, R"({"v": {"w": [1, 2]}})", {.window = "/v/w"}).values, ElementsAre(1, 2));
+  EXPECT_THAT(DecodeSequence(kWindows, "[[1, 2]]", {.format = MessageFormat::kScalar, .window = "x"}).values,
               ElementsAre(1, 2));
 }
 
@@ -79,7 +81,7 @@ TEST(Windows, AMissingValueCostsNoOther) {
     EXPECT_THAT(Window("[[1, " + none + "]]").values, ElementsAre(1, IsNan())) << none;
     EXPECT_THAT(Window("[" + none + ", [1, 2]]").values, ElementsAre(IsNan(), IsNan(), 1, 2)) << none;
   }
-  EXPECT_THAT(Decode(kWindows, R"({"b": [2, 4]})").values, ElementsAre(IsNan(), 2, IsNan(), 4));
+  EXPECT_THAT(DecodeSequence(kWindows, R"({"b": [2, 4]})").values, ElementsAre(IsNan(), 2, IsNan(), 4));
   for (const char* json : {"[]", "null", "[[null, null]]"}) EXPECT_THAT(Window(json).problem, HasSubstr("no usable"));
 }
 
@@ -103,7 +105,7 @@ TEST(Windows, WhatIsMisshapenIsNamedAndHoldsNoMemory) {
     EXPECT_THAT(sample.problem, HasSubstr(cause)) << json;
     EXPECT_THAT(sample.values, IsEmpty());
   }
-  EXPECT_EQ(Decode(kWindows, R"({"a": [1, 2], "b": 3})").problem,
+  EXPECT_EQ(DecodeSequence(kWindows, R"({"a": [1, 2], "b": 3})").problem,
             R"(the inputs differ in their steps: "a" has 2 and "b" has 1)");
 }
 
@@ -116,7 +118,8 @@ TEST(Windows, AnyReadsBackFromWhatDecodePrints) {
     }
     std::string printed, again;
     AppendJson(kWindows, sample, printed);
-    AppendJson(kWindows, Decode(kWindows, printed, {.fields = {{"a", "/inputs/a"}, {"b", "/inputs/b"}}}), again);
+    AppendJson(kWindows, DecodeSequence(kWindows, printed, {.fields = {{"a", "/inputs/a"}, {"b", "/inputs/b"}}}),
+               again);
     RC_ASSERT(again == printed);
   }));
 }
@@ -128,7 +131,7 @@ TEST(Windows, ASmallMessageCannotStandForEndlessOnes) {
   for (int i = 1; i < wide.max_steps; ++i) payload += ",1";
   payload += "], \"rows\": [{}";
   for (int i = 1; i < 1000; ++i) payload += ",{}";
-  EXPECT_THAT(Decode(wide, payload + "]}", {.readings = "rows"}).problem, HasSubstr("more than 128 MiB"));
+  EXPECT_THAT(DecodeSequence(wide, payload + "]}", {.readings = "rows"}).problem, HasSubstr("more than 128 MiB"));
 }
 
 TEST(Windows, AreReadFromFiles) {
@@ -139,26 +142,27 @@ TEST(Windows, AreReadFromFiles) {
         {"f.csv", "A;B;y\r\n1,5 3;[2,4];7\r\n", {.decimal = ','}},
         {"f.jsonl", "{\"X\": [[1.5, 2], [3, 4]], \"y\": 7}\n", kInOneField},
         {"f.json", "[\n{\n\"a\": [\n1.5,\n3\n],\n\"b\": [2, 4], \"y\": 7\n}\n]\n", {}}}) {
-    const Contents contents = Read(kWindows, name, text, source);
+    const Contents contents = ReadSequences(kWindows, name, text, source);
     EXPECT_THAT(contents.warnings, IsEmpty()) << text;
     ASSERT_EQ(contents.samples.size(), 1) << text;
     EXPECT_THAT(contents.samples[0].values, ElementsAre(1.5, 2, 3, 4)) << text;
     EXPECT_THAT(contents.samples[0].label, ElementsAre(7));
   }
-  EXPECT_THAT(Read(kWindows, "f.csv", "x,y\n1 2,7\n").warnings, ElementsAre(HasSubstr("set window")));
-  EXPECT_THAT(Read(kWindows, "f.jsonl", R"({"x": [1, 2]})").warnings, ElementsAre(HasSubstr("keys found are \"x\"")));
+  EXPECT_THAT(ReadSequences(kWindows, "f.csv", "x,y\n1 2,7\n").warnings, ElementsAre(HasSubstr("set window")));
+  EXPECT_THAT(ReadSequences(kWindows, "f.jsonl", R"({"x": [1, 2]})").warnings,
+              ElementsAre(HasSubstr("keys found are \"x\"")));
 }
 
 TEST(Tokens, AreWholeNumbers) {
   for (const std::string json : {"[3, 1]", "\"3 1\"", "\"3,1\"", "[3.0, null, 1]"}) {
-    const Sample sample = Decode(kTokens, "{\"next\": 2, \"ids\": " + json + "}");
+    const Sample sample = DecodeSequence(kTokens, "{\"next\": 2, \"ids\": " + json + "}");
     EXPECT_THAT(sample.tokens, ElementsAre(3, 1)) << json;
     EXPECT_THAT(sample.label, ElementsAre(2));
   }
-  EXPECT_THAT(Decode(kTokens, R"({"ids": 0})").tokens, ElementsAre(0));
-  EXPECT_THAT(Decode(kTokens, R"({"ids": [1.5]})").problem, HasSubstr("1.5, which is no token's id"));
-  EXPECT_THAT(Decode(kTokens, R"({"ids": [4294967297]})").problem, HasSubstr("no token's id"));
-  EXPECT_THAT(Decode(kTokens, R"({"ids": [1, 2, 3, 4, 5]})").problem, HasSubstr("max_steps is 4"));
+  EXPECT_THAT(DecodeSequence(kTokens, R"({"ids": 0})").tokens, ElementsAre(0));
+  EXPECT_THAT(DecodeSequence(kTokens, R"({"ids": [1.5]})").problem, HasSubstr("1.5, which is no token's id"));
+  EXPECT_THAT(DecodeSequence(kTokens, R"({"ids": [4294967297]})").problem, HasSubstr("no token's id"));
+  EXPECT_THAT(DecodeSequence(kTokens, R"({"ids": [1, 2, 3, 4, 5]})").problem, HasSubstr("max_steps is 4"));
 }
 
 TEST(Text, ComesInEveryFormat) {
@@ -166,32 +170,35 @@ TEST(Text, ComesInEveryFormat) {
                                         {MessageFormat::kScalar, "door é\n"},
                                         {MessageFormat::kSenml, R"([{"n": "note", "vs": "door é"}])"},
                                         {MessageFormat::kInflux, R"(syslog,host=a note="door é")"}}) {
-    EXPECT_EQ(Decode(kText, payload, {.format = format}).text, "door é") << payload;
+    EXPECT_EQ(DecodeSequence(kText, payload, {.format = format}).text, "door é") << payload;
   }
-  EXPECT_THAT(Decode(kEvents, "door_open", {.format = MessageFormat::kScalar}).categories, ElementsAre("door_open"));
-  EXPECT_EQ(Decode(kText, R"({"note": "unknown"})").text, "unknown");
+  EXPECT_THAT(DecodeSequence(kEvents, "door_open", {.format = MessageFormat::kScalar}).categories,
+              ElementsAre("door_open"));
+  EXPECT_EQ(DecodeSequence(kText, R"({"note": "unknown"})").text, "unknown");
 }
 
 TEST(Text, ThatCannotBeTakenIsNamedAndDropped) {
   const SourceOptions scalar{.format = MessageFormat::kScalar};
-  EXPECT_EQ(Decode(kText, std::string(256, 'x'), scalar).problem, "");
+  EXPECT_EQ(DecodeSequence(kText, std::string(256, 'x'), scalar).problem, "");
   for (const auto& [payload, cause] :
        {std::pair<std::string, const char*>{std::string(257, 'x'), "257 bytes, and max_steps allows 256"},
         {"caf\xe9", "set encoding"},
         {" ", "no usable value"}}) {
-    const Sample sample = Decode(kText, payload, scalar);
+    const Sample sample = DecodeSequence(kText, payload, scalar);
     EXPECT_THAT(sample.problem, HasSubstr(cause));
     EXPECT_EQ(sample.text, "");
   }
 }
 
 TEST(Text, InACsvFileMayHaveCommasQuotesAndLines) {
-  const Contents contents = Read(kText, "f.csv", "note,y\n\"Well, \"\"no\"\".\nNever, ever\",neg\n\"1,5\",pos\n");
+  const Contents contents =
+      ReadSequences(kText, "f.csv", "note,y\n\"Well, \"\"no\"\".\nNever, ever\",neg\n\"1,5\",pos\n");
   EXPECT_THAT(contents.warnings, IsEmpty());
   ASSERT_EQ(contents.samples.size(), 2);
   EXPECT_EQ(contents.samples[0].text, "Well, \"no\".\nNever, ever");
   EXPECT_EQ(contents.samples[1].text, "1,5");
-  EXPECT_THAT(Read(kText, "f.csv", "note,y\n\"a,neg\nb\",pos\n").warnings, ElementsAre(HasSubstr("as one row")));
+  EXPECT_THAT(ReadSequences(kText, "f.csv", "note,y\n\"a,neg\nb\",pos\n").warnings,
+              ElementsAre(HasSubstr("as one row")));
 }
 
 TEST(SequenceResults, HaveOnlyWhatApplies) {

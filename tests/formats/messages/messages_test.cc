@@ -21,14 +21,14 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Lines = std::vector<std::string>;
 
-const Schema kSchema{.model = "m", .inputs = {"a", "b"}, .targets = {"a"}};
+const Schema kMessageSchema{.model = "m", .inputs = {"a", "b"}, .targets = {"a"}};
 const SourceOptions kSenml{.format = MessageFormat::kSenml};
 const SourceOptions kInflux{.format = MessageFormat::kInflux, .device = {"dev"}};
 
 // A line for each sample: "device @seconds values...", or its problem.
-Lines Read(const SourceOptions& source, std::string_view payload, std::string_view field = "") {
+Lines ReadMessage(const SourceOptions& source, std::string_view payload, std::string_view field = "") {
   Reusable<Sample> samples;
-  MakeTextDecoder(kSchema, source)->Decode("", payload, samples, field);
+  MakeTextDecoder(kMessageSchema, source)->Decode("", payload, samples, field);
   Lines lines;
   for (const Sample& sample : samples) {
     std::string line = sample.device;
@@ -47,92 +47,94 @@ std::string Repeated(const std::string& text, size_t count) {
 
 TEST(JsonMessages, FollowPointersAndTakeOtherNamesLiterally) {
   const SourceOptions source{.device = {"/who/0"}, .time = {"a.b"}, .fields = {{"a", "/x~1y/~0/1"}, {"b", "/x~1y/b"}}};
-  EXPECT_THAT(Read(source, R"({"a":7,"x/y":{"b":nan,"~":[1,"2",3]},"a.b":5,"who":["d"]})"), ElementsAre("d @5 2 null"));
-  EXPECT_THAT(Read(source, R"({"x/y":{"b":1,"~":4},"who":{"0":"d"}})"), ElementsAre("d null 1"));
-  EXPECT_THAT(Read(source, R"({"x/y":3})"), ElementsAre(HasSubstr(R"(no usable value under "/x~1y/~0/1")")));
+  EXPECT_THAT(ReadMessage(source, R"({"a":7,"x/y":{"b":nan,"~":[1,"2",3]},"a.b":5,"who":["d"]})"),
+              ElementsAre("d @5 2 null"));
+  EXPECT_THAT(ReadMessage(source, R"({"x/y":{"b":1,"~":4},"who":{"0":"d"}})"), ElementsAre("d null 1"));
+  EXPECT_THAT(ReadMessage(source, R"({"x/y":3})"), ElementsAre(HasSubstr(R"(no usable value under "/x~1y/~0/1")")));
 }
 
 TEST(JsonMessages, AListHoldsReadingsUnlessPointersIndexIt) {
-  EXPECT_THAT(Read({}, R"([{"a":1},{"up":1},7,{"b":2}])"),
+  EXPECT_THAT(ReadMessage({}, R"([{"a":1},{"up":1},7,{"b":2}])"),
               ElementsAre("default 1 null", HasSubstr("no usable"), HasSubstr("no usable"), "default null 2"));
   const SourceOptions indexed{.time = {"/0"}, .fields = {{"a", "/1"}}};
-  EXPECT_THAT(Read(indexed, "[5, 1.5]"), ElementsAre("default @5 1.5 null"));
-  EXPECT_THAT(Read(indexed, "[ [5,1], [6,2] ]"), ElementsAre("default @5 1 null", "default @6 2 null"));
+  EXPECT_THAT(ReadMessage(indexed, "[5, 1.5]"), ElementsAre("default @5 1.5 null"));
+  EXPECT_THAT(ReadMessage(indexed, "[ [5,1], [6,2] ]"), ElementsAre("default @5 1 null", "default @6 2 null"));
 }
 
 TEST(JsonMessages, ReadingsTakeWhatTheyLackFromAroundTheirList) {
   const SourceOptions source{.device = {"dev"}, .readings = "/data/rows"};
-  EXPECT_THAT(Read(source, R"({"data":{"rows":[{"a":1},{"a":2,"dev":"e"}]},"dev":"d"})"),
+  EXPECT_THAT(ReadMessage(source, R"({"data":{"rows":[{"a":1},{"a":2,"dev":"e"}]},"dev":"d"})"),
               ElementsAre("d 1 null", "e 2 null"));
-  EXPECT_THAT(Read(source, R"({"dev":"d","a":99,"data":{"rows":[{"a":null,"b":1},{"a":[1],"b":2},{"b":3}]}})"),
+  EXPECT_THAT(ReadMessage(source, R"({"dev":"d","a":99,"data":{"rows":[{"a":null,"b":1},{"a":[1],"b":2},{"b":3}]}})"),
               ElementsAre("d null 1", "d null 2", "d 99 3"));
-  EXPECT_THAT(Read(source, R"({"dev":"d","a":1})"), ElementsAre("d 1 null"));
+  EXPECT_THAT(ReadMessage(source, R"({"dev":"d","a":1})"), ElementsAre("d 1 null"));
 }
 
 TEST(Messages, AStatusReportOrABrokenListCountsOnce) {
   for (const char* payload : {"[]", R"([{"up":1},{"up":2}])"}) {
-    EXPECT_THAT(Read({.device = {"dev"}}, payload), ElementsAre(HasSubstr("no usable value"))) << payload;
+    EXPECT_THAT(ReadMessage({.device = {"dev"}}, payload), ElementsAre(HasSubstr("no usable value"))) << payload;
   }
   for (const char* payload : {R"([{"a":1},{"a":2})", R"([{"a":1},])", R"([{"a":1}][])", R"([{"a":1},{"a" 2}])"}) {
-    EXPECT_THAT(Read({}, payload), ElementsAre(HasSubstr("not valid JSON"))) << payload;
+    EXPECT_THAT(ReadMessage({}, payload), ElementsAre(HasSubstr("not valid JSON"))) << payload;
   }
 }
 
 TEST(Messages, HoldABoundedNumberOfReadings) {
-  EXPECT_EQ(Read(kInflux, Repeated("m,dev=d a=1\n", kMaxBatchSamples)).size(), kMaxBatchSamples);
+  EXPECT_EQ(ReadMessage(kInflux, Repeated("m,dev=d a=1\n", kMaxBatchSamples)).size(), kMaxBatchSamples);
   const auto refused = ElementsAre(HasSubstr("more than 16384"));
-  EXPECT_THAT(Read(kInflux, Repeated("m,dev=d a=1\n", kMaxBatchSamples + 1)), refused);
-  EXPECT_THAT(Read({}, "[" + Repeated("{},", kMaxBatchSamples) + "{}]"), refused);
-  EXPECT_THAT(Read(kSenml, "[" + Repeated(R"({"n":"a","v":1},)", kMaxBatchSamples + 1) + "{}]"), refused);
+  EXPECT_THAT(ReadMessage(kInflux, Repeated("m,dev=d a=1\n", kMaxBatchSamples + 1)), refused);
+  EXPECT_THAT(ReadMessage({}, "[" + Repeated("{},", kMaxBatchSamples) + "{}]"), refused);
+  EXPECT_THAT(ReadMessage(kSenml, "[" + Repeated(R"({"n":"a","v":1},)", kMaxBatchSamples + 1) + "{}]"), refused);
 }
 
 TEST(Messages, AreConvertedFromTheirEncoding) {
-  EXPECT_THAT(Read({.device = {"dev"}, .encoding = "latin1"},
-                   "{\"dev\":\"S\xfc"
-                   "d\",\"a\":1}"),
+  EXPECT_THAT(ReadMessage({.device = {"dev"}, .encoding = "latin1"},
+                          "{\"dev\":\"S\xfc"
+                          "d\",\"a\":1}"),
               ElementsAre("Süd 1 null"));
-  EXPECT_THAT(Read({.encoding = "utf-16le"}, "{"), ElementsAre(HasSubstr("do not fit encoding")));
+  EXPECT_THAT(ReadMessage({.encoding = "utf-16le"}, "{"), ElementsAre(HasSubstr("do not fit encoding")));
 }
 
 TEST(ScalarMessages, FillTheInputThatTheTopicNames) {
   const SourceOptions source{
       .format = MessageFormat::kScalar, .topic = "{device}/+/{field}/state", .time = {"ts"}, .fields = {{"b", "door"}}};
   EXPECT_EQ(TopicPattern::Parse(source.topic)->FieldOf("d/sensor/door/state"), "door");
-  EXPECT_THAT(Read(source, " \"1.50\"\n", "a"), ElementsAre("default 1.5 null"));
-  EXPECT_THAT(Read(source, "ON", "door"), ElementsAre("default null 1"));
-  EXPECT_THAT(Read(source, "unavailable", "a"), ElementsAre(R"("unavailable" is no usable value of "a")"));
-  EXPECT_THAT(Read(source, "1", "b"), ElementsAre(HasSubstr(R"("b" is not one of "a", "door")")));
+  EXPECT_THAT(ReadMessage(source, " \"1.50\"\n", "a"), ElementsAre("default 1.5 null"));
+  EXPECT_THAT(ReadMessage(source, "ON", "door"), ElementsAre("default null 1"));
+  EXPECT_THAT(ReadMessage(source, "unavailable", "a"), ElementsAre(R"("unavailable" is no usable value of "a")"));
+  EXPECT_THAT(ReadMessage(source, "1", "b"), ElementsAre(HasSubstr(R"("b" is not one of "a", "door")")));
 }
 
 TEST(SenmlMessages, ApplyBaseFieldsAndAreOrderedByTime) {
   EXPECT_THAT(
-      Read(kSenml, R"([{"bn":"u:","bt":1e9,"bv":10,"n":"a","t":5,"v":1},{"n":"x","v":9},{"n":"b","t":5,"vb":true},)"
-                   R"({"bn":"a","t":-5,"v":2},{"bn":"","bs":3,"v":4},{"n":"b","t":7,"s":4}])"),
+      ReadMessage(kSenml,
+                  R"([{"bn":"u:","bt":1e9,"bv":10,"n":"a","t":5,"v":1},{"n":"x","v":9},{"n":"b","t":5,"vb":true},)"
+                  R"({"bn":"a","t":-5,"v":2},{"bn":"","bs":3,"v":4},{"n":"b","t":7,"s":4}])"),
       ElementsAre("default @999999995 12 null", "default @1000000005 11 1", "default @1000000007 null 7"));
-  EXPECT_THAT(Read({.format = MessageFormat::kSenml, .device = {"bn"}},
-                   R"([{"bn":"p","n":"a","v":1},{"bn":"q","n":"a","v":2},{"n":"a","v":3}])"),
+  EXPECT_THAT(ReadMessage({.format = MessageFormat::kSenml, .device = {"bn"}},
+                          R"([{"bn":"p","n":"a","v":1},{"bn":"q","n":"a","v":2},{"n":"a","v":3}])"),
               ElementsAre("p 1 null", "q 2 null", "q 3 null"));
-  EXPECT_THAT(Read(kSenml, R"([{"n":"a","v":1,"t":"noon"}])"), ElementsAre(HasSubstr("noon")));
+  EXPECT_THAT(ReadMessage(kSenml, R"([{"n":"a","v":1,"t":"noon"}])"), ElementsAre(HasSubstr("noon")));
 }
 
 TEST(SenmlMessages, SmallTimesCountFromNow) {
   Reusable<Sample> samples;
   const Nanos before = WallTime();
-  MakeTextDecoder(kSchema, kSenml)->Decode("d", R"([{"n":"a","v":2},{"n":"a","t":-60,"v":1}])", samples);
+  MakeTextDecoder(kMessageSchema, kSenml)->Decode("d", R"([{"n":"a","v":2},{"n":"a","t":-60,"v":1}])", samples);
   ASSERT_EQ(samples.size(), 2);
   EXPECT_GE(samples[1].time, before);
   EXPECT_EQ(samples[1].time - samples[0].time, 60 * kSecond);
 }
 
 TEST(InfluxMessages, ABrokenLineCostsNoOther) {
-  EXPECT_THAT(Read(kInflux,
-                   "# note\r\nm\\ 1,dev=x\\,y\\=z s=\"a=9, \\\" b\",a=3u,b=F 5\r\nm,dev=d s=\"open\nm,dev=d\n"
-                   "m,dev=d a=1 5 6\ncpu,dev=d idle=9\nm,dev=d a=-1e1"),
+  EXPECT_THAT(ReadMessage(kInflux,
+                          "# note\r\nm\\ 1,dev=x\\,y\\=z s=\"a=9, \\\" b\",a=3u,b=F 5\r\nm,dev=d s=\"open\nm,dev=d\n"
+                          "m,dev=d a=1 5 6\ncpu,dev=d idle=9\nm,dev=d a=-1e1"),
               ElementsAre("x,y=z @5 3 0", HasSubstr("closing quote"), HasSubstr("no fields"), HasSubstr("timestamp"),
                           HasSubstr("no usable"), "d -10 null"));
   const SourceOptions by_measurement{
       .format = MessageFormat::kInflux, .device = {"_measurement"}, .fields = {{"a", "t.value"}, {"b", "h.value"}}};
-  EXPECT_THAT(Read(by_measurement, "t value=1\nh value=2i"), ElementsAre("t 1 null", "h null 2"));
+  EXPECT_THAT(ReadMessage(by_measurement, "t value=1\nh value=2i"), ElementsAre("t 1 null", "h null 2"));
 }
 
 TEST(Messages, EveryFormatGivesBackTheSameReadings) {
@@ -156,7 +158,7 @@ TEST(Messages, EveryFormatGivesBackTheSameReadings) {
           {kSenml, senml + "]"},
           {kInflux, influx}}) {
       Reusable<Sample> samples;
-      MakeTextDecoder(kSchema, source)->Decode("d", payload, samples);
+      MakeTextDecoder(kMessageSchema, source)->Decode("d", payload, samples);
       std::vector<std::pair<Nanos, double>> got;
       for (const Sample& sample : samples) got.emplace_back(sample.time, sample.values[0]);
       RC_ASSERT(got == wanted);
@@ -170,7 +172,7 @@ TEST(Messages, DamageGivesValidTextAndSpoilsNoLaterMessage) {
       {kSenml, R"([{"bn":"é","bt":1e9,"n":"a","v":1},{"n":"b","t":2,"vs":"3"}])"},
       {kInflux, "m,dev=é\\ x a=1i,s=\"q\\\"\" 5\nm,dev=d b=t"}};
   for (const auto& [source, good] : cases) {
-    const auto decoder = MakeTextDecoder(kSchema, source);
+    const auto decoder = MakeTextDecoder(kMessageSchema, source);
     Random random(1);
     for (int round = 0; round < 5000; ++round) {
       std::string damaged = good;
@@ -193,7 +195,7 @@ constexpr Nanos kChange = 1'761'440'400 * kSecond, kMinute = 60 * kSecond;
 class RomanFleet {
  public:
   // The minutes after the change at which a reading is taken to be, if it states the local time of `minutes`.
-  int64_t Read(const std::string& device, int64_t minutes, const std::string& values) {
+  int64_t ReadMessage(const std::string& device, int64_t minutes, const std::string& values) {
     std::string local;
     AppendTime(kChange + (minutes + (minutes < 0 ? 120 : 60)) * kMinute, local);
     local.pop_back();
@@ -206,7 +208,8 @@ class RomanFleet {
   }
 
  private:
-  std::unique_ptr<MessageDecoder> decoder_ = MakeTextDecoder(kSchema, {.time = {"t"}, .time_zone = "Europe/Rome"});
+  std::unique_ptr<MessageDecoder> decoder_ =
+      MakeTextDecoder(kMessageSchema, {.time = {"t"}, .time_zone = "Europe/Rome"});
 };
 
 TEST(RepeatedHour, RegularDevicesPassThroughItWholeOrInParts) {
@@ -242,7 +245,7 @@ TEST(RepeatedHour, NeitherARedeliveryNorAnOvertakenReadingIsTakenForIt) {
 }
 
 TEST(ResultCsv, KeepsColumnsAlignedAndTextFromBecomingAFormula) {
-  const ResultFile file(kSchema, /*resampled=*/false, "out.CSV", "");
+  const ResultFile file(kMessageSchema, /*resampled=*/false, "out.CSV", "");
   std::string text = file.Header();
   file.Append({.device = "=1+1", .id = "a;@b\"", .time = kDay, .inputs = {-1.5, kMissing}, .values = {2}}, text);
   file.Append({.device = "-d", .outcome = Outcome::kRejected, .reason = "x,\n+y"}, text);
@@ -251,7 +254,7 @@ TEST(ResultCsv, KeepsColumnsAlignedAndTextFromBecomingAFormula) {
             "forecast.a.value.1,forecast.a.lower.1,forecast.a.upper.1,forecast_times.1\n"
             "m,'=1+1,\"a;'@b\"\"\",1970-01-02T00:00:00Z,accepted,,0,-1.5,,,,false,2,,,\n"
             "m,'-d,,,rejected,\"x,\n'+y\",0,,,,,false,,,,\n");
-  EXPECT_EQ(ResultFile(kSchema, false, "out.csv", "jsonl").Header(), "");
+  EXPECT_EQ(ResultFile(kMessageSchema, false, "out.csv", "jsonl").Header(), "");
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace tidemill {
 namespace {
 
 constexpr int kEnd = -1;
-constexpr size_t kChunk = size_t{64} << 10;
+constexpr size_t kCsvChunk = size_t{64} << 10;
 constexpr size_t kMaxCells = 65536;
 // It also bounds how often a line is read again after quotes that went wrong.
 constexpr uint64_t kMaxLines = 200;
@@ -43,7 +43,7 @@ int CsvRows::Refill(size_t index) {
 absl::StatusOr<bool> CsvRows::Next(char separator, CsvRow& row) {
   do {
     // Waiting until half the buffer is spent keeps the copying linear.
-    if (released_ && at_ > kChunk && at_ > buffer_.size() / 2) {
+    if (released_ && at_ > kCsvChunk && at_ > buffer_.size() / 2) {
       buffer_.erase(0, at_);
       at_ = 0;
     }

@@ -84,7 +84,7 @@ bool AppendFixed(std::string_view bytes, size_t most, std::vector<Number>& numbe
 }
 
 template <typename Number>
-bool AppendList(const Feature& feature, size_t most, std::vector<Number>& numbers) {
+bool AppendFeatureList(const Feature& feature, size_t most, std::vector<Number>& numbers) {
   const auto append = [&](uint64_t integer) {
     numbers.push_back(static_cast<Number>(static_cast<int64_t>(integer)));
     return numbers.size() <= most;
@@ -106,7 +106,7 @@ bool AppendList(const Feature& feature, size_t most, std::vector<Number>& number
 template <typename Number>
 bool SpellList(const Feature& feature, std::vector<std::string>& texts) {
   std::vector<Number> numbers;
-  if (!AppendList(feature, kMaxTexts, numbers)) return false;
+  if (!AppendFeatureList(feature, kMaxTexts, numbers)) return false;
   for (const Number number : numbers) {
     char text[64];
     if constexpr (std::is_integral_v<Number>) {
@@ -212,7 +212,7 @@ absl::StatusOr<size_t> ReadNumbers(const Feature& feature, std::vector<double>& 
     if (absl::Status status = AppendTensor(*tensor, numbers); !status.ok()) return status;
     return tensor->dimensions > 1 ? tensor->last_size : 0;
   }
-  if (AppendList(feature, kMaxSequenceValues, numbers)) return 0;
+  if (AppendFeatureList(feature, kMaxSequenceValues, numbers)) return 0;
   return Unreadable(kMaxSequenceValues);
 }
 

@@ -11,12 +11,12 @@ namespace tidemill {
 namespace {
 
 constexpr int kLags = Ridge::kLags;
-constexpr int kRefitEvery = 32;
-constexpr double kMemory = 5000;
-constexpr double kPenalty = 100;
+constexpr int kFitEvery = 32;
+constexpr double kRidgeMemory = 5000;
+constexpr double kRidgePenalty = 100;
 
 using Past = Eigen::Matrix<float, kLags, 1>;
-using Square = Eigen::Matrix<double, kLags, kLags>;
+using Gram = Eigen::Matrix<double, kLags, kLags>;
 using Column = Eigen::Matrix<double, kLags, 1>;
 
 Past PastOf(std::span<const int16_t> changes) {
@@ -29,8 +29,8 @@ Past PastOf(std::span<const int16_t> changes) {
 
 Ridge::Ridge(int horizon)
     : horizon_(horizon),
-      pasts_(kLags * kRefitEvery),
-      futures_(horizon * kRefitEvery),
+      pasts_(kLags * kFitEvery),
+      futures_(horizon * kFitEvery),
       gram_(kLags * kLags),
       cross_(kLags * horizon),
       weights_(kLags * horizon) {}
@@ -40,22 +40,22 @@ void Ridge::Learn(std::span<const int16_t> changes) {
   float total = 0;
   for (int step = 0; step < horizon_; ++step) {
     total += FromFixed(changes[kLags + step]);
-    futures_[step * kRefitEvery + seen_] = total / std::sqrt(static_cast<float>(step + 1));
+    futures_[step * kFitEvery + seen_] = total / std::sqrt(static_cast<float>(step + 1));
   }
-  if (++seen_ == kRefitEvery) Refit();
+  if (++seen_ == kFitEvery) Refit();
 }
 
 void Ridge::Refit() {
   seen_ = 0;
-  const double kept = 1 - kRefitEvery / kMemory;
-  const Eigen::Map<const Eigen::Matrix<float, kLags, kRefitEvery>> pasts(pasts_.data());
-  Eigen::Map<Square> gram(gram_.data());
+  const double kept = 1 - kFitEvery / kRidgeMemory;
+  const Eigen::Map<const Eigen::Matrix<float, kLags, kFitEvery>> pasts(pasts_.data());
+  Eigen::Map<Gram> gram(gram_.data());
   const Eigen::Matrix<float, kLags, kLags> added = pasts * pasts.transpose();
   gram = kept * gram + added.cast<double>();
 
-  const Eigen::LLT<Square> factors(gram + kPenalty * Square::Identity());
+  const Eigen::LLT<Gram> factors(gram + kRidgePenalty * Gram::Identity());
   for (int step = 0; step < horizon_; ++step) {
-    const Past product = pasts * Eigen::Map<const Eigen::Matrix<float, kRefitEvery, 1>>(&futures_[step * kRefitEvery]);
+    const Past product = pasts * Eigen::Map<const Eigen::Matrix<float, kFitEvery, 1>>(&futures_[step * kFitEvery]);
     Eigen::Map<Column> cross(&cross_[step * kLags]);
     cross = kept * cross + product.cast<double>();
     if (factors.info() != Eigen::Success) continue;
@@ -65,7 +65,7 @@ void Ridge::Refit() {
 }
 
 void Ridge::Transfer(Archive& archive) {
-  archive.Within(seen_, 0, kRefitEvery - 1);
+  archive.Within(seen_, 0, kFitEvery - 1);
   archive.Each(pasts_);
   archive.Each(futures_);
   archive.Each(gram_);
