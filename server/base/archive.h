@@ -15,19 +15,25 @@ namespace tidemill {
 
 static_assert(std::endian::native == std::endian::little, "stored numbers are copied as they lie in memory");
 
+// Of checkpoints and journals alike. A release reads every version up to its own.
+inline constexpr uint32_t kFormatVersion = 1;
+
 template <typename T>
 concept Number = std::is_arithmetic_v<T> && !std::same_as<T, bool>;
 
 // Writes values as bytes, or reads them back, so that one `Transfer(Archive&)` of a class does both. That function is
-// the stored format of the class: see docs/storage-format.md before changing one.
+// the stored format of the class: see docs/storage-format.md before changing one. A field that a later version adds
+// goes under `if (archive.version() >= N)`, so that older bytes leave it at its default.
 //
 // Reading never leaves its bytes, nor makes a list longer than they could fill. Once it has failed it reads nothing.
 class Archive {
  public:
   // Appends to `out`.
-  static Archive Writing(std::string& out) { return {&out, {}}; }
-  static Archive Reading(std::string_view in) { return {nullptr, in}; }
+  static Archive Writing(std::string& out) { return {&out, {}, kFormatVersion}; }
+  // Bytes that a release stored must be read with the `version` that their file states.
+  static Archive Reading(std::string_view in, uint32_t version = kFormatVersion) { return {nullptr, in, version}; }
 
+  uint32_t version() const { return version_; }
   bool reading() const { return out_ == nullptr; }
   bool ok() const { return ok_; }
   bool at_end() const { return in_.empty(); }
@@ -80,7 +86,7 @@ class Archive {
   }
 
  private:
-  Archive(std::string* out, std::string_view in) : out_(out), in_(in) {}
+  Archive(std::string* out, std::string_view in, uint32_t version) : out_(out), in_(in), version_(version) {}
 
   void Bytes(void* data, size_t size) {
     if (!reading()) {
@@ -109,6 +115,7 @@ class Archive {
 
   std::string* out_;
   std::string_view in_;
+  uint32_t version_;
   bool ok_ = true;
 };
 

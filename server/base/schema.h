@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -30,6 +31,13 @@ struct Schema {
   // What the numbers of a result stand for: the targets, the labels or the classes. None for next tokens.
   const std::vector<std::string>& output_columns() const {
     return kind().forecasts() ? targets : kind().answer == AnswerForm::kNumbers ? labels : classes;
+  }
+  // Where each target stands among the inputs.
+  std::vector<size_t> target_columns() const {
+    std::vector<size_t> columns;
+    columns.reserve(targets.size());
+    for (const std::string& target : targets) columns.push_back(std::ranges::find(inputs, target) - inputs.begin());
+    return columns;
   }
   // How many numbers Result::values has.
   size_t outputs() const { return output_columns().size() * (kind().forecasts() ? horizon : 1); }

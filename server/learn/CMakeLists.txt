@@ -1,18 +1,21 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
 tidemill_library(learn
-  SOURCES learner.cc learner_parts.cc options.cc
+  SOURCES learner.cc options.cc
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
-          features/vocabulary.cc features/words.cc
+          features/sample_rules.cc features/vocabulary.cc features/words.cc
           scoring/anomaly.cc scoring/scoreboard.cc
-          state/compatibility.cc state/snapshot.cc state/stored_weights.cc state/weights_in_out.cc
-          tasks/forecast/blend.cc tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc
-          tasks/forecast/intervals.cc tasks/forecast/ridge.cc
+          state/compatibility.cc state/device_mover.cc state/records.cc state/snapshot.cc state/stored_weights.cc
+          state/weights_in_out.cc
+          tasks/choose_task.cc
+          tasks/forecast/blend.cc tasks/forecast/fleet_forecasts.cc tasks/forecast/forecast_task.cc
+          tasks/forecast/forecaster.cc tasks/forecast/intervals.cc tasks/forecast/parts.cc tasks/forecast/ridge.cc
+          tasks/forecast/ridge_part.cc
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
-          training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc training/table_rows.cc
-          training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
+          training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
+          training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
   PUBLIC tidemill_compute tidemill_log absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
   PRIVATE Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.

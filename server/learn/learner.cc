@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/limits.h"
@@ -10,70 +11,85 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
+#include "learn/state/device_mover.h"
 #include "learn/state/snapshot.h"
+#include "learn/state/snapshot_size.h"
 #include "learn/state/weights_in_out.h"
+#include "learn/tasks/choose_task.h"
+#include "learn/training/batch_runner.h"
 
 namespace tidemill {
 namespace {
 
-class OnlineLearner final : public Learner, private LearnerParts {
+LearnerOptions Stepwise(LearnerOptions options) {
+  if (options.schema.kind().standalone) options.schema.inputs.clear();
+  return options;
+}
+
+// Follows the stream itself, and hands each other role to the class that plays it. Its members refer to each other, so
+// it cannot move.
+class OnlineLearner final : public Learner {
  public:
-  OnlineLearner(const LearnerOptions& given, std::unique_ptr<Backend> backend)
-      : LearnerParts(given, std::move(backend)), snapshot_(*this) {}
+  OnlineLearner(LearnerOptions options, std::unique_ptr<Backend> backend)
+      : options_(std::move(options)), runner_(options_, std::move(backend), task_, pool_) {
+    pool_.SetTruthSize(task_.truth_size());
+  }
 
   absl::Status Feed(const Sample& sample, Result& result) override {
-    ++fed;
+    ++fed_;
     DeviceState* const device = Admit(sample, result);
-    ++counts.samples[static_cast<size_t>(result.outcome)];
+    ++counts_.samples[static_cast<size_t>(result.outcome)];
     if (result.outcome != Outcome::kAccepted) {
-      runner.AddRepeat(device, result);
-    } else if (!resampler.in_use()) {
-      stager->Stage({.sample = sample, .device = *device, .result = result, .counted = true});
+      runner_.AddRepeat(device, result);
+    } else if (!resampler_.in_use()) {
+      counts_.missing_values +=
+          stager_->Stage({.sample = sample, .device = *device, .result = result, .learn = training_, .counted = true});
     } else {
       OpenRow& row = *device->row;
       const auto step = [&](const Sample& made, bool empty) {
         return StepRow(made, *device, empty ? nullptr : &result);
       };
-      TIDEMILL_RETURN_IF_ERROR(resampler.Join(sample, result, resampler.RowOf(sample, row), row, step));
-      devices.SetDue(*device, resampler.Due(sample, row));
-      runner.AddRepeat(device, result);
+      TIDEMILL_RETURN_IF_ERROR(resampler_.Join(sample, result, resampler_.RowOf(sample, row), row, step));
+      devices_.SetDue(*device, resampler_.Due(sample, row));
+      runner_.AddRepeat(device, result);
     }
-    if (options.top_k > 0 && device != nullptr) TIDEMILL_RETURN_IF_ERROR(FindNextTokens(*device, 0, result));
+    if (options_.top_k > 0 && device != nullptr)
+      TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(0), result));
     return GoOn();
   }
 
-  absl::Status Flush() override { return runner.Submit(); }
-  absl::Status Drain() override { return runner.Drain(); }
-  uint64_t answered() const override { return runner.answered(); }
+  absl::Status Flush() override { return runner_.Submit(); }
+  absl::Status Drain() override { return runner_.Drain(); }
+  uint64_t answered() const override { return runner_.answered(); }
 
   absl::StatusOr<LabelAnswer> ApplyLabel(const Label& label) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    LabelAnswer answer = label.problem.empty() ? task->ApplyLabel(label, FindToChange(label.device), training)
+    LabelAnswer answer = label.problem.empty() ? task_.ApplyLabel(label, FindToChange(label.device), training_)
                                                : LabelAnswer{LabelOutcome::kRejected, 0, label.problem};
-    ++counts.labels[static_cast<size_t>(answer.outcome)];
+    ++counts_.labels[static_cast<size_t>(answer.outcome)];
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
     return answer;
   }
 
   absl::Status ResetDevice(const std::string& name) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    DeviceState* const device = devices.Find(name);
+    DeviceState* const device = devices_.Find(name);
     if (device == nullptr) return Unknown(name);
     Forget(*device);
     return absl::OkStatus();
   }
 
   absl::StatusOr<size_t> Expire(Nanos elapsed) override {
-    if (options.device_expiry == 0) return 0;
+    if (options_.device_expiry == 0) return 0;
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    if (elapsed > 0) devices.Advance(elapsed, options.device_expiry);
+    if (elapsed > 0) devices_.Advance(elapsed, options_.device_expiry);
     size_t expired = 0;
     for (; expired < kMostExpired; ++expired) {
-      DeviceState* const device = devices.NextIdle();
+      DeviceState* const device = devices_.NextIdle();
       if (device == nullptr) break;
       Forget(*device);
     }
-    counts.devices_expired += expired;
+    counts_.devices_expired += expired;
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
     return expired;
   }
@@ -81,18 +97,18 @@ class OnlineLearner final : public Learner, private LearnerParts {
   absl::Status CloseRows(Nanos now, Reusable<Result>& results) override {
     results.Resize(kMostClosed);  // at once, since they may not move
     size_t closed = 0;
-    for (DeviceState* device = nullptr; closed < kMostClosed && (device = devices.NextDue(now)) != nullptr;) {
-      devices.WillChange(*device);
-      devices.SetDue(*device, kNever);
+    for (DeviceState* device = nullptr; closed < kMostClosed && (device = devices_.NextDue(now)) != nullptr;) {
+      devices_.WillChange(*device);
+      devices_.SetDue(*device, kNever);
       if (device->row == nullptr || !device->row->open) continue;
       Result& result = results[closed++];
       result.Clear();
       TIDEMILL_RETURN_IF_ERROR(
-          resampler.Close(*device->row, [&](const Sample& row, bool) { return StepRow(row, *device, &result); }));
+          resampler_.Close(*device->row, [&](const Sample& row, bool) { return StepRow(row, *device, &result); }));
       result.device = device->latest.device;
       result.time = result.row_time;
       result.inputs = result.row_inputs;
-      runner.AddRepeat(device, result, /*counted=*/false);
+      runner_.AddRepeat(device, result, /*counted=*/false);
       TIDEMILL_RETURN_IF_ERROR(GoOn());
     }
     results.Resize(closed);
@@ -100,7 +116,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   }
 
   absl::Status SetTraining(bool on) override {
-    training = on;
+    training_ = on;
     return Drain();
   }
 
@@ -108,86 +124,60 @@ class OnlineLearner final : public Learner, private LearnerParts {
     TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
     TIDEMILL_RETURN_IF_ERROR(Drain());
     if (!history.empty()) return PredictFrom(name, history, top_k);
-    const DeviceState* const device = devices.Find(name);
+    const DeviceState* const device = devices_.Find(name);
     if (device == nullptr) return Unknown(name);
     if (!device->stepped()) return absl::NotFoundError("the first row of " + Quoted(name) + " has not closed yet");
     Result result = device->latest;
-    TIDEMILL_RETURN_IF_ERROR(FindNextTokens(*device, top_k, result));
+    TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
   }
 
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
-    TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
-    TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
-    TIDEMILL_RETURN_IF_ERROR(CheckRanking(samples.size()));
-    return AnswerEach(samples, Staging::Use::kQuery, top_k, results);
+    return batches_.PredictBatch(samples, top_k, results);
   }
 
   absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, Reusable<Result>& results) override {
-    const absl::Status usable = CheckUpdate(samples);
-    counts.samples[static_cast<size_t>(usable.ok() ? Outcome::kAccepted : Outcome::kRejected)] += samples.size();
-    TIDEMILL_RETURN_IF_ERROR(usable);
-    TIDEMILL_RETURN_IF_ERROR(AnswerEach(samples, Staging::Use::kScore, options.top_k, results));
-    double sum = 0, scored = 0;
-    for (const Result& result : results) {
-      if (std::isnan(result.loss)) continue;
-      sum += result.loss;
-      scored += 1;
-    }
-    if (!training) return sum / scored;
-
-    std::vector<Window*> windows;
-    for (const Sample& sample : samples) stager->MakeWindows(sample, windows);
-    stager->AddUpdate(windows, /*averaged=*/false);
-    for (Window* window : windows) schedule.StopAwaiting(*window);
-    counts.samples_trained += windows.size();
-    TIDEMILL_RETURN_IF_ERROR(Drain());
-    return scored > 0 || windows.empty() ? sum / scored : runner.output().loss;
+    return batches_.TrainBatch(samples, training_, counts_, results);
   }
 
   absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    const size_t before = devices.size();
+    const size_t before = devices_.size();
     for (size_t place = before; place-- > 0;) {
-      if (chosen(devices[place].latest.device)) Forget(devices[place]);
+      if (chosen(devices_[place].latest.device)) Forget(devices_[place]);
     }
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
-    return before - devices.size();
+    return before - devices_.size();
   }
 
-  absl::StatusOr<size_t> AdoptDevices(Learner& donor, const DeviceFilter& chosen) override {
-    auto* const other = dynamic_cast<OnlineLearner*>(&donor);
-    if (other == nullptr || other == this) return absl::InvalidArgumentError("devices cannot come from that learner");
-    return snapshot_.Adopt(other->snapshot_, chosen);
+  absl::StatusOr<size_t> AdoptDevices(MovingDevices& donor, const DeviceFilter& chosen) override {
+    Donation donation;
+    TIDEMILL_RETURN_IF_ERROR(donor.Donate(chosen, donation));
+    return mover_.Adopt(donation, [this](DeviceState& namesake) { Forget(namesake); });
+  }
+
+  absl::Status Donate(const DeviceFilter& chosen, Donation& donation) override {
+    return mover_.Donate(chosen, donation);
   }
 
   void ClearCounts() override {
-    counts = {};
+    counts_ = {};
     LearnerStats stats;
     ReadStats(stats);
-    counts.alerts = -stats.alerts;
-    counts.samples_trained = -stats.samples_trained;
+    counts_.alerts = -stats.alerts;
+    counts_.samples_trained = -stats.samples_trained;
   }
 
-  absl::Status ReadWeights(std::vector<float>& weights) override {
-    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
-    weights = state_.averaged;
-    return absl::OkStatus();
-  }
+  absl::Status ReadWeights(std::vector<float>& weights) override { return weights_.ReadWeights(weights); }
+  absl::Status AddToWeights(std::span<const float> change) override { return weights_.AddToWeights(change); }
+  absl::Status SetWeights(std::span<const float> weights) override { return weights_.SetWeights(weights); }
+  absl::StatusOr<NamedWeights> Export() override { return weights_.Export(); }
+  absl::Status Import(const NamedWeights& weights) override { return weights_.Import(weights); }
 
-  absl::Status AddToWeights(std::span<const float> change) override { return Reweigh(change, std::plus()); }
+  void PutOffRehearsal() override { schedule_.PutOffRehearsal(); }
+  bool owes_rehearsal() const override { return training_ && schedule_.owes(); }
 
-  absl::Status SetWeights(std::span<const float> weights) override {
-    return Reweigh(weights, [](float /*own*/, float given) { return given; });
-  }
-
-  absl::StatusOr<NamedWeights> Export() override { return ExportWeights(*this); }
-  absl::Status Import(const NamedWeights& weights) override { return ImportWeights(weights, *this); }
-
-  void PutOffRehearsal() override { schedule.PutOffRehearsal(); }
-  bool owes_rehearsal() const override { return training && schedule.owes(); }
-
-  absl::Status Rehearse() override { return training && schedule.TakeOwedStep() ? Train() : absl::OkStatus(); }
+  absl::Status Rehearse() override { return training_ && schedule_.TakeOwedStep() ? Train() : absl::OkStatus(); }
 
   absl::Status BeginSnapshot() override { return snapshot_.Begin(); }
   absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) override {
@@ -197,60 +187,63 @@ class OnlineLearner final : public Learner, private LearnerParts {
     return snapshot_.Restore(stored, next);
   }
 
-  bool failed() const override { return runner.failed(); }
+  bool failed() const override { return runner_.failed(); }
 
   void ReadStats(LearnerStats& stats) const override {
-    stats.samples = counts.samples;
-    stats.labels = counts.labels;
-    stats.missing_values = counts.missing_values;
-    stats.samples_trained = schedule.samples_trained() + counts.samples_trained;
-    stats.steps_shed = schedule.steps_shed();
-    stats.devices = devices.size();
-    stats.training = training;
-    task->ReadStats(stats);
-    stats.alerts += counts.alerts;
-    runner.ReadStats(stats);
-    stats.next_row_due = devices.earliest_due();
-    stats.devices_expired = counts.devices_expired;
-    stats.snapshot_bytes = snapshot_.EstimateBytes(stats.waiting_samples);
+    stats.samples = counts_.samples;
+    stats.labels = counts_.labels;
+    stats.missing_values = counts_.missing_values;
+    stats.samples_trained = schedule_.samples_trained() + counts_.samples_trained;
+    stats.steps_shed = schedule_.steps_shed();
+    stats.devices = devices_.size();
+    stats.training = training_;
+    task_.ReadStats(stats);
+    stats.alerts += counts_.alerts;
+    runner_.ReadStats(stats);
+    stats.next_row_due = devices_.earliest_due();
+    stats.devices_expired = counts_.devices_expired;
+    stats.snapshot_bytes = snapshot_size_.Of({.samples_fed = fed_,
+                                              .devices = devices_.size(),
+                                              .windows = pool_.size(),
+                                              .waiting_samples = stats.waiting_samples,
+                                              .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
+                                              .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
+                                              .table_bytes = runner_.table_rows().trained_bytes()});
   }
 
  private:
-  absl::Status Reweigh(std::span<const float> given, const auto& combine) {
-    TIDEMILL_RETURN_IF_ERROR(runner.ReadState(state_));
-    if (given.size() != state_.averaged.size() ||
-        !std::ranges::all_of(given, [](float value) { return std::isfinite(value); })) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("shared weights must be ", state_.averaged.size(), " finite numbers"));
-    }
-    for (std::vector<float>* own : {&state_.weights.dense, &state_.averaged}) {
-      std::ranges::transform(*own, given, own->begin(), combine);
-    }
-    return runner.WriteState(state_, /*trusted=*/false);
+  DeviceState NewDevice() const {
+    return {.row = resampler_.in_use() ? std::make_unique<OpenRow>(resampler_.NewRow()) : nullptr,
+            .inputs = std::vector<InputState>(stepwise_.schema.inputs.size()),
+            .task = task_.NewDevice()};
+  }
+
+  void Forget(DeviceState& device) {
+    devices_.WillChange(device);
+    task_.Forget(device);
+    if (device.window != nullptr) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
+    pool_.ReturnSlot(device.slot);
+    devices_.Remove(device);
+  }
+
+  absl::Status TransferShared(Archive& archive, const Renamings& names) {
+    archive(fed_, training_, counts_.samples, counts_.labels, counts_.missing_values, counts_.devices_expired);
+    archive(counts_.alerts, counts_.samples_trained);
+    archive(devices_, gate_, schedule_, sequences_);
+    encoder_.Transfer(archive, names.inputs);
+    task_.Transfer(archive, names, devices_);
+    return runner_.Transfer(archive, names, options_);
   }
 
   DeviceState* FindToChange(const std::string& name) {
-    DeviceState* const device = devices.Find(name);
-    if (device != nullptr) devices.WillChange(*device);
+    DeviceState* const device = devices_.Find(name);
+    if (device != nullptr) devices_.WillChange(*device);
     return device;
   }
 
   absl::Status Unknown(const std::string& name) const {
     return absl::NotFoundError(
-        absl::StrCat("model ", options.schema.model, " has had no sample from device ", Quoted(name)));
-  }
-
-  std::string ProblemWith(const Sample& sample) const {
-    std::string problem = ProblemWithSample(options.schema, sample);
-    if (problem.empty() && options.schema.kind().sequence_network()) return sequences.ProblemWith(sample);
-    const bool timeless = problem.empty() && resampler.in_use() && sample.when() == kNoTime;
-    return timeless ? "with `resample` a sample needs a time: set the source's `time`" : problem;
-  }
-
-  void CopyInputs(const Sample& sample, Result& result) const {
-    if (options.schema.sequence) return;
-    result.inputs.resize(sample.values.size());
-    std::ranges::transform(sample.values, result.inputs.begin(), UsableOrMissing);
+        absl::StrCat("model ", options_.schema.model, " has had no sample from device ", Quoted(name)));
   }
 
   // Starts the result and sets its outcome. Returns the device, or null if the sample is rejected.
@@ -258,57 +251,49 @@ class OnlineLearner final : public Learner, private LearnerParts {
     result.Clear();
     if (sample.device.size() <= kMaxNameBytes) result.device = sample.device;
     if (sample.id.size() <= kMaxNameBytes) result.id = sample.id;
-    if (result.id.empty()) absl::StrAppend(&result.id, "#", fed);
+    if (result.id.empty()) absl::StrAppend(&result.id, "#", fed_);
     result.time = sample.when();
     result.outcome = Outcome::kRejected;
-    if (std::string problem = ProblemWith(sample); !problem.empty()) {
+    if (std::string problem = rules_.ProblemWith(sample); !problem.empty()) {
       result.reason = std::move(problem);
       return nullptr;
     }
     DeviceState* device = FindToChange(sample.device);
     if (device == nullptr) {
-      if (devices.size() >= static_cast<size_t>(options.max_devices)) {
-        result.reason = absl::StrCat("the model has ", devices.size(), " devices already; raise max_devices");
+      if (devices_.size() >= static_cast<size_t>(options_.max_devices)) {
+        result.reason = absl::StrCat("the model has ", devices_.size(), " devices already; raise max_devices");
         return nullptr;
       }
-      device = &devices.Add(sample.device);
+      device = &devices_.Add(sample.device);
     }
-    devices.NoteSample(*device);
-    CopyInputs(sample, result);
+    devices_.NoteSample(*device);
+    rules_.CopyInputs(sample, result);
     result.outcome =
-        gate.Judge(sample, result.inputs, device->row ? resampler.RowOf(sample, *device->row) : sample.time, *device);
+        gate_.Judge(sample, result.inputs, device->row ? resampler_.RowOf(sample, *device->row) : sample.time, *device);
     return device;
   }
 
   absl::Status Train() {
-    stager->AddUpdate(schedule.Choose(), /*averaged=*/true);
-    return runner.Submit();
+    stager_->AddUpdate(schedule_.Choose(), /*averaged=*/true);
+    return runner_.Submit();
   }
 
   absl::Status TrainIfDue() {
-    while (training && schedule.TakeDueStep()) TIDEMILL_RETURN_IF_ERROR(Train());
+    while (training_ && schedule_.TakeDueStep()) TIDEMILL_RETURN_IF_ERROR(Train());
     return absl::OkStatus();
   }
 
   // After each entry that the runner is given.
   absl::Status GoOn() {
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
-    return runner.full() ? runner.Submit() : absl::OkStatus();
-  }
-
-  void Begin(const Sample& sample, const std::string& device, Result& result) const {
-    result.Clear();
-    result.device = device;
-    result.id = sample.id;
-    result.time = sample.when();
-    CopyInputs(sample, result);
+    return runner_.full() ? runner_.Submit() : absl::OkStatus();
   }
 
   // Begins a result that no caller owns. It holds for as long as a step can take: two plans.
   Result& OwnResult(const Sample& sample, const std::string& device) {
     own_results_.resize(2 * StepRunner::kMostEntries + 1);
     Result& result = own_results_[own_results_used_++ % own_results_.size()];
-    Begin(sample, device, result);
+    rules_.Begin(sample, device, result);
     return result;
   }
 
@@ -319,7 +304,8 @@ class OnlineLearner final : public Learner, private LearnerParts {
       closer->row_time = result.time;
       closer->row_inputs = result.inputs;
     }
-    stager->Stage({.sample = row, .device = device, .result = result, .closer = closer});
+    counts_.missing_values +=
+        stager_->Stage({.sample = row, .device = device, .result = result, .learn = training_, .closer = closer});
     return GoOn();
   }
 
@@ -327,106 +313,64 @@ class OnlineLearner final : public Learner, private LearnerParts {
     if (history.size() > kMaxHistorySamples) {
       return absl::InvalidArgumentError(absl::StrCat("a history may have at most ", kMaxHistorySamples, " samples"));
     }
-    TIDEMILL_RETURN_IF_ERROR(CheckEach(history, "history"));
+    TIDEMILL_RETURN_IF_ERROR(rules_.CheckEach(history, "history"));
     DeviceState device = NewDevice();
     const auto step = [&](const Sample& sample, bool /*empty*/) {
-      stager->Stage({sample, device, OwnResult(sample, name), Staging::Use::kQuery});
-      return runner.full() ? Drain() : absl::OkStatus();
+      stager_->Stage({sample, device, OwnResult(sample, name), Staging::Use::kQuery});
+      return runner_.full() ? Drain() : absl::OkStatus();
     };
     Result reading;
     for (const Sample& sample : history) {
       reading.time = sample.when();
       reading.id = sample.id;
-      CopyInputs(sample, reading);
+      rules_.CopyInputs(sample, reading);
       TIDEMILL_RETURN_IF_ERROR(
           device.row == nullptr
               ? step(sample, false)
-              : resampler.Join(sample, reading, resampler.RowOf(sample, *device.row), *device.row, step));
+              : resampler_.Join(sample, reading, resampler_.RowOf(sample, *device.row), *device.row, step));
     }
-    if (device.row != nullptr) TIDEMILL_RETURN_IF_ERROR(resampler.Close(*device.row, step));
+    if (device.row != nullptr) TIDEMILL_RETURN_IF_ERROR(resampler_.Close(*device.row, step));
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    pool.ReturnSlot(device.slot);
-    TIDEMILL_RETURN_IF_ERROR(FindNextTokens(device, top_k, device.latest));
+    pool_.ReturnSlot(device.slot);
+    TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(device, rules_.TopK(top_k), device.latest));
     return std::move(device.latest);
   }
 
-  // For a query.
-  absl::Status FindNextTokens(const DeviceState& device, int top_k, Result& result) {
-    constexpr int kFew = 5;
-    return stager->FindNextTokens(device, top_k > 0 ? top_k : options.top_k > 0 ? options.top_k : kFew, result);
-  }
+  const LearnerOptions options_;
+  // The same, without inputs that come as whole sequences: nothing is kept of those for each device.
+  const LearnerOptions stepwise_ = Stepwise(options_);
+  SampleGate gate_{stepwise_.schema};
+  Resampler resampler_{stepwise_};
+  InputEncoder encoder_{stepwise_};
+  SequenceInputs sequences_{options_};
+  SampleRules rules_{options_, sequences_};
+  WindowPool pool_{BackendOptionsFor(options_), encoder_.kept_size()};
+  TrainingSchedule schedule_{pool_, options_};
+  ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_);
+  Task& task_ = *chosen_.task;
+  StepRunner runner_;
+  std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
+  DeviceTable devices_{[this] { return NewDevice(); }};
 
-  absl::Status CheckEach(std::span<const Sample> samples, const char* whole) const {
-    for (size_t i = 0; i < samples.size(); ++i) {
-      const std::string problem = ProblemWith(samples[i]);
-      if (!problem.empty())
-        return absl::InvalidArgumentError(absl::StrCat("sample ", i + 1, " of the ", whole, ": ", problem));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckBatch(std::span<const Sample> samples) const {
-    if (options.schema.kind().sequence_network()) return CheckEach(samples, "batch");
-    return absl::InvalidArgumentError(absl::StrCat(
-        "model ", options.schema.model, R"( follows devices step by step; a batch needs sample = "sequence")"));
-  }
-
-  // So that finding the next tokens of a batch takes a few seconds at most.
-  absl::Status CheckRanking(size_t samples) const {
-    constexpr size_t kMostScores = size_t{1} << 27;
-    const size_t known = stager->known_tokens();
-    if (samples * known <= kMostScores) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("with ", known, " tokens to rank, a batch may have ", kMostScores / known, " samples"));
-  }
-
-  // Whether `samples` make one update.
-  absl::Status CheckUpdate(std::span<const Sample> samples) const {
-    TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
-    if (samples.empty()) return absl::InvalidArgumentError("the batch has no sample");
-    if (options.top_k > 0) TIDEMILL_RETURN_IF_ERROR(CheckRanking(samples.size()));
-    const Schema& schema = options.schema;
-    const bool each_token = schema.task == TaskKind::kNextToken && schema.labels.empty();
-    int64_t steps = 0;
-    for (size_t i = 0; i < samples.size(); ++i) {
-      const auto known = [](double value) { return !std::isnan(UsableOrMissing(value)); };
-      if (!each_token && std::ranges::none_of(samples[i].label, known)) {
-        return absl::InvalidArgumentError(absl::StrCat("sample ", i + 1, " of the batch has no label"));
-      }
-      steps += std::max<int64_t>(1, sequences.CountSteps(samples[i]));
-    }
-    const BackendOptions& shape = runner.shape();
-    const int64_t room = shape.network.most_steps() / 4;  // about 2 GiB
-    const int64_t most = each_token ? std::min<int64_t>(shape.max_windows, room / options.context) : room;
-    if (steps <= most && std::ssize(samples) <= shape.max_windows) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("the batch has ", steps, " steps in all, and one update has room for ", most));
-  }
-
-  absl::Status AnswerEach(std::span<const Sample> samples, Staging::Use use, int top_k, Reusable<Result>& results) {
-    TIDEMILL_RETURN_IF_ERROR(Drain());
-    results.Resize(samples.size());
-    std::vector<DeviceState> alone(samples.size());
-    for (size_t i = 0; i < samples.size(); ++i) {
-      alone[i] = NewDevice();
-      Begin(samples[i], samples[i].device, results[i]);
-      stager->Stage({samples[i], alone[i], results[i], use});
-      if (runner.full()) TIDEMILL_RETURN_IF_ERROR(runner.Submit());
-    }
-    TIDEMILL_RETURN_IF_ERROR(Drain());
-    for (size_t i = 0; i < samples.size(); ++i) {
-      // Before its first label `regress` has nothing to say, but a training loop expects numbers.
-      std::ranges::replace_if(results[i].values, [](double value) { return std::isnan(value); }, 0.0);
-      if (top_k > 0 || use == Staging::Use::kQuery)
-        TIDEMILL_RETURN_IF_ERROR(FindNextTokens(alone[i], top_k, results[i]));
-    }
-    return absl::OkStatus();
-  }
-
+  uint64_t fed_ = 0;
+  bool training_ = true;
+  // Of samples, labels, missing values and expired devices. `alerts` and `samples_trained` are what to add to the
+  // task's and the schedule's own, modulo 2^64.
+  LearnerStats counts_;
   std::vector<Result> own_results_;
   size_t own_results_used_ = 0;
-  TrainingState state_;  // while the weights are shared
-  Snapshot snapshot_;
+
+  BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
+  WeightsInOut weights_{options_, encoder_, sequences_, task_, runner_, devices_};
+  Records records_{options_, resampler_, task_, *stager_, schedule_, runner_};
+  DeviceMover mover_{records_, devices_, gate_, sequences_, pool_, runner_};
+  Snapshot snapshot_{std::bind_front(&OnlineLearner::TransferShared, this),
+                     records_,
+                     devices_,
+                     pool_,
+                     sequences_.vocabulary(),
+                     runner_};
+  SnapshotSize snapshot_size_{options_, records_.DeviceBytes(NewDevice()), encoder_.kept_size(), task_.truth_size()};
 };
 
 }  // namespace

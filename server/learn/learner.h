@@ -2,115 +2,21 @@
 
 #include <absl/status/statusor.h>
 
-#include <cstdint>
-#include <functional>
 #include <memory>
-#include <span>
-#include <string>
-#include <vector>
 
-#include "base/result.h"
-#include "base/reusable.h"
-#include "base/sample.h"
 #include "learn/options.h"
-#include "learn/state/compatibility.h"
-#include "learn/state/named_weights.h"
+#include "learn/roles.h"
 #include "learn/stats.h"
 
 namespace tidemill {
 
-// One model: it answers samples and learns from them. Unless rehearsal is put off, the results depend only on the
-// options and the order of samples, labels and resets, not on when Flush, Drain or a query is called.
-// One thread at a time may use it. Bad samples and labels are answered, and are never an error.
-class Learner {
+// One model, as its owner holds it. Unless rehearsal is put off, the results depend only on the options and the order
+// of samples, labels and resets, not on when Flush, Drain or a query is called.
+class Learner : public Streaming, public Batches, public Weights, public MovingDevices, public Snapshots {
  public:
-  // Gives the next piece of a snapshot, or false after the last.
-  using NextPiece = std::function<absl::StatusOr<bool>(std::string& piece)>;
-  // Chooses devices by name.
-  using DeviceFilter = std::function<bool(const std::string&)>;
-
-  // Devices that one call of Expire forgets, at most, so that it holds nothing up.
-  static constexpr size_t kMostExpired = 64;
-  // Rows that one call of CloseRows closes, likewise.
-  static constexpr size_t kMostClosed = 256;
-
   static absl::StatusOr<std::unique_ptr<Learner>> Create(const LearnerOptions& options);
   // On a back end made from BackendOptionsFor(options).
   static std::unique_ptr<Learner> Create(const LearnerOptions& options, std::unique_ptr<Backend> backend);
-  virtual ~Learner() = default;
-
-  // Sets the id, time and outcome of `result` at once. The rest is written later: `result` must stay where it is
-  // until answered() has passed it.
-  virtual absl::Status Feed(const Sample& sample, Result& result) = 0;
-  // Starts the work on all that was fed. A GPU goes on with it meanwhile.
-  virtual absl::Status Flush() = 0;
-  // Answers all that was fed.
-  virtual absl::Status Drain() = 0;
-  // How many samples, counted from the first one fed, have their whole result.
-  virtual uint64_t answered() const = 0;
-
-  // These drain first.
-  virtual absl::StatusOr<LabelAnswer> ApplyLabel(const Label& label) = 0;
-  // Forgets a device's state, scale and history. NotFound for an unknown device.
-  virtual absl::Status ResetDevice(const std::string& device) = 0;
-  virtual absl::Status SetTraining(bool on) = 0;
-  // Notes that the service has run for `elapsed` more, and forgets devices that have been idle for `device_expiry`.
-  // Returns how many. If that is kMostExpired, a call with 0 goes on with the rest.
-  virtual absl::StatusOr<size_t> Expire(Nanos elapsed) = 0;
-  // Closes the `resample` rows that are due by `now`, and sets `results` to one for each. If there are kMostClosed, a
-  // call with the same time goes on with the rest.
-  virtual absl::Status CloseRows(Nanos now, Reusable<Result>& results) = 0;
-  // With no history, the device's latest accepted result (NotFound for an unknown device). Otherwise the result that
-  // the last of `history` gets from a new device (InvalidArgument if one is unreadable). Neither changes anything.
-  // `top_k` is for next_token, where 0 takes the model's own, or failing that a few.
-  virtual absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k) = 0;
-  absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history) {
-    return Predict(device, history, 0);
-  }
-
-  // These two are for ModelKind::sequence_network(). Each sample stands alone: it has no device, and is never a
-  // duplicate. One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
-  virtual absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) = 0;
-  // Gives the same results, with each sample's loss, and then takes one update on exactly these samples, unless
-  // training is paused. Returns their mean loss. They count as accepted, or all as rejected, and not in answered().
-  virtual absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, Reusable<Result>& results) = 0;
-
-  // For models that share a fleet. Their options may differ only as a checkpoint allows, and not in their columns.
-  // Returns how many. What they sent and is not yet learnt will be.
-  virtual absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) = 0;
-  // Copies the chosen devices of `donor`, in place of any of their names, and returns how many. They go on here as they
-  // would have there, with their waiting samples and what tells their duplicates. It takes about as long as a
-  // checkpoint of them, and may exceed max_devices.
-  virtual absl::StatusOr<size_t> AdoptDevices(Learner& donor, const DeviceFilter& chosen) = 0;
-  // Zeroes the counts of samples, labels and alerts, for one that starts from another's checkpoint.
-  virtual void ClearCounts() = 0;
-  // The dense weights that answers use, which leaves out tables of tokens, the ridge and scales.
-  virtual absl::Status ReadWeights(std::vector<float>& weights) = 0;
-  // To those, and to the ones being trained. InvalidArgument unless `change` has their size and is finite.
-  virtual absl::Status AddToWeights(std::span<const float> change) = 0;
-  // Likewise, in place of both.
-  virtual absl::Status SetWeights(std::span<const float> weights) = 0;
-
-  virtual absl::StatusOr<NamedWeights> Export() = 0;
-  // Into a new learner. InvalidArgument names a tensor that is missing, unknown, of the wrong shape or not finite,
-  // after which the learner is of no use. A table may have fewer rows than the vocabulary.
-  virtual absl::Status Import(const NamedWeights& weights) = 0;
-
-  // From now on, feeding takes only the steps that learn each sample once. Those due for rehearsal are owed, up to a
-  // bound, and past it shed.
-  virtual void PutOffRehearsal() = 0;
-  virtual bool owes_rehearsal() const = 0;
-  // Takes one owed step.
-  virtual absl::Status Rehearse() = 0;
-
-  // Begins a snapshot of the learner as it now is, which nothing that it is given meanwhile gets into. Drains first.
-  virtual absl::Status BeginSnapshot() = 0;
-  // Sets `piece` to what had to be written since the last call, and about `bytes` more. False once that was the last
-  // piece; until then no other snapshot may begin.
-  virtual absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) = 0;
-  // Fills a new learner from the snapshot of one that `stored` describes. InvalidArgument if the two do not match, and
-  // DataLoss for pieces that make no sense. After an error it is of no use.
-  virtual absl::Status Restore(const Compatibility& stored, const NextPiece& next) = 0;
 
   // Whether an error came from the back end, after which only answered() and ReadStats may be called.
   virtual bool failed() const = 0;

@@ -90,16 +90,15 @@ absl::Status Check(const LearnerOptions& options);
 
 // With the task's defaults.
 inline bool UsesCalendar(const LearnerOptions& options) {
-  return options.calendar.value_or(options.schema.task == TaskKind::kForecast);
+  return options.calendar.value_or(options.schema.kind().follows_time);
 }
 inline Scaling ScalingOf(const LearnerOptions& options) {
-  return options.training.scaling.value_or(options.schema.task == TaskKind::kForecast ? Scaling::kDevice
-                                                                                      : Scaling::kFleet);
+  return options.training.scaling.value_or(options.schema.kind().follows_time ? Scaling::kDevice : Scaling::kFleet);
 }
 
 // Whether a classifier's network is blended with a linear model of the words.
 inline bool BlendsWords(const LearnerOptions& options) {
-  return options.blend && options.schema.task == TaskKind::kClassify && options.schema.has_tokens();
+  return options.blend && options.schema.kind().answer == AnswerForm::kClass && options.schema.has_tokens();
 }
 
 // What the back end of such a model is made from. `options` must have passed Check.

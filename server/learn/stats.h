@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/forecast_parts.h"
 #include "base/result.h"
 
 namespace tidemill {
@@ -30,7 +31,7 @@ struct Scores {
   std::vector<Class> classes;
 };
 
-// One of the two forecasters that are blended.
+// One of the forecasters that are blended.
 struct PartStats {
   double error_ratio = kMissing;
   double weight = kMissing;
@@ -59,7 +60,7 @@ struct LearnerStats {
 
   Scores recent;  // over the last few thousand samples
   Scores lifetime;
-  PartStats lstm, ridge;
+  ByPart<PartStats> parts;
 
   // Time spent other than on staging. An inline back end's is all `compute`.
   Nanos copy_time = 0, launch_time = 0, compute_time = 0, scoring_time = 0;

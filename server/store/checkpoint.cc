@@ -12,7 +12,7 @@ absl::StatusOr<FrameReader> OpenCheckpoint(const Path& path, CheckpointHeader& h
   TIDEMILL_ASSIGN_OR_RETURN(FrameReader reader, FrameReader::Open(path));
   std::string frame;
   TIDEMILL_RETURN_IF_ERROR(reader.Next(frame).status());
-  Archive archive = Archive::Reading(frame);
+  Archive archive = Archive::Reading(frame, reader.version());
   archive(header);
   if (!archive.ok()) return absl::DataLossError("it is not a checkpoint");
   return reader;
@@ -29,7 +29,7 @@ CheckpointHeader CheckpointHeader::Of(const LearnerOptions& options, const Learn
           .compatibility = Compatibility::Of(options)};
 }
 
-absl::Status WriteCheckpoint(const Path& path, CheckpointHeader header, const Learner::NextPiece& next) {
+absl::Status WriteCheckpoint(const Path& path, CheckpointHeader header, const NextPiece& next) {
   TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<FrameWriter> writer, FrameWriter::Create(path));
   std::string piece;
   Archive::Writing(piece)(header);
@@ -57,7 +57,7 @@ absl::StatusOr<RestoredModel> ReadCheckpoint(const Path& path, const LearnerOpti
   return model;
 }
 
-Learner::NextPiece PiecesOf(Learner& learner) {
+NextPiece PiecesOf(Snapshots& learner) {
   return [&learner, more = true](std::string& piece) mutable -> absl::StatusOr<bool> {
     if (!more) return false;
     TIDEMILL_ASSIGN_OR_RETURN(more, learner.ContinueSnapshot(kPieceBytes, piece));

@@ -61,13 +61,13 @@ struct RestoredModel {
   CheckpointHeader header;
 };
 
-absl::Status WriteCheckpoint(const Path& path, CheckpointHeader header, const Learner::NextPiece& next);
+absl::Status WriteCheckpoint(const Path& path, CheckpointHeader header, const NextPiece& next);
 // Reads no more than the header.
 Checkpoint InspectCheckpoint(uint64_t id, const Path& path);
 // DataLoss if it is damaged, InvalidArgument if it is not of such a model, and FailedPrecondition if it is too new.
 absl::StatusOr<RestoredModel> ReadCheckpoint(const Path& path, const LearnerOptions& options);
 
 // The pieces of a snapshot that `learner` has begun, for a caller who owns the learner.
-Learner::NextPiece PiecesOf(Learner& learner);
+NextPiece PiecesOf(Snapshots& learner);
 
 }  // namespace tidemill

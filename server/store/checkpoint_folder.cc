@@ -70,8 +70,7 @@ absl::StatusOr<RestoredModel> CheckpointFolder::RestoreNewest(const LearnerOptio
   return model;
 }
 
-absl::StatusOr<Checkpoint> CheckpointFolder::Write(const CheckpointHeader& header,
-                                                   const Learner::NextPiece& next) const {
+absl::StatusOr<Checkpoint> CheckpointFolder::Write(const CheckpointHeader& header, const NextPiece& next) const {
   std::map<uint64_t, Path> used = NumberedPaths(path_, kCheckpointPrefix);
   used.merge(NumberedPaths(path_, kCheckpointPrefix, kDamaged));
   const uint64_t id = used.empty() ? 1 : used.rbegin()->first + 1;

@@ -22,7 +22,7 @@ class CheckpointFolder {
   // The newest that is whole, or a new learner if there never was one. It logs each damaged one that it passes, and
   // once it has a learner sets them aside. If all are damaged, the journal must reach back to the first sample.
   absl::StatusOr<RestoredModel> RestoreNewest(const LearnerOptions& options) const;
-  absl::StatusOr<Checkpoint> Write(const CheckpointHeader& header, const Learner::NextPiece& next) const;
+  absl::StatusOr<Checkpoint> Write(const CheckpointHeader& header, const NextPiece& next) const;
 
   // Removes those that `options` does not keep. Returns the position after which the journal is still needed, which is
   // that of the newest but one, to fall back on.

@@ -6,7 +6,6 @@
 
 #include <array>
 
-#include "base/archive.h"
 #include "base/status.h"
 
 namespace tidemill {
@@ -66,11 +65,11 @@ absl::StatusOr<FrameReader> FrameReader::Open(const Path& path) {
   if (frame != kMagic) return absl::DataLossError("it does not begin as Tidemill's files do");
   reader.offset_ = kMagic.size();
   TIDEMILL_RETURN_IF_ERROR(reader.Next(frame).status());
-  uint32_t version = 0;
-  Archive::Reading(frame)(version);
-  if (version == kFormatVersion) return reader;
-  return absl::FailedPreconditionError(absl::StrCat("it has format version ", version,
-                                                    " and this release reads version ", kFormatVersion,
+  Archive::Reading(frame)(reader.version_);
+  if (reader.version_ == 0) return absl::DataLossError("it states no format version");
+  if (reader.version_ <= kFormatVersion) return reader;
+  return absl::FailedPreconditionError(absl::StrCat("it has format version ", reader.version_,
+                                                    " and this release reads up to version ", kFormatVersion,
                                                     "; use the release that wrote it, or a later one"));
 }
 

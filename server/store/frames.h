@@ -8,12 +8,11 @@
 #include <string>
 #include <string_view>
 
+#include "base/archive.h"
 #include "store/file.h"
 
 namespace tidemill {
 
-// Of checkpoints and journals alike.
-inline constexpr uint32_t kFormatVersion = 1;
 // Of a file that is not finished, and may be discarded at the next start.
 inline constexpr const char* kUnfinished = ".tmp";
 
@@ -43,6 +42,7 @@ class FrameReader {
 
   // False after the last.
   absl::StatusOr<bool> Next(std::string& frame);
+  uint32_t version() const { return version_; }
   uint64_t file_size() const { return size_; }
 
  private:
@@ -50,6 +50,7 @@ class FrameReader {
 
   File file_;
   uint64_t size_, offset_ = 0;
+  uint32_t version_ = 0;
 };
 
 }  // namespace tidemill

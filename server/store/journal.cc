@@ -98,7 +98,7 @@ absl::StatusOr<Renamings> NamesOf(const Path& segment, const Compatibility& now)
   std::string frame;
   if (reader.ok() && reader->Next(frame).ok()) {
     Compatibility stored;
-    Archive archive = Archive::Reading(frame);
+    Archive archive = Archive::Reading(frame, reader->version());
     archive(stored);
     if (archive.ok()) return Renamings::Between(stored, now);
   }

@@ -6,5 +6,6 @@ tidemill_test(learn
   SOURCES properties_test.cc
           devices/real_streams_test.cc devices/resample_test.cc
           state/sharing_test.cc state/snapshot_test.cc
-          tasks/forecast_test.cc tasks/labels_test.cc tasks/next_token_test.cc tasks/sequences_test.cc
+          tasks/blend_test.cc tasks/forecast_test.cc tasks/labels_test.cc
+          tasks/next_token_test.cc tasks/sequences_test.cc
   LIBRARIES tidemill_test_streams)

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "app/remote/remote.h"
+#include "base/forecast_parts.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/text/time_text.h"
@@ -28,10 +29,12 @@ std::string ScoreRows(const v1::ModelStatus& model) {
                                               Figure(recent.has_error_ratio(), recent.error_ratio()), Baseline(model),
                                               Figure(lifetime.has_error_ratio(), lifetime.error_ratio()),
                                               Figure(recent.has_loss(), recent.loss())));
-  for (const auto& [name, part] : {std::pair{"lstm", &model.lstm()}, std::pair{"ridge", &model.ridge()}}) {
-    if (!part->has_error_ratio()) continue;
-    text += Row(
-        name, fmt::format("error {:.3f}, weight {}", part->error_ratio(), Figure(part->has_weight(), part->weight())));
+  for (const ForecastPartInfo& info : kForecastParts) {
+    const auto found = model.parts().find(info.name);
+    if (found == model.parts().end() || !found->second.has_error_ratio()) continue;
+    const v1::BlendPart& part = found->second;
+    text += Row(info.name,
+                fmt::format("error {:.3f}, weight {}", part.error_ratio(), Figure(part.has_weight(), part.weight())));
   }
   if (recent.has_coverage()) text += Row("intervals", fmt::format("held {:.1f}% of values", 100 * recent.coverage()));
   if (recent.has_accuracy()) {

@@ -129,7 +129,7 @@ class Replay {
       return output_.Open(resumed_, layout_.Header());
     }
     console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
-    Archive labels = Archive::Reading(resumed_->labels);
+    Archive labels = Archive::Reading(resumed_->labels, resumed_->version);
     if (schedule_) labels(*schedule_);
     if (labels.ok() && labels.at_end()) return output_.Open(resumed_, layout_.Header());
     return absl::InvalidArgumentError("to go on with that replay, give the same --labels and --label-delay");

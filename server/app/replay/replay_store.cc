@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<ReplayStore>> ReplayStore::Open(const StoreOption
 
 std::optional<Bookmark> ReplayStore::bookmark() const {
   Bookmark bookmark;
-  Archive archive = Archive::Reading(model_.header.bookmark);
+  Archive archive = Archive::Reading(model_.header.bookmark, model_.header.compatibility.version);
   archive(bookmark);
   return archive.ok() ? std::optional(bookmark) : std::nullopt;
 }

@@ -15,13 +15,17 @@ namespace tidemill {
 // How far a replay has come, so that the same command can go on from there.
 struct Bookmark {
   void Count(Sample& row);
-  void Transfer(Archive& archive) { archive(rows, first_row, all_rows, output, output_bytes, labels); }
+  void Transfer(Archive& archive) {
+    version = archive.version();
+    archive(rows, first_row, all_rows, output, output_bytes, labels);
+  }
 
   uint64_t rows = 0;
   uint64_t first_row = 0, all_rows = 0;  // fingerprints, which start from the ShuffleFingerprint
   std::string output;                    // its absolute path, or empty for standard output
   uint64_t output_bytes = 0;
-  std::string labels;  // the stored LabelSchedule, if there is one
+  std::string labels;                 // the stored LabelSchedule, if there is one
+  uint32_t version = kFormatVersion;  // of `labels`
 };
 
 // A model in a data_dir, for `replay --save`. From Open on, the first SIGINT or SIGTERM only sets `interrupted`.

@@ -121,11 +121,13 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
                         Perplexities(stats.recent), stats.alerts);
   }
   if (std::isfinite(scores.loss)) text += ScoreTable(schema, scores);
-  if (std::isfinite(stats.ridge.weight + stats.ridge.error_ratio)) {
-    text +=
-        fmt::format("Blend, of late: LSTM error {:.3f} with weight {:.2f}, ridge error {:.3f} with weight {:.2f}.\n",
-                    stats.lstm.error_ratio, stats.lstm.weight, stats.ridge.error_ratio, stats.ridge.weight);
+  std::vector<std::string> parts;
+  for (size_t part = 0; part < kParts; ++part) {
+    const auto [error_ratio, weight] = stats.parts[part];
+    if (!std::isfinite(error_ratio + weight)) continue;
+    parts.push_back(fmt::format("{} error {:.3f} with weight {:.2f}", kForecastParts[part].title, error_ratio, weight));
   }
+  if (parts.size() > 1) text += fmt::format("Blend, of late: {}.\n", fmt::join(parts, ", "));
   if (std::isfinite(scores.coverage)) {
     text += fmt::format("Within their intervals: {}. Alerts: {}.\n", Percent(scores.coverage), stats.alerts);
   }

@@ -111,7 +111,7 @@ absl::StatusOr<ImportedModel> ImportFile(const Path& path, const LearnerOptions&
   TIDEMILL_ASSIGN_OR_RETURN(NamedWeights weights, ReadWeightsFile(path, options));
   ImportedModel model;
   TIDEMILL_ASSIGN_OR_RETURN(model.learner, Learner::Create(options));
-  if (options.schema.task != TaskKind::kNextToken) {  // whose untrained head knows of no word
+  if (options.schema.kind().answer != AnswerForm::kNextTokens) {  // whose untrained head knows of no word
     TIDEMILL_ASSIGN_OR_RETURN(model.new_head, AddMissingHead(*model.learner, weights));
   }
   TIDEMILL_RETURN_IF_ERROR(model.learner->Import(weights));
@@ -170,7 +170,7 @@ absl::Status RunExport(const ExportArgs& args) {
   AppendTime(model->header.time / kSecond * kSecond, time);
   Tell(absl::StrCat("Wrote ", args.output, " from ", checkpoint.string(), ": ", model->header.samples, " samples and ",
                     model->header.steps, " steps, as of ", time, "."));
-  if (!embeddings && (BlendsWords(options) || (options.blend && schema.task == TaskKind::kForecast))) {
+  if (!embeddings && (BlendsWords(options) || (options.blend && schema.kind().forecasts()))) {
     Tell("It has the network alone. The model's own answers also mix in a linear model, unless blend = false.");
   }
   return absl::OkStatus();

@@ -59,7 +59,7 @@ std::vector<Setting> SettingsOf(const LearnerOptions& options) {
                                    {"categories", List(schema.categories)},
                                    {"text", Truth(!schema.text.empty())},
                                    {"tokens", Truth(!schema.tokens.empty())},
-                                   {"label", List(schema.labels), schema.task == TaskKind::kRegress},
+                                   {"label", List(schema.labels), schema.kind().label == LabelForm::kNumbers},
                                    {"classes", List(schema.classes)},
                                    {"hidden", Whole(network.hidden)},
                                    {"layers", Whole(network.layers)},
@@ -68,10 +68,10 @@ std::vector<Setting> SettingsOf(const LearnerOptions& options) {
                                    // A step model hashes its categories into the rows.
                                    {"vocabulary", Whole(network.vocabulary), !sequences},
                                    {"embedding", Whole(network.embedding)}};
-  if (schema.task == TaskKind::kForecast) {
+  if (schema.kind().forecasts()) {
     settings.insert(settings.end(), {{"targets", List(schema.targets)}, {"horizon", Whole(schema.horizon)}});
   }
-  if (schema.task == TaskKind::kNextToken) settings.push_back({"context", Whole(options.context)});
+  if (schema.kind().reads_context) settings.push_back({"context", Whole(options.context)});
   if (sequences) {
     settings.insert(settings.end(), {{"pooling", Text(network.pooling == Pooling::kMax ? "max" : "last")},
                                      {"padding", options.padding ? Number(*options.padding) : "null"}});

@@ -162,7 +162,8 @@ absl::Status Averager::ReadOwn(Contribution& own) {
   }));
   const LearnerStats before = std::exchange(before_, now);
   own.learnt = now.samples_trained - before.samples_trained;
-  const double error_ratio = std::isnan(now.lstm.error_ratio) ? now.recent.error_ratio : now.lstm.error_ratio;
+  const double of_lstm = now.parts[kLstmPart].error_ratio;
+  const double error_ratio = std::isnan(of_lstm) ? now.recent.error_ratio : of_lstm;
   diverged_ =
       now.divergences > before.divergences || now.steps_skipped > before.steps_skipped || error_ratio > kMostErrorRatio;
   if (own.learnt > 0 && diverged_) {

@@ -110,7 +110,7 @@ void Steward::CountFailure() {
   ++storage_.checkpoint_failures;
 }
 
-Learner::DeviceFilter Steward::Among(const std::vector<int>& partitions, bool wanted) const {
+DeviceFilter Steward::Among(const std::vector<int>& partitions, bool wanted) const {
   std::vector<bool> chosen(member_.options.partitions, !wanted);
   for (const int partition : partitions) chosen[partition] = wanted;
   return [chosen](const std::string& device) { return chosen[PartitionOf(device, static_cast<int>(chosen.size()))]; };

@@ -71,7 +71,7 @@ class Steward final : public Checkpointer {
   // `seconds` is kMissing for one that an earlier process wrote.
   void NoteSaved(Nanos time, uint64_t bytes, double seconds);
   void CountFailure();
-  Learner::DeviceFilter Among(const std::vector<int>& partitions, bool wanted) const;
+  DeviceFilter Among(const std::vector<int>& partitions, bool wanted) const;
 
   Member& member_;
   const int me_;

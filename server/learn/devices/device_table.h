@@ -22,6 +22,8 @@ class DeviceTable {
 
   size_t size() const { return devices_.size(); }
   DeviceState& operator[](size_t place) { return *devices_[place]; }
+  // One that has had no sample, and is in no table.
+  DeviceState Blank() const { return make_(); }
   DeviceState* Find(const std::string& name) const;
   DeviceState& Add(const std::string& name);
   void Remove(DeviceState& device);

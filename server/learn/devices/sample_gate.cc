@@ -39,8 +39,7 @@ std::string ProblemWithSample(const Schema& schema, const Sample& sample) {
   return sample.label.empty() ? "" : ProblemWithLabel(schema, sample.label);
 }
 
-SampleGate::SampleGate(const Schema& schema)
-    : sequences_(schema.sequence), events_(schema.task == TaskKind::kNextToken) {
+SampleGate::SampleGate(const Schema& schema) : sequences_(schema.sequence), events_(schema.kind().reads_context) {
   for (const std::string& name : schema.inputs) input_seeds_.push_back(StableHash(name));
   for (const std::string& name : schema.categories) category_seeds_.push_back(StableHash(name));
 }

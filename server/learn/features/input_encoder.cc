@@ -61,7 +61,7 @@ int InputEncoder::Features(const LearnerOptions& options) {
 
 InputEncoder::InputEncoder(const LearnerOptions& options)
     : scaling_(ScalingOf(options)),
-      forecasts_(options.schema.task == TaskKind::kForecast),
+      forecasts_(options.schema.kind().forecasts()),
       features_(Features(options)),
       vocabulary_(options.network.vocabulary),
       fleet_(scaling_ == Scaling::kFleet ? options.schema.inputs.size() : 0),
@@ -119,24 +119,33 @@ float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, flo
   return static_cast<float>(missing ? kMissing : change);
 }
 
-std::span<const InputReading> InputEncoder::Encode(std::span<const double> values, Nanos time, double spacings,
-                                                   bool learn, uint64_t device, std::span<InputState> states,
-                                                   std::span<float> features) {
+void InputEncoder::Follow(std::span<const double> values, std::span<InputState> states,
+                          std::span<Unscaled> seen) const {
   for (size_t i = 0; i < values.size(); ++i) {
     InputState& state = states[i];
     const double change = Believe(values[i], state);
-    unscaled_[i] = {state.last, change};
-    if (std::isnan(change)) continue;
-    state.own.Add(state.last, change);
-    if (learn && scaling_ == Scaling::kFleet) {
-      const Scale& own = state.own.scale();
-      fleet_[i].level.Vote(device, own.mean, own.spread);
-      fleet_[i].level.Add(state.last);
-      if (!forecasts_) continue;
-      fleet_[i].change.Vote(device, 0, own.step);
-      fleet_[i].change.Add(change);
-    }
+    seen[i] = {state.last, change};
+    if (!std::isnan(change)) state.own.Add(state.last, change);
   }
+}
+
+void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen) {
+  for (size_t i = 0; i < fleet_.size(); ++i) {
+    if (std::isnan(seen[i].change)) continue;
+    const Scale& own = states[i].own.scale();
+    fleet_[i].level.Vote(device, own.mean, own.spread);
+    fleet_[i].level.Add(seen[i].level);
+    if (!forecasts_) continue;
+    fleet_[i].change.Vote(device, 0, own.step);
+    fleet_[i].change.Add(seen[i].change);
+  }
+}
+
+std::span<const InputReading> InputEncoder::Encode(std::span<const double> values, Nanos time, double spacings,
+                                                   bool learn, uint64_t device, std::span<InputState> states,
+                                                   std::span<float> features) {
+  Follow(values, states, unscaled_);
+  if (learn) TeachFleet(device, states, unscaled_);
   for (size_t i = 0; i < values.size(); ++i) {
     const Scale scale = scaling_ == Scaling::kDevice ? states[i].own.scale() : SharedScale(i);
     readings_[i] = {LevelOf(states[i]), scale.step,

@@ -77,6 +77,9 @@ class InputEncoder {
     void Transfer(Archive& archive) { archive(level, change); }
   };
 
+  // The first changes only the device, and the second only what the fleet shares.
+  void Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen) const;
+  void TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen);
   // Returns the change, or kMissing if `value` is not to be believed yet.
   double Believe(double value, InputState& state) const;
   // Returns the scaled change.

@@ -56,7 +56,7 @@ std::string SequenceInputs::ProblemWith(const Sample& sample) const {
   for (const int32_t token : sample.tokens) {
     if ((token < 0 || token >= capacity_) && token != padding_) return outside(token);
   }
-  if (schema_.task != TaskKind::kNextToken || sample.label.empty()) return "";
+  if (schema_.kind().label != LabelForm::kToken || sample.label.empty()) return "";
   const double next = sample.label[0];
   return std::isnan(next) || (next >= 0 && next < capacity_ && next == std::floor(next)) ? "" : outside(next);
 }

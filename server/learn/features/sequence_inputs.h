@@ -45,6 +45,7 @@ class SequenceInputs {
   // Of the sequences learnt lately.
   double usual_steps() const { return usual_steps_; }
   Vocabulary& vocabulary() { return vocabulary_; }
+  const Vocabulary& vocabulary() const { return vocabulary_; }
   SequenceScale& scale() { return scale_; }
 
   void Transfer(Archive& archive) {

@@ -26,8 +26,7 @@ void Scoreboard::Errors::Add(const Errors& other, double weight) {
   baseline += weight * other.baseline;
   scaled += weight * other.scaled;
   scaled_baseline += weight * other.scaled_baseline;
-  scaled_lstm += weight * other.scaled_lstm;
-  scaled_ridge += weight * other.scaled_ridge;
+  for (size_t part = 0; part < kParts; ++part) scaled_parts[part] += weight * other.scaled_parts[part];
   intervals += weight * other.intervals;
   covered += weight * other.covered;
 }
@@ -44,21 +43,17 @@ void Scoreboard::Sums::Add(const Sums& other, double weight) {
   }
 }
 
-double Scoreboard::Sums::ErrorRatio(double Errors::* errors) const {
-  double sum = 0, baseline = 0;
-  for (const Errors& column : columns) {
-    sum += column.*errors;
-    baseline += column.scaled_baseline;
-  }
-  return Ratio(sum, baseline);
+Scoreboard::Errors Scoreboard::Sums::Total() const {
+  Errors all;
+  for (const Errors& column : columns) all.Add(column);
+  return all;
 }
 
 void Scoreboard::Sums::Read(Scores& scores) const {
   scores.loss = Ratio(loss, samples);
-  Errors all;
+  const Errors all = Total();
   scores.columns.clear();
   for (const Errors& column : columns) {
-    all.Add(column);
     scores.columns.push_back(
         {std::sqrt(Ratio(column.ours, column.count)), std::sqrt(Ratio(column.baseline, column.count))});
   }
@@ -74,7 +69,8 @@ void Scoreboard::Sums::Read(Scores& scores) const {
   }
   scores.accuracy = Ratio(right, count);
   scores.baseline_accuracy = Ratio(baseline_right, count);
-  scores.error_ratio = classes.empty() ? ErrorRatio(&Errors::scaled) : Ratio(count - right, count - baseline_right);
+  scores.error_ratio =
+      classes.empty() ? Ratio(all.scaled, all.scaled_baseline) : Ratio(count - right, count - baseline_right);
 }
 
 Scoreboard::Scoreboard(size_t columns, size_t classes)
@@ -130,8 +126,9 @@ void Scoreboard::Read(LearnerStats& stats) const {
   scratch_ = recent_;
   scratch_.Add(pending_);
   scratch_.Read(stats.recent);
-  stats.lstm.error_ratio = scratch_.ErrorRatio(&Errors::scaled_lstm);
-  stats.ridge.error_ratio = scratch_.ErrorRatio(&Errors::scaled_ridge);
+  const Errors all = scratch_.Total();
+  for (size_t part = 0; part < kParts; ++part)
+    stats.parts[part].error_ratio = Ratio(all.scaled_parts[part], all.scaled_baseline);
   stats.drift = Ratio(quick_loss_, slow_loss_);
   stats.drifts = drifts_;
 }

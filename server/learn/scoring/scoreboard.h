@@ -25,12 +25,15 @@ class Scoreboard {
     double count = 0;
     double ours = 0, baseline = 0;  // in the device's units
     // In scaled units and capped, so that all devices count alike.
-    double scaled = 0, scaled_baseline = 0, scaled_lstm = 0, scaled_ridge = 0;
+    double scaled = 0, scaled_baseline = 0;
+    ByPart<double> scaled_parts = {};
     double intervals = 0, covered = 0;
 
     void Add(const Errors& other, double weight = 1);
     void Transfer(Archive& archive) {
-      archive(count, ours, baseline, scaled, scaled_baseline, scaled_lstm, scaled_ridge, intervals, covered);
+      archive(count, ours, baseline, scaled, scaled_baseline);
+      archive.Each(std::span(scaled_parts).first(StoredParts(archive.version())));
+      archive(intervals, covered);
     }
   };
 
@@ -57,7 +60,7 @@ class Scoreboard {
     std::vector<ClassCounts> classes;
 
     void Add(const Sums& other, double weight = 1);
-    double ErrorRatio(double Errors::* errors) const;
+    Errors Total() const;
     void Read(Scores& scores) const;
   };
 

@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/limits.h"
@@ -12,6 +13,16 @@
 
 namespace tidemill {
 namespace {
+
+// The settings that some stored state lacks, with the value that such state was made under.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kUnlistedSettings = {{
+    {"sample", "step"},
+    {"text", "unset"},
+    {"tokens", "unset"},
+    {"network.bidirectional", "false"},
+    {"network.pooling", "last"},
+    {"network.dense", ""},
+}};
 
 std::string Listed(const std::vector<std::string>& names) { return absl::StrJoin(names, "\x1f"); }
 
@@ -72,6 +83,14 @@ Compatibility Compatibility::Of(const LearnerOptions& options) {
   return compatibility;
 }
 
+std::string_view Compatibility::ValueOf(std::string_view key) const {
+  if (const auto listed = std::ranges::find(fixed, key, &Setting::key); listed != fixed.end()) return listed->value;
+  for (const auto& [name, value] : kUnlistedSettings) {
+    if (name == key) return value;
+  }
+  return "";
+}
+
 Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std::string>& now)
     : size_(now.size()), same_(stored == now) {
   for (const std::string& name : stored) places_.push_back(std::ranges::find(now, name) - now.begin());
@@ -86,9 +105,12 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
     differences.push_back(absl::StrCat(key, " was ", Shown(before), " and is now ", Shown(after)));
   };
   for (const auto& [key, value] : now.fixed) {
-    const auto found = std::ranges::find(stored.fixed, key, &Compatibility::Setting::key);
-    const std::string before = found == stored.fixed.end() ? "" : found->value;
-    if (before != value) differs(key, before, value);
+    if (stored.ValueOf(key) != value) differs(key, std::string(stored.ValueOf(key)), value);
+  }
+  for (const auto& [name, usual] : kUnlistedSettings) {
+    const std::string key(name), before(stored.ValueOf(key));
+    const bool listed = std::ranges::find(now.fixed, key, &Compatibility::Setting::key) != now.fixed.end();
+    if (!listed && before != usual) differs(key, before, std::string(usual));
   }
   const bool has_columns = !now.inputs.empty() || !now.categories.empty();
   if (has_columns && !Overlap(stored.inputs, now.inputs) && !Overlap(stored.categories, now.categories)) {
@@ -98,7 +120,8 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
   return Renamings{{stored.inputs, now.inputs},
                    {stored.categories, now.categories},
                    {stored.targets, now.targets},
-                   {TablesOf(stored), TablesOf(now)}};
+                   {TablesOf(stored), TablesOf(now)},
+                   stored.version};
 }
 
 }  // namespace tidemill

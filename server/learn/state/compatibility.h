@@ -5,6 +5,7 @@
 #include <ranges>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/archive.h"
@@ -21,10 +22,17 @@ struct Compatibility {
   };
 
   static Compatibility Of(const LearnerOptions& options);
-  void Transfer(Archive& archive) { archive(inputs, categories, targets, fixed); }
+  void Transfer(Archive& archive) {
+    version = archive.version();
+    archive(inputs, categories, targets, fixed);
+  }
+  // What it was, or for one that is not listed its default, or failing that empty.
+  std::string_view ValueOf(std::string_view key) const;
 
   std::vector<std::string> inputs, categories, targets;  // these may change
+  // Those that may not. One that is not listed, as in state from before it existed, has its default.
   std::vector<Setting> fixed;
+  uint32_t version = kFormatVersion;  // of the file that it came from
 };
 
 // Where each of a stored list of columns now stands, going by their names.
@@ -71,12 +79,14 @@ class Renaming {
   std::vector<size_t> places_;  // `size_` for one that is gone
 };
 
+// How to read stored state into a model as it now is.
 struct Renamings {
   // InvalidArgument, naming each difference, if `stored` is of no use to a model of `now`.
   static absl::StatusOr<Renamings> Between(const Compatibility& stored, const Compatibility& now);
 
   Renaming inputs, categories, targets;
-  Renaming tables;  // of embeddings: one if there are categories
+  Renaming tables;                    // of embeddings: one if there are categories
+  uint32_t version = kFormatVersion;  // of the stored bytes
 };
 
 }  // namespace tidemill

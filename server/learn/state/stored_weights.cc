@@ -24,7 +24,7 @@ void TransferDense(Archive& archive, const Renamings& names, const LearnerOption
   archive.Each(dense.first(layout.head_weight.offset).subspan(first.offset + first.size()));
   for (const Tensor& head : {layout.head_weight, layout.head_bias}) {
     const std::span<float> rows = dense.subspan(head.offset, head.size());
-    if (schema.task == TaskKind::kForecast) {
+    if (schema.kind().forecasts()) {
       names.targets.Transfer(archive, rows, schema.horizon * head.columns);
     } else {
       archive.Each(rows);

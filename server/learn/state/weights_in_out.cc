@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "learn/tasks/label/word_blend.h"
-#include "learn/tasks/next_token/next_token_task.h"
+#include "learn/tasks/next_token/token_prior.h"
 
 namespace tidemill {
 namespace {
@@ -24,8 +24,6 @@ constexpr float kImpossible = -1e4F;  // the bias of a row that no word has yet
 Shape ShapeOf(const Tensor& tensor) {
   return tensor.name.find("bias") == std::string::npos ? Shape{tensor.rows, tensor.columns} : Shape{tensor.rows};
 }
-
-NextTokenTask& NextTokens(LearnerParts& parts) { return static_cast<NextTokenTask&>(*parts.task); }
 
 // Gives `each` the first `count` rows of a table with their weights, which are then written back if `writing`.
 template <typename Each>
@@ -54,46 +52,10 @@ void AddScales(const std::string& prefix, std::span<const Scale> scales, const S
   }
 }
 
-void ExportScales(LearnerParts& parts, NamedWeights& out) {
-  const std::vector<Scale> labels = parts.task->LabelScales();
-  AddScales("label", labels, {std::ssize(labels)}, false, out);
-  const int64_t inputs = std::ssize(parts.options.schema.inputs);
-  if (inputs == 0) return;
-  std::vector<Scale> scales;
-  if (parts.options.schema.sequence) {
-    const SequenceScale& scale = parts.sequences.scale();
-    for (int64_t i = 0; i < inputs; ++i) scales.push_back({scale.means()[i], scale.spreads()[i]});
-    AddScales("input", scales, {inputs}, false, out);
-    out.scales["input.clip"] = {{1}, {scale.clip()}};
-  } else if (ScalingOf(parts.options) == Scaling::kDevice) {
-    for (size_t place = 0; place < parts.devices.size(); ++place) {
-      out.devices.push_back(parts.devices[place].latest.device);
-      for (const InputState& input : parts.devices[place].inputs) scales.push_back(input.own.scale());
-    }
-    AddScales("device", scales, {std::ssize(out.devices), inputs}, true, out);
-  } else {
-    for (int64_t i = 0; i < inputs; ++i) scales.push_back(parts.encoder.SharedScale(i));
-    AddScales("input", scales, {inputs}, true, out);
-  }
-}
-
-absl::Status ExportOutputTable(LearnerParts& parts, NamedWeights& out) {
-  const Network& network = parts.runner.shape().network;
-  const TokenPrior& prior = NextTokens(parts).prior();
-  Array<float>& weight = out.tensors["head.weight"] = {{network.vocabulary, network.top_size()}};
-  Array<float>& bias = out.tensors["head.bias"] = {{network.vocabulary}};
-  Array<double>& counts = out.scales["token.counts"] = {{network.vocabulary}};
-  weight.values.reserve(size_t{1} * network.vocabulary * network.top_size());
-  return ForEachRow(parts.runner, Table::kOutput, network.vocabulary, false, [&](int32_t row, std::span<float> values) {
-    weight.values.insert(weight.values.end(), values.begin(), values.end() - 1);
-    bias.values.push_back(row < prior.rows() ? values.back() + static_cast<float>(std::log(prior.Share(row)))
-                                             : kImpossible);
-    counts.values.push_back(prior.count(row));
-  });
-}
+}  // namespace
 
 // Hands out what was given, checked, and notes what was not asked for.
-class Given {
+class WeightsInOut::Given {
  public:
   explicit Given(const NamedWeights& weights) : weights_(weights) {}
 
@@ -157,38 +119,75 @@ class Given {
   std::set<std::string> used_;
 };
 
-absl::Status ImportScales(Given& given, bool has_input_scale, LearnerParts& parts) {
-  const Schema& schema = parts.options.schema;
-  if (schema.task == TaskKind::kRegress) {
+void WeightsInOut::ExportScales(NamedWeights& out) {
+  const std::vector<Scale> labels = task_.LabelScales();
+  AddScales("label", labels, {std::ssize(labels)}, false, out);
+  const int64_t inputs = std::ssize(options_.schema.inputs);
+  if (inputs == 0) return;
+  std::vector<Scale> scales;
+  if (options_.schema.sequence) {
+    const SequenceScale& scale = sequences_.scale();
+    for (int64_t i = 0; i < inputs; ++i) scales.push_back({scale.means()[i], scale.spreads()[i]});
+    AddScales("input", scales, {inputs}, false, out);
+    out.scales["input.clip"] = {{1}, {scale.clip()}};
+  } else if (ScalingOf(options_) == Scaling::kDevice) {
+    for (size_t place = 0; place < devices_.size(); ++place) {
+      out.devices.push_back(devices_[place].latest.device);
+      for (const InputState& input : devices_[place].inputs) scales.push_back(input.own.scale());
+    }
+    AddScales("device", scales, {std::ssize(out.devices), inputs}, true, out);
+  } else {
+    for (int64_t i = 0; i < inputs; ++i) scales.push_back(encoder_.SharedScale(i));
+    AddScales("input", scales, {inputs}, true, out);
+  }
+}
+
+absl::Status WeightsInOut::ExportOutputTable(NamedWeights& out) {
+  const Network& network = runner_.shape().network;
+  const TokenPrior& prior = *task_.token_prior();
+  Array<float>& weight = out.tensors["head.weight"] = {{network.vocabulary, network.top_size()}};
+  Array<float>& bias = out.tensors["head.bias"] = {{network.vocabulary}};
+  Array<double>& counts = out.scales["token.counts"] = {{network.vocabulary}};
+  weight.values.reserve(size_t{1} * network.vocabulary * network.top_size());
+  return ForEachRow(runner_, Table::kOutput, network.vocabulary, false, [&](int32_t row, std::span<float> values) {
+    weight.values.insert(weight.values.end(), values.begin(), values.end() - 1);
+    bias.values.push_back(row < prior.rows() ? values.back() + static_cast<float>(std::log(prior.Share(row)))
+                                             : kImpossible);
+    counts.values.push_back(prior.count(row));
+  });
+}
+
+absl::Status WeightsInOut::ImportScales(Given& given, bool has_input_scale) {
+  const Schema& schema = options_.schema;
+  if (schema.kind().label == LabelForm::kNumbers) {
     TIDEMILL_ASSIGN_OR_RETURN(const std::vector<Scale> labels, given.Scales("label", std::ssize(schema.labels)));
-    parts.task->PinLabelScales(labels);
+    task_.PinLabelScales(labels);
   }
   const int64_t inputs = std::ssize(schema.inputs);
-  const Scaling scaling = ScalingOf(parts.options);
+  const Scaling scaling = ScalingOf(options_);
   if (inputs == 0 || scaling == Scaling::kDevice) return absl::OkStatus();
   TIDEMILL_ASSIGN_OR_RETURN(const std::vector<Scale> scales, given.Scales("input", inputs));
   if (schema.sequence) {
     TIDEMILL_ASSIGN_OR_RETURN(const auto clip, given.Scales("input.clip", 1, kLargestValue, 0));
-    parts.sequences.scale().Pin(scales, clip[0]);
+    sequences_.scale().Pin(scales, clip[0]);
   } else if (scaling == Scaling::kFleet && has_input_scale) {
-    for (int64_t i = 0; i < inputs; ++i) parts.encoder.PinScale(i, scales[i]);
+    for (int64_t i = 0; i < inputs; ++i) encoder_.PinScale(i, scales[i]);
   } else if (std::ranges::any_of(scales, [](const Scale& each) { return each.mean != 0 || each.spread != 1; })) {
     return absl::InvalidArgumentError(R"(the inputs come with a scale, which needs scaling = "fleet")");
   }
   return absl::OkStatus();
 }
 
-absl::Status ImportOutputTable(Given& given, bool has_counts, LearnerParts& parts) {
-  const Network& network = parts.runner.shape().network;
+absl::Status WeightsInOut::ImportOutputTable(Given& given, bool has_counts) {
+  const Network& network = runner_.shape().network;
   const int64_t width = network.top_size();
   TIDEMILL_ASSIGN_OR_RETURN(const auto weight, given.Weights("head.weight", {network.vocabulary, width}, true));
   const int64_t rows = std::ssize(weight) / width;
   TIDEMILL_ASSIGN_OR_RETURN(const auto bias, given.Weights("head.bias", {rows}));
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<double> counts, given.Scales("token.counts", rows, 0, 0));
   // Rows past the words that were given are left for new ones.
-  auto used = static_cast<int32_t>(std::min<int64_t>(rows, parts.sequences.rows()));
+  auto used = static_cast<int32_t>(std::min<int64_t>(rows, sequences_.rows()));
   while (used > 1 && bias[used - 1] <= kImpossible) --used;
-  NextTokenTask& task = NextTokens(parts);
   counts.resize(used);
   if (!has_counts) {
     // The biases tell of how common tokens are. A prior that started flat would learn that a second time.
@@ -202,27 +201,25 @@ absl::Status ImportOutputTable(Given& given, bool has_counts, LearnerParts& part
         std::ranges::any_of(weight.subspan(row * width, width), [](float value) { return value != 0; });
     if (!has_counts || counts[row] > 0 || trained) seen.push_back(row);
   }
-  task.prior().Assign(seen, counts);
-  task.Settle(used);
-  return ForEachRow(parts.runner, Table::kOutput, used, true, [&](int32_t row, std::span<float> values) {
-    if (!task.prior().has_seen(row)) return;
+  task_.AssignTokenPrior(seen, counts);
+  const TokenPrior& prior = *task_.token_prior();
+  return ForEachRow(runner_, Table::kOutput, used, true, [&](int32_t row, std::span<float> values) {
+    if (!prior.has_seen(row)) return;
     std::ranges::copy(weight.subspan(row * width, width), values.begin());
-    values.back() = bias[row] - static_cast<float>(std::log(task.prior().Share(row)));
+    values.back() = bias[row] - static_cast<float>(std::log(prior.Share(row)));
   });
 }
 
-}  // namespace
-
-absl::StatusOr<NamedWeights> ExportWeights(LearnerParts& parts) {
-  const Network& network = parts.runner.shape().network;
+absl::StatusOr<NamedWeights> WeightsInOut::Export() {
+  const Network& network = runner_.shape().network;
   TrainingState state;
-  TIDEMILL_RETURN_IF_ERROR(parts.runner.ReadState(state));
+  TIDEMILL_RETURN_IF_ERROR(runner_.ReadState(state));
   NamedWeights out;
   for (const Tensor& tensor : Layout(network).Tensors()) {
     const auto first = state.averaged.begin() + tensor.offset;
     out.tensors[tensor.name] = {ShapeOf(tensor), {first, first + tensor.size()}};
   }
-  ExportScales(parts, out);
+  ExportScales(out);
   if (network.tokens == 0) return out;
 
   Array<float>& table =
@@ -230,47 +227,74 @@ absl::StatusOr<NamedWeights> ExportWeights(LearnerParts& parts) {
   if (!network.sequences()) return out;
   table.values.reserve(size_t{1} * network.vocabulary * network.embedding);
   TIDEMILL_RETURN_IF_ERROR(ForEachRow(
-      parts.runner, Table::kEmbedding, network.vocabulary, false,
+      runner_, Table::kEmbedding, network.vocabulary, false,
       [&](int32_t, std::span<float> row) { table.values.insert(table.values.end(), row.begin(), row.end()); }));
-  for (int32_t row = 0; parts.sequences.has_words() && row < parts.sequences.rows(); ++row) {
-    out.words.push_back(parts.sequences.vocabulary().word(row));
+  for (int32_t row = 0; sequences_.has_words() && row < sequences_.rows(); ++row) {
+    out.words.push_back(sequences_.vocabulary().word(row));
   }
-  if (network.loss == Loss::kSampledSoftmax) TIDEMILL_RETURN_IF_ERROR(ExportOutputTable(parts, out));
+  if (network.loss == Loss::kSampledSoftmax) TIDEMILL_RETURN_IF_ERROR(ExportOutputTable(out));
   return out;
 }
 
-absl::Status ImportWeights(const NamedWeights& weights, LearnerParts& parts) {
-  const Network& network = parts.runner.shape().network;
+absl::Status WeightsInOut::Import(const NamedWeights& weights) {
+  const Network& network = runner_.shape().network;
   Given given(weights);
   TrainingState state;
-  TIDEMILL_RETURN_IF_ERROR(parts.runner.ReadState(state));
+  TIDEMILL_RETURN_IF_ERROR(runner_.ReadState(state));
   for (const Tensor& tensor : Layout(network).Tensors()) {
     TIDEMILL_ASSIGN_OR_RETURN(const auto values, given.Weights(tensor.name, ShapeOf(tensor)));
     std::ranges::copy(values, state.weights.dense.begin() + tensor.offset);
   }
   state.averaged = state.weights.dense;
-  TIDEMILL_RETURN_IF_ERROR(ImportScales(given, weights.scales.contains("input.mean"), parts));
+  TIDEMILL_RETURN_IF_ERROR(ImportScales(given, weights.scales.contains("input.mean")));
 
   if (network.tokens > 0) {
     const int64_t width = network.embedding;
     TIDEMILL_ASSIGN_OR_RETURN(const auto table, given.Weights("embedding.weight", {network.vocabulary, width}, true));
     const auto rows = static_cast<int32_t>(std::ssize(table) / width);
-    if (parts.sequences.has_words() && (weights.words.empty() || std::ssize(weights.words) > rows ||
-                                        !parts.sequences.vocabulary().Assign(weights.words))) {
+    if (sequences_.has_words() &&
+        (weights.words.empty() || std::ssize(weights.words) > rows || !sequences_.vocabulary().Assign(weights.words))) {
       return absl::InvalidArgumentError(
           "this model reads words, so it needs those of the embedding's rows, each once; for ids, set `tokens`");
     }
     if (!network.sequences()) std::ranges::copy(table, state.weights.embedding.begin());
-    const int32_t written = !network.sequences() ? 0 : std::min(rows, parts.sequences.rows());
+    const int32_t written = !network.sequences() ? 0 : std::min(rows, sequences_.rows());
     TIDEMILL_RETURN_IF_ERROR(
-        ForEachRow(parts.runner, Table::kEmbedding, written, true, [&](int32_t row, std::span<float> values) {
+        ForEachRow(runner_, Table::kEmbedding, written, true, [&](int32_t row, std::span<float> values) {
           std::ranges::copy(table.subspan(row * width, width), values.begin());
         }));
   }
   if (network.loss == Loss::kSampledSoftmax)
-    TIDEMILL_RETURN_IF_ERROR(ImportOutputTable(given, weights.scales.contains("token.counts"), parts));
+    TIDEMILL_RETURN_IF_ERROR(ImportOutputTable(given, weights.scales.contains("token.counts")));
   TIDEMILL_RETURN_IF_ERROR(given.CheckAllUsed());
-  return parts.runner.WriteState(state, /*trusted=*/true);
+  return runner_.WriteState(state, /*trusted=*/true);
+}
+
+absl::Status WeightsInOut::Reweigh(std::span<const float> given, float (*combine)(float, float)) {
+  TIDEMILL_RETURN_IF_ERROR(runner_.ReadState(state_));
+  if (given.size() != state_.averaged.size() ||
+      !std::ranges::all_of(given, [](float value) { return std::isfinite(value); })) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("shared weights must be ", state_.averaged.size(), " finite numbers"));
+  }
+  for (std::vector<float>* own : {&state_.weights.dense, &state_.averaged}) {
+    std::ranges::transform(*own, given, own->begin(), combine);
+  }
+  return runner_.WriteState(state_, /*trusted=*/false);
+}
+
+absl::Status WeightsInOut::ReadWeights(std::vector<float>& weights) {
+  TIDEMILL_RETURN_IF_ERROR(runner_.ReadState(state_));
+  weights = state_.averaged;
+  return absl::OkStatus();
+}
+
+absl::Status WeightsInOut::AddToWeights(std::span<const float> change) {
+  return Reweigh(change, [](float own, float given) { return own + given; });
+}
+
+absl::Status WeightsInOut::SetWeights(std::span<const float> weights) {
+  return Reweigh(weights, [](float /*own*/, float given) { return given; });
 }
 
 }  // namespace tidemill

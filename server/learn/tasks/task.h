@@ -9,6 +9,8 @@
 
 namespace tidemill {
 
+class TokenPrior;
+
 // An accepted sample, as a task sees it before the network has run.
 struct Observation {
   const Sample& sample;
@@ -60,6 +62,10 @@ class Task {
   // The scales of regress's labels, one for each. Once set they stay so.
   virtual std::vector<Scale> LabelScales() const { return {}; }
   virtual void PinLabelScales(std::span<const Scale> /*scales*/) {}
+  // How often each token has come, for a task that predicts them.
+  virtual const TokenPrior* token_prior() const { return nullptr; }
+  // Starts that from `counts`, one for each row in use. `seen` are the rows that have been trained.
+  virtual void AssignTokenPrior(std::span<const int32_t> /*seen*/, std::span<const double> /*counts*/) {}
 };
 
 }  // namespace tidemill

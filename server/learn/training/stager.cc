@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/extend.h"
 #include "base/limits.h"
-#include "learn/learner_parts.h"
 #include "learn/scoring/scoreboard.h"
 
 namespace tidemill {
@@ -30,15 +30,16 @@ void PlanMeanLoss(StepRunner& runner, bool averaged) {
 
 class StepStager final : public Stager {
  public:
-  explicit StepStager(LearnerParts& parts) : parts_(parts), encoder_(parts.encoder), runner_(parts.runner) {}
+  StepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule, StepRunner& runner)
+      : encoder_(encoder), task_(task), pool_(schedule.pool()), schedule_(schedule), runner_(runner) {}
 
-  void Stage(const Staging& staging) override {
+  size_t Stage(const Staging& staging) override {
     DeviceState& device = staging.device;
-    const bool query = staging.use != Staging::Use::kStream, learn = parts_.training && !query;
+    const bool query = staging.use != Staging::Use::kStream, learn = staging.learn && !query;
     const bool opens = query ? !device.stepped() : device.window == nullptr;
     if (opens && !query) OpenWindow(device);
-    const int32_t to = opens ? parts_.pool.TakeSlot() : device.slot;
-    if (!query) parts_.pool.WillChange(*device.window);
+    const int32_t to = opens ? pool_.TakeSlot() : device.slot;
+    if (!query) pool_.WillChange(*device.window);
 
     const Result& result = staging.result;
     const StepRunner::Row row = runner_.AddRow(device, to, staging.result, staging.counted, staging.closer);
@@ -46,17 +47,19 @@ class StepStager final : public Stager {
     const double spacings = device.clock.Advance(result.time);
     const auto readings =
         encoder_.Encode(result.inputs, result.time, spacings, learn, device.serial, device.inputs, row.features);
-    if (query) return parts_.task->Observe({staging.sample, result, readings, nullptr, false}, device);
+    if (query) {
+      task_.Observe({staging.sample, result, readings, nullptr, false}, device);
+      return 0;
+    }
 
-    parts_.counts.missing_values +=
-        std::ranges::count_if(result.inputs, [](double value) { return std::isnan(value); });
     Window& window = *device.window;
     const size_t kept = encoder_.kept_size();
     encoder_.Keep(row.features, std::span(window.inputs).subspan(window.length * kept, kept));
     std::ranges::copy(row.tokens, window.tokens.begin() + window.length * std::ssize(row.tokens));
     ++window.length;
-    parts_.task->Observe({staging.sample, result, readings, &window, learn}, device);
-    if (--device.window_room == 0) parts_.CloseWindow(device);
+    task_.Observe({staging.sample, result, readings, &window, learn}, device);
+    if (--device.window_room == 0) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
+    return std::ranges::count_if(result.inputs, [](double value) { return std::isnan(value); });
   }
 
   void AddUpdate(std::span<Window* const> windows, bool averaged) override {
@@ -70,11 +73,11 @@ class StepStager final : public Stager {
         encoder_.Recall(std::span(window->inputs).subspan(step * kept, kept),
                         features.subspan(step * network.features, network.features));
       }
-      parts_.task->Vary(plan.windows.back(), features);
+      task_.Vary(plan.windows.back(), features);
       plan.window_tokens.insert(plan.window_tokens.end(), window->tokens.begin(), window->tokens.end());
       const std::span<float> targets =
           Extend(plan.window_targets, steps * network.outputs, static_cast<float>(kMissing));
-      parts_.task->WriteTargets(*window, targets.first(window->length * network.outputs));
+      task_.WriteTargets(*window, targets.first(window->length * network.outputs));
     }
     PlanMeanLoss(runner_, averaged);
   }
@@ -87,26 +90,29 @@ class StepStager final : public Stager {
  private:
   void OpenWindow(DeviceState& device) {
     // First windows differ in length, or devices that report together would all complete theirs at once.
-    const int length = parts_.options.training.window;
+    const int length = runner_.shape().window;
     device.window_room = device.stepped() ? length : length - static_cast<int>(device.serial % length);
-    device.window = &parts_.pool.Open(device.slot);
+    device.window = &pool_.Open(device.slot);
     device.window->awaited = 1;
   }
 
-  LearnerParts& parts_;
   InputEncoder& encoder_;
+  Task& task_;
+  WindowPool& pool_;
+  TrainingSchedule& schedule_;
   StepRunner& runner_;
 };
 
 class SequenceStager final : public Stager {
  public:
-  explicit SequenceStager(LearnerParts& parts) : parts_(parts), runner_(parts.runner) {}
+  SequenceStager(SequenceInputs& sequences, Task& task, TrainingSchedule& schedule, StepRunner& runner)
+      : sequences_(sequences), task_(task), pool_(schedule.pool()), schedule_(schedule), runner_(runner) {}
 
-  void Stage(const Staging& staging) override {
-    const bool query = staging.use != Staging::Use::kStream, learn = parts_.training && !query;
-    Window& window = query ? asked_ : parts_.OpenSequence();
-    const size_t missing = parts_.sequences.Encode(staging.sample, learn, window);
-    if (!query) parts_.NoteSequence(staging.device, staging.result.time, missing);
+  size_t Stage(const Staging& staging) override {
+    const bool query = staging.use != Staging::Use::kStream, learn = staging.learn && !query;
+    Window& window = query ? asked_ : pool_.OpenSequence();
+    const size_t missing = sequences_.Encode(staging.sample, learn, window);
+    if (!query) NoteSequence(staging, pool_);
 
     StepPlan& plan = runner_.plan();
     plan.rows.push_back({.length = window.steps});
@@ -115,9 +121,11 @@ class SequenceStager final : public Stager {
     runner_.AddSequences(staging.device, 1, staging.result, staging.counted);
 
     const bool scored = staging.use == Staging::Use::kScore;
-    parts_.task->Observe({staging.sample, staging.result, {}, query ? nullptr : &window, learn, window.tokens, scored},
-                         staging.device);
-    if (!query) parts_.schedule.StopAwaiting(window);
+    task_.Observe({staging.sample, staging.result, {}, query ? nullptr : &window, learn, window.tokens, scored},
+                  staging.device);
+    if (query) return 0;
+    schedule_.StopAwaiting(window);
+    return missing;
   }
 
   void AddUpdate(std::span<Window* const> windows, bool averaged) override {
@@ -130,15 +138,16 @@ class SequenceStager final : public Stager {
       plan.window_features.insert(plan.window_features.end(), features, features + steps * network.features);
       const auto tokens = window->tokens.begin();
       plan.window_tokens.insert(plan.window_tokens.end(), tokens, tokens + steps * network.tokens);
-      parts_.task->WriteTargets(*window, Extend(plan.window_targets, network.outputs, static_cast<float>(kMissing)));
+      task_.WriteTargets(*window, Extend(plan.window_targets, network.outputs, static_cast<float>(kMissing)));
     }
     PlanMeanLoss(runner_, averaged);
   }
 
-  void MakeWindows(const Sample& sample, std::vector<Window*>& windows) override {
-    Window& window = *windows.emplace_back(&parts_.OpenSequence());
-    parts_.counts.missing_values += parts_.sequences.Encode(sample, /*learn=*/true, window);
-    parts_.task->SetTarget(window, sample.label);
+  size_t MakeWindows(const Sample& sample, std::vector<Window*>& windows) override {
+    Window& window = *windows.emplace_back(&pool_.OpenSequence());
+    const size_t missing = sequences_.Encode(sample, /*learn=*/true, window);
+    task_.SetTarget(window, sample.label);
+    return missing;
   }
 
   void Transfer(Archive& archive, const Renamings& /*names*/, Window& window) override {
@@ -151,14 +160,29 @@ class SequenceStager final : public Stager {
   }
 
  private:
-  LearnerParts& parts_;
+  SequenceInputs& sequences_;
+  Task& task_;
+  WindowPool& pool_;
+  TrainingSchedule& schedule_;
   StepRunner& runner_;
   Window asked_;  // the sequence of a query
 };
 
 }  // namespace
 
-std::unique_ptr<Stager> MakeStepStager(LearnerParts& parts) { return std::make_unique<StepStager>(parts); }
-std::unique_ptr<Stager> MakeSequenceStager(LearnerParts& parts) { return std::make_unique<SequenceStager>(parts); }
+void NoteSequence(const Staging& staging, WindowPool& pool) {
+  if (!staging.device.stepped()) staging.device.slot = pool.TakeSlot();  // which holds nothing
+  staging.device.clock.Advance(staging.result.time);
+}
+
+std::unique_ptr<Stager> MakeStepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule,
+                                       StepRunner& runner) {
+  return std::make_unique<StepStager>(encoder, task, schedule, runner);
+}
+
+std::unique_ptr<Stager> MakeSequenceStager(SequenceInputs& sequences, Task& task, TrainingSchedule& schedule,
+                                           StepRunner& runner) {
+  return std::make_unique<SequenceStager>(sequences, task, schedule, runner);
+}
 
 }  // namespace tidemill

@@ -9,11 +9,12 @@
 
 #include "base/result.h"
 #include "learn/devices/device_state.h"
+#include "learn/features/sequence_inputs.h"
 #include "learn/state/compatibility.h"
+#include "learn/training/step_runner.h"
+#include "learn/training/training_schedule.h"
 
 namespace tidemill {
-
-struct LearnerParts;
 
 // An accepted sample on its way into a plan.
 struct Staging {
@@ -27,6 +28,7 @@ struct Staging {
   DeviceState& device;
   Result& result;
   Use use = Use::kStream;
+  bool learn = false;  // whether a sample of the stream may teach what the fleet shares
   // As in StepRunner::AddRow.
   bool counted = false;
   Result* closer = nullptr;
@@ -38,12 +40,14 @@ class Stager {
  public:
   virtual ~Stager() = default;
 
-  virtual void Stage(const Staging& staging) = 0;
+  // Returns how many values a sample of the stream lacks.
+  virtual size_t Stage(const Staging& staging) = 0;
   // Adds an update on `windows` to the plan, unless they have no target. `averaged` is as in StepRunner::PlanUpdate.
   virtual void AddUpdate(std::span<Window* const> windows, bool averaged) = 0;
 
   // For whole sequences: adds the windows that teach `sample`, each with a reference that the caller releases.
-  virtual void MakeWindows(const Sample& /*sample*/, std::vector<Window*>& /*windows*/) {}
+  // Returns how many values it lacks.
+  virtual size_t MakeWindows(const Sample& /*sample*/, std::vector<Window*>& /*windows*/) { return 0; }
   // How many tokens FindNextTokens scores.
   virtual size_t known_tokens() const { return 0; }
   // For next_token: drains, and sets Result::next_tokens to the `count` likeliest after the device's latest.
@@ -55,8 +59,13 @@ class Stager {
   virtual void Transfer(Archive& archive, const Renamings& names, Window& window) = 0;
 };
 
-// `parts` must outlive them.
-std::unique_ptr<Stager> MakeStepStager(LearnerParts& parts);
-std::unique_ptr<Stager> MakeSequenceStager(LearnerParts& parts);
+// Notes a sample that the network keeps no state from.
+void NoteSequence(const Staging& staging, WindowPool& pool);
+
+// The arguments must outlive them.
+std::unique_ptr<Stager> MakeStepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule,
+                                       StepRunner& runner);
+std::unique_ptr<Stager> MakeSequenceStager(SequenceInputs& sequences, Task& task, TrainingSchedule& schedule,
+                                           StepRunner& runner);
 
 }  // namespace tidemill

@@ -73,6 +73,7 @@ class StepRunner {
   // before the next plan runs, or at FinishCopies, since a GPU may be busy now.
   void TransferState(Archive& archive, int32_t& slot);
   TableRows& table_rows() { return table_rows_; }
+  const TableRows& table_rows() const { return table_rows_; }
   void ReadTableRecord(Archive& archive) { written_.Update(table_rows_.ReadRecord(archive, *backend_)); }
   // Writes the table rows that are due as well. Fails too if a state that was read could not be given to the back end.
   absl::Status FinishCopies();

@@ -19,6 +19,9 @@ class TrainingSchedule {
 
   TrainingSchedule(WindowPool& pool, const LearnerOptions& options);
 
+  // Where its windows are.
+  WindowPool& pool() const { return pool_; }
+
   // Notes that more steps or targets are to come for `window`, and keeps it until the matching StopAwaiting.
   static void Await(Window& window) {
     ++window.awaited;
@@ -32,7 +35,7 @@ class TrainingSchedule {
   // One sample of `window` has been given its target.
   void Teach(Window& window, int shown_class = kNoClass);
 
-  // As in Learner.
+  // As in Streaming.
   void PutOffRehearsal() { put_off_ = true; }
   // Whether rehearsal is being shed.
   bool hurried() const { return hurried_; }

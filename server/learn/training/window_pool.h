@@ -43,6 +43,12 @@ class WindowPool {
 
   // An empty window with one reference. It takes over the slot `start`.
   Window& Open(int32_t start);
+  // An empty window for one whole sequence, which the caller awaits.
+  Window& OpenSequence() {
+    Window& window = Open(kZeroState);
+    window.length = window.awaited = 1;
+    return window;
+  }
   // Drops one reference.
   void Release(Window& window);
 

@@ -36,7 +36,7 @@ class SnapshotPipe {
     changed_.notify_one();
   }
 
-  // As Learner::NextPiece. It must be called until it gives no more.
+  // As NextPiece. It must be called until it gives no more.
   absl::StatusOr<bool> Next(std::string& piece) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return !pieces_.empty() || ending_; });

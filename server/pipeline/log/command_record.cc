@@ -47,7 +47,7 @@ void WriteRecord(Command& command, std::string& record) {
 bool ReadRecord(std::string_view record, const Renamings& names, Command& command) {
   command.samples.Clear();
   command.labels.Clear();
-  Archive archive = Archive::Reading(record);
+  Archive archive = Archive::Reading(record, names.version);
   Transfer(archive, command);
   for (Sample& sample : command.samples) {
     names.inputs.Apply(sample.values, kMissing);

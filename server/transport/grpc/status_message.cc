@@ -132,8 +132,12 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   SetIfKnown(out, &v1::ModelStatus::set_drift, stats.drift);
   Write(schema, stats.recent, *out.mutable_recent());
   Write(schema, stats.lifetime, *out.mutable_lifetime());
-  Write(stats.lstm, *out.mutable_lstm());
-  Write(stats.ridge, *out.mutable_ridge());
+  Write(stats.parts[kLstmPart], *out.mutable_lstm());
+  Write(stats.parts[kRidgePart], *out.mutable_ridge());
+  for (size_t part = 0; part < kParts; ++part) {
+    if (std::isfinite(stats.parts[part].weight))
+      Write(stats.parts[part], (*out.mutable_parts())[kForecastParts[part].name]);
+  }
   out.set_received(status.received);
   out.set_queue_depth(status.queue_depth);
   Write(status.storage, *out.mutable_storage());

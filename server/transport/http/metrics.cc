@@ -117,7 +117,9 @@ void AddScores(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Gauge("drift", "Recent loss over its long-run level.", stats.drift);
   out.Gauge("accuracy", "Recent share of right classes.", scores.accuracy);
   out.Gauge("baseline_accuracy", "Recent accuracy of giving the commonest class.", scores.baseline_accuracy);
-  for (const auto& [name, part] : {std::pair{"lstm", stats.lstm}, std::pair{"ridge", stats.ridge}}) {
+  for (size_t i = 0; i < kParts; ++i) {
+    const PartStats& part = stats.parts[i];
+    const char* const name = kForecastParts[i].name;
     out.Gauge("part_error_ratio", "The error ratio of one part of the blend.", part.error_ratio, {{"part", name}});
     out.Gauge("part_weight", "The weight of one part of the blend.", part.weight, {{"part", name}});
   }

@@ -30,8 +30,8 @@ TEST(Forecast, LearnsAWaveWithAndWithoutTheBlendAndWithStackedLayers) {
   options.network.layers = 2;
   const auto learner = Make(options);
   EXPECT_LT(ErrorRatio(FeedAll(*learner, Wave(3000)), 2000), 0.08);
-  EXPECT_EQ(StatsOf(*learner).lstm.weight, 1);
-  EXPECT_EQ(StatsOf(*learner).ridge.weight, 0);
+  EXPECT_EQ(StatsOf(*learner).parts[kLstmPart].weight, 1);
+  EXPECT_EQ(StatsOf(*learner).parts[kRidgePart].weight, 0);
 }
 
 TEST(Forecast, EveryScalingLearns) {
@@ -89,8 +89,8 @@ TEST(Forecast, FallsBackToTheLastValueWhereNothingCanBeLearnt) {
   const auto learner = Make(ForecastOptions());
   EXPECT_THAT(ErrorRatio(FeedAll(*learner, RandomWalk(5000)), 1000), DoubleNear(1, 0.015));
   const LearnerStats stats = StatsOf(*learner);
-  EXPECT_LT(stats.lstm.weight, 0.3);
-  EXPECT_GT(stats.lstm.error_ratio, stats.recent.error_ratio);
+  EXPECT_LT(stats.parts[kLstmPart].weight, 0.3);
+  EXPECT_GT(stats.parts[kLstmPart].error_ratio, stats.recent.error_ratio);
   EXPECT_THAT(stats.lifetime.columns[0].baseline_rmse, DoubleNear(0.05, 0.002));
 }
 
@@ -207,7 +207,7 @@ TEST(Training, AnUpdateThatIsNotFiniteIsSkippedAndCounted) {
   FeedAll(*learner, Wave(2000));
   EXPECT_EQ(StatsOf(*learner).steps_skipped, 1);
   EXPECT_EQ(StatsOf(*learner).divergences, 0);
-  EXPECT_LT(StatsOf(*learner).lstm.error_ratio, 0.3);
+  EXPECT_LT(StatsOf(*learner).parts[kLstmPart].error_ratio, 0.3);
 }
 
 TEST(Drift, IsReportedOnceWhenTheProcessChanges) {

@@ -50,7 +50,8 @@ class HeldLearner final : public Learner {
     return absl::UnimplementedError("");
   }
   absl::StatusOr<size_t> ForgetDevices(const DeviceFilter&) override { return 0; }
-  absl::StatusOr<size_t> AdoptDevices(Learner&, const DeviceFilter&) override { return 0; }
+  absl::StatusOr<size_t> AdoptDevices(MovingDevices&, const DeviceFilter&) override { return 0; }
+  absl::Status Donate(const DeviceFilter&, Donation&) override { return absl::UnimplementedError(""); }
   void ClearCounts() override {}
   absl::Status ReadWeights(std::vector<float>&) override { return absl::UnimplementedError(""); }
   absl::Status SetWeights(std::span<const float>) override { return absl::UnimplementedError(""); }

@@ -8,32 +8,60 @@ namespace {
 // Draws the weights towards 0 until there is evidence for them.
 constexpr double kPenalty = 4;
 
+// Over all pairs of weights. Two weights need only one.
+constexpr int kSweeps = 6;
+
 }  // namespace
 
-void BlendEvidence::Add(float lstm, float ridge, float actual, float memory) {
+void FitWeights(std::span<const double> gram, std::span<const double> cross, std::span<double> weights) {
+  const size_t count = weights.size();
+  const auto fit_pair = [&](size_t a, size_t b) {
+    double ac = cross[a], bc = cross[b];
+    for (size_t other = 0; other < count; ++other) {
+      if (other == a || other == b) continue;
+      ac -= gram[a * count + other] * weights[other];
+      bc -= gram[b * count + other] * weights[other];
+    }
+    // The error is a convex quadratic, so clamping the free optimum of one weight and then fitting each to the other
+    // ends at the best point of the unit square.
+    const double aa = gram[a * count + a], ab = gram[a * count + b], bb = gram[b * count + b];
+    const double determinant = aa * bb - ab * ab;
+    const double free = determinant > 0 ? std::clamp((ac * bb - bc * ab) / determinant, 0.0, 1.0) : 0;
+    weights[b] = std::clamp((bc - ab * free) / bb, 0.0, 1.0);
+    weights[a] = std::clamp((ac - ab * weights[b]) / aa, 0.0, 1.0);
+  };
+  std::ranges::fill(weights, 0.0);
+  for (int sweep = 0; sweep < (count > 2 ? kSweeps : 1); ++sweep) {
+    for (size_t b = count; b-- > 1;) {
+      for (size_t a = 0; a < b; ++a) fit_pair(a, b);
+    }
+  }
+}
+
+void BlendEvidence::Add(const ByPart<float>& forecasts, float actual, float memory) {
   count_ = std::min(count_ + 1, memory);
   const float rate = 1 / count_;
-  lstm_lstm_ += rate * (lstm * lstm - lstm_lstm_);
-  lstm_ridge_ += rate * (lstm * ridge - lstm_ridge_);
-  ridge_ridge_ += rate * (ridge * ridge - ridge_ridge_);
-  lstm_actual_ += rate * (lstm * actual - lstm_actual_);
-  ridge_actual_ += rate * (ridge * actual - ridge_actual_);
+  for (size_t a = 0, pair = 0; a < kParts; ++a) {
+    for (size_t b = 0; b <= a; ++b, ++pair) products_[pair] += rate * (forecasts[a] * forecasts[b] - products_[pair]);
+    with_actual_[a] += rate * (forecasts[a] * actual - with_actual_[a]);
+  }
 }
 
 BlendWeights BlendEvidence::Fit(const BlendEvidence& prior, float prior_count) const {
   const double own = count_, borrowed = std::min(prior.count_, prior_count);
-  const auto sum = [&](float BlendEvidence::* mean) { return own * this->*mean + borrowed * prior.*mean; };
-  const double ll = sum(&BlendEvidence::lstm_lstm_) + kPenalty, rr = sum(&BlendEvidence::ridge_ridge_) + kPenalty;
-  const double lr = sum(&BlendEvidence::lstm_ridge_);
-  const double la = sum(&BlendEvidence::lstm_actual_), ra = sum(&BlendEvidence::ridge_actual_);
-
-  // The error is a convex quadratic, so clamping the free optimum of one weight and then fitting each to the other
-  // ends at the best point of the unit square.
-  const double determinant = ll * rr - lr * lr;
-  double lstm = determinant > 0 ? std::clamp((la * rr - ra * lr) / determinant, 0.0, 1.0) : 0;
-  const double ridge = std::clamp((ra - lr * lstm) / rr, 0.0, 1.0);
-  lstm = std::clamp((la - lr * ridge) / ll, 0.0, 1.0);
-  return {static_cast<float>(lstm), static_cast<float>(ridge)};
+  std::array<double, kParts * kParts> gram;
+  ByPart<double> cross, fitted;
+  for (size_t a = 0, pair = 0; a < kParts; ++a) {
+    for (size_t b = 0; b <= a; ++b, ++pair) {
+      gram[a * kParts + b] = gram[b * kParts + a] = own * products_[pair] + borrowed * prior.products_[pair];
+    }
+    gram[a * kParts + a] += kPenalty;
+    cross[a] = own * with_actual_[a] + borrowed * prior.with_actual_[a];
+  }
+  FitWeights(gram, cross, fitted);
+  BlendWeights weights;
+  std::ranges::transform(fitted, weights.begin(), [](double weight) { return static_cast<float>(weight); });
+  return weights;
 }
 
 }  // namespace tidemill

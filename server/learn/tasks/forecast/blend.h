@@ -1,31 +1,53 @@
 #pragma once
 
+#include <array>
+#include <span>
+
 #include "base/archive.h"
+#include "base/forecast_parts.h"
 
 namespace tidemill {
 
-// How much of each forecast change to use. Each is from 0 to 1; with both 0 the forecast is the last value.
-struct BlendWeights {
-  float lstm = 0;
-  float ridge = 0;
-};
+// How much of each part's forecast change to use. Each is from 0 to 1; with all 0 the forecast is the last value.
+using BlendWeights = ByPart<float>;
 
-// Moving averages of the products of two forecasts with each other and with what then happened.
+inline float Blended(const BlendWeights& weights, const ByPart<float>& forecasts) {
+  float sum = weights[0] * forecasts[0];
+  for (size_t part = 1; part < kParts; ++part) sum += weights[part] * forecasts[part];
+  return sum;
+}
+
+// Of the parts that the archive's version has.
+inline void TransferParts(Archive& archive, ByPart<float>& values) {
+  archive.Each(std::span(values).first(StoredParts(archive.version())));
+}
+
+// The weights from 0 to 1 that minimise w'Gw - 2w'c, where `gram` is G, [count, count], and `cross` is c. G must be
+// symmetric, with a positive diagonal.
+void FitWeights(std::span<const double> gram, std::span<const double> cross, std::span<double> weights);
+
+// Moving averages of the products of the parts' forecasts with each other and with what then happened.
 class BlendEvidence {
  public:
   // `memory` is in calls.
-  void Add(float lstm, float ridge, float actual, float memory);
+  void Add(const ByPart<float>& forecasts, float actual, float memory);
 
   // The least-squares weights, counting `prior` as up to `prior_count` of one's own calls.
   BlendWeights Fit(const BlendEvidence& prior, float prior_count) const;
 
   void Transfer(Archive& archive) {
-    archive(count_, lstm_lstm_, lstm_ridge_, ridge_ridge_, lstm_actual_, ridge_actual_);
+    archive(count_);
+    archive.Each(std::span(products_).first(Pairs(StoredParts(archive.version()))));
+    TransferParts(archive, with_actual_);
   }
 
  private:
+  static constexpr size_t Pairs(size_t parts) { return parts * (parts + 1) / 2; }
+
   float count_ = 0;
-  float lstm_lstm_ = 0, lstm_ridge_ = 0, ridge_ridge_ = 0, lstm_actual_ = 0, ridge_actual_ = 0;
+  std::array<float, kParts*(kParts + 1) / 2> products_ =
+      {};  // the lower triangle, by rows, so that a new part adds to its end
+  ByPart<float> with_actual_ = {};
 };
 
 }  // namespace tidemill

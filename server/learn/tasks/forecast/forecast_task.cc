@@ -4,16 +4,11 @@
 #include <cmath>
 
 #include "base/ring.h"
-#include "learn/features/fixed_point.h"
 #include "learn/tasks/forecast/forecaster.h"
-#include "learn/tasks/forecast/ridge.h"
+#include "learn/tasks/forecast/parts.h"
 
 namespace tidemill {
 namespace {
-
-// While rehearsal is being shed, the ridge learns from one sample in this many. A prime, so that devices that take
-// turns all get theirs.
-constexpr uint64_t kHurriedRidgeShare = 61;
 
 struct ForecastState : TaskState {
   // A window whose steps' targets have not all come.
@@ -22,11 +17,11 @@ struct ForecastState : TaskState {
     int rows;  // of its truth that are filled
   };
 
-  ForecastState(size_t changes, Forecaster::State state) : changes(changes), forecaster(std::move(state)) {}
+  explicit ForecastState(DeviceForecasts blank) : forecasts(std::move(blank)) {}
 
-  std::vector<int16_t> changes;  // [targets, ridge lags + horizon], oldest first; 0 where missing
+  ByPart<std::unique_ptr<PartState>> parts;
   Ring<Awaiting> awaiting;
-  Forecaster::State forecaster;
+  DeviceForecasts forecasts;
 };
 
 // A window's truth is [window + horizon - 1, targets]: row r holds the change that the sample after step r brought.
@@ -37,21 +32,20 @@ class ForecastTask final : public Task {
       : schedule_(schedule),
         window_(options.training.window),
         horizon_(options.schema.horizon),
-        history_(options.blend ? Ridge::kLags + horizon_ : 0),
+        columns_(options.schema.target_columns()),
+        parts_(MakeForecastParts(options, schedule)),
         grid_(options),
-        forecaster_(options) {
-    const auto& inputs = options.schema.inputs;
-    for (const std::string& target : options.schema.targets) {
-      columns_.push_back(std::ranges::find(inputs, target) - inputs.begin());
-      if (options.blend) ridges_.emplace_back(horizon_);
-    }
+        forecaster_(options),
+        fleet_(options) {
     for (int step = 1; step <= horizon_; ++step) inverse_roots_.push_back(1 / std::sqrt(static_cast<float>(step)));
   }
 
   size_t truth_size() const override { return truth_rows() * columns_.size(); }
 
   std::unique_ptr<TaskState> NewDevice() const override {
-    return std::make_unique<ForecastState>(columns_.size() * history_, forecaster_.NewDevice());
+    auto state = std::make_unique<ForecastState>(forecaster_.NewDevice());
+    for (size_t part = 0; part < kParts; ++part) state->parts[part] = parts_[part]->NewDevice();
+    return state;
   }
 
   void Observe(const Observation& observation, DeviceState& device) override {
@@ -68,13 +62,24 @@ class ForecastTask final : public Task {
       const InputReading& reading = observation.readings[column];
       basis.targets.push_back({observation.result.inputs[column], reading.level, reading.step});
     }
-    basis.ridge.resize(columns_.size() * horizon_);
-    if (!ridges_.empty()) RunRidges(observation, state, basis.ridge);
+    for (size_t part = 0; part < kParts; ++part) {
+      basis.parts[part].resize(columns_.size() * horizon_);
+      parts_[part]->Observe(observation, state.parts[part].get(), basis.parts[part]);
+    }
   }
 
   void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {
-    const Pending& pending = pending_.Pop();
-    forecaster_.Answer(pending.basis, outputs, static_cast<ForecastState&>(*device.task).forecaster, result);
+    auto& state = static_cast<ForecastState&>(*device.task);
+    Pending& pending = pending_.Pop();
+    ForecastBasis& basis = pending.basis;
+    for (size_t part = 0; part < kParts; ++part)
+      parts_[part]->Answer(outputs, state.parts[part].get(), basis.parts[part]);
+
+    forecaster_.Settle(basis, fleet_.NextTurn(basis.query), state.forecasts, result, report_);
+    if (!basis.query) fleet_.Absorb(report_, basis.training);
+    forecaster_.Give(basis, fleet_, state.forecasts, result, refitted_);
+    if (!basis.query) fleet_.NoteWeights(refitted_);
+
     if (result.time == kNoTime || (pending.spacing == 0 && !grid_.in_use())) return;
     Nanos time = result.time;
     for (int step = 0; step < horizon_; ++step) {
@@ -108,24 +113,25 @@ class ForecastTask final : public Task {
     while (!awaiting.empty()) schedule_.StopAwaiting(*awaiting.Pop().window);
   }
 
-  void ReadStats(LearnerStats& stats) const override { forecaster_.ReadStats(stats); }
+  void ReadStats(LearnerStats& stats) const override { fleet_.ReadStats(stats); }
 
   void Transfer(Archive& archive, const Renamings& names, DeviceTable& /*devices*/) override {
-    if (!ridges_.empty()) names.targets.Transfer(archive, ridges_);
-    archive(ridge_turn_);
-    forecaster_.Transfer(archive, names.targets);
+    for (size_t part = 0; part < StoredParts(archive.version()); ++part) parts_[part]->Transfer(archive, names);
+    fleet_.Transfer(archive, names.targets);
   }
 
   void Transfer(Archive& archive, const Renamings& names, DeviceState& device) override {
     auto& state = static_cast<ForecastState&>(*device.task);
-    names.targets.Transfer(archive, state.changes, history_);
+    for (size_t part = 0; part < StoredParts(archive.version()); ++part) {
+      parts_[part]->Transfer(archive, names, state.parts[part].get());
+    }
     const size_t count = archive.Count(state.awaiting.size());
     for (size_t i = 0; i < count && archive.ok(); ++i) {
       auto& [window, rows] = archive.reading() ? state.awaiting.Push() : state.awaiting[i];
       schedule_.LinkAwaited(archive, window);
       archive.Within(rows, 0, truth_rows());
     }
-    forecaster_.Transfer(archive, names.targets, state.forecaster);
+    forecaster_.Transfer(archive, names.targets, state.forecasts);
 
     if (!device.stepped()) return;
     Result& latest = device.latest;
@@ -173,29 +179,18 @@ class ForecastTask final : public Task {
     }
   }
 
-  void RunRidges(const Observation& observation, ForecastState& state, std::span<float> forecasts) {
-    const bool learn = observation.training && (++ridge_turn_ % kHurriedRidgeShare == 0 || !schedule_.hurried());
-    // One move serves all targets: each one's oldest change lands where its neighbour's newest then goes.
-    std::shift_left(state.changes.begin(), state.changes.end(), 1);
-    for (size_t target = 0; target < columns_.size(); ++target) {
-      const std::span<int16_t> changes = std::span(state.changes).subspan(target * history_, history_);
-      const InputReading& reading = observation.readings[columns_[target]];
-      const bool known = !std::isnan(reading.change);
-      changes.back() = ToFixed(known ? reading.change : 0);
-      if (learn && known && reading.step > 0) ridges_[target].Learn(changes);
-      ridges_[target].Predict(changes.last(Ridge::kLags), forecasts.subspan(target * horizon_, horizon_));
-    }
-  }
-
   TrainingSchedule& schedule_;
-  int window_, horizon_, history_;
+  int window_, horizon_;
   std::vector<size_t> columns_;  // of the targets among the inputs
   std::vector<float> inverse_roots_;
-  std::vector<Ridge> ridges_;  // none without the blend
-  uint64_t ridge_turn_ = 0;
+  ByPart<std::unique_ptr<ForecastPart>> parts_;
   Ring<Pending> pending_;
   RowGrid grid_;
-  Forecaster forecaster_;
+  const Forecaster forecaster_;
+  FleetForecasts fleet_;
+  // Of the sample in hand.
+  ForecastReport report_;
+  std::vector<BlendWeights> refitted_;
 };
 
 }  // namespace

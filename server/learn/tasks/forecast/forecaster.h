@@ -1,19 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "base/result.h"
-#include "learn/options.h"
 #include "learn/scoring/anomaly.h"
-#include "learn/scoring/scoreboard.h"
-#include "learn/tasks/forecast/blend.h"
-#include "learn/tasks/forecast/intervals.h"
+#include "learn/tasks/forecast/fleet_forecasts.h"
 
 namespace tidemill {
 
-// What a forecast is made from, besides the network's outputs.
+// What a forecast is made from.
 struct ForecastBasis {
   struct Target {
     double actual;  // this sample's value, or kMissing
@@ -22,82 +18,77 @@ struct ForecastBasis {
   };
 
   std::vector<Target> targets;
-  std::vector<float> ridge;  // [targets, horizon]
-  bool query = false;        // nothing that devices share may change
+  ByPart<std::vector<float>> parts;  // each as ForecastPart gives it
+  bool query = false;                // nothing that devices share may change
   bool training = false;
 };
 
-// Blends forecasts, gives them intervals, and keeps them until the values that they foretold have come. Each is then
-// scored, and teaches the blend, the intervals and the anomaly score.
-class Forecaster {
- public:
-  // One device's part.
-  class State {
-   public:
-    State(size_t targets, size_t horizon, size_t forecasts);
+// One device's forecasts that are not yet settled, and what it has learnt from those that are.
+struct DeviceForecasts {
+  struct Target {
+    double last = kMissing;  // what the baseline would repeat
+    BlendEvidence evidence;
+    BlendWeights weights = {};
+    Intervals::State interval;
 
-   private:
-    friend class Forecaster;
-    struct Target {
-      double last = kMissing;  // what the baseline would repeat
-      BlendEvidence evidence;
-      BlendWeights weights;
-      Intervals::State interval;
+    void Transfer(Archive& archive) {
+      archive(evidence, last);
+      TransferParts(archive, weights);
+      archive(interval.error, interval.factor);
+    }
+  };
+  struct Origin {
+    double from = kMissing, step = 0, last = kMissing;
 
-      void Transfer(Archive& archive) {
-        archive(evidence);
-        archive(last, weights.lstm, weights.ridge, interval.error, interval.factor);
-      }
-    };
-    struct Origin {
-      double from = kMissing, step = 0, last = kMissing;
+    void Transfer(Archive& archive) { archive(from, step, last); }
+  };
+  struct Given {
+    ByPart<float> parts;
+    float blended, half_width;
 
-      void Transfer(Archive& archive) { archive(from, step, last); }
-    };
-    struct Given {
-      float lstm, ridge, blended, half_width;
-
-      void Transfer(Archive& archive) { archive(lstm, ridge, blended, half_width); }
-    };
-
-    uint64_t samples_ = 0;
-    uint64_t turn_ = 0;  // of its last sample, among the fleet's
-    std::vector<Target> targets_;
-    // Open forecasts: first the newest, then a ring of those kept for their further steps.
-    std::vector<Origin> origins_;  // [forecasts, targets]
-    std::vector<Given> given_;     // [forecasts, targets, horizon]
-    AnomalyDetector anomalies_;
+    void Transfer(Archive& archive) {
+      TransferParts(archive, parts);
+      archive(blended, half_width);
+    }
   };
 
+  uint64_t samples = 0;
+  uint64_t turn = 0;  // of its last sample, among the fleet's
+  std::vector<Target> targets;
+  // Open forecasts: first the newest, then a ring of those kept for their further steps.
+  std::vector<Origin> origins;  // [forecasts, targets]
+  std::vector<Given> given;     // [forecasts, targets, horizon]
+  AnomalyDetector anomalies;
+};
+
+// Blends a device's forecasts, gives them intervals, and scores them once the values that they foretold have come. It
+// has no state, and changes only the device, so any number of threads may use it.
+class Forecaster {
+ public:
   explicit Forecaster(const LearnerOptions& options);
 
-  State NewDevice() const;
-  void Answer(const ForecastBasis& basis, std::span<const float> lstm, State& state, Result& result);
-  void ReadStats(LearnerStats& stats) const;
+  DeviceForecasts NewDevice() const;
+  // Sets the loss, the anomaly score and the alert of `result`, and `report` to what the fleet is to learn.
+  void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
+              ForecastReport& report) const;
+  // Then sets its forecast, and `refitted` to the weights of the blends that it fitted anew.
+  void Give(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, Result& result,
+            std::vector<BlendWeights>& refitted) const;
 
-  void Transfer(Archive& archive, const Renaming& targets);
-  void Transfer(Archive& archive, const Renaming& targets, State& state) const;
+  void Transfer(Archive& archive, const Renaming& targets, DeviceForecasts& device) const;
 
  private:
   // Scores step `step` (from 0) of open forecast `forecast`. Returns the mean loss, or kMissing.
-  double Settle(const ForecastBasis& basis, size_t forecast, size_t step, State& state);
-  void Give(const ForecastBasis& basis, std::span<const float> lstm, State& state, Result& result);
+  double SettleStep(const ForecastBasis& basis, size_t forecast, size_t step, float turns, DeviceForecasts& device,
+                    ForecastReport& report) const;
 
   size_t targets_, horizon_;
-  size_t stride_;  // every forecast's first step is scored, and all steps of every stride_-th
-  size_t kept_;    // the length of the ring
+  KeptForecasts kept_;
   bool blend_;
   Loss loss_;
   double alert_threshold_;
-
+  float miss_rate_;
   std::vector<float> roots_;  // of 1 to the horizon
-  std::vector<BlendEvidence> fleet_evidence_;
-  Intervals intervals_;
-  Scoreboard scoreboard_;
-  BlendWeights usual_weights_;  // a moving average of those in use
-  float weights_seen_ = 0;
-  uint64_t alerts_ = 0, turns_ = 0;
-  std::vector<double> actuals_, errors_;  // of the sample in hand
 };
 
 }  // namespace tidemill

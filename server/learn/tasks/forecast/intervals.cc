@@ -15,25 +15,27 @@ constexpr float kLeastError = 0.05F;
 constexpr float kFactorRange = 30;
 
 void Nudge(float& factor, float by) { factor = std::clamp(factor * (1 + by), 1 / kFactorRange, kFactorRange); }
+float Surprise(bool covered, float miss_rate) { return covered ? -miss_rate : 1 - miss_rate; }
 
 }  // namespace
 
-Intervals::Intervals(size_t outputs, int horizon, double coverage)
+Intervals::Intervals(size_t outputs, double coverage)
     : miss_rate_(static_cast<float>(1 - coverage)),
-      device_rate_(kDeviceRate / static_cast<float>(std::min(horizon, 32))),
       factors_(outputs, -std::log(miss_rate_)) {}  // right for Laplace errors
 
 float Intervals::HalfWidth(const State& state, size_t output) const {
   return (state.error + kLeastError) * state.factor * factors_[output];
 }
 
-void Intervals::AddError(State& state, float error) { state.error += kErrorRate * (std::abs(error) - state.error); }
+void Intervals::State::AddError(float scaled_error) { error += kErrorRate * (std::abs(scaled_error) - error); }
 
-void Intervals::Adapt(State& state, size_t output, bool covered, float meanwhile) {
-  const float surprise = covered ? -miss_rate_ : 1 - miss_rate_;
-  Nudge(state.factor, device_rate_ * surprise);
+void Intervals::State::Adapt(bool covered, float miss_rate, size_t horizon) {
+  Nudge(factor, kDeviceRate / static_cast<float>(std::min<size_t>(horizon, 32)) * Surprise(covered, miss_rate));
+}
+
+void Intervals::Adapt(size_t output, bool covered, float meanwhile) {
   // All of those were made with the old factor. At a fixed rate, a large fleet would overshoot and swing for ever.
-  if (meanwhile > 0) Nudge(factors_[output], std::min(kFleetRate, 1 / meanwhile) * surprise);
+  if (meanwhile > 0) Nudge(factors_[output], std::min(kFleetRate, 1 / meanwhile) * Surprise(covered, miss_rate_));
 }
 
 }  // namespace tidemill

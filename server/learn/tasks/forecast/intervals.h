@@ -16,16 +16,17 @@ class Intervals {
   struct State {
     float error = 1;  // recent mean size of the one-step error, in steps
     float factor = 1;
+
+    void AddError(float scaled_error);
+    void Adapt(bool covered, float miss_rate, size_t horizon);
   };
 
-  Intervals(size_t outputs, int horizon, double coverage);
+  Intervals(size_t outputs, double coverage);
 
   // In the unit of the scaled forecast.
   float HalfWidth(const State& state, size_t output) const;
-  static void AddError(State& state, float error);
-  // `meanwhile` is about how many of the fleet's intervals were given out between this one and now. With 0, only
-  // `state` changes.
-  void Adapt(State& state, size_t output, bool covered, float meanwhile);
+  // `meanwhile` is about how many of the fleet's intervals were given out between this one and now.
+  void Adapt(size_t output, bool covered, float meanwhile);
 
   void Transfer(Archive& archive, const Renaming& targets, size_t horizon) {
     targets.Transfer(archive, factors_, horizon);
@@ -33,7 +34,6 @@ class Intervals {
 
  private:
   float miss_rate_;
-  float device_rate_;
   std::vector<float> factors_;
 };
 

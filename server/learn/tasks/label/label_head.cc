@@ -191,7 +191,7 @@ class ClassificationHead final : public LabelHead {
 }  // namespace
 
 std::unique_ptr<LabelHead> MakeLabelHead(const LearnerOptions& options) {
-  if (options.schema.task == TaskKind::kRegress) return std::make_unique<RegressionHead>(options);
+  if (options.schema.kind().label == LabelForm::kNumbers) return std::make_unique<RegressionHead>(options);
   return std::make_unique<ClassificationHead>(options);
 }
 

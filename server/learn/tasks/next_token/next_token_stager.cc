@@ -4,20 +4,24 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "learn/learner_parts.h"
-#include "learn/tasks/next_token/next_token_task.h"
 
 namespace tidemill {
 namespace {
 
 class NextTokenStager final : public Stager {
  public:
-  explicit NextTokenStager(LearnerParts& parts)
-      : parts_(parts), runner_(parts.runner), task_(static_cast<NextTokenTask&>(*parts.task)) {}
+  NextTokenStager(const LearnerOptions& options, SequenceInputs& sequences, NextTokenTask& task,
+                  TrainingSchedule& schedule, StepRunner& runner)
+      : options_(options),
+        sequences_(sequences),
+        task_(task),
+        pool_(schedule.pool()),
+        schedule_(schedule),
+        runner_(runner) {}
 
-  void Stage(const Staging& staging) override {
-    const bool query = staging.use != Staging::Use::kStream, learn = parts_.training && !query;
-    if (!query) parts_.NoteSequence(staging.device, staging.result.time, 0);
+  size_t Stage(const Staging& staging) override {
+    const bool query = staging.use != Staging::Use::kStream, learn = staging.learn && !query;
+    if (!query) NoteSequence(staging, pool_);
     StepPlan& plan = runner_.plan();
     if (plan.rows.empty()) plan.candidates.assign(task_.candidates().begin(), task_.candidates().end());
 
@@ -26,11 +30,12 @@ class NextTokenStager final : public Stager {
       AddRow(context, next);
       if (!learn) return;
       Window& window = MakeWindow(context, next);
-      parts_.schedule.Teach(window);
-      parts_.schedule.StopAwaiting(window);
+      schedule_.Teach(window);
+      schedule_.StopAwaiting(window);
     });
     task_.Expect(std::span(plan.row_next).subspan(before), staging.use != Staging::Use::kQuery);
     runner_.AddSequences(staging.device, plan.rows.size() - before, staging.result, staging.counted);
+    return 0;
   }
 
   // Its answers are never averaged, since most of its weights are in tables.
@@ -42,15 +47,16 @@ class NextTokenStager final : public Stager {
       plan.window_tokens.insert(plan.window_tokens.end(), window->tokens.begin(), window->tokens.end() - 1);
       plan.window_next.push_back(window->tokens.back());
     }
-    task_.PlanUpdate(parts_.sequences.rows(), plan);
+    task_.PlanUpdate(sequences_.rows(), plan);
     runner_.PlanUpdate(std::log1p(plan.negatives.size()), /*averaged=*/false);
   }
 
-  void MakeWindows(const Sample& sample, std::vector<Window*>& windows) override {
+  size_t MakeWindows(const Sample& sample, std::vector<Window*>& windows) override {
     std::vector<int32_t> own;
     ForEachTarget(sample, /*learn=*/true, own, [&](std::span<const int32_t> context, int32_t next) {
       windows.push_back(&MakeWindow(context, next));
     });
+    return 0;
   }
 
   size_t known_tokens() const override { return task_.prior().seen().size(); }
@@ -75,8 +81,8 @@ class NextTokenStager final : public Stager {
     double total = prior.unseen_share() * std::exp(-largest);
     for (auto& [weight, token] : ranked_) total += weight = prior.Share(token) * std::exp(weight - largest);
 
-    const bool words = parts_.sequences.has_words();
-    const Vocabulary& vocabulary = parts_.sequences.vocabulary();
+    const bool words = sequences_.has_words();
+    const Vocabulary& vocabulary = sequences_.vocabulary();
     const auto nameless = [&](const Ranked& each) {
       return each.token >= vocabulary.size() || vocabulary.word(each.token).empty();
     };
@@ -92,7 +98,7 @@ class NextTokenStager final : public Stager {
   }
 
   void Transfer(Archive& archive, const Renamings& /*names*/, Window& window) override {
-    archive.Within(window.steps, 0, parts_.options.context);
+    archive.Within(window.steps, 0, options_.context);
     archive(window.tokens);
     archive.Require(std::ssize(window.tokens) == window.steps + 1);
   }
@@ -109,11 +115,11 @@ class NextTokenStager final : public Stager {
   // first use is predicted as an unknown word, which is all that the model could have said of it.
   template <typename Take>
   void ForEachTarget(const Sample& sample, bool learn, std::vector<int32_t>& context, Take take) {
-    const Schema& schema = parts_.options.schema;
+    const Schema& schema = options_.schema;
     if (schema.sequence) context.clear();
-    for (const auto [row, fresh] : parts_.sequences.Tokenize(sample, learn)) {
+    for (const auto [row, fresh] : sequences_.Tokenize(sample, learn)) {
       if (schema.labels.empty()) take(context, fresh ? Vocabulary::kUnknown : row);
-      if (std::ssize(context) == parts_.options.context) context.erase(context.begin());
+      if (std::ssize(context) == options_.context) context.erase(context.begin());
       context.push_back(row);
     }
     if (!sample.label.empty() && !std::isnan(sample.label[0])) take(context, static_cast<int32_t>(sample.label[0]));
@@ -127,21 +133,27 @@ class NextTokenStager final : public Stager {
   }
 
   Window& MakeWindow(std::span<const int32_t> context, int32_t next) {
-    Window& window = parts_.OpenSequence();
+    Window& window = pool_.OpenSequence();
     window.steps = static_cast<int>(context.size());
     window.tokens.assign(context.begin(), context.end());
     window.tokens.push_back(next);
     return window;
   }
 
-  LearnerParts& parts_;
-  StepRunner& runner_;
+  const LearnerOptions& options_;
+  SequenceInputs& sequences_;
   NextTokenTask& task_;
+  WindowPool& pool_;
+  TrainingSchedule& schedule_;
+  StepRunner& runner_;
   std::vector<Ranked> ranked_;
 };
 
 }  // namespace
 
-std::unique_ptr<Stager> MakeNextTokenStager(LearnerParts& parts) { return std::make_unique<NextTokenStager>(parts); }
+std::unique_ptr<Stager> MakeNextTokenStager(const LearnerOptions& options, SequenceInputs& sequences,
+                                            NextTokenTask& task, TrainingSchedule& schedule, StepRunner& runner) {
+  return std::make_unique<NextTokenStager>(options, sequences, task, schedule, runner);
+}
 
 }  // namespace tidemill

@@ -118,7 +118,7 @@ void NextTokenTask::ReadStats(LearnerStats& stats) const {
   scoreboard_.Read(stats);
   stats.recent.columns.clear();
   stats.lifetime.columns.clear();
-  stats.lstm = stats.ridge = {};
+  stats.parts = {};
   stats.alerts = alerts_;
 }
 

@@ -18,15 +18,13 @@ class NextTokenTask final : public Task {
  public:
   explicit NextTokenTask(const LearnerOptions& options);
 
-  TokenPrior& prior() { return prior_; }
+  const TokenPrior& prior() const { return prior_; }
   // What a plan's rows are to be scored against.
   std::span<const int32_t> candidates() const { return rivals_[updates_ % rivals_.size()].tokens; }
   // In place of Observe: a sample's rows are for these tokens. Only a `scored` one counts towards the model's figures.
   void Expect(std::span<const int32_t> next, bool scored);
   // Counts the targets of an update, and draws its negatives. `rows` is as in TokenPrior::Settle.
   void PlanUpdate(int32_t rows, StepPlan& plan);
-  // After any other change to the prior.
-  void Settle(int32_t rows);
 
   size_t truth_size() const override { return 0; }
   std::unique_ptr<TaskState> NewDevice() const override;
@@ -39,6 +37,11 @@ class NextTokenTask final : public Task {
   void Transfer(Archive& archive, const Renamings& names, DeviceTable& devices) override;
   void Transfer(Archive& archive, const Renamings& names, DeviceState& device) override;
   void Transfer(Archive& /*archive*/, const Renamings& /*names*/, Window& /*window*/) const override {}
+  const TokenPrior* token_prior() const override { return &prior_; }
+  void AssignTokenPrior(std::span<const int32_t> seen, std::span<const double> counts) override {
+    prior_.Assign(seen, counts);
+    Settle(static_cast<int32_t>(counts.size()));
+  }
 
  private:
   // The candidates between two updates.
@@ -58,6 +61,8 @@ class NextTokenTask final : public Task {
     bool scored = false;
   };
 
+  // After a change to the prior.
+  void Settle(int32_t rows);
   bool exact() const;
   void WeighRivals();
   // In nats. `scores` are a row's.

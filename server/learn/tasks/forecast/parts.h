@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "base/forecast_parts.h"
+#include "learn/tasks/forecast/forecast_part.h"
+#include "learn/training/training_schedule.h"
+
+namespace tidemill {
+
+// `schedule` must outlive them.
+ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options,
+                                                        const TrainingSchedule& schedule);
+
+}  // namespace tidemill
