@@ -2,7 +2,7 @@
 #   docker compose -f docker/compose.yaml up --build
 # The live page is then at http://localhost:9464 and the dashboard at http://localhost:3000.
 #
-# Nothing here has a password, so every port is published on loopback only. docs/deployment.md says how to go further.
+# Nothing here has a password, so every port is published on loopback only. docs/how-to/install.md says how to go further.
 
 name: tidemill
 

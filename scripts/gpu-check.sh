@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the GPU check's bundle in dist/gpu-check and runs it. See docs/gpu.md.
+# Builds the GPU check's bundle in dist/gpu-check and runs it. See docs/how-to/gpu.md.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -19,7 +19,7 @@ template <typename T>
 concept Number = std::is_arithmetic_v<T> && !std::same_as<T, bool>;
 
 // Writes values as bytes, or reads them back, so that one `Transfer(Archive&)` of a class does both. That function is
-// the stored format of the class: see docs/storage-format.md before changing one.
+// the stored format of the class: see docs/internals/storage-format.md before changing one.
 //
 // Reading never leaves its bytes, nor makes a list longer than they could fill. Once it has failed it reads nothing.
 class Archive {

@@ -4,7 +4,7 @@
 
 namespace tidemill {
 
-// Past these, input is refused. docs/api.md lists them.
+// Past these, input is refused. docs/reference/grpc.md lists them.
 inline constexpr size_t kMaxNameBytes = 256;                  // of a device, an id or a category
 inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;  // of an MQTT payload, a gRPC request or a file's row
 inline constexpr size_t kMaxBatchSamples = 16384;             // of one message, and of labels too

@@ -1,4 +1,4 @@
-"""Runs the benchmarks of docs/performance.md, each in a process of its own. Run it on an idle machine."""
+"""Runs the benchmarks of docs/reference/performance.md, each in a process of its own. Run it on an idle machine."""
 
 import argparse
 import subprocess

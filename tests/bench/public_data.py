@@ -1,4 +1,4 @@
-"""Reads the public data sets as their authors published them. docs/accuracy.md says where they come from."""
+"""Reads the public data sets as their authors published them. docs/reference/accuracy.md says where they come from."""
 
 import csv
 import random

@@ -24,7 +24,7 @@ def send(service, path, *flags):
 def test_help_has_an_example_and_the_manual_has_every_flag(command):
     text = tidemill(command, "--help").stdout
     assert f"Example:\n  tidemill {command}" in text
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     assert [flag for flag in re.findall(r"^  (--[\w-]+)", text, re.M) if f"`{flag}" not in manual] == []
 
 

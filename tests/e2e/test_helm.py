@@ -17,7 +17,7 @@ if not HELM:
     assert not os.environ.get("CI"), "CI must check the chart, and has no helm"
     pytest.skip("the chart is NOT checked: install helm, or micromamba for ./dev to do so", allow_module_level=True)
 
-PAGE = (ROOT / "docs/kubernetes.md").read_text()
+PAGE = (ROOT / "docs/how-to/kubernetes.md").read_text()
 OPEN = "[server]\nallow_anonymous = true\n" + FORECAST
 TOKENS = {"gateway": "g" * 32, "prometheus": "p" * 32}
 GUARDED = f"""

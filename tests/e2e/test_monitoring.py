@@ -17,7 +17,7 @@ RULES = ROOT / "deploy/prometheus/alerts.yml"
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 CLUSTER_PANELS = [panel for panel in PANELS if panel["fieldConfig"]["defaults"].get("noValue") == "No cluster"]
 CLUSTER_METRICS = set(
-    re.findall(r"`(tidemill_\w+)", (ROOT / "docs/cluster.md").read_text().split("\n## Metrics")[1].split("\n## ")[0])
+    re.findall(r"`(tidemill_\w+)", (ROOT / "docs/reference/cluster.md").read_text().split("\n## Metrics")[1].split("\n## ")[0])
 )
 PINNED = 'metric_devices = ["sim-0", "sim-1"]\n'
 MODELS = (
@@ -124,7 +124,7 @@ def clean_metrics(service):
 
 def check_the_metrics(service, prometheus):
     exposed = clean_metrics(service)
-    assert exposed == set(re.findall(r"^\| `(tidemill_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M))
+    assert exposed == set(re.findall(r"^\| `(tidemill_\w+)", (ROOT / "docs/reference/metrics.md").read_text(), re.M))
     assert set(re.findall(r"tidemill_\w+", RULES.read_text())) <= exposed | CLUSTER_METRICS
     accepted = {model["name"]: model["samples"] for model in service.ask("status")["models"]}
     assert min(accepted.values()) > 0
@@ -166,7 +166,7 @@ def test_metrics_are_clean_and_documented_and_answer_every_query_of_the_dashboar
 
 def test_the_dashboard_shows_several_workers_as_one_model(watched_cluster):
     workers, prometheus = watched_cluster
-    documented = set(re.findall(r"^\| `(tidemill_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M))
+    documented = set(re.findall(r"^\| `(tidemill_\w+)", (ROOT / "docs/reference/metrics.md").read_text(), re.M))
     assert clean_metrics(workers[0]) - documented == CLUSTER_METRICS - documented
     values, shown = {**dashboard_choices(prometheus, "m"), "device": "sim-0"}, {}
     for panel in PANELS:

@@ -32,7 +32,7 @@ def test_converted_models_predict_as_keras_does(keras, serve, tmp_path, monkeypa
     layers, random = keras.layers, np.random.default_rng(0)
     monkeypatch.chdir(tmp_path)
     example = {}
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/weights.md").read_text(), re.S)[2], example)
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/weights.md").read_text(), re.S)[2], example)
 
     ids = random.integers(1, 30, (6, 200))
     ids[0, 3:], ids[1, :190], ids[2, 5:9], ids[3] = 0, 0, 0, 0

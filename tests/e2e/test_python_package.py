@@ -10,7 +10,7 @@ import pytest
 from python_rig import PACKAGE, tidemill
 from rig import PATIENCE, ROOT, wait_for
 
-PAGE = (ROOT / "docs/python.md").read_text()
+PAGE = (ROOT / "docs/how-to/python.md").read_text()
 CONFIG = re.findall(r"```toml\n(.*?)```", PAGE, re.S)[0]
 KERAS, CALLBACK, KERAS_BATCHES, *EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 

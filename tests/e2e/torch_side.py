@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/weights.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/how-to/weights.md").read_text()
 manual = {}
 exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.S)[:2]), manual)
 

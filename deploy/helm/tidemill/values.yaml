@@ -1,4 +1,4 @@
-# See docs/kubernetes.md.
+# See docs/how-to/kubernetes.md.
 
 # Required: the text of a tidemill.toml, as from `--set-file config=tidemill.toml`. The chart sets `grpc`, `http` and
 # `data_dir` under [server]. A path of the form /secrets/NAME/KEY mounts the Secret NAME.

@@ -1,4 +1,4 @@
-// A model's weights as safetensors, with its settings in the metadata. docs/weights.md has the layout.
+// A model's weights as safetensors, with its settings in the metadata. docs/how-to/weights.md has the layout.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -7,7 +7,7 @@
 
 namespace tidemill {
 
-// Every metric, in Prometheus's text format. docs/metrics.md lists them.
+// Every metric, in Prometheus's text format. docs/reference/metrics.md lists them.
 std::string MetricsText(const ServiceState& state, LiveFeeds& feeds);
 
 }  // namespace tidemill
