@@ -10,8 +10,8 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
-#include "learn/exchange.h"
-#include "learn/snapshot.h"
+#include "learn/state/snapshot.h"
+#include "learn/state/weights_in_out.h"
 
 namespace tidemill {
 namespace {
@@ -193,7 +193,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) override {
     return snapshot_.Continue(bytes, piece);
   }
-  absl::Status Restore(const Description& stored, const NextPiece& next) override {
+  absl::Status Restore(const Compatibility& stored, const NextPiece& next) override {
     return snapshot_.Restore(stored, next);
   }
 
@@ -242,7 +242,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
 
   std::string ProblemWith(const Sample& sample) const {
     std::string problem = ProblemWithSample(options.schema, sample);
-    if (problem.empty() && options.schema.whole_sequences()) return sequences.ProblemWith(sample);
+    if (problem.empty() && options.schema.kind().sequence_network()) return sequences.ProblemWith(sample);
     const bool timeless = problem.empty() && resampler.in_use() && sample.when() == kNoTime;
     return timeless ? "with `resample` a sample needs a time: set the source's `time`" : problem;
   }
@@ -366,7 +366,7 @@ class OnlineLearner final : public Learner, private LearnerParts {
   }
 
   absl::Status CheckBatch(std::span<const Sample> samples) const {
-    if (options.schema.whole_sequences()) return CheckEach(samples, "batch");
+    if (options.schema.kind().sequence_network()) return CheckEach(samples, "batch");
     return absl::InvalidArgumentError(absl::StrCat(
         "model ", options.schema.model, R"( follows devices step by step; a batch needs sample = "sequence")"));
   }

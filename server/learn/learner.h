@@ -12,9 +12,9 @@
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
-#include "learn/description.h"
-#include "learn/named_weights.h"
 #include "learn/options.h"
+#include "learn/state/compatibility.h"
+#include "learn/state/named_weights.h"
 #include "learn/stats.h"
 
 namespace tidemill {
@@ -68,8 +68,8 @@ class Learner {
     return Predict(device, history, 0);
   }
 
-  // These two are for Schema::whole_sequences(). Each sample stands alone: it has no device, and is never a duplicate.
-  // One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
+  // These two are for ModelKind::sequence_network(). Each sample stands alone: it has no device, and is never a
+  // duplicate. One that is unreadable makes the whole call InvalidArgument. This one changes nothing.
   virtual absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) = 0;
   // Gives the same results, with each sample's loss, and then takes one update on exactly these samples, unless
   // training is paused. Returns their mean loss. They count as accepted, or all as rejected, and not in answered().
@@ -110,7 +110,7 @@ class Learner {
   virtual absl::StatusOr<bool> ContinueSnapshot(size_t bytes, std::string& piece) = 0;
   // Fills a new learner from the snapshot of one that `stored` describes. InvalidArgument if the two do not match, and
   // DataLoss for pieces that make no sense. After an error it is of no use.
-  virtual absl::Status Restore(const Description& stored, const NextPiece& next) = 0;
+  virtual absl::Status Restore(const Compatibility& stored, const NextPiece& next) = 0;
 
   // Whether an error came from the back end, after which only answered() and ReadStats may be called.
   virtual bool failed() const = 0;

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "learn/description.h"
+#include "learn/state/compatibility.h"
 #include "store/file.h"
 
 namespace tidemill {
@@ -49,10 +49,10 @@ class Journal {
  private:
   struct Segment;
 
-  Journal(Path folder, Description description, bool sync_each);
+  Journal(Path folder, Compatibility compatibility, bool sync_each);
 
   const Path folder_;
-  const Description description_;
+  const Compatibility compatibility_;
   const bool sync_each_;
 
   // In the order of locking.
