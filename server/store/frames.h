@@ -1,4 +1,5 @@
-// A file of checksummed frames, the first of which is the version of the format. docs/internals/storage-format.md has the layout.
+// A file of checksummed frames, the first of which is the version of the format.
+// docs/internals/storage-format.md has the layout.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -1,4 +1,4 @@
-"""Scores the default settings on public data, beside a trivial baseline. docs/reference/accuracy.md gives the protocol."""
+"""Scores the default settings on public data, beside a trivial baseline, as docs/reference/accuracy.md says."""
 
 import argparse
 import csv

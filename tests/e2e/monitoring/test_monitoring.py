@@ -17,7 +17,9 @@ RULES = ROOT / "deploy/prometheus/alerts.yml"
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 CLUSTER_PANELS = [panel for panel in PANELS if panel["fieldConfig"]["defaults"].get("noValue") == "No cluster"]
 CLUSTER_METRICS = set(
-    re.findall(r"`(tidemill_\w+)", (ROOT / "docs/reference/cluster.md").read_text().split("\n## Metrics")[1].split("\n## ")[0])
+    re.findall(
+        r"`(tidemill_\w+)", (ROOT / "docs/reference/cluster.md").read_text().split("\n## Metrics")[1].split("\n## ")[0]
+    )
 )
 PINNED = 'metric_devices = ["sim-0", "sim-1"]\n'
 MODELS = (

@@ -14,7 +14,7 @@ from ._errors import RequestError, UnavailableError, from_grpc
 from ._results import Outcome, Result, read_results
 from ._rows import Reading, Table
 
-# The service knows a repeat among its last 200,000 samples.
+# The service knows a repeat among at least its last 300,000 samples.
 MAX_PENDING = 100_000
 # While this many are unanswered, samples gather into a larger one. So a slow sender never waits for a batch to fill.
 _MAX_REQUESTS = 8
