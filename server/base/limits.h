@@ -17,5 +17,7 @@ inline constexpr int kMaxSequenceSteps = 65536;
 inline constexpr size_t kMaxTextBytesPerStep = 64;  // of Schema::max_steps
 inline constexpr int kMaxTopK = 1024;
 inline constexpr int kMaxHorizon = 1024;
+inline constexpr size_t kMaxKnownAhead = 16;  // columns
+inline constexpr size_t kMaxQuantiles = 99;
 
 }  // namespace tidemill

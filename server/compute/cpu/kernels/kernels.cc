@@ -14,6 +14,7 @@
 
 #include "compute/cpu/kernels/vector-inl.h"
 #include "compute/cpu/kernels/cell-inl.h"
+#include "compute/cpu/kernels/mixer-inl.h"
 #include "compute/cpu/kernels/multiply-inl.h"
 #include "compute/cpu/kernels/rows-inl.h"
 #include "compute/cpu/kernels/training-inl.h"
@@ -36,6 +37,10 @@ Kernels Table() {
           .keep_largest = KeepLargest,
           .add_where_largest = AddWhereLargest,
           .update = Update,
+          .rectify = Rectify,
+ .rectify_backward = RectifyBackward,
+ .mix_steps = MixSteps,
+ .mixer_loss = MixerLoss,
           .multiply_adds = MultiplyAdds};
 }
 

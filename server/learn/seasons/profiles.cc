@@ -1,0 +1,143 @@
+// How profiles are laid out, read and stored. profile_learning.cc has how they change.
+#include "learn/seasons/profiles.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tidemill::seasons {
+namespace {
+
+constexpr float kOnSlot = 0.1F;  // a position this near a slot's middle is read from that slot alone
+
+}  // namespace
+
+float Profiles::Track::scale() const {
+  return (judged > 0 ? (errors[1][kFast] + errors[2][kFast]) / 2 : deviation) + 0.03F * deviation + 2 * unit;
+}
+
+void Profiles::Track::Transfer(Archive& archive) {
+  archive(origin, unit, days, samples, judged, slots, last, short_level, day_level, lowest, change, trend, step_error, quick_step_error,
+          deviation, shape_error, above, expected_above, expected, spread, outliers, flat_days, day_high, day_low);
+  archive(offsets, errors, lag_errors);
+  for (auto& [sum, error_sum, count] : gathered) archive(sum, error_sum, count);
+}
+
+Profiles::Profiles(size_t targets, Grid grid, double position)
+    : grid_(grid),
+      anchor_(std::remainder(position * grid.slots, 1)),
+      newest_(std::llround(position * grid.slots - anchor_)),
+      tracks_(targets),
+      days_(targets * grid.slots),
+      weeks_(grid.weekly ? kDaysInWeek * days_.size() : 0) {}
+
+Profiles::Profiles(const Profiles& other, Grid grid, double position) : Profiles(other.targets(), grid, position) {
+  tracks_ = other.tracks_;
+  for (Track& track : tracks_) track.gathered = {};
+  const double ratio = static_cast<double>(other.grid_.slots) / grid.slots;
+  for (int slot = 0; slot < grid.slots; ++slot) {
+    const Place place = other.PlaceOf((slot + anchor_) / grid.slots);
+    for (size_t target = 0; target < targets(); ++target) {
+      const DayCell& from = other.days_[place.slot.of_day * targets() + target];
+      const DayCell& to = other.days_[place.next.of_day * targets() + target];
+      DayCell& cell = Day(slot, target) = from.count > 0 ? from : to;
+      // What was learnt on a coarser grid soon gives way.
+      if (ratio < 1) {
+cell.count = std::min<uint8_t>(cell.count, 1);
+ cell.rest_count = 0;
+}
+      for (int level = 0; level < DayCell::kLevels && from.count > 0 && to.count > 0; ++level) {
+        cell.levels[level] = static_cast<int16_t>(std::lerp(static_cast<float>(from.levels[level]), static_cast<float>(to.levels[level]), place.toward_next));
+      }
+    }
+  }
+}
+
+size_t Profiles::Bytes(size_t targets, Grid grid) {
+  return targets * (sizeof(Track) + grid.slots * (sizeof(DayCell) + (grid.weekly ? kDaysInWeek * sizeof(WeekCell) : 0)));
+}
+
+Place::Slot Profiles::SlotAt(int64_t number) const {
+  const int week = kDaysInWeek * grid_.slots, of_week = static_cast<int>((number % week + week) % week);
+  return {of_week % grid_.slots, of_week, grid_.calendar && of_week >= 5 * grid_.slots};
+}
+
+Place Profiles::PlaceOf(double position) const {
+  const double slots = position * grid_.slots - anchor_, whole = std::floor(slots + kOnSlot);
+  const auto number = static_cast<int64_t>(whole);
+  const auto past = static_cast<float>(slots - whole);
+  const Place::Slot slot = SlotAt(number);
+  return {slot, past > kOnSlot ? SlotAt(number + 1) : slot, past > kOnSlot ? (past - kOnSlot) / (1 - 2 * kOnSlot) : 0, slot.of_week / grid_.slots};
+}
+
+void Profiles::ReadSlot(size_t target, Place::Slot slot, Reading& reading) const {
+  const Track& track = tracks_[target];
+  const DayCell& cell = days_[slot.of_day * targets() + target];
+  Experts& experts = reading.experts;
+  reading.day_unseen = cell.count == 0;
+  if (reading.day_unseen) {
+    experts.fill(track.day_level);
+    reading.low = track.day_level;
+    reading.spread = track.deviation;
+    reading.slope = reading.rest_gap = 0;
+    reading.week_unseen = true;
+    return;
+  }
+  std::array<float, DayCell::kLevels> levels;
+  for (int level = 0; level < DayCell::kLevels; ++level) levels[level] = track.unit * static_cast<float>(cell.levels[level]);
+  const float slow = levels[DayCell::kSlow], fast = levels[DayCell::kFast];
+  const WeekCell week = grid_.weekly ? weeks_[slot.of_week * targets() + target] : WeekCell{};
+  reading.week_unseen = week.last == kUnseen;
+  const float offset = track.unit * static_cast<float>(week.offset);
+  experts[kSlow] = slow;
+  experts[kFast] = fast;
+  experts[kMedian] = levels[DayCell::kMedian];
+  experts[kYesterday] = levels[DayCell::kLatest];
+  experts[kDayType] = levels[slot.rest ? DayCell::kRest : DayCell::kWork];
+  experts[kLastWeek] = reading.week_unseen ? experts[kDayType] : track.unit * static_cast<float>(week.last);
+  experts[kWeekMean] = reading.week_unseen ? experts[kDayType] : track.unit * static_cast<float>(week.mean);
+  experts[kWeekday] = fast + offset;
+  experts[kRegressed] = reading.week_unseen ? experts[kDayType] : (experts[kDayType] + experts[kWeekMean]) / 2;
+  experts[kSmoothSlow] = levels[DayCell::kSmoothSlow];
+  experts[kSmoothFast] = levels[DayCell::kSmoothFast];
+  experts[kHighest] = levels[DayCell::kHigh];
+  reading.low = levels[DayCell::kLow];
+  reading.spread = cell.count > 1 ? track.unit * static_cast<float>(cell.spread) : track.scale();
+  reading.rest_gap = levels[DayCell::kRest] - levels[DayCell::kWork];
+  const DayCell& before = days_[(slot.of_day > 0 ? slot.of_day - 1 : grid_.slots - 1) * targets() + target];
+  reading.slope = before.count > 0 ? slow - track.unit * static_cast<float>(before.levels[DayCell::kSlow]) : 0;
+}
+
+void Profiles::Read(size_t target, const Place& place, float effect, Reading& reading) const {
+  ReadSlot(target, place.slot, reading);
+  Experts& experts = reading.experts;
+  if (place.toward_next > 0) {
+    Reading next;
+    ReadSlot(target, place.next, next);
+    for (int expert = 0; expert <= kHighest; ++expert) experts[expert] += place.toward_next * (next.experts[expert] - experts[expert]);
+    reading.low += place.toward_next * (next.low - reading.low);
+    reading.spread += place.toward_next * (next.spread - reading.spread);
+  }
+  const Track& track = tracks_[target];
+  const float steadying = 0.05F * track.deviation + track.unit;
+  const float proportion = steadying > 0 ? std::min((track.above + steadying) / (track.expected_above + steadying), 3.0F) : 1;
+  experts[kScaled] = track.lowest + proportion * (experts[kDayType] - track.lowest);
+  experts[kRegressed] += effect;
+  experts[kLast] = track.last;
+  experts[kShortLevel] = track.short_level;
+  experts[kDayLevel] = track.day_level;
+}
+
+void Profiles::Transfer(Archive& archive, const Renaming& targets, size_t count) {
+  archive.Within(grid_.slots, 2, kMostSlots);
+  archive(grid_.weekly, grid_.calendar, anchor_, closed_);
+  archive.Within(newest_, INT64_MIN / 2, INT64_MAX / 2);
+  if (!archive.Require(std::abs(anchor_) <= 1)) anchor_ = 0;
+  tracks_.resize(count);
+  days_.resize(count * grid_.slots);
+  weeks_.resize(grid_.weekly ? kDaysInWeek * days_.size() : 0);
+  targets.Transfer(archive, tracks_);
+  targets.Transfer(archive, days_, 1, grid_.slots);
+  if (grid_.weekly) targets.Transfer(archive, weeks_, 1, size_t{kDaysInWeek} * grid_.slots);
+}
+
+}  // namespace tidemill::seasons
