@@ -25,6 +25,7 @@ struct TaskTraits {
   const char* name;  // as the configuration and the API spell it
   AnswerForm answer;
   LabelForm label;
+  const char* baseline;      // in reports: what its error is compared with
   bool late_labels = false;  // whether a label may also come after its sample
   // Whether it is told the time of day and scales each device by its own past, unless configured otherwise.
   bool follows_time = false;
@@ -32,10 +33,26 @@ struct TaskTraits {
 };
 
 inline constexpr std::array<TaskTraits, 4> kTasks = {{
-    {.name = "forecast", .answer = AnswerForm::kForecast, .label = LabelForm::kNone, .follows_time = true},
-    {.name = "regress", .answer = AnswerForm::kNumbers, .label = LabelForm::kNumbers, .late_labels = true},
-    {.name = "classify", .answer = AnswerForm::kClass, .label = LabelForm::kClass, .late_labels = true},
-    {.name = "next_token", .answer = AnswerForm::kNextTokens, .label = LabelForm::kToken, .reads_context = true},
+    {.name = "forecast",
+     .answer = AnswerForm::kForecast,
+     .label = LabelForm::kNone,
+     .baseline = "last value",
+     .follows_time = true},
+    {.name = "regress",
+     .answer = AnswerForm::kNumbers,
+     .label = LabelForm::kNumbers,
+     .baseline = "mean label",
+     .late_labels = true},
+    {.name = "classify",
+     .answer = AnswerForm::kClass,
+     .label = LabelForm::kClass,
+     .baseline = "commonest class",
+     .late_labels = true},
+    {.name = "next_token",
+     .answer = AnswerForm::kNextTokens,
+     .label = LabelForm::kToken,
+     .baseline = "unigram model",
+     .reads_context = true},
 }};
 
 constexpr const char* Name(TaskKind task) { return kTasks[static_cast<size_t>(task)].name; }

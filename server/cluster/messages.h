@@ -108,7 +108,8 @@ struct Answer {
 // Roughly the most that one result takes in an Answer.
 inline size_t ResultBytes(const LearnerOptions& options) {
   const Schema& schema = options.schema;
-  const size_t numbers = (schema.sequence ? 0 : 2 * schema.inputs.size()) + 3 * schema.outputs() + schema.horizon;
+  const size_t numbers =
+      (schema.kind().standalone ? 0 : 2 * schema.inputs.size()) + 3 * schema.outputs() + schema.horizon;
   return 1024 + sizeof(double) * numbers + size_t{288} * options.top_k;
 }
 

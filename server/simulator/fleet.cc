@@ -18,15 +18,15 @@ constexpr int kTokens = 8;
 
 Fleet::Fleet(Schema schema, int devices, const std::string& prefix, uint64_t seed)
     : schema_(std::move(schema)),
-      steps_(schema_.sequence || schema_.has_tokens() ? std::min(kSequenceSteps, schema_.max_steps) : 1),
+      steps_(schema_.kind().variable_length() ? std::min(kSequenceSteps, schema_.max_steps) : 1),
       seed_(StableHash(prefix, seed)),
       sine_(1 << kSineBits),
       noise_(seed_) {
   for (int i = 0; i < devices; ++i) devices_.push_back(absl::StrCat(prefix, "-", i));
   for (size_t i = 0; i < sine_.size(); ++i) sine_[i] = std::sin(2 * std::numbers::pi * i / sine_.size());
-  sample_.values.resize(schema_.inputs.size() * (schema_.has_tokens() ? 1 : steps_));
+  sample_.values.resize(schema_.inputs.size() * (schema_.kind().tokens ? 1 : steps_));
   sample_.categories.resize(schema_.categories.size());
-  sample_.label.resize(schema_.task == TaskKind::kForecast ? 0 : schema_.labels.size());
+  sample_.label.resize(schema_.kind().label == LabelForm::kNone ? 0 : schema_.labels.size());
 }
 
 double Fleet::Wave(uint64_t traits, uint64_t step) const {
@@ -45,9 +45,9 @@ int32_t Fleet::TokenAt(uint64_t step) const {
 
 void Fleet::WriteValues(uint64_t last_step) {
   // Devices differ in level and amplitude, except where the level is what a label follows from.
-  const bool varied = schema_.task == TaskKind::kForecast;
+  const bool varied = schema_.kind().label == LabelForm::kNone;
   const size_t inputs = schema_.inputs.size();
-  uint64_t step = last_step + 1 - (schema_.has_tokens() ? 1 : steps_);
+  uint64_t step = last_step + 1 - (schema_.kind().tokens ? 1 : steps_);
   for (size_t first = 0; first < sample_.values.size(); first += inputs, ++step) {
     for (size_t i = 0; i < inputs; ++i) {
       const uint64_t traits = TraitsOf(i);
@@ -73,18 +73,19 @@ const Sample& Fleet::Next() {
   const uint64_t step = (step_ + 1) * steps_ - 1;  // the sample's last
   sample_.device = devices_[device_];
   WriteValues(step);
-  if (schema_.has_tokens()) WriteTokens(step);
+  if (schema_.kind().tokens) WriteTokens(step);
   for (std::string& category : sample_.categories) category = Wave(TraitsOf(0), step) > 0 ? "high" : "low";
 
+  const LabelForm label = schema_.kind().label;
   const size_t inputs = std::max<size_t>(1, schema_.inputs.size());
   for (size_t i = 0; i < sample_.label.size(); ++i) {
     // From 0 to 1. It takes the previous step too, so a model needs its memory.
     const uint64_t traits = TraitsOf(i % inputs);
     const double load = 0.5 + 0.25 * (Wave(traits, step) + Wave(traits, step - 1));
     const auto classes = static_cast<double>(schema_.classes.size());
-    sample_.label[i] = schema_.task == TaskKind::kNextToken ? TokenAt(step + 1)
-                       : schema_.task == TaskKind::kRegress ? 100 * load
-                                                            : std::min(std::floor(load * classes), classes - 1);
+    sample_.label[i] = label == LabelForm::kToken     ? TokenAt(step + 1)
+                       : label == LabelForm::kNumbers ? 100 * load
+                                                      : std::min(std::floor(load * classes), classes - 1);
   }
 
   if (++device_ == devices_.size()) {

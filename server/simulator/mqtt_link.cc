@@ -133,7 +133,7 @@ class MqttLink final : public Link {
     };
     payload_ = "{";
     if (source_.device.size() == 1) text(source_.device[0], sample.device);
-    if (!schema.sequence || schema.has_tokens()) {
+    if (!schema.kind().windows()) {
       for (size_t i = 0; i < sample.values.size(); ++i) number(schema.inputs[i], sample.values[i]);
     } else if (source_.window.empty()) {
       for (size_t i = 0; i < schema.inputs.size(); ++i)
@@ -145,8 +145,11 @@ class MqttLink final : public Link {
     if (!schema.tokens.empty()) WriteList(schema.tokens, sample.tokens, 0, 1);
     for (size_t i = 0; i < sample.categories.size(); ++i) text(schema.categories[i], sample.categories[i]);
     for (size_t i = 0; i < sample.label.size(); ++i) {
-      if (schema.task != TaskKind::kClassify) number(schema.labels[i], sample.label[i]);
-      if (schema.task == TaskKind::kClassify) text(schema.labels[i], schema.classes[std::lround(sample.label[i])]);
+      if (schema.kind().label == LabelForm::kClass) {
+        text(schema.labels[i], schema.classes[std::lround(sample.label[i])]);
+      } else {
+        number(schema.labels[i], sample.label[i]);
+      }
     }
     payload_ += '}';
   }

@@ -42,7 +42,7 @@ absl::StatusOr<Label> LabelFromFlags(const LabelArgs& args, const Schema& schema
     TIDEMILL_ASSIGN_OR_RETURN(const TimeParser parser, TimeParser::Create({.time_zone = source.time_zone}));
     TIDEMILL_ASSIGN_OR_RETURN(label.time, parser.Parse(Trimmed(args.time)));
   }
-  if (schema.task == TaskKind::kClassify) {
+  if (schema.kind().label == LabelForm::kClass) {
     if (args.label_class.empty())
       return absl::InvalidArgumentError("give --class, one of " + QuotedList(schema.classes));
     TIDEMILL_ASSIGN_OR_RETURN(const int index, FindClass(schema.classes, args.label_class));

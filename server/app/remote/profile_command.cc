@@ -8,6 +8,7 @@
 #include "app/remote/bottleneck.h"
 #include "app/remote/remote.h"
 #include "base/status.h"
+#include "formats/proto/protobuf.h"
 #include "formats/text/json_text.h"
 
 namespace tidemill {
@@ -33,7 +34,7 @@ Profile Difference(const v1::GetStatusResponse& first, const v1::GetStatusRespon
                   .dropped_per_second = rate(first.broker().outbox_dropped(), second.broker().outbox_dropped()),
                   .batch_size = batches > 0 ? (after.batch_size().sum() - before.batch_size().sum()) / batches : 0,
                   .gpu = after.backend().starts_with("cuda"),
-                  .sequences = after.schema().sequence() || after.schema().task() == v1::TASK_NEXT_TOKEN};
+                  .sequences = FromProto(after.schema()).kind().sequence_network()};
   std::ranges::transform(ByStage(before.stage_seconds()), ByStage(after.stage_seconds()), profile.shares.begin(), rate);
   return profile;
 }

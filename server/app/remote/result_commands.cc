@@ -53,12 +53,12 @@ std::string Line(const Schema& schema, const Result& result) {
     line += fmt::format("  next: {} ({:.0f}%)", TokenText(schema, likeliest), 100 * likeliest.probability);
   }
   if (result.values.empty()) return line + "\n";
-  if (schema.task == TaskKind::kForecast) {
+  if (schema.kind().forecasts()) {
     line += "  next:";
     for (size_t i = 0; i < schema.targets.size(); ++i) {
       absl::StrAppend(&line, " ", Shown(schema.targets[i]), "=", Number(result.values, i * schema.horizon));
     }
-  } else if (schema.task == TaskKind::kRegress) {
+  } else if (schema.kind().answer == AnswerForm::kNumbers) {
     for (size_t i = 0; i < schema.labels.size(); ++i) {
       absl::StrAppend(&line, "  ", Shown(schema.labels[i]), "=", Number(result.values, i));
     }
@@ -70,15 +70,15 @@ std::string Line(const Schema& schema, const Result& result) {
 }
 
 std::string Table(const Schema& schema, const Result& result) {
-  if (schema.task == TaskKind::kRegress) return Line(schema, result);
-  if (schema.task == TaskKind::kClassify) {
+  if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
+  if (schema.kind().answer == AnswerForm::kClass) {
     std::string text = Line(schema, result);
     for (size_t i = 0; i < result.values.size(); ++i) {
       text += fmt::format("  {:<16} {:.4f}\n", Shown(schema.classes[i]), result.values[i]);
     }
     return text;
   }
-  if (schema.task == TaskKind::kNextToken) {
+  if (schema.kind().answer == AnswerForm::kNextTokens) {
     std::string text = Line(schema, result);
     for (const NextToken& token : result.next_tokens) {
       text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
@@ -109,7 +109,7 @@ absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::Pred
   const bool picks = !args.device.empty() && !remote.files.device.empty();
   // A sequence owes nothing to earlier rows, and a token only to those of its context.
   constexpr size_t kContextRows = 512;
-  const size_t kept = schema.sequence ? 1 : schema.has_tokens() ? kContextRows : kMaxHistorySamples;
+  const size_t kept = schema.kind().standalone ? 1 : schema.kind().tokens ? kContextRows : kMaxHistorySamples;
   std::deque<Sample> rows;
   for (Sample row;;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(row));
@@ -162,7 +162,7 @@ absl::Status RunWatch(const WatchArgs& args) {
   TIDEMILL_RETURN_IF_ERROR(remote.client->Watch(request, [&](const v1::WatchResponse& response) {
     if (!schema) {
       schema = FromProto(response.batch().schema());
-      if (args.alerts && !ScoresAnomalies(*schema)) {
+      if (args.alerts && !schema->kind().scores_anomalies()) {
         printed = absl::InvalidArgumentError("labelled sequences have no anomaly score, so the model raises no alerts");
         return false;
       }

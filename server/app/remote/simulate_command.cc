@@ -74,7 +74,7 @@ absl::Status RunSimulate(const SimulateArgs& args) {
       .seconds = args.seconds, .warm_up = args.warm_up, .rate = args.rate, .batch = mqtt ? 1 : args.batch};
   if (mqtt) load.in_flight = kMqttInFlight;
   Schema schema = FromProto(service.models(0).schema());
-  if (schema.sequence) {  // so that wide windows stay within what a service takes at once
+  if (schema.kind().standalone) {  // so that wide windows stay within what a service takes at once
     const int fitting = std::max(1, kWindowInputs / std::max(1, static_cast<int>(schema.inputs.size())));
     load.batch = std::min(load.batch, fitting);
     load.in_flight = std::min(load.in_flight, 16 * fitting);

@@ -7,6 +7,7 @@
 #include "app/remote/remote.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "formats/proto/protobuf.h"
 #include "formats/text/time_text.h"
 
 namespace tidemill {
@@ -14,20 +15,17 @@ namespace {
 
 std::string Figure(bool known, double value) { return known ? fmt::format("{:.3f}", value) : "-"; }
 
-const char* Baseline(const v1::ModelStatus& model) {
-  const v1::Task task = model.schema().task();
-  if (task == v1::TASK_NEXT_TOKEN) return "unigram model";
-  return task == v1::TASK_FORECAST ? "last value" : task == v1::TASK_REGRESS ? "mean label" : "commonest class";
-}
+ModelKind KindOf(const v1::ModelStatus& model) { return FromProto(model.schema()).kind(); }
 
 std::string Row(std::string_view name, const std::string& text) { return fmt::format("  {:<10} {}\n", name, text); }
 
 std::string ScoreRows(const v1::ModelStatus& model) {
   const v1::Scores &recent = model.recent(), &lifetime = model.lifetime();
-  std::string text = Row("error", fmt::format("{} of the {}'s lately, {} overall; loss {}",
-                                              Figure(recent.has_error_ratio(), recent.error_ratio()), Baseline(model),
-                                              Figure(lifetime.has_error_ratio(), lifetime.error_ratio()),
-                                              Figure(recent.has_loss(), recent.loss())));
+  std::string text =
+      Row("error", fmt::format("{} of the {}'s lately, {} overall; loss {}",
+                               Figure(recent.has_error_ratio(), recent.error_ratio()), KindOf(model).baseline,
+                               Figure(lifetime.has_error_ratio(), lifetime.error_ratio()),
+                               Figure(recent.has_loss(), recent.loss())));
   for (const auto& [name, part] : {std::pair{"lstm", &model.lstm()}, std::pair{"ridge", &model.ridge()}}) {
     if (!part->has_error_ratio()) continue;
     text += Row(
@@ -90,7 +88,7 @@ std::string ModelReport(const v1::ModelStatus& model) {
       Row("training", fmt::format("{} samples learnt in {} steps; {} steps shed, {} skipped, {} divergences",
                                   Grouped(model.samples_trained()), Grouped(model.steps()), Grouped(model.steps_shed()),
                                   Grouped(model.steps_skipped()), Grouped(model.divergences())));
-  if (model.schema().task() == v1::TASK_FORECAST) {
+  if (KindOf(model).label == LabelForm::kNone) {
     text += Row("alerts", Grouped(model.alerts()));
   } else {
     const v1::LabelCounts& labels = model.labels();
@@ -136,7 +134,7 @@ std::string Progress(const v1::GetStatusResponse& before, const v1::GetStatusRes
         Shown(model.name()),
         Grouped(static_cast<double>(model.samples() - std::min(model.samples(), before.models(i).samples())) / seconds),
         Grouped(model.devices()), Figure(recent.has_loss(), recent.loss()),
-        Figure(recent.has_error_ratio(), recent.error_ratio()), Baseline(model));
+        Figure(recent.has_error_ratio(), recent.error_ratio()), KindOf(model).baseline);
   }
   return text;
 }

@@ -14,15 +14,16 @@ namespace {
 
 absl::Status CheckFlags(const ReplayArgs& args, const Schema& schema) {
   if (!args.labels.empty() || !args.label_delay.empty()) {
-    if (schema.task == TaskKind::kForecast) {
+    if (schema.kind().forecasts()) {
       return absl::InvalidArgumentError("a forecast takes no labels: leave out --labels and --label-delay");
     }
-    if (schema.task == TaskKind::kNextToken) {
+    if (!schema.kind().late_labels) {
       return absl::InvalidArgumentError(
-          "next_token takes no labels apart from its samples: leave out --labels and --label-delay");
+          std::string(schema.kind().name) +
+          " takes no labels apart from its samples: leave out --labels and --label-delay");
     }
   }
-  if (args.shuffle > 0 && !schema.sequence) {
+  if (args.shuffle > 0 && !schema.kind().standalone) {
     return absl::InvalidArgumentError(
         "model " + schema.model +
         " follows each device step by step, and --shuffle would destroy the order that it learns from; "

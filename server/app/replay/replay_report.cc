@@ -144,11 +144,7 @@ void ReplayReport::Thinned::Add(const Point& point) {
 }
 
 ReplayReport::ReplayReport(const Schema& schema, bool resampled)
-    : schema_(schema),
-      by_rows_(resampled && schema.task == TaskKind::kForecast),
-      names_(schema.task == TaskKind::kForecast  ? schema.targets
-             : schema.task == TaskKind::kRegress ? schema.labels
-                                                 : schema.classes) {}
+    : schema_(schema), by_rows_(resampled && schema.kind().forecasts()), names_(schema.output_columns()) {}
 
 void ReplayReport::AddLoss(double loss) {
   if (rows_ / rows_per_loss_ == kMaxLosses) {
@@ -166,7 +162,7 @@ Point ReplayReport::PointOf(const Result& result, const std::vector<double>& lab
                             Series& series) const {
   const auto at = [](const std::vector<double>& values, size_t i) { return i < values.size() ? values[i] : kMissing; };
   Point point;
-  if (schema_.task == TaskKind::kForecast) {
+  if (schema_.kind().forecasts()) {
     const size_t first = index * schema_.horizon;
     point = std::exchange(
         series.next,
@@ -175,8 +171,9 @@ Point ReplayReport::PointOf(const Result& result, const std::vector<double>& lab
                       std::ranges::find(schema_.inputs, names_[index]) - schema_.inputs.begin());
   } else {
     point.predicted = at(result.values, index);
-    point.actual =
-        schema_.task == TaskKind::kRegress || label.empty() ? at(label, index) : label[0] == static_cast<double>(index);
+    point.actual = schema_.kind().label == LabelForm::kNumbers || label.empty()
+                       ? at(label, index)
+                       : label[0] == static_cast<double>(index);
   }
   point.row = static_cast<double>(rows_);
   point.time = by_rows_ ? result.row_time : result.time;
@@ -199,7 +196,7 @@ void ReplayReport::Add(const Result& result) {
     Series& series = device->series[i];
     const Point point = PointOf(result, label, i, series);
     // A partial reading says nothing of the other inputs.
-    if (schema_.task == TaskKind::kForecast && std::isnan(point.actual)) continue;
+    if (schema_.kind().forecasts() && std::isnan(point.actual)) continue;
     series.whole.Add(point);
     series.last.push_back(point);
     if (series.last.size() > kLastPoints) series.last.pop_front();
@@ -225,10 +222,9 @@ std::string ReplayReport::Page(const std::vector<std::string>& files, const std:
   absl::StrAppend(&page, "<h2>Learning curve</h2>\n",
                   curves.empty() ? "<p>Too few rows were scored.</p>\n" : "<section>\n" + curves + "</section>\n");
 
-  const char* const predicted = schema_.task == TaskKind::kForecast
-                                    ? "the forecast from one step before, with its interval"
-                                : schema_.task == TaskKind::kRegress ? "the prediction"
-                                                                     : "the probability of the class";
+  const char* const predicted = schema_.kind().forecasts() ? "the forecast from one step before, with its interval"
+                                : schema_.kind().answer == AnswerForm::kNumbers ? "the prediction"
+                                                                                : "the probability of the class";
   for (const Device& device : devices_) {
     absl::StrAppend(
         &page, "<h2>Device ", Html(device.name),

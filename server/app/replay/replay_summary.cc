@@ -29,11 +29,10 @@ std::string Tally(const Counts& counts, const Names& names, size_t always) {
 std::string Figure(double value) { return std::isfinite(value) ? fmt::format("{:.4g}", value) : "-"; }
 std::string Percent(double share) { return std::isfinite(share) ? fmt::format("{:.1f}%", 100 * share) : "-"; }
 
-// By TaskKind.
-constexpr std::array kBaselines = {"last value", "mean label", "commonest class", "unigram model"};
-constexpr std::array kErrors = {"Squared error", "Squared error", "Share of wrong classes", "Surprise"};
-
-const char* Baseline(TaskKind task) { return kBaselines[static_cast<size_t>(task)]; }
+const char* ErrorName(const ModelKind& kind) {
+  if (!kind.categorical()) return "Squared error";
+  return kind.label == LabelForm::kClass ? "Share of wrong classes" : "Surprise";
+}
 
 std::string Perplexities(const Scores& scores) {
   return fmt::format("{:.1f}, against {:.1f}", std::exp(scores.loss), std::exp(scores.loss / scores.error_ratio));
@@ -42,16 +41,16 @@ std::string Perplexities(const Scores& scores) {
 std::string Verdict(const Schema& schema, const LearnerStats& stats) {
   const double ratio = stats.lifetime.error_ratio;
   if (!std::isfinite(ratio)) {
-    return fmt::format("No comparison with the {}: nothing was scored, or it made no error.\n", Baseline(schema.task));
+    return fmt::format("No comparison with the {}: nothing was scored, or it made no error.\n", schema.kind().baseline);
   }
-  return fmt::format("{}: {:.3f} times that of the {} ({} of late); below 1 is better.\n",
-                     kErrors[static_cast<size_t>(schema.task)], ratio, Baseline(schema.task),
+  return fmt::format("{}: {:.3f} times that of the {} ({} of late); below 1 is better.\n", ErrorName(schema.kind()),
+                     ratio, schema.kind().baseline,
                      std::isfinite(stats.recent.error_ratio) ? fmt::format("{:.3f}", stats.recent.error_ratio) : "-");
 }
 
 std::string ScoreTable(const Schema& schema, const Scores& scores) {
-  const bool classes = schema.task == TaskKind::kClassify;
-  const auto& names = classes ? schema.classes : schema.task == TaskKind::kRegress ? schema.labels : schema.targets;
+  const bool classes = schema.kind().answer == AnswerForm::kClass;
+  const std::vector<std::string>& names = schema.output_columns();
   size_t width = 0;
   for (const std::string& name : names) width = std::max(width, Quoted(name).size());
   const auto line = [&](const std::string& name, const std::string& first, const std::string& second) {
@@ -65,7 +64,7 @@ std::string ScoreTable(const Schema& schema, const Scores& scores) {
     rows += line(Quoted(names[i]), Percent(scores.classes[i].precision), Percent(scores.classes[i].recall));
   }
   if (rows.empty()) return "";
-  return (classes ? line("", "precision", "recall") : line("", "RMSE", Baseline(schema.task))) + rows;
+  return (classes ? line("", "precision", "recall") : line("", "RMSE", schema.kind().baseline)) + rows;
 }
 
 }  // namespace
@@ -91,7 +90,8 @@ std::string EpochLine(const Schema& schema, int epoch, int epochs, const ResultT
   const double loss = own ? tally.loss() : recent.loss, accuracy = own ? tally.accuracy() : recent.accuracy;
   line += fmt::format(", {}loss {}", own ? "" : "of late ", Figure(loss));
   if (std::isfinite(accuracy)) line += ", accuracy " + Percent(accuracy);
-  if (schema.task == TaskKind::kNextToken && own) line += fmt::format(", perplexity {:.1f}", std::exp(loss));
+  if (schema.kind().answer == AnswerForm::kNextTokens && own)
+    line += fmt::format(", perplexity {:.1f}", std::exp(loss));
   return line + (epoch > 0 ? ", on samples already learnt.\n" : ".\n");
 }
 
@@ -99,7 +99,7 @@ std::string ProgressLine(const Schema& schema, const LearnerStats& stats, double
   std::string line = fmt::format("{} rows", Total(stats.samples));
   if (std::isfinite(done)) line += fmt::format(", {:.0f}%", 100 * done);
   if (std::isfinite(stats.recent.error_ratio)) {
-    line += fmt::format(", error {:.3f} times the {}'s", stats.recent.error_ratio, Baseline(schema.task));
+    line += fmt::format(", error {:.3f} times the {}'s", stats.recent.error_ratio, schema.kind().baseline);
   }
   return line;
 }
@@ -116,7 +116,7 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
     text += fmt::format("Accuracy: {}, against {} for the commonest class.\n", Percent(scores.accuracy),
                         Percent(scores.baseline_accuracy));
   }
-  if (schema.task == TaskKind::kNextToken && std::isfinite(scores.loss + scores.error_ratio)) {
+  if (schema.kind().answer == AnswerForm::kNextTokens && std::isfinite(scores.loss + scores.error_ratio)) {
     text += fmt::format("Perplexity: {} for the unigram model (of late {}). Alerts: {}.\n", Perplexities(scores),
                         Perplexities(stats.recent), stats.alerts);
   }

@@ -32,8 +32,8 @@ double SizeOf(const Contribution& given) {
 
 LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster) {
   constexpr int kLeastWindows = 2;  // one alone takes twice the time for each
-  const Schema& schema = options.schema;
-  const bool mostly_tables = schema.task == TaskKind::kNextToken || schema.has_tokens();
+  const ModelKind kind = options.schema.kind();
+  const bool mostly_tables = kind.reads_context || kind.tokens;
   if (cluster.averaging_interval == 0 || mostly_tables) return options;
   const int whole = options.training.windows_per_step;
   const int windows = std::max((whole + cluster.workers - 1) / cluster.workers, std::min(whole, kLeastWindows));

@@ -70,7 +70,7 @@ absl::StatusOr<std::vector<Sample>> ReadQuery(const v1::SampleBatch& batch, cons
 }
 
 absl::StatusOr<int> ReadTopK(uint32_t top_k, const Schema& schema, size_t samples) {
-  if (top_k > 0 && schema.task != TaskKind::kNextToken) {
+  if (top_k > 0 && schema.kind().answer != AnswerForm::kNextTokens) {
     return absl::InvalidArgumentError(
         absl::StrCat("top_k is for next_token, and the model's task is ", Name(schema.task)));
   }

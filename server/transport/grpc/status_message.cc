@@ -18,7 +18,7 @@ void Write(const Schema& schema, const Scores& scores, v1::Scores& out) {
   SetIfKnown(out, &v1::Scores::set_coverage, scores.coverage);
   SetIfKnown(out, &v1::Scores::set_accuracy, scores.accuracy);
   SetIfKnown(out, &v1::Scores::set_baseline_accuracy, scores.baseline_accuracy);
-  const auto& names = schema.task == TaskKind::kForecast ? schema.targets : schema.labels;
+  const auto& names = schema.kind().forecasts() ? schema.targets : schema.labels;
   for (size_t i = 0; i < scores.columns.size(); ++i) {
     v1::ColumnScore& column = *out.add_columns();
     column.set_name(names[i]);

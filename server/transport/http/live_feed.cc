@@ -12,9 +12,9 @@ double At(const std::vector<double>& values, size_t i) { return i < values.size(
 
 LiveFeed::LiveFeed(const Schema& schema, bool resampled, const std::vector<std::string>& pinned)
     : schema_(schema), resampled_(resampled) {
-  const bool forecast = schema.task == TaskKind::kForecast;
-  columns_ = forecast ? schema.targets : schema.task == TaskKind::kRegress ? schema.labels : schema.classes;
-  if (schema.task == TaskKind::kNextToken) columns_ = {"surprise"};
+  const bool forecast = schema.kind().forecasts();
+  columns_ = schema.output_columns();
+  if (schema.kind().answer == AnswerForm::kNextTokens) columns_ = {"surprise"};
   columns_.resize(std::min(columns_.size(), kMostColumns));
   for (size_t i = 0; forecast && i < columns_.size(); ++i) {
     input_of_column_.push_back(std::ranges::find(schema.inputs, columns_[i]) - schema.inputs.begin());
@@ -58,11 +58,11 @@ void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Resul
   point.alert = result.alert;
   const size_t columns = columns_.size();
   point.cells.resize(columns);
-  if (schema_.task == TaskKind::kNextToken) {
+  if (schema_.kind().answer == AnswerForm::kNextTokens) {
     point.cells[0] = {.predicted = result.loss};
     return;
   }
-  if (schema_.task != TaskKind::kForecast) {
+  if (!schema_.kind().forecasts()) {
     for (size_t i = 0; i < columns; ++i) point.cells[i] = {.predicted = At(result.values, i)};
     return;
   }

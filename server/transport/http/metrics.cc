@@ -101,7 +101,7 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Counter("train_steps_skipped_total", "Steps not applied because they were not finite.", stats.steps_skipped);
   out.Counter("divergences_total", "Returns to the last good weights.", stats.divergences);
   out.Counter("drifts_total", "Times that the drift rose past its threshold.", stats.drifts);
-  if (schema.task == TaskKind::kRegress || schema.task == TaskKind::kClassify) {
+  if (schema.kind().late_labels) {
     out.Counters("labels_total", "Labels sent apart from their samples, by what became of them.", "outcome",
                  kLabelOutcomeNames, stats.labels);
     out.Gauge("waiting_samples", "Samples that wait for their labels.", stats.waiting_samples);
@@ -121,7 +121,7 @@ void AddScores(const Schema& schema, const LearnerStats& stats, Scrape& out) {
     out.Gauge("part_error_ratio", "The error ratio of one part of the blend.", part.error_ratio, {{"part", name}});
     out.Gauge("part_weight", "The weight of one part of the blend.", part.weight, {{"part", name}});
   }
-  const auto& columns = schema.task == TaskKind::kForecast ? schema.targets : schema.labels;
+  const auto& columns = schema.kind().forecasts() ? schema.targets : schema.labels;
   for (size_t i = 0; i < scores.columns.size(); ++i) {
     const Labels labels = {{"column", columns[i]}};
     out.Gauge("rmse", "Recent root mean squared error, in the devices' units.", scores.columns[i].rmse, labels);
@@ -188,7 +188,7 @@ void AddGpus(Scrape& out) {
   }
 }
 
-void AddDevice(TaskKind task, const std::vector<std::string>& columns, const std::string& device,
+void AddDevice(AnswerForm answer, const std::vector<std::string>& columns, const std::string& device,
                const LiveFeed::Point& latest, Scrape& out) {
   const Labels own = {{"device", device}};
   out.Gauge("device_anomaly", "The anomaly score of the device's latest sample.", latest.anomaly, own);
@@ -197,32 +197,32 @@ void AddDevice(TaskKind task, const std::vector<std::string>& columns, const std
   }
   for (size_t i = 0; i < columns.size(); ++i) {
     const LiveFeed::Cell& cell = latest.cells[i];
-    const Labels labels = {own[0], {task == TaskKind::kClassify ? "class" : "column", columns[i]}};
-    switch (task) {
-      case TaskKind::kForecast:
+    const Labels labels = {own[0], {answer == AnswerForm::kClass ? "class" : "column", columns[i]}};
+    switch (answer) {
+      case AnswerForm::kForecast:
         out.Gauge("device_actual", "The device's latest value.", cell.actual, labels);
         out.Gauge("device_forecast", "What had been forecast for that value.", cell.predicted, labels);
         out.Gauge("device_forecast_lower", "The lower end of that forecast's interval.", cell.lower, labels);
         out.Gauge("device_forecast_upper", "The upper end of that forecast's interval.", cell.upper, labels);
         break;
-      case TaskKind::kRegress:
+      case AnswerForm::kNumbers:
         out.Gauge("device_prediction", "The prediction for the device's latest sample.", cell.predicted, labels);
         break;
-      case TaskKind::kClassify:
+      case AnswerForm::kClass:
         out.Gauge("device_probability", "A class's probability for the latest sample.", cell.predicted, labels);
         break;
-      case TaskKind::kNextToken:
+      case AnswerForm::kNextTokens:
         break;
     }
   }
 }
 
-void AddFeed(TaskKind task, LiveFeed& feed, Scrape& out) {
+void AddFeed(AnswerForm answer, LiveFeed& feed, Scrape& out) {
   if (const Nanos last = feed.last_answer(); last != kNoTime) {
     out.Gauge("last_sample_timestamp_seconds", "When the last sample was answered.", ToSeconds(last));
   }
   for (const std::string& device : feed.pinned()) {
-    if (const auto latest = feed.Latest(device)) AddDevice(task, feed.columns(), device, *latest, out);
+    if (const auto latest = feed.Latest(device)) AddDevice(answer, feed.columns(), device, *latest, out);
   }
 }
 
@@ -244,7 +244,7 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     AddPipeline(status, scrape);
     AddStorage(status.storage, scrape);
     if (status.cluster) AddCluster(*status.cluster, scrape);
-    AddFeed(schema.task, feeds[i], scrape);
+    AddFeed(schema.kind().answer, feeds[i], scrape);
   }
   return scrape.Text();
 }

@@ -13,17 +13,17 @@ namespace tidemill {
 
 // Roughly the memory that one sample and its result take, apart from a sequence and next tokens.
 inline size_t FixedFootprint(const Schema& schema) {
-  const size_t inputs = schema.sequence ? 0 : schema.inputs.size();
+  const size_t inputs = schema.kind().standalone ? 0 : schema.inputs.size();
   return 512 + sizeof(double) * (2 * inputs + 4 * schema.categories.size() + 3 * schema.outputs());
 }
 
 // Roughly the memory that `samples` samples and their results come to keep when they are used again and again, by
 // which time each may have held the longest sequence.
 inline size_t Footprint(const Schema& schema, size_t samples) {
-  const size_t step = !schema.text.empty()     ? kMaxTextBytesPerStep
-                      : !schema.tokens.empty() ? sizeof(int32_t)
-                      : schema.sequence        ? sizeof(double) * schema.inputs.size()
-                                               : 0;
+  const size_t step = !schema.text.empty()       ? kMaxTextBytesPerStep
+                      : !schema.tokens.empty()   ? sizeof(int32_t)
+                      : schema.kind().standalone ? sizeof(double) * schema.inputs.size()
+                                                 : 0;
   return samples * (FixedFootprint(schema) + step * schema.max_steps);
 }
 
