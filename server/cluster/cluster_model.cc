@@ -13,7 +13,7 @@
 #include "cluster/membership/steward.h"
 #include "cluster/requests/gateway.h"
 #include "cluster/requests/responder.h"
-#include "pipeline/model_clock.h"
+#include "pipeline/model_runtime.h"
 
 namespace tidemill::cluster {
 namespace {
@@ -21,7 +21,8 @@ namespace {
 constexpr Nanos kTick = 100 * kMillisecond;
 constexpr Nanos kAskAgain = 500 * kMillisecond;
 constexpr Nanos kLongestQuestion = 10 * kSecond;
-constexpr int kMostQueries = 1024;
+
+absl::Status NoModelYet() { return absl::UnavailableError("the worker has not been handed a partition yet"); }
 
 // What a model is made from, beside its options.
 struct Parts {
@@ -33,28 +34,20 @@ struct Parts {
 class ClusterModel final : public Model {
  public:
   ClusterModel(const Nats& nats, const ClusterOptions& cluster, const LearnerOptions& options,
-               const BatchOptions& batch, const ModelTopics& topics, DataDir& data_dir, Parts parts,
+               const BatchOptions& batch, const SourceOptions& source, DataDir& data_dir, Parts parts,
                std::function<void()> on_failure)
-      : member_{nats, cluster, options, topics.source, [this](const absl::Status& why) { Fail(why); }},
+      : member_{nats, cluster, options, source, [this](const absl::Status& why) { Fail(why); }},
         shape_(ShapeOf(options)),
         on_failure_(std::move(on_failure)),
         gateway_(member_, batch),
         responder_(member_),
-        writer_(TopicWriter::Create(schema(), topics.output,
-                                    [this, qos = topics.output.qos](const auto& topic, const auto& payload) {
-                                      PublishToMqtt(topic, payload, qos);
-                                    })
-                    .value()),
         log_(member_, batch.max_queued, doorbell_, std::move(parts.answered),
              [this](StreamCommand& command) { responder_.Respond(command); }),
-        clock_(*this, options),
-        delivery_(options.schema.model, log_, [this] { --open_; }),
-        worker_(options.schema.model, std::move(parts.learner), 0, batch, log_, doorbell_, delivery_),
+        runtime_(*this, options, batch, std::move(parts.learner), 0, log_, doorbell_),
         seat_(member_, [this](const Roster& roster) { OnRoster(roster); }),
-        steward_(member_, data_dir, std::move(parts.folder), seat_, log_, worker_),
-        averager_(member_, worker_, seat_) {
-    delivery_.Watch(responder_);
-    delivery_.Watch(*writer_);
+        steward_(member_, data_dir, std::move(parts.folder), seat_, log_, runtime_),
+        averager_(member_, runtime_.worker(), seat_) {
+    runtime_.delivery().Watch(responder_);
     direct_.emplace(nats, member_.names.To(member_.session, ">"), [this](const auto& message) { OnDirect(message); });
     to_all_.emplace(nats, member_.names.Subject("all.*"), [this](const auto& message) { OnToAll(message); });
     ticker_ = std::thread([this] { RunTicks(); });
@@ -69,25 +62,25 @@ class ClusterModel final : public Model {
 
   void Recover() override {
     steward_.Start();
-    clock_.Start();
+    runtime_.StartClock();
   }
 
   absl::StatusOr<Admission> Submit(Command& command) override {
     using Kind = Command::Kind;
     command.submitted = SteadyTime();
     if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) {
-      TIDEMILL_RETURN_IF_ERROR(Enter());
+      TIDEMILL_RETURN_IF_ERROR(runtime_.Enter());
       absl::StatusOr<Admission> admission = log_.Append(command);
-      if (!admission.ok()) --open_;
+      if (!admission.ok()) runtime_.Leave();
       return admission;
     }
     if (!seat_.latest()) return absl::UnavailableError("the worker has not joined its cluster yet");
     if (command.kind == Kind::kPauseTraining || command.kind == Kind::kResumeTraining) {
-      TIDEMILL_RETURN_IF_ERROR(Enter());
+      TIDEMILL_RETURN_IF_ERROR(runtime_.EnterQuery());
       seat_.SetTraining(command.kind == Kind::kResumeTraining, [this, &command](const absl::Status& status) {
         command.status = status;
         command.OnDone();
-        --open_;
+        runtime_.LeaveQuery();
       });
       return Admission::kQueued;
     }
@@ -99,12 +92,10 @@ class ClusterModel final : public Model {
 
   void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
     if (!history.empty() || device.size() > kMaxNameBytes || log_.Serves(PartitionOf(device, partitions()))) {
-      return AskHere<Result>(std::move(done),
-                             [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
-                               return learner.Predict(device, history, top_k);
-                             });
+      if (!member_.has_model) return done(NoModelYet());
+      return runtime_.Predict(std::move(device), std::move(history), top_k, std::move(done));
     }
-    if (absl::Status entered = Enter(); !entered.ok()) return done(entered);
+    if (const absl::Status entered = runtime_.EnterQuery(); !entered.ok()) return done(entered);
     const Nanos deadline = SteadyTime() + std::min(kLongestQuestion, member_.options.answer_timeout);
     const std::lock_guard lock(mutex_);
     const uint64_t number = ++questions_asked_;
@@ -112,12 +103,8 @@ class ClusterModel final : public Model {
   }
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
-    AskHere<Reusable<Result>>(
-        std::move(done), [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
-          Reusable<Result> results;
-          TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
-          return results;
-        });
+    if (!member_.has_model) return done(NoModelYet());
+    runtime_.PredictBatch(std::move(samples), top_k, std::move(done));
   }
 
   void Watch(Watcher& watcher) override {
@@ -126,22 +113,18 @@ class ClusterModel final : public Model {
     SayWatching();
   }
 
-  void WatchOwn(Watcher& watcher) override { delivery_.Watch(watcher); }
+  void WatchOwn(Watcher& watcher) override { runtime_.delivery().Watch(watcher); }
 
   void Unwatch(Watcher& watcher) override {
-    delivery_.Unwatch(watcher);
+    runtime_.delivery().Unwatch(watcher);
     const std::lock_guard lock(watchers_mutex_);
     std::erase(watchers_, &watcher);
   }
 
   ModelStatus status() const override {
-    ModelStatus status = worker_.status();
-    delivery_.ReadStatus(status);
+    ModelStatus status = runtime_.status();
     status.stage_seconds[static_cast<size_t>(Stage::kDecode)] += ToSeconds(decode_time_);
-    status.queue_depth = log_.depth();
-    const uint64_t dropped = gateway_.dropped();
-    status.learner.samples[static_cast<size_t>(Outcome::kDropped)] += dropped;
-    status.received += dropped;
+    gateway_.dropped().ReadStatus(status);
     const ClusterOptions& options = member_.options;
     ClusterStatus& own = status.cluster.emplace(
         ClusterStatus{options.worker, options.workers, options.partitions, member_.nats.connected()});
@@ -159,12 +142,10 @@ class ClusterModel final : public Model {
 
   absl::Status Stop() override {
     const std::lock_guard lock(stop_mutex_);
-    if (stopping_.exchange(true)) return absl::OkStatus();
-    worker_.Hurry();
-    clock_.Stop();
+    if (!runtime_.BeginStop()) return absl::OkStatus();
     gateway_.Stop();
     averager_.Stop();
-    while (open_ > 0) Rest(kMillisecond);
+    runtime_.AwaitIdle();
     steward_.Stop(/*save=*/failure().ok());
     member_.nats.Flush();
     direct_.reset();
@@ -197,26 +178,6 @@ class ClusterModel final : public Model {
     return failure_;
   }
 
-  // Counts first and looks second, so that Stop either sees the caller or is seen by it.
-  absl::Status Enter() {
-    const bool room = ++open_ <= kMostQueries;
-    if (room && !stopping_) return absl::OkStatus();
-    --open_;
-    return room ? absl::UnavailableError("the service is stopping")
-                : absl::ResourceExhaustedError("too many queries are waiting; try again later");
-  }
-
-  template <typename Reply, typename Query>
-  void AskHere(std::function<void(absl::StatusOr<Reply>)> done, Query query) {
-    if (!member_.has_model) return done(absl::UnavailableError("the worker has not been handed a partition yet"));
-    if (absl::Status entered = Enter(); !entered.ok()) return done(entered);
-    auto reply = std::make_shared<absl::StatusOr<Reply>>();
-    worker_.Ask({[reply, query = std::move(query)](Learner& learner) { return (*reply = query(learner)).status(); },
-                 [reply, done = std::move(done)](const absl::Status& status) {
-                   done(status.ok() ? std::move(*reply) : status);
-                 }});
-  }
-
   void Ask(OpenQuestion& open) const {
     open.asked = SteadyTime();
     const RosterSeat::Latest roster = seat_.latest();
@@ -227,10 +188,10 @@ class ClusterModel final : public Model {
 
   // One that this worker cannot answer now is asked again.
   void OnQuestion(const Question& question) {
-    if (stopping_ || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
-    AskHere<Result>(
-        [this, question](absl::StatusOr<Result> result) { responder_.Respond(question, std::move(result)); },
-        [question](Learner& learner) { return learner.Predict(question.device, {}, question.top_k); });
+    if (runtime_.stopping() || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
+    runtime_.Predict(question.device, {}, question.top_k, [this, question](absl::StatusOr<Result> result) {
+      responder_.Respond(question, std::move(result));
+    });
   }
 
   void Close(uint64_t number, absl::StatusOr<Result> result) {
@@ -239,7 +200,7 @@ class ClusterModel final : public Model {
     lock.unlock();
     if (!open) return;
     open.mapped().done(std::move(result));
-    --open_;
+    runtime_.LeaveQuery();
   }
 
   void OnPrediction(Answer& answer) {
@@ -285,8 +246,9 @@ class ClusterModel final : public Model {
 
   void OnRoster(const Roster& roster) {
     steward_.Wake();
-    if (worker_.status().learner.training == roster.training) return;
-    worker_.Use([&](Learner& learner) { return learner.SetTraining(roster.training); }).IgnoreError();
+    Worker& worker = runtime_.worker();
+    if (worker.status().learner.training == roster.training) return;
+    worker.Use([&](Learner& learner) { return learner.SetTraining(roster.training); }).IgnoreError();
   }
 
   void SayWatching() {
@@ -294,20 +256,11 @@ class ClusterModel final : public Model {
     member_.nats.Publish(member_.names.Subject("all.watching"), Encode(uint64_t{member_.session}));
   }
 
-  // At QoS 1, as NATS's listener itself passes a message on: to those who subscribed at QoS 0 directly, and to the
-  // others through its stream.
-  void PublishToMqtt(const std::string& topic, const std::string& payload, int qos) const {
-    const std::string subject = SubjectOfTopic(topic);
-    if (qos == 0) return member_.nats.Publish(subject, payload);
-    member_.nats.Publish(subject, payload, "", {kMqttQosHeader, "1"});
-    member_.nats.Publish(kMqttPrefix + subject, payload, "", {kMqttQosHeader, "1"});
-  }
-
   void TickQuestions() {
     std::vector<uint64_t> overdue;
     std::unique_lock lock(mutex_);
     for (auto& [number, open] : questions_) {
-      if (stopping_ || SteadyTime() >= open.deadline) overdue.push_back(number);
+      if (runtime_.stopping() || SteadyTime() >= open.deadline) overdue.push_back(number);
       if (SteadyTime() - open.asked >= kAskAgain) Ask(open);
     }
     lock.unlock();
@@ -331,9 +284,8 @@ class ClusterModel final : public Model {
   const uint64_t shape_;
   const size_t direct_prefix_ = member_.names.To(member_.session, "").size();
   const std::function<void()> on_failure_;
-  std::atomic<int> open_ = 0;  // queries, and commands that are not the gateway's
   std::atomic<Nanos> decode_time_ = 0;
-  std::atomic<bool> stopping_ = false, stopped_ = false;
+  std::atomic<bool> stopped_ = false;
   std::mutex stop_mutex_;
 
   mutable std::mutex mutex_;
@@ -348,12 +300,9 @@ class ClusterModel final : public Model {
   // Each calls only those before it, once the model has stopped.
   Gateway gateway_;
   Responder responder_;
-  const std::unique_ptr<TopicWriter> writer_;
   Doorbell doorbell_;
   PartitionLog log_;
-  ModelClock clock_;
-  Delivery delivery_;
-  Worker worker_;
+  ModelRuntime runtime_;
   RosterSeat seat_;
   Steward steward_;
   Averager averager_;
@@ -365,14 +314,13 @@ class ClusterModel final : public Model {
 
 absl::StatusOr<std::unique_ptr<Model>> OpenModel(const Nats& nats, const ClusterOptions& cluster,
                                                  const LearnerOptions& options, const BatchOptions& batch,
-                                                 const ModelTopics& topics, DataDir& data_dir,
+                                                 const SourceOptions& source, DataDir& data_dir,
                                                  std::function<void()> on_failure) {
   TIDEMILL_RETURN_IF_ERROR(Check(batch));
   TIDEMILL_ASSIGN_OR_RETURN(Path folder, data_dir.FolderOf(options.schema.model));
   TIDEMILL_ASSIGN_OR_RETURN(File answered, File::Open(folder / "answered-in-partitions", O_RDWR | O_CREAT));
   TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, Learner::Create(options));
-  if (options.training.shed) learner->PutOffRehearsal();
-  return std::make_unique<ClusterModel>(nats, cluster, options, batch, topics, data_dir,
+  return std::make_unique<ClusterModel>(nats, cluster, options, batch, source, data_dir,
                                         Parts{std::move(learner), std::move(folder), std::move(answered)},
                                         std::move(on_failure));
 }

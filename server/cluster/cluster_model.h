@@ -5,8 +5,8 @@
 #include <functional>
 #include <memory>
 
-#include "cluster/nats/layout.h"
 #include "cluster/options.h"
+#include "formats/source_options.h"
 #include "pipeline/model.h"
 
 namespace tidemill::cluster {
@@ -20,7 +20,7 @@ class Nats;
 // `nats` and `data_dir` must outlive it.
 absl::StatusOr<std::unique_ptr<Model>> OpenModel(const Nats& nats, const ClusterOptions& cluster,
                                                  const LearnerOptions& options, const BatchOptions& batch,
-                                                 const ModelTopics& topics, DataDir& data_dir,
+                                                 const SourceOptions& source, DataDir& data_dir,
                                                  std::function<void()> on_failure);
 
 }  // namespace tidemill::cluster

@@ -6,17 +6,14 @@
 #include <thread>
 #include <utility>
 
-#include "base/limits.h"
 #include "base/status.h"
 #include "pipeline/checkpoint/journal_checkpointer.h"
+#include "pipeline/drop_counter.h"
 #include "pipeline/log/journal_log.h"
-#include "pipeline/model_clock.h"
-#include "pipeline/worker.h"
+#include "pipeline/model_runtime.h"
 
 namespace tidemill {
 namespace {
-
-constexpr int kMostOpenQueries = 1024;
 
 // What a model is started with.
 struct Beginning {
@@ -27,32 +24,29 @@ struct Beginning {
   std::unique_ptr<SampleLog> log;
 };
 
+// The model of a single process: its commands go straight into its own log.
 class RunningModel final : public Model {
  public:
   RunningModel(const LearnerOptions& options, const BatchOptions& batch, Beginning& beginning)
       : schema_(options.schema),
         overload_(batch.overload),
-        received_(beginning.restored.header.dropped),
         dropped_(beginning.restored.header.dropped),
         doorbell_(std::move(beginning.doorbell)),
         journal_(std::move(beginning.journal)),
-        clock_(*this, options),
         log_(beginning.log ? std::move(beginning.log)
                            : MakeMemoryLog(batch.max_queued, *doorbell_, beginning.position)),
-        delivery_(schema_.model, *log_, [this] { Leave(); }),
-        worker_(schema_.model, Prepared(std::move(beginning.restored.learner), options), beginning.position, batch,
-                *log_, *doorbell_, delivery_) {}
+        runtime_(*this, options, batch, std::move(beginning.restored.learner), beginning.position, *log_, *doorbell_) {}
 
   ~RunningModel() override { Stop().IgnoreError(); }
 
   void KeepIn(DataDir& data_dir, const Path& folder, const LearnerOptions& options, const CheckpointHeader& restored) {
     checkpointer_ =
-        std::make_unique<JournalCheckpointer>(options, data_dir, folder, *journal_, *this, worker_, restored);
+        std::make_unique<JournalCheckpointer>(options, data_dir, folder, *journal_, *this, runtime_, restored);
   }
 
   void Recover() override {
     log_->Recover();
-    clock_.Start();
+    runtime_.StartClock();
     if (checkpointer_) checkpointer_->Start();
   }
 
@@ -65,7 +59,7 @@ class RunningModel final : public Model {
     // Counted before Enter looks, so that Stop can wait for the last Append before it closes the log.
     ++appending_;
     const absl::Cleanup appended = [this] { --appending_; };
-    TIDEMILL_RETURN_IF_ERROR(Enter());
+    TIDEMILL_RETURN_IF_ERROR(runtime_.Enter());
     command.submitted = SteadyTime();
     command.in_queue = false;
     const size_t samples = command.sample_count();
@@ -73,33 +67,24 @@ class RunningModel final : public Model {
     if (overload_ == Overload::kDrop && droppable && log_->full(command.from_broker)) return Drop(command);
     absl::StatusOr<Admission> admission = log_->Append(command);
     if (admission.ok()) received_ += samples;
-    if (!admission.ok() || *admission == Admission::kSpooled) Leave();
+    if (!admission.ok() || *admission == Admission::kSpooled) runtime_.Leave();
     return admission;
   }
 
   void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
-    Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
-      return learner.Predict(device, history, top_k);
-    });
+    runtime_.Predict(std::move(device), std::move(history), top_k, std::move(done));
   }
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
-    Ask<Reusable<Result>>(std::move(done),
-                          [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
-                            Reusable<Result> results;
-                            TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
-                            return results;
-                          });
+    runtime_.PredictBatch(std::move(samples), top_k, std::move(done));
   }
 
-  void Watch(Watcher& watcher) override { delivery_.Watch(watcher); }
-  void Unwatch(Watcher& watcher) override { delivery_.Unwatch(watcher); }
+  void Watch(Watcher& watcher) override { runtime_.delivery().Watch(watcher); }
+  void Unwatch(Watcher& watcher) override { runtime_.delivery().Unwatch(watcher); }
 
   ModelStatus status() const override {
-    ModelStatus status = worker_.status();
-    delivery_.ReadStatus(status);
-    status.queue_depth = log_->depth();
-    status.learner.samples[static_cast<size_t>(Outcome::kDropped)] += dropped_;
+    ModelStatus status = runtime_.status();
+    dropped_.ReadStatus(status);
     status.received += received_;
     log_->ReadStatus(status);
     if (checkpointer_) checkpointer_->ReadStatus(status.storage);
@@ -108,54 +93,22 @@ class RunningModel final : public Model {
 
   absl::Status Stop() override {
     const std::lock_guard lock(stop_mutex_);
-    if (stopping_.exchange(true)) return absl::OkStatus();
-    worker_.Hurry();
-    clock_.Stop();
+    if (!runtime_.BeginStop()) return absl::OkStatus();
     if (checkpointer_) checkpointer_->Stop();
     while (appending_ > 0) std::this_thread::yield();
     for (Command* command : log_->Close()) Abandon(*command);
-    while (open_ > 0) all_done_.Wait();
+    runtime_.AwaitIdle();
     return checkpointer_ ? checkpointer_->Finish() : absl::OkStatus();
   }
 
  private:
-  static std::unique_ptr<Learner> Prepared(std::unique_ptr<Learner> learner, const LearnerOptions& options) {
-    if (options.training.shed) learner->PutOffRehearsal();
-    return learner;
-  }
-
-  template <typename Answer, typename Question>
-  void Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question) {
-    const absl::Status entered = ++open_queries_ > kMostOpenQueries
-                                     ? absl::ResourceExhaustedError("too many queries are waiting; try again later")
-                                     : Enter();
-    auto answer = std::make_shared<absl::StatusOr<Answer>>();
-    Worker::Query query{
-        [answer, question = std::move(question)](Learner& learner) { return (*answer = question(learner)).status(); },
-        [this, answer, done = std::move(done)](const absl::Status& status) {
-          --open_queries_;
-          done(status.ok() ? std::move(*answer) : status);
-        }};
-    return entered.ok() ? worker_.Ask(std::move(query)) : query.done(entered);
-  }
-
   Admission Drop(Command& command) {
     command.status = absl::OkStatus();
     command.answers.clear();
     command.results.Clear();
-    for (const Sample& sample : command.samples) {
-      Result& result = command.results.Add();
-      if (sample.device.size() <= kMaxNameBytes) result.device = sample.device;
-      if (sample.id.size() <= kMaxNameBytes) result.id = sample.id;
-      result.time = sample.when();
-      result.outcome = Outcome::kDropped;
-      result.reason = "the model is overloaded";
-    }
-    received_ += command.samples.size();
-    dropped_ += command.samples.size();
+    for (const Sample& sample : command.samples) dropped_.Drop(sample, command.results.Add());
     drops_(Severity::kWarning, [&] { return "model " + schema_.model + " is overloaded, and drops samples"; });
-    delivery_.Add(command);
-    delivery_.Wake();
+    AnswerOutOfTurn(command);
     return Admission::kQueued;
   }
 
@@ -164,39 +117,26 @@ class RunningModel final : public Model {
     command.answers.clear();
     command.status = absl::UnavailableError("the service is stopping; this is in its journal, for when it next starts");
     command.OnQueued();
-    delivery_.Add(command);
-    delivery_.Wake();
+    AnswerOutOfTurn(command);
   }
 
-  // Counts first and looks second, so that Stop either sees the caller or is seen by it.
-  absl::Status Enter() {
-    ++open_;
-    if (!stopping_) return absl::OkStatus();
-    Leave();
-    return absl::UnavailableError("the service is stopping");
-  }
-
-  void Leave() {
-    if (--open_ == 0 && stopping_) all_done_.Ring();
+  void AnswerOutOfTurn(Command& command) {
+    runtime_.delivery().Add(command);
+    runtime_.delivery().Wake();
   }
 
   const Schema schema_;
   const Overload overload_;
-  std::atomic<uint64_t> received_, dropped_;
+  std::atomic<uint64_t> received_ = 0;  // samples that the log took
+  DropCounter dropped_;
   LimitedLog drops_;
   std::atomic<int> appending_ = 0;
-  std::atomic<int64_t> open_ = 0;  // commands and queries taken and not yet done
-  std::atomic<int> open_queries_ = 0;
-  std::atomic<bool> stopping_ = false;
   std::mutex stop_mutex_;
-  Doorbell all_done_;
   std::unique_ptr<Doorbell> doorbell_;
   std::unique_ptr<Journal> journal_;
   std::unique_ptr<JournalCheckpointer> checkpointer_;
-  ModelClock clock_;  // before the threads that call it back
   std::unique_ptr<SampleLog> log_;
-  Delivery delivery_;
-  Worker worker_;
+  ModelRuntime runtime_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 # Apart from the rest, since the simulator uses it too.
 tidemill_library(broker
-  SOURCES auth/credentials.cc mqtt/broker_connection.cc sinks/outbox.cc mqtt/subscriptions.cc
+  SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/subscriptions.cc
   PUBLIC tidemill_log
   PRIVATE OpenSSL::SSL PahoMqttCpp::paho-mqttpp3)
 
@@ -18,7 +18,7 @@ tidemill_library(transport
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/request_reader.cc
           grpc/status_message.cc grpc/watch_call.cc
           http/gpu_usage.cc http/http_server.cc http/live_feed.cc http/live_page.cc http/metrics.cc ${page_source}
-          mqtt/mqtt_transport.cc routing/topics.cc
+          mqtt/mqtt_transport.cc routing/topics.cc sinks/outbox.cc
   PUBLIC tidemill_log
   PRIVATE tidemill_broker tidemill_formats tidemill_health_proto tidemill_pipeline tidemill_protobuf tidemill_stubs
           absl::flat_hash_map absl::flat_hash_set grpc++_reflection OpenSSL::Crypto PkgConfig::httplib

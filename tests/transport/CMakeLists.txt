@@ -1,5 +1,5 @@
 tidemill_test(transport
-  SOURCES grpc/grpc_test.cc mqtt/mqtt_test.cc protobuf_test.cc simulator_test.cc tsan_edges.cc
+  SOURCES grpc/grpc_test.cc mqtt/mqtt_test.cc protobuf_test.cc simulator_test.cc sinks/outbox_test.cc tsan_edges.cc
   LABELS threads
   LIBRARIES tidemill_broker tidemill_client tidemill_formats tidemill_learn tidemill_pipeline tidemill_protobuf
-            tidemill_remote tidemill_simulator tidemill_transport rapidcheck)
+            tidemill_remote tidemill_simulator tidemill_test_streams tidemill_transport rapidcheck)

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <list>
 
 #include "app/cluster/commands.h"
 #include "app/config/config.h"
@@ -16,12 +17,14 @@
 #include "cluster/averaging/averager.h"
 #include "cluster/cluster_model.h"
 #include "cluster/nats/nats.h"
+#include "cluster/nats_sink.h"
 #include "store/data_dir.h"
 #include "transport/grpc/grpc_server.h"
 #include "transport/http/http_server.h"
 #include "transport/library_logs.h"
 #include "transport/mqtt/broker_connection.h"
 #include "transport/mqtt/mqtt_transport.h"
+#include "transport/sinks/outbox.h"
 
 namespace tidemill {
 namespace {
@@ -29,6 +32,13 @@ namespace {
 // `address` with the port that was bound, which differs if it asked for any (0).
 std::string Bound(const std::string& address, int port) {
   return address.ends_with(":0") ? absl::StrCat(address.substr(0, address.size() - 1), port) : address;
+}
+
+// The places that results go to, apart from an MQTT broker, whose transport owns its connection and so its sink.
+std::vector<std::unique_ptr<ResultSink>> MakeSinks(const cluster::Nats* nats) {
+  std::vector<std::unique_ptr<ResultSink>> sinks;
+  if (nats != nullptr) sinks.push_back(std::make_unique<cluster::NatsSink>(*nats));
+  return sinks;
 }
 
 }  // namespace
@@ -65,15 +75,19 @@ absl::Status RunServe(const ServeArgs& args) {
   }
   const auto open = [&](const ModelConfig& model) {
     if (!nats) return Model::Open(model.learner, model.batch, *data_dir);
-    const cluster::ModelTopics topics{model.learner.schema.model, model.source, model.output};
-    return cluster::OpenModel(*nats, worker, cluster::ShareOf(model.learner, worker), model.batch, topics, *data_dir,
-                              [] { kill(getpid(), SIGTERM); });
+    return cluster::OpenModel(*nats, worker, cluster::ShareOf(model.learner, worker), model.batch, model.source,
+                              *data_dir, [] { kill(getpid(), SIGTERM); });
   };
   std::vector<std::unique_ptr<Model>> models;
   std::vector<ServedModel> served;
   for (const ModelConfig& model : config.models) {
     TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0});
+  }
+
+  std::list<Outbox> outboxes;
+  for (std::unique_ptr<ResultSink>& sink : MakeSinks(nats.get())) {
+    TIDEMILL_RETURN_IF_ERROR(outboxes.emplace_back(std::move(sink)).Follow(served));
   }
 
   std::unique_ptr<TensorBoardWriter> board;

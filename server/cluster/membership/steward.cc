@@ -6,7 +6,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "cluster/membership/copies.h"
 #include "store/frames.h"
@@ -14,7 +13,6 @@
 namespace tidemill::cluster {
 namespace {
 
-constexpr size_t kMostRequests = 16;
 constexpr Nanos kLastCommitTime = 20 * kSecond;
 
 absl::Status NoReplacing() {
@@ -56,14 +54,16 @@ void ClearSeats(Roster& roster) {
 
 }  // namespace
 
-Steward::Steward(Member& member, DataDir& data_dir, Path folder, RosterSeat& seat, PartitionLog& log, Worker& worker)
+Steward::Steward(Member& member, DataDir& data_dir, Path folder, RosterSeat& seat, PartitionLog& log,
+                 ModelRuntime& runtime)
     : member_(member),
       me_(member.options.worker),
       data_dir_(data_dir),
-      folder_(std::move(folder)),
       seat_(seat),
       log_(log),
-      worker_(worker),
+      runtime_(runtime),
+      worker_(runtime.worker()),
+      writer_(member.learner, std::move(folder), worker_),
       claimant_(member, seat) {}
 
 void Steward::Start() {
@@ -71,15 +71,8 @@ void Steward::Start() {
 }
 
 void Steward::Write(Done done) {
-  std::unique_lock lock(mutex_);
-  const absl::Status refusal = stopping_ ? absl::UnavailableError("the service is stopping")
-                               : requests_.size() == kMostRequests
-                                   ? absl::ResourceExhaustedError("too many checkpoints have been asked for")
-                               : !member_.has_model ? absl::UnavailableError("the worker has no partition yet")
-                                                    : absl::OkStatus();
-  if (refusal.ok()) requests_.push_back(done);
-  lock.unlock();
-  return refusal.ok() ? Wake() : done(refusal);
+  if (!stopping() && !member_.has_model) return done(absl::UnavailableError("the worker has no partition yet"));
+  requests_.Add({std::move(done)});
 }
 
 void Steward::Rollback(uint64_t /*id*/, Done done) { done(NoReplacing()); }
@@ -87,27 +80,14 @@ void Steward::Load(const Path& /*upload*/, Done done) { done(NoReplacing()); }
 absl::StatusOr<File> Steward::NewUpload() { return NoReplacing(); }
 
 void Steward::ReadStatus(ModelStatus& status) const {
+  writer_.ReadStatus(status.storage);
   const std::lock_guard lock(mutex_);
-  status.storage = storage_;
   status.cluster->obstacle = obstacle_;
 }
 
 void Steward::SetObstacle(std::string obstacle) {
   const std::lock_guard lock(mutex_);
   obstacle_ = std::move(obstacle);
-}
-
-void Steward::NoteSaved(Nanos time, uint64_t bytes, double seconds) {
-  const std::lock_guard lock(mutex_);
-  storage_.checkpoints += !std::isnan(seconds);
-  storage_.checkpoint_time = time;
-  storage_.checkpoint_bytes = bytes;
-  storage_.checkpoint_seconds = seconds;
-}
-
-void Steward::CountFailure() {
-  const std::lock_guard lock(mutex_);
-  ++storage_.checkpoint_failures;
 }
 
 Learner::DeviceFilter Steward::Among(const std::vector<int>& partitions, bool wanted) const {
@@ -118,17 +98,15 @@ Learner::DeviceFilter Steward::Among(const std::vector<int>& partitions, bool wa
 
 void Steward::Run() {
   pthread_setname_np(pthread_self(), "steward");
-  while (!stopping_) {
-    std::unique_lock lock(mutex_);
-    served_ = std::exchange(requests_, {});
+  while (!stopping()) {
+    served_ = requests_.TakeAll();
     asked_ = SteadyTime();
-    lock.unlock();
     const absl::Status status = Step();
     member_.adopting = false;
     if (recovery_) SetObstacle(Message(status));
-    for (const Done& done : std::exchange(served_, {})) done(absl::UnavailableError(status.message()));
+    for (const auto& request : std::exchange(served_, {})) request.done(absl::UnavailableError(status.message()));
     if (IsFatal(status)) return member_.fail(status);
-    if (!status.ok() && !stopping_) {
+    if (!status.ok() && !stopping()) {
       complaints_(Severity::kWarning, [&] { return "model " + member_.learner.schema.model + ": " + Message(status); });
       Rest(250 * kMillisecond);
     }
@@ -170,13 +148,13 @@ std::vector<int> Steward::Leaving(const Roster& roster) const {
 
 absl::StatusOr<RestoredModel> Steward::Fetch(const Copy& copy, const LearnerOptions& options) {
   member_.adopting = true;
-  for (const Checkpoint& own : folder_.List()) {
+  for (const Checkpoint& own : List()) {
     if (own.header.copy != copy.id) continue;
     if (absl::StatusOr<RestoredModel> read = ReadCheckpoint(own.path, options); read.ok()) return read;
   }
-  const Path path = (folder_.path() / "download") += kUnfinished;
+  const Path path = (writer_.folder().path() / "download") += kUnfinished;
   const absl::Cleanup remove = [&] { Discard(path); };
-  TIDEMILL_RETURN_IF_ERROR(Download(member_, copy, path, stopping_));
+  TIDEMILL_RETURN_IF_ERROR(Download(member_, copy, path, requests_.closed()));
   absl::StatusOr<RestoredModel> read = ReadCheckpoint(path, options);
   if (read.ok()) return read;
   return absl::Status(read.status().code(),
@@ -188,8 +166,7 @@ absl::Status Steward::StartFrom(RestoredModel& model, const std::vector<int>& pa
   Learner& learner = *model.learner;
   TIDEMILL_RETURN_IF_ERROR(learner.ForgetDevices(Among(partitions, false)).status());
   TIDEMILL_RETURN_IF_ERROR(learner.SetTraining(roster.training));
-  if (member_.learner.training.shed) learner.PutOffRehearsal();
-  worker_.Replace(std::move(model.learner));
+  runtime_.Replace(std::move(model.learner));
   changes_ = worker_.status().changes;
   member_.has_model = true;
   return absl::OkStatus();
@@ -211,7 +188,7 @@ absl::Status Steward::Open(const std::vector<int>& partitions, const std::vector
 
 // From the worker's own last checkpoint or, in a new cluster, from one that was put in its folder.
 absl::Status Steward::Begin(const Roster& roster) {
-  for (const auto& [id, path] : NumberedPaths(folder_.path(), "checkpoint-", kUnfinished)) Discard(path);
+  for (const auto& [id, path] : NumberedPaths(writer_.folder().path(), "checkpoint-", kUnfinished)) Discard(path);
   training_ = roster.training;
   const Copy& own = roster.seats[me_].copy;
   const std::vector<int> partitions = InCopy(roster, me_, own.id);
@@ -219,10 +196,10 @@ absl::Status Steward::Begin(const Roster& roster) {
     TIDEMILL_ASSIGN_OR_RETURN(RestoredModel model, Fetch(own, member_.learner));
     member_.generation = own.generation;
     TIDEMILL_RETURN_IF_ERROR(StartFrom(model, partitions, roster));
-    NoteSaved(model.header.time, own.bytes, kMissing);
+    writer_.NoteFound(model.header.time, own.bytes);
     return Open(partitions, model.header.partitions, roster);
   }
-  std::vector<Checkpoint> seeds = folder_.List();
+  std::vector<Checkpoint> seeds = List();
   std::erase_if(seeds, [&](const Checkpoint& each) { return each.header.cluster == roster.cluster; });
   if (seeds.empty() || partitions.empty()) return absl::OkStatus();
   absl::StatusOr<RestoredModel> seed = ReadCheckpoint(seeds.back().path, member_.learner);
@@ -280,23 +257,20 @@ absl::StatusOr<Steward::Unsent> Steward::Save(const Roster& roster, const std::v
     for (const int partition : partitions) marks.push_back(log_.MarkOf(partition));
     unsent.generation = member_.generation;
   };
-  TIDEMILL_ASSIGN_OR_RETURN(const Worker::BegunSnapshot snapshot, worker_.BeginSnapshot(note_marks));
-  CheckpointHeader header = CheckpointHeader::Of(member_.learner, snapshot.status.learner, 0);
-  header.cluster = roster.cluster;
-  header.copy = RandomId();
-  header.partitions = std::move(marks);
-  const auto next = [&](std::string& piece) { return snapshot.pipe->Next(piece); };
-  const absl::StatusOr<Checkpoint> written = folder_.Write(header, next);
-  for (std::string unwritten; next(unwritten).value_or(false);) {
-  }
+  TIDEMILL_ASSIGN_OR_RETURN(CheckpointWriter::Draft draft, writer_.Begin(note_marks));
+  draft.header.position = 0;  // the marks say how far it has read
+  draft.header.cluster = roster.cluster;
+  draft.header.copy = RandomId();
+  draft.header.partitions = std::move(marks);
+  const absl::StatusOr<Checkpoint> written = writer_.Finish(draft);
   if (!written.ok()) {
-    CountFailure();
-    if (!stopping_) Rest(2 * kSecond);
+    writer_.NoteFailure();
+    if (!stopping()) Rest(2 * kSecond);
     return absl::UnavailableError("could not write a checkpoint: " + Message(written.status()));
   }
   unsent.checkpoint = *written;
-  changes_ = snapshot.status.changes;
-  training_ = snapshot.status.learner.training;
+  changes_ = draft.status.changes;
+  training_ = draft.status.learner.training;
   saved_ = SteadyTime();
   adopted_ = false;
   return unsent;
@@ -330,7 +304,7 @@ absl::Status Steward::Commit() {
   if (!unsent.copy) {
     absl::StatusOr<Copy> uploaded = Upload(member_, unsent.checkpoint);
     if (!uploaded.ok()) {
-      CountFailure();
+      writer_.NoteFailure();
       const bool awaited = !unsent.leaving.empty() || !Leaving(*seat_.latest()).empty();
       if (!awaited) stuck_since_ = kNever;
       if (awaited && member_.seated()) TIDEMILL_RETURN_IF_ERROR(BearWith(uploaded.status()));
@@ -356,23 +330,18 @@ absl::Status Steward::Commit() {
     const bool idle = old.worker == me_ || roster->SessionOf(old.worker) == 0;
     if (idle && !IsNeeded(*roster, old)) Remove(member_, old);
   }
-  folder_.Prune(data_dir_.options());
+  writer_.folder().Prune(data_dir_.options());
 
-  NoteSaved(unsent.checkpoint.header.time, unsent.checkpoint.bytes, ToSeconds(SteadyTime() - unsent.began));
+  writer_.NoteStored(unsent.checkpoint, unsent.began);
   if (unsent.began >= asked_) {
-    for (const Done& done : std::exchange(served_, {})) done(unsent.checkpoint);
+    for (const auto& request : std::exchange(served_, {})) request.done(unsent.checkpoint);
   }
   unsent_.reset();
   return absl::OkStatus();
 }
 
 void Steward::Stop(bool save) {
-  std::unique_lock lock(mutex_);
-  stopping_ = true;
-  const std::vector<Done> refused = std::exchange(requests_, {});
-  lock.unlock();
-  for (const Done& done : refused) done(absl::UnavailableError("the service is stopping"));
-  Wake();
+  requests_.Close();
   if (thread_.joinable()) thread_.join();
   seat_.Stop();
   const std::vector<int> partitions = log_.open();

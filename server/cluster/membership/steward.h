@@ -2,7 +2,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <atomic>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -12,9 +11,10 @@
 #include "cluster/membership/claimant.h"
 #include "cluster/membership/roster.h"
 #include "cluster/partitions/partition_log.h"
+#include "pipeline/checkpoint/checkpoint_requests.h"
+#include "pipeline/checkpoint/checkpoint_writer.h"
 #include "pipeline/checkpoint/checkpointer.h"
-#include "pipeline/worker.h"
-#include "store/checkpoint_folder.h"
+#include "pipeline/model_runtime.h"
 #include "store/data_dir.h"
 
 namespace tidemill::cluster {
@@ -26,7 +26,7 @@ namespace tidemill::cluster {
 // hand-over and a worker that never returns are all the same case.
 class Steward final : public Checkpointer {
  public:
-  Steward(Member& member, DataDir& data_dir, Path folder, RosterSeat& seat, PartitionLog& log, Worker& worker);
+  Steward(Member& member, DataDir& data_dir, Path folder, RosterSeat& seat, PartitionLog& log, ModelRuntime& runtime);
 
   void Start();
   void Wake() { doorbell_.Ring(); }
@@ -35,7 +35,7 @@ class Steward final : public Checkpointer {
   // Requires `status.cluster`.
   void ReadStatus(ModelStatus& status) const;
 
-  std::vector<Checkpoint> List() const override { return folder_.List(); }
+  std::vector<Checkpoint> List() const override { return writer_.folder().List(); }
   void Write(Done done) override;
   void Rollback(uint64_t id, Done done) override;
   void Load(const Path& upload, Done done) override;
@@ -68,24 +68,23 @@ class Steward final : public Checkpointer {
   absl::Status HandOver(const Roster& roster, const std::vector<int>& leaving);
   absl::Status Commit();
   void SetObstacle(std::string obstacle);
-  // `seconds` is kMissing for one that an earlier process wrote.
-  void NoteSaved(Nanos time, uint64_t bytes, double seconds);
-  void CountFailure();
+  bool stopping() const { return requests_.closed(); }
   Learner::DeviceFilter Among(const std::vector<int>& partitions, bool wanted) const;
 
   Member& member_;
   const int me_;
   DataDir& data_dir_;
-  const CheckpointFolder folder_;
   RosterSeat& seat_;
   PartitionLog& log_;
+  ModelRuntime& runtime_;
   Worker& worker_;
+  CheckpointWriter writer_;
   Claimant claimant_;
 
   bool begun_ = false;
   bool recovery_ = true;  // until its first partitions are open
   std::optional<Unsent> unsent_;
-  std::vector<Done> served_;  // requests that a checkpoint begun after `asked_` answers
+  std::vector<CheckpointRequests::Request> served_;  // which a checkpoint begun after `asked_` answers
   Nanos asked_ = 0;
   Nanos stuck_since_ = kNever;  // hand-overs have failed
   // As at the last checkpoint.
@@ -96,11 +95,9 @@ class Steward final : public Checkpointer {
   LimitedLog complaints_;
 
   mutable std::mutex mutex_;
-  StorageStatus storage_;
   std::string obstacle_ = "the worker is joining its cluster";
-  std::vector<Done> requests_;
-  std::atomic<bool> stopping_ = false;
   Doorbell doorbell_;
+  CheckpointRequests requests_{doorbell_};
   std::thread thread_;
 };
 

@@ -133,20 +133,6 @@ absl::Status Gateway::CheckRoom(const std::vector<Part>& parts) const {
   return absl::OkStatus();
 }
 
-void Gateway::Drop(Command& command, const Part& part) {
-  for (const uint32_t place : part.places) {
-    const Sample& sample = command.samples[place];
-    Result& result = command.results[place];
-    result.Clear();
-    if (sample.device.size() <= kMaxNameBytes) result.device = sample.device;
-    if (sample.id.size() <= kMaxNameBytes) result.id = sample.id;
-    result.time = sample.when();
-    result.outcome = Outcome::kDropped;
-    result.reason = "the model is overloaded";
-  }
-  dropped_ += part.places.size();
-}
-
 absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<Part> parts, Cut(command, home));
   command.status = absl::OkStatus();
@@ -160,8 +146,9 @@ absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
   std::unique_lock lock(mutex_);
   if (batch_.overload == Overload::kDrop && command.kind == Kind::kSamples && !stopping_) {
     std::erase_if(parts, [&](const Part& part) {
-      if (full(part)) Drop(command, part);
-      return full(part);
+      if (!full(part)) return false;
+      for (const uint32_t place : part.places) dropped_.Drop(command.samples[place], command.results[place]);
+      return true;
     });
   }
   TIDEMILL_RETURN_IF_ERROR(CheckRoom(parts));

@@ -13,6 +13,7 @@
 #include "cluster/membership/member.h"
 #include "cluster/messages.h"
 #include "pipeline/command.h"
+#include "pipeline/drop_counter.h"
 #include "pipeline/options.h"
 
 namespace tidemill::cluster {
@@ -37,7 +38,7 @@ class Gateway {
   // Refuses new commands, waits a little for those that are open, and fails the rest.
   void Stop();
 
-  uint64_t dropped() const { return dropped_; }
+  const DropCounter& dropped() const { return dropped_; }
 
  private:
   struct Call {
@@ -67,7 +68,6 @@ class Gateway {
 
   absl::StatusOr<std::vector<Part>> Cut(Command& command, int home) const;
   absl::Status CheckRoom(const std::vector<Part>& parts) const;
-  void Drop(Command& command, const Part& part);
   void SendNext(int partition);
   void Send(int partition);
   void Expire(int partition, Nanos now, Finished& finished);
@@ -83,7 +83,7 @@ class Gateway {
   std::vector<Lane> lanes_;
   bool stopping_ = false;
   std::atomic<int64_t> calls_ = 0;
-  std::atomic<uint64_t> dropped_ = 0;
+  DropCounter dropped_;
   LimitedLog log_;
 };
 

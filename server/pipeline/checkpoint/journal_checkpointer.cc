@@ -9,14 +9,13 @@
 #include <algorithm>
 
 #include "base/status.h"
-#include "pipeline/worker.h"
+#include "pipeline/model_runtime.h"
 #include "store/frames.h"
 
 namespace tidemill {
 namespace {
 
 constexpr const char* kUploadPrefix = "upload-";
-constexpr size_t kMostRequests = 16;
 constexpr Nanos kRetryAfter = 10 * kSecond;
 // A checkpoint is due early once the journal has grown by this much, which bounds the time that a recovery takes.
 constexpr uint64_t kMostJournalBytes = uint64_t{1} << 30;
@@ -26,21 +25,20 @@ uint64_t DroppedOf(const ModelStatus& status) { return status.learner.samples[st
 }  // namespace
 
 JournalCheckpointer::JournalCheckpointer(const LearnerOptions& options, DataDir& data_dir, Path folder,
-                                         Journal& journal, Model& model, Worker& worker,
+                                         Journal& journal, Model& model, ModelRuntime& runtime,
                                          const CheckpointHeader& restored)
     : options_(options),
       data_dir_(data_dir),
-      folder_(std::move(folder)),
       journal_(journal),
       model_(model),
-      worker_(worker),
+      runtime_(runtime),
+      writer_(options_, std::move(folder), runtime.worker()),
       position_(restored.position),
       dropped_(restored.dropped),
       recovered_(journal.last() > restored.position) {
-  for (const auto& [number, path] : NumberedPaths(folder_.path(), kUploadPrefix, kUnfinished)) Discard(path);
+  for (const auto& [number, path] : NumberedPaths(writer_.folder().path(), kUploadPrefix, kUnfinished)) Discard(path);
   if (const std::vector<Checkpoint> all = List(); !all.empty()) {
-    status_.checkpoint_time = all.back().header.time;
-    status_.checkpoint_bytes = all.back().bytes;
+    writer_.NoteFound(all.back().header.time, all.back().bytes);
   }
 }
 
@@ -51,12 +49,7 @@ void JournalCheckpointer::Start() {
 }
 
 void JournalCheckpointer::Stop() {
-  std::unique_lock lock(mutex_);
-  stopping_ = true;
-  const std::vector<Request> refused = std::exchange(requests_, {});
-  lock.unlock();
-  for (const Request& request : refused) request.done(absl::UnavailableError("the service is stopping"));
-  doorbell_.Ring();
+  requests_.Close();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -66,20 +59,8 @@ absl::Status JournalCheckpointer::Finish() {
   return same ? absl::OkStatus() : WriteAndPrune().status();
 }
 
-void JournalCheckpointer::Ask(Request request) {
-  std::unique_lock lock(mutex_);
-  if (!stopping_ && requests_.size() < kMostRequests) {
-    requests_.push_back(std::move(request));
-    return doorbell_.Ring();
-  }
-  const absl::Status refusal = stopping_ ? absl::UnavailableError("the service is stopping")
-                                         : absl::ResourceExhaustedError("too many checkpoints have been asked for");
-  lock.unlock();
-  request.done(refusal);
-}
-
 void JournalCheckpointer::Write(Done done) {
-  Ask({[this] { return WriteAndPrune(); }, std::move(done)});
+  requests_.Add({std::move(done), [this] { return WriteAndPrune(); }});
 }
 
 void JournalCheckpointer::Rollback(uint64_t id, Done done) {
@@ -89,40 +70,27 @@ void JournalCheckpointer::Rollback(uint64_t id, Done done) {
     if (found != all.end()) return Replace(found->path, absl::StrCat("checkpoint ", id));
     return absl::NotFoundError(absl::StrCat("model ", options_.schema.model, " has no checkpoint ", id));
   };
-  Ask({run, std::move(done)});
+  requests_.Add({std::move(done), run});
 }
 
 void JournalCheckpointer::Load(const Path& upload, Done done) {
-  Ask({[this, upload] { return Replace(upload, "the checkpoint that was sent"); },
-       [upload, done = std::move(done)](const absl::StatusOr<Checkpoint>& outcome) {
-         Discard(upload);
-         done(outcome);
-       }});
+  const auto discard = [upload, done = std::move(done)](const absl::StatusOr<Checkpoint>& outcome) {
+    Discard(upload);
+    done(outcome);
+  };
+  requests_.Add({discard, [this, upload] { return Replace(upload, "the checkpoint that was sent"); }});
 }
 
 absl::StatusOr<File> JournalCheckpointer::NewUpload() {
-  return File::Open(NumberedPath(folder_.path(), kUploadPrefix, ++uploads_) += kUnfinished,
+  return File::Open(NumberedPath(writer_.folder().path(), kUploadPrefix, ++uploads_) += kUnfinished,
                     O_WRONLY | O_CREAT | O_TRUNC);
-}
-
-void JournalCheckpointer::ReadStatus(StorageStatus& status) const {
-  const std::lock_guard lock(mutex_);
-  status.checkpoints = status_.checkpoints;
-  status.checkpoint_failures = status_.checkpoint_failures;
-  status.checkpoint_time = status_.checkpoint_time;
-  status.checkpoint_bytes = status_.checkpoint_bytes;
-  status.checkpoint_seconds = status_.checkpoint_seconds;
 }
 
 void JournalCheckpointer::Run() {
   pthread_setname_np(pthread_self(), "checkpoint");
   setpriority(PRIO_PROCESS, gettid(), 10);  // on Linux this is the thread's alone: answers come first
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (stopping_) return;
-    const std::vector<Request> requests = std::exchange(requests_, {});
-    lock.unlock();
-    for (const Request& request : requests) request.done(request.run());
+  while (!requests_.closed()) {
+    for (const CheckpointRequests::Request& request : requests_.TakeAll()) request.done(request.run());
 
     const ModelStatus status = model_.status();
     const auto needed = static_cast<int64_t>(status.learner.snapshot_bytes);
@@ -153,43 +121,30 @@ absl::StatusOr<Checkpoint> JournalCheckpointer::WriteNow() {
   // So that the records before the snapshot can later go as a whole. If it fails, the present segment goes on.
   if (data_dir_.options().journal) journal_.Rotate().IgnoreError();
   const ModelStatus before = model_.status();
-  absl::StatusOr<Checkpoint> written;
-  absl::StatusOr<Worker::BegunSnapshot> snapshot = worker_.BeginSnapshot();
-  if (snapshot.ok()) {
-    CheckpointHeader header = CheckpointHeader::Of(options_, snapshot->status.learner, snapshot->status.position);
-    header.dropped = DroppedOf(before);
-    const auto next = [&](std::string& piece) { return snapshot->pipe->Next(piece); };
-    written = folder_.Write(header, next);
-    for (std::string unwritten; next(unwritten).value_or(false);) {
-    }
-  } else {
-    written = snapshot.status();
-  }
+  absl::StatusOr<CheckpointWriter::Draft> draft = writer_.Begin();
+  if (draft.ok()) draft->header.dropped = DroppedOf(before);
+  absl::StatusOr<Checkpoint> written = draft.ok() ? writer_.Finish(*draft) : draft.status();
 
   tried_ = SteadyTime();
   failing_ = !written.ok();
-  const std::lock_guard lock(mutex_);
   if (failing_) {
-    ++status_.checkpoint_failures;
+    writer_.NoteFailure();
     Log(Severity::kError,
         absl::StrCat("model ", options_.schema.model, " could not write a checkpoint: ", written.status().message()));
     return written;
   }
-  position_ = snapshot->status.position;
-  changes_ = snapshot->status.changes;
+  position_ = draft->status.position;
+  changes_ = draft->status.changes;
   journal_bytes_ = before.storage.journal_bytes;
   dropped_ = DroppedOf(before);
   recovered_ = before.storage.recovering;
-  ++status_.checkpoints;
-  status_.checkpoint_time = written->header.time;
-  status_.checkpoint_bytes = written->bytes;
-  status_.checkpoint_seconds = ToSeconds(tried_ - began);
+  writer_.NoteStored(*written, began);
   return written;
 }
 
 absl::StatusOr<Checkpoint> JournalCheckpointer::WriteAndPrune() {
   absl::StatusOr<Checkpoint> written = WriteNow();
-  if (written.ok()) journal_.Trim(folder_.Prune(data_dir_.options()));
+  if (written.ok()) journal_.Trim(writer_.folder().Prune(data_dir_.options()));
   return written;
 }
 
@@ -202,8 +157,7 @@ absl::StatusOr<Checkpoint> JournalCheckpointer::Replace(const Path& path, const 
                         absl::StrCat("model ", model, " cannot use ", name, ": ", read.status().message()));
   }
   TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint undo, WriteNow());
-  if (options_.training.shed) read->learner->PutOffRehearsal();
-  worker_.Replace(std::move(read->learner));
+  runtime_.Replace(std::move(read->learner));
   Log(Severity::kWarning,
       absl::StrCat("model ", model, " now runs from ", name, "; checkpoint ", undo.id, " has it as it was before"));
   // Twice, or falling back from a damaged checkpoint would bring back what was replaced.

@@ -3,23 +3,21 @@
 #include <absl/status/statusor.h>
 
 #include <atomic>
-#include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "pipeline/checkpoint/checkpoint_requests.h"
+#include "pipeline/checkpoint/checkpoint_writer.h"
 #include "pipeline/checkpoint/checkpointer.h"
 #include "pipeline/doorbell.h"
 #include "pipeline/model_status.h"
-#include "store/checkpoint_folder.h"
 #include "store/data_dir.h"
 #include "store/journal.h"
 
 namespace tidemill {
 
-class Model;
-class Worker;
+class ModelRuntime;
 
 // The thread that writes a single process's checkpoints, when they are due and when it is asked, and puts earlier ones
 // in their place. Thread-safe.
@@ -27,7 +25,7 @@ class JournalCheckpointer final : public Checkpointer {
  public:
   // `journal` is only for trimming. `restored` is of the checkpoint that the model began with.
   JournalCheckpointer(const LearnerOptions& options, DataDir& data_dir, Path folder, Journal& journal, Model& model,
-                      Worker& worker, const CheckpointHeader& restored);
+                      ModelRuntime& runtime, const CheckpointHeader& restored);
   ~JournalCheckpointer() override;
 
   void Start();
@@ -36,22 +34,16 @@ class JournalCheckpointer final : public Checkpointer {
   // After Stop, once the model has nothing more to do: writes the last checkpoint, unless nothing has happened.
   absl::Status Finish();
 
-  std::vector<Checkpoint> List() const override { return folder_.List(); }
+  std::vector<Checkpoint> List() const override { return writer_.folder().List(); }
   void Write(Done done) override;
   void Rollback(uint64_t id, Done done) override;
   void Load(const Path& upload, Done done) override;
   absl::StatusOr<File> NewUpload() override;
   absl::Status CheckRoom() override { return data_dir_.CheckRoom(); }
 
-  void ReadStatus(StorageStatus& status) const;
+  void ReadStatus(StorageStatus& status) const { writer_.ReadStatus(status); }
 
  private:
-  struct Request {
-    std::function<absl::StatusOr<Checkpoint>()> run;
-    Done done;
-  };
-
-  void Ask(Request request);
   void Run();
   bool Due(const ModelStatus& status) const;
   absl::StatusOr<Checkpoint> WriteNow();
@@ -60,10 +52,10 @@ class JournalCheckpointer final : public Checkpointer {
 
   const LearnerOptions options_;
   DataDir& data_dir_;
-  const CheckpointFolder folder_;
   Journal& journal_;
   Model& model_;
-  Worker& worker_;
+  ModelRuntime& runtime_;
+  CheckpointWriter writer_;
 
   // As at the last checkpoint.
   uint64_t position_, changes_ = 0, journal_bytes_ = 0, dropped_;
@@ -72,13 +64,9 @@ class JournalCheckpointer final : public Checkpointer {
   bool recovered_ = false;  // a recovery has been seen since
   int64_t reserved_ = 0;
 
-  mutable std::mutex mutex_;
-  StorageStatus status_;
-  bool stopping_ = false;
-  std::vector<Request> requests_;
   std::atomic<uint64_t> uploads_ = 0;
-
   Doorbell doorbell_;
+  CheckpointRequests requests_{doorbell_};
   std::thread thread_;
 };
 

@@ -10,6 +10,7 @@
 #include "transport/mqtt/broker_connection.h"
 #include "transport/routing/command_pool.h"
 #include "transport/routing/topics.h"
+#include "transport/sinks/mqtt_sink.h"
 #include "transport/sinks/outbox.h"
 
 namespace tidemill {
@@ -25,28 +26,15 @@ struct MessageCommand final : Command {
   size_t footprint = 0;
 };
 
-// One model's topics. Messages come in on the connection's thread, and answers leave on the model's delivery thread.
+// One model's source topics. Messages come in on the connection's thread, and are done on the model's delivery thread.
 class Route final {
  public:
   explicit Route(ServedModel served) : served_(std::move(served)), schema_(served_.model->schema()) {}
 
-  ~Route() {
-    if (outbox_ != nullptr) served_.model->Unwatch(*writer_);
-  }
-
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
     TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
-    const auto publish = [this](const std::string& topic, const std::string& payload) {
-      outbox_->Add(topic, payload, served_.output.qos);
-    };
-    TIDEMILL_ASSIGN_OR_RETURN(writer_, TopicWriter::Create(schema_, served_.output, publish));
     for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
     return absl::OkStatus();
-  }
-
-  void PublishThrough(Outbox& outbox) {
-    outbox_ = &outbox;
-    served_.model->Watch(*writer_);
   }
 
   bool open() const { return !reader_.in_use() || served_.model->open_to_broker(); }
@@ -79,7 +67,7 @@ class Route final {
     const absl::StatusOr<Admission> admission = served_.model->Submit(*sent);
     if (!admission.ok()) {
       command.reset(sent);
-      writer_->LogLoss(admission.status());
+      LogLostMessage(losses_, schema_, admission.status());
     } else if (*admission == Admission::kSpooled) {
       Recycle(std::unique_ptr<MessageCommand>(sent));
     } else if (*admission == Admission::kWaiting) {
@@ -92,15 +80,13 @@ class Route final {
   const ServedModel served_;
   const Schema& schema_;
   TopicReader reader_;
-  std::unique_ptr<TopicWriter> writer_;
+  LimitedLog losses_;
   CommandPool<MessageCommand> pool_;
   std::unique_ptr<MessageCommand> next_;  // for the next message that is this model's
 
   std::mutex mutex_;
   std::condition_variable queued_changed_;
   bool queued_ = false;
-
-  Outbox* outbox_ = nullptr;
 };
 
 void MessageCommand::OnQueued() { route->OnQueued(); }
@@ -110,13 +96,14 @@ class RoutedTransport final : public MqttTransport {
  public:
   ~RoutedTransport() override {
     StopIntake();
-    routes_.clear();
     outbox_.reset();
+    routes_.clear();
     // Before either connection is destroyed, which waits for Paho's threads.
     if (publisher_) publisher_->Close();
   }
 
   absl::Status Add(const ServedModel& served) {
+    models_.push_back(served);
     routes_.push_back(std::make_unique<Route>(served));
     return routes_.back()->Prepare(subscriptions_);
   }
@@ -127,8 +114,8 @@ class RoutedTransport final : public MqttTransport {
     publishing.client_id += "-out";
     publishing.session_expiry = 0;
     TIDEMILL_ASSIGN_OR_RETURN(publisher_, BrokerConnection::Open(publishing));
-    outbox_.emplace(*publisher_, options.max_outbox);
-    for (const auto& route : routes_) route->PublishThrough(*outbox_);
+    outbox_.emplace(std::make_unique<MqttSink>(*publisher_, options.max_outbox));
+    TIDEMILL_RETURN_IF_ERROR(outbox_->Follow(models_));
     const auto receive = [this](const auto& message) { Receive(message); };
     const auto wanted = [this] { return std::ranges::all_of(routes_, &Route::open); };
     TIDEMILL_ASSIGN_OR_RETURN(subscriber_,
@@ -165,6 +152,7 @@ class RoutedTransport final : public MqttTransport {
   }
 
   std::string url_;
+  std::vector<ServedModel> models_;
   std::vector<Subscription> subscriptions_;
   std::vector<std::unique_ptr<Route>> routes_;
   std::unique_ptr<BrokerConnection> publisher_, subscriber_;

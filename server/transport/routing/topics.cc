@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "formats/proto/protobuf_decoder.h"
 #include "formats/results/result_json.h"
+#include "transport/sinks/outbox.h"
 
 namespace tidemill {
 namespace {
@@ -61,9 +62,9 @@ bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos a
   return true;
 }
 
-absl::StatusOr<std::unique_ptr<TopicWriter>> TopicWriter::Create(const Schema& schema, const OutputOptions& output,
-                                                                 Publish publish) {
-  std::unique_ptr<TopicWriter> writer(new TopicWriter(schema, std::move(publish)));
+absl::StatusOr<std::unique_ptr<Watcher>> TopicWriter::Create(const Schema& schema, const OutputOptions& output,
+                                                             Outbox& outbox) {
+  std::unique_ptr<TopicWriter> writer(new TopicWriter(schema, output.qos, outbox));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.topic, writer->result_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.alert_topic, writer->alert_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_answer_topic, writer->answer_topic_));
@@ -76,7 +77,7 @@ void TopicWriter::Write(const TopicTemplate& topic, const std::string& device, c
   topic.Render(device, topic_);
   payload_.clear();
   AppendJson(schema_, answer..., payload_);
-  publish_(topic_, payload_);
+  outbox_.Add({topic_, payload_, qos_});
 }
 
 void TopicWriter::OnResults(std::span<const Result> results) {
@@ -87,7 +88,7 @@ void TopicWriter::OnResults(std::span<const Result> results) {
 
 void TopicWriter::OnBrokerCommand(const Command& command) {
   if (!command.status.ok()) {
-    LogLoss(command.status);
+    LogLostMessage(log_, schema_, command.status);
   } else if (command.kind != Command::Kind::kLabels && result_topic_) {
     for (const Result& result : command.results) Write(*result_topic_, result.device, result);
   } else if (command.kind == Command::Kind::kLabels && answer_topic_) {
@@ -97,9 +98,9 @@ void TopicWriter::OnBrokerCommand(const Command& command) {
   }
 }
 
-void TopicWriter::LogLoss(const absl::Status& why) {
-  log_(Severity::kError, [&] {
-    return absl::StrCat("model ", Quoted(schema_.model), " could not answer an MQTT message: ", why.message());
+void LogLostMessage(LimitedLog& log, const Schema& schema, const absl::Status& why) {
+  log(Severity::kError, [&] {
+    return absl::StrCat("model ", Quoted(schema.model), " could not answer an MQTT message: ", why.message());
   });
 }
 

@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +15,8 @@
 #include "pipeline/model.h"
 
 namespace tidemill {
+
+class Outbox;
 
 // Turns messages into commands. One thread at a time may use it.
 class TopicReader {
@@ -34,27 +35,28 @@ class TopicReader {
   std::unique_ptr<LabelDecoder> label_decoder_;
 };
 
-// Turns results, alerts and answers to labels into messages.
+// Says that `schema`'s model lost a message of the broker.
+void LogLostMessage(LimitedLog& log, const Schema& schema, const absl::Status& why);
+
+// Turns results, alerts and answers to labels into records: a topic, JSON, and the QoS as the tag.
 class TopicWriter final : public Watcher {
  public:
-  using Publish = std::function<void(const std::string& topic, const std::string& payload)>;
-
-  // `schema` must outlive it.
-  static absl::StatusOr<std::unique_ptr<TopicWriter>> Create(const Schema& schema, const OutputOptions& output,
-                                                             Publish publish);
+  // As ResultSink::NewEncoder.
+  static absl::StatusOr<std::unique_ptr<Watcher>> Create(const Schema& schema, const OutputOptions& output,
+                                                         Outbox& outbox);
 
   void OnResults(std::span<const Result> results) override;
   void OnBrokerCommand(const Command& command) override;
-  void LogLoss(const absl::Status& why);
 
  private:
-  TopicWriter(const Schema& schema, Publish publish) : schema_(schema), publish_(std::move(publish)) {}
+  TopicWriter(const Schema& schema, int qos, Outbox& outbox) : schema_(schema), qos_(qos), outbox_(outbox) {}
 
   template <typename... Answer>
   void Write(const TopicTemplate& topic, const std::string& device, const Answer&... answer);
 
   const Schema& schema_;
-  const Publish publish_;
+  const int qos_;
+  Outbox& outbox_;
   std::optional<TopicTemplate> result_topic_, alert_topic_, answer_topic_;
   std::string topic_, payload_;  // of the answer being made
   LimitedLog log_;

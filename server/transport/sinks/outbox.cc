@@ -2,70 +2,114 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <chrono>
+#include <utility>
+
+#include "base/status.h"
+
 namespace tidemill {
 namespace {
 
 // A long horizon makes large results, so their number alone is no bound.
 constexpr size_t kMaxBytes = size_t{256} << 20;
 
+size_t BytesOf(const SinkRecord& record) { return record.address.size() + record.payload.size(); }
+
 }  // namespace
 
-Outbox::Outbox(BrokerConnection& connection, size_t capacity)
-    : connection_(connection), capacity_(capacity), thread_([this] { Run(); }) {}
+Outbox::Outbox(std::unique_ptr<ResultSink> sink) : sink_(std::move(sink)), traits_(sink_->traits()) {
+  if (!traits_.direct) thread_ = std::thread([this] { Run(); });
+}
 
 Outbox::~Outbox() {
+  for (const Followed& each : followed_) each.model->Unwatch(*each.encoder);
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;
   }
-  added_.notify_one();
-  thread_.join();
-  if (depth_ > 0) Log(Severity::kWarning, absl::StrCat("the broker did not take the last ", depth(), " messages"));
+  changed_.notify_one();
+  if (thread_.joinable()) thread_.join();
+  if (depth_ > 0) {
+    Log(Severity::kWarning, absl::StrCat(traits_.receiver, " did not take the last ", depth(), " messages"));
+  }
 }
 
-void Outbox::Add(std::string_view topic, std::string_view payload, int qos) {
+absl::Status Outbox::Follow(std::span<const ServedModel> models) {
+  for (const ServedModel& served : models) {
+    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder,
+                              sink_->NewEncoder(served.model->schema(), served.output, *this));
+    followed_.push_back({served.model, std::move(encoder)});
+    served.model->WatchOwn(*followed_.back().encoder);
+  }
+  return absl::OkStatus();
+}
+
+uint64_t Outbox::Add(const SinkRecord& record) {
+  if (traits_.direct) return sink_->Send({&record, 1}) == 1 ? ++acknowledged_ : Drop();
   std::unique_lock lock(mutex_);
-  if (depth_ >= capacity_ || bytes_ >= kMaxBytes) {
+  if (depth_ >= traits_.capacity || bytes_ >= kMaxBytes) {
     lock.unlock();
-    ++dropped_;
-    log_(Severity::kWarning, [] {
-      return std::string(
-          "dropped a result because the MQTT outbox is full: the broker is away or slower than the "
-          "samples; for bursts, raise `max_outbox` under [mqtt]");
-    });
-    return;
+    return Drop();
   }
   const bool first = waiting_.entries.empty();
-  waiting_.entries.push_back({topic.size(), payload.size(), qos});
-  waiting_.text.append(topic).append(payload);
+  waiting_.entries.push_back({record.address.size(), record.payload.size(), record.tag});
+  waiting_.text.append(record.address).append(record.payload);
   ++depth_;
-  bytes_ += topic.size() + payload.size();
+  bytes_ += BytesOf(record);
+  const uint64_t position = ++added_;
   lock.unlock();
-  if (first) added_.notify_one();
+  if (first) changed_.notify_one();
+  return position;
+}
+
+uint64_t Outbox::Drop() {
+  ++dropped_;
+  log_(Severity::kWarning, [this] {
+    if (traits_.direct) return absl::StrCat("dropped a result because ", traits_.receiver, " did not take it");
+    return absl::StrCat("dropped a result because the ", traits_.name, " outbox is full: ", traits_.receiver,
+                        " is away or slower than the samples; for bursts, raise ", traits_.capacity_key);
+  });
+  return 0;
 }
 
 void Outbox::Run() {
-  Messages taken;
+  Batch taken;
+  std::vector<SinkRecord> records;
   do {
     taken.entries.clear();
     taken.text.clear();
     std::unique_lock lock(mutex_);
-    added_.wait(lock, [this] { return closing_ || !waiting_.entries.empty(); });
+    changed_.wait(lock, [this] { return closing_ || !waiting_.entries.empty(); });
     std::swap(taken, waiting_);
-  } while (!taken.entries.empty() && Publish(taken));
+    lock.unlock();
+
+    records.clear();
+    std::string_view text = taken.text;
+    for (const auto [address_size, payload_size, tag] : taken.entries) {
+      records.push_back({text.substr(0, address_size), text.substr(address_size, payload_size), tag});
+      text.remove_prefix(address_size + payload_size);
+    }
+  } while (!records.empty() && Send(records));
 }
 
-bool Outbox::Publish(const Messages& messages) {
-  std::string_view text = messages.text;
-  for (const auto [topic_size, payload_size, qos] : messages.entries) {
-    for (bool taken = false; !taken;) {
-      const bool last_try = closing_;
-      taken = connection_.Publish(text.substr(0, topic_size), text.substr(topic_size, payload_size), qos, kSecond);
-      if (!taken && last_try) return false;
+bool Outbox::Send(std::span<const SinkRecord> records) {
+  while (!records.empty()) {
+    const bool last_try = closing_;
+    const auto began = std::chrono::steady_clock::now();
+    const size_t count = sink_->Send(records);
+    if (count == 0) {
+      if (last_try) return false;
+      std::unique_lock lock(mutex_);
+      changed_.wait_until(lock, began + std::chrono::nanoseconds(traits_.retry_every),
+                          [this] { return closing_.load(); });
+      continue;
     }
-    text.remove_prefix(topic_size + payload_size);
-    bytes_ -= topic_size + payload_size;
-    --depth_;
+    size_t bytes = 0;
+    for (const SinkRecord& record : records.first(count)) bytes += BytesOf(record);
+    records = records.subspan(count);
+    bytes_ -= bytes;
+    depth_ -= count;
+    acknowledged_ += count;
   }
   return true;
 }

@@ -1,56 +1,76 @@
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <span>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <vector>
 
 #include "base/log.h"
-#include "transport/mqtt/broker_connection.h"
+#include "transport/service_state.h"
+#include "transport/sinks/result_sink.h"
 
 namespace tidemill {
 
-// Messages on their way to the broker, in order. A thread of its own publishes them, so that a slow or absent broker
-// holds up no model. Thread-safe.
+// Records on their way to one sink, in order. It keeps each in memory until the sink acknowledges it. A thread of its
+// own sends them, so that a slow or absent receiver holds up no model. Thread-safe, apart from Follow.
+//
+// The records that it takes have the positions 1, 2, 3 and so on, which start again with each process.
 class Outbox {
  public:
-  Outbox(BrokerConnection& connection, size_t capacity);
-  // Publishes what is left, for as long as the broker keeps taking it.
+  explicit Outbox(std::unique_ptr<ResultSink> sink);
+  // Leaves the models, and sends what is left for as long as the sink keeps acknowledging it.
   ~Outbox();
 
-  // Never waits: with the outbox full, the message is dropped and counted.
-  void Add(std::string_view topic, std::string_view payload, int qos);
+  // Passes the models' results to the sink from now on. In a cluster these are the results that this worker computes,
+  // so that each leaves through one worker. The models must outlive the outbox.
+  absl::Status Follow(std::span<const ServedModel> models);
 
+  // Copies the record and returns its position. It never waits: with the outbox full, it drops and counts the record,
+  // and returns 0.
+  uint64_t Add(const SinkRecord& record);
+
+  // The position up to which the sink has acknowledged every record.
+  uint64_t acknowledged() const { return acknowledged_; }
   uint64_t depth() const { return depth_; }
   uint64_t dropped() const { return dropped_; }
 
  private:
   struct Entry {
-    size_t topic_size, payload_size;
-    int qos;
+    size_t address_size, payload_size;
+    int tag;
   };
-  struct Messages {
+  struct Batch {
     std::vector<Entry> entries;
-    std::string text;  // each entry's topic, then its payload
+    std::string text;  // each entry's address, then its payload
+  };
+  struct Followed {
+    Model* model;
+    std::unique_ptr<Watcher> encoder;
   };
 
+  uint64_t Drop();
   void Run();
-  // False if the broker took nothing for too long while the outbox was closing.
-  bool Publish(const Messages& messages);
+  // False if the sink acknowledged nothing while the outbox was closing.
+  bool Send(std::span<const SinkRecord> records);
 
-  BrokerConnection& connection_;
-  const size_t capacity_;
-  std::atomic<uint64_t> depth_ = 0, bytes_ = 0, dropped_ = 0;
+  const std::unique_ptr<ResultSink> sink_;
+  const SinkTraits traits_;
+  std::vector<Followed> followed_;
+  std::atomic<uint64_t> acknowledged_ = 0, depth_ = 0, bytes_ = 0, dropped_ = 0;
   std::atomic<bool> closing_ = false;
   LimitedLog log_;
 
   std::mutex mutex_;
-  std::condition_variable added_;
-  Messages waiting_;
+  std::condition_variable changed_;
+  Batch waiting_;
+  uint64_t added_ = 0;  // a position
   std::thread thread_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "formats/mapping/topic.h"
 #include "transport/mqtt/subscriptions.h"
+#include "transport/sinks/mqtt_sink.h"
 #include "transport/sinks/outbox.h"
 
 namespace tidemill {
@@ -68,8 +69,8 @@ class SwitchedConnection final : public BrokerConnection {
 TEST(OutboxTest, KeepsTheOldestWhileTheBrokerIsAwayAndFlushesAtTheEnd) {
   SwitchedConnection connection;
   {
-    Outbox outbox(connection, 3);
-    for (int i = 0; i < 5; ++i) outbox.Add("t" + std::to_string(i), std::string(i, 'x'), i % 2);
+    Outbox outbox(std::make_unique<MqttSink>(connection, 3));
+    for (int i = 0; i < 5; ++i) outbox.Add({"t" + std::to_string(i), std::string(i, 'x'), i % 2});
     EXPECT_EQ(outbox.depth(), 3);
     EXPECT_EQ(outbox.dropped(), 2);
     connection.up = true;
@@ -79,7 +80,7 @@ TEST(OutboxTest, KeepsTheOldestWhileTheBrokerIsAwayAndFlushesAtTheEnd) {
 
 TEST(OutboxTest, ClosesThoughTheBrokerNeverComes) {
   SwitchedConnection connection;
-  Outbox(connection, 3).Add("t", "x", 0);
+  Outbox(std::make_unique<MqttSink>(connection, 3)).Add({"t", "x", 0});
   EXPECT_TRUE(connection.published.empty());
 }
 

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "cluster/nats/layout.h"
+#include "cluster/nats/nats.h"
+#include "transport/routing/topics.h"
+#include "transport/sinks/result_sink.h"
+
+namespace tidemill::cluster {
+
+// Publishes a worker's results on the models' output topics, for the MQTT clients of NATS. It is direct, so a result is
+// in libnats's queue before its partition notes it as answered or is handed over.
+class NatsSink final : public ResultSink {
+ public:
+  // `nats` must outlive it.
+  explicit NatsSink(const Nats& nats) : nats_(nats) {}
+
+  SinkTraits traits() const override { return {.name = "NATS", .receiver = "NATS", .direct = true}; }
+
+  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions& output,
+                                                      Outbox& outbox) override {
+    return TopicWriter::Create(schema, output, outbox);
+  }
+
+  // At QoS 1, as NATS's listener itself passes a message on: to those who subscribed at QoS 0 directly, and to the
+  // others through its stream.
+  size_t Send(std::span<const SinkRecord> records) override {
+    for (const auto& [topic, payload, qos] : records) {
+      const std::string subject = SubjectOfTopic(topic);
+      if (qos == 0) {
+        nats_.Publish(subject, payload);
+      } else {
+        nats_.Publish(subject, payload, "", {kMqttQosHeader, "1"});
+        nats_.Publish(kMqttPrefix + subject, payload, "", {kMqttQosHeader, "1"});
+      }
+    }
+    return records.size();
+  }
+
+ private:
+  const Nats& nats_;
+};
+
+}  // namespace tidemill::cluster

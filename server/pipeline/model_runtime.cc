@@ -1,0 +1,85 @@
+#include "pipeline/model_runtime.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace tidemill {
+namespace {
+
+constexpr int kMostOpenQueries = 1024;
+
+}  // namespace
+
+ModelRuntime::ModelRuntime(Model& model, const LearnerOptions& options, const BatchOptions& batch,
+                           std::unique_ptr<Learner> learner, uint64_t position, SampleLog& log, Doorbell& doorbell)
+    : shed_(options.training.shed),
+      log_(log),
+      clock_(model, options),
+      delivery_(options.schema.model, log, [this] { Leave(); }),
+      worker_(options.schema.model, Prepared(std::move(learner)), position, batch, log, doorbell, delivery_) {}
+
+std::unique_ptr<Learner> ModelRuntime::Prepared(std::unique_ptr<Learner> learner) const {
+  if (shed_) learner->PutOffRehearsal();
+  return learner;
+}
+
+absl::Status ModelRuntime::EnterQuery() {
+  absl::Status entered = ++open_queries_ > kMostOpenQueries
+                             ? absl::ResourceExhaustedError("too many queries are waiting; try again later")
+                             : Enter();
+  if (!entered.ok()) --open_queries_;
+  return entered;
+}
+
+void ModelRuntime::LeaveQuery() {
+  --open_queries_;
+  Leave();
+}
+
+template <typename Answer, typename Question>
+void ModelRuntime::Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question) {
+  if (const absl::Status entered = EnterQuery(); !entered.ok()) return done(entered);
+  auto answer = std::make_shared<absl::StatusOr<Answer>>();
+  worker_.Ask(
+      {[answer, question = std::move(question)](Learner& learner) { return (*answer = question(learner)).status(); },
+       [this, answer, done = std::move(done)](const absl::Status& status) {
+         --open_queries_;  // delivery calls Leave
+         done(status.ok() ? std::move(*answer) : status);
+       }});
+}
+
+void ModelRuntime::Predict(std::string device, std::vector<Sample> history, int top_k, Model::PredictionCallback done) {
+  Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
+    return learner.Predict(device, history, top_k);
+  });
+}
+
+void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done) {
+  Ask<Reusable<Result>>(std::move(done),
+                        [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
+                          Reusable<Result> results;
+                          TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
+                          return results;
+                        });
+}
+
+ModelStatus ModelRuntime::status() const {
+  ModelStatus status = worker_.status();
+  delivery_.ReadStatus(status);
+  status.queue_depth = log_.depth();
+  return status;
+}
+
+bool ModelRuntime::BeginStop() {
+  if (stopping_.exchange(true)) return false;
+  worker_.Hurry();
+  clock_.Stop();
+  return true;
+}
+
+void ModelRuntime::AwaitIdle() {
+  while (open_ > 0) all_done_.Wait();
+}
+
+}  // namespace tidemill

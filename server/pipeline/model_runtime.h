@@ -1,0 +1,79 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "pipeline/model.h"
+#include "pipeline/model_clock.h"
+#include "pipeline/worker.h"
+
+namespace tidemill {
+
+// What every running model has, in a single process or in a cluster: the worker, delivery and clock threads, queries,
+// and the count of unfinished work that a stop waits for. A Model adds the log that its commands come through, and its
+// checkpoints. Thread-safe.
+class ModelRuntime {
+ public:
+  // The clock submits to `model`, from StartClock on. `doorbell` is the one that `log` rings, and both must outlive the
+  // runtime. `learner` has had the commands up to `position`.
+  ModelRuntime(Model& model, const LearnerOptions& options, const BatchOptions& batch, std::unique_ptr<Learner> learner,
+               uint64_t position, SampleLog& log, Doorbell& doorbell);
+
+  Worker& worker() { return worker_; }
+  Delivery& delivery() { return delivery_; }
+
+  void StartClock() { clock_.Start(); }
+  // As Worker::Replace, with the learner set up for serving as the first one was.
+  void Replace(std::unique_ptr<Learner> learner) { worker_.Replace(Prepared(std::move(learner))); }
+
+  // Counts one command as unfinished, unless the model is stopping. Delivery calls Leave when the command is done; the
+  // caller does so for one that never gets there.
+  absl::Status Enter() {
+    ++open_;  // before the look, so that BeginStop either sees the caller or is seen by it
+    if (!stopping_) return absl::OkStatus();
+    Leave();
+    return absl::UnavailableError("the service is stopping");
+  }
+  void Leave() {
+    if (--open_ == 0 && stopping_) all_done_.Ring();
+  }
+
+  // As Model's.
+  void Predict(std::string device, std::vector<Sample> history, int top_k, Model::PredictionCallback done);
+  void PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done);
+  // As Enter and Leave, for a query that is answered elsewhere. It shares the bound on waiting queries with those two.
+  absl::Status EnterQuery();
+  void LeaveQuery();
+
+  // What the worker and the delivery thread know, and the depth of the queue.
+  ModelStatus status() const;
+
+  bool stopping() const { return stopping_; }
+  // Refuses new work, closes the open batch and stops the clock. False if it had been called before.
+  bool BeginStop();
+  // After BeginStop, on one thread: returns when all that entered has left. It must precede destruction.
+  void AwaitIdle();
+
+ private:
+  std::unique_ptr<Learner> Prepared(std::unique_ptr<Learner> learner) const;
+  template <typename Answer, typename Question>
+  void Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question);
+
+  const bool shed_;
+  SampleLog& log_;
+  std::atomic<int64_t> open_ = 0;  // commands and queries
+  std::atomic<int> open_queries_ = 0;
+  std::atomic<bool> stopping_ = false;
+  Doorbell all_done_;
+  ModelClock clock_;  // before the threads that call it back
+  Delivery delivery_;
+  Worker worker_;
+};
+
+}  // namespace tidemill

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "transport/mqtt/broker_connection.h"
+#include "transport/routing/topics.h"
+#include "transport/sinks/result_sink.h"
+
+namespace tidemill {
+
+// Publishes results, alerts and answers to labels on the models' output topics. It acknowledges a message once the
+// connection has taken it; BrokerConnection::Counts::lost has those that then went down with the connection.
+class MqttSink final : public ResultSink {
+ public:
+  // `connection` must outlive it.
+  MqttSink(BrokerConnection& connection, size_t capacity) : connection_(connection), capacity_(capacity) {}
+
+  SinkTraits traits() const override {
+    return {
+        .name = "MQTT", .receiver = "the broker", .capacity_key = "`max_outbox` under [mqtt]", .capacity = capacity_};
+  }
+
+  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions& output,
+                                                      Outbox& outbox) override {
+    return TopicWriter::Create(schema, output, outbox);
+  }
+
+  // One at a time, so that each frees its room in the outbox at once.
+  size_t Send(std::span<const SinkRecord> records) override {
+    const auto& [topic, payload, qos] = records.front();
+    return connection_.Publish(topic, payload, qos, kSecond) ? 1 : 0;
+  }
+
+ private:
+  BrokerConnection& connection_;
+  const size_t capacity_;
+};
+
+}  // namespace tidemill
