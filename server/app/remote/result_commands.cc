@@ -162,7 +162,7 @@ absl::Status RunWatch(const WatchArgs& args) {
   TIDEMILL_RETURN_IF_ERROR(remote.client->Watch(request, [&](const v1::WatchResponse& response) {
     if (!schema) {
       schema = FromProto(response.batch().schema());
-      if (args.alerts && !ScoresAnomalies(*schema)) {
+      if (args.alerts && !schema->kind().scores_anomalies()) {
         printed = absl::InvalidArgumentError("labelled sequences have no anomaly score, so the model raises no alerts");
         return false;
       }

@@ -69,7 +69,7 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
   mapper.device_ = mapper.AddFields(source.device, /*numeric=*/false, /*required=*/true);
   if (!source.id.empty()) mapper.id_ = mapper.AddFields({source.id}, false, true);
   mapper.time_ = mapper.AddFields(source.time, false, true);
-  if (!schema.sequence || schema.has_tokens()) {
+  if (!schema.kind().windows()) {
     mapper.inputs_ = mapper.AddFields(Located(schema.inputs, source), true, true);
   } else if (source.window.empty()) {
     mapper.series_ = mapper.AddLists(Located(schema.inputs, source));
@@ -79,7 +79,7 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
   if (!schema.text.empty()) mapper.text_ = mapper.AddFields(Located({schema.text}, source), false, true);
   if (!schema.tokens.empty()) mapper.tokens_ = mapper.AddLists(Located({schema.tokens}, source));
   mapper.categories_ = mapper.AddFields(Located(schema.categories, source), false, true);
-  mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.task != TaskKind::kClassify, false);
+  mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.kind().label != LabelForm::kClass, false);
   return mapper;
 }
 
@@ -90,8 +90,8 @@ RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& 
   mapper.device_ = mapper.AddFields(names_device ? source.device : Names{"device"}, /*numeric=*/false, names_device);
   mapper.id_ = mapper.AddFields({source.id.empty() ? "id" : source.id}, false, /*required=*/false);
   mapper.time_ = mapper.AddFields(source.time.empty() ? Names{"time"} : source.time, false, false);
-  mapper.labels_ =
-      mapper.AddFields(Located(schema.labels, source), schema.task == TaskKind::kRegress, schema.labels.size() == 1);
+  mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.kind().label == LabelForm::kNumbers,
+                                    schema.labels.size() == 1);
   return mapper;
 }
 

@@ -44,8 +44,9 @@ void WriteIdentity(const Row& row, Proto& out) {
 
 template <typename Proto>
 void WriteTruth(const Schema& schema, const std::vector<double>& truth, Proto& out) {
-  if (schema.task != TaskKind::kClassify) Append(truth, out.mutable_label_values());
-  if (schema.task == TaskKind::kClassify && !truth.empty()) {
+  if (schema.kind().label != LabelForm::kClass) {
+    Append(truth, out.mutable_label_values());
+  } else if (!truth.empty()) {
     out.set_label_class(schema.classes[static_cast<size_t>(truth[0])]);
   }
 }
@@ -70,13 +71,13 @@ void ToProto(const Schema& schema, v1::Schema& out) {
   Append(schema.inputs, out.mutable_inputs());
   Append(schema.categories, out.mutable_categories());
   Append(schema.targets, out.mutable_targets());
-  if (schema.task == TaskKind::kForecast) out.set_horizon(schema.horizon);
+  if (schema.kind().forecasts()) out.set_horizon(schema.horizon);
   Append(schema.labels, out.mutable_labels());
   Append(schema.classes, out.mutable_classes());
   out.set_sequence(schema.sequence);
   out.set_text(schema.text);
   out.set_tokens(schema.tokens);
-  if (schema.sequence || schema.has_tokens()) out.set_max_steps(schema.max_steps);
+  if (schema.kind().variable_length()) out.set_max_steps(schema.max_steps);
 }
 
 void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
@@ -92,21 +93,21 @@ void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
   if (!std::isnan(result.loss)) out.set_loss(result.loss);
   if (!std::isnan(result.anomaly)) out.set_anomaly(result.anomaly);
   out.set_alert(result.alert);
-  switch (schema.task) {
-    case TaskKind::kForecast:
+  switch (schema.kind().answer) {
+    case AnswerForm::kForecast:
       Append(result.values, out.mutable_forecast());
       Append(result.lower, out.mutable_lower());
       Append(result.upper, out.mutable_upper());
       Append(result.forecast_times, out.mutable_forecast_times_unix_nano());
       break;
-    case TaskKind::kRegress:
+    case AnswerForm::kNumbers:
       Append(result.values, out.mutable_prediction());
       break;
-    case TaskKind::kClassify:
+    case AnswerForm::kClass:
       Append(result.values, out.mutable_probabilities());
       if (result.predicted_class >= 0) out.set_predicted_class(schema.classes[result.predicted_class]);
       break;
-    case TaskKind::kNextToken:
+    case AnswerForm::kNextTokens:
       for (const NextToken& token : result.next_tokens) WriteToken(schema, token, *out.add_next_tokens());
       break;
   }
@@ -123,7 +124,7 @@ void StartBatch(const Schema& schema, v1::SampleBatch& batch) {
   batch.set_model(schema.model);
   Append(schema.inputs, batch.mutable_columns());
   Append(schema.categories, batch.mutable_category_columns());
-  if (schema.task != TaskKind::kClassify) Append(schema.labels, batch.mutable_label_columns());
+  if (schema.kind().label != LabelForm::kClass) Append(schema.labels, batch.mutable_label_columns());
 }
 
 void ToProto(const Schema& schema, const Sample& sample, v1::Sample& out) {
@@ -169,9 +170,10 @@ void FromProto(const Schema& schema, const v1::Result& result, Result& out) {
   if (result.has_loss()) out.loss = result.loss();
   if (result.has_anomaly()) out.anomaly = result.anomaly();
   out.alert = result.alert();
-  Assign(schema.task == TaskKind::kForecast  ? result.forecast()
-         : schema.task == TaskKind::kRegress ? result.prediction()
-                                             : result.probabilities(),
+  const AnswerForm answer = schema.kind().answer;
+  Assign(answer == AnswerForm::kForecast  ? result.forecast()
+         : answer == AnswerForm::kNumbers ? result.prediction()
+                                          : result.probabilities(),
          out.values);
   Assign(result.lower(), out.lower);
   Assign(result.upper(), out.upper);

@@ -106,10 +106,11 @@ void ReadIdentity(const Proto& in, std::string_view default_device, Row& out) {
 template <typename Proto>
 void ReadTruth(const Proto& in, const Schema& schema, const ColumnOrder& order, std::vector<double>& truth,
                std::string& problem) {
-  if (schema.task == TaskKind::kRegress) {
+  const LabelForm form = schema.kind().label;
+  if (form == LabelForm::kNumbers) {
     if (!in.label_class().empty()) problem = "a regress model takes `label_values`, not `label_class`";
     if (!in.label_values().empty()) order.Pick("label values", in.label_values(), truth, problem);
-  } else if (schema.task == TaskKind::kClassify) {
+  } else if (form == LabelForm::kClass) {
     if (!in.label_values().empty()) problem = "a classify model takes `label_class`, not `label_values`";
     if (in.label_class().empty()) return;
     const auto found = std::ranges::find(schema.classes, in.label_class());
@@ -118,7 +119,7 @@ void ReadTruth(const Proto& in, const Schema& schema, const ColumnOrder& order, 
     } else {
       truth.push_back(static_cast<double>(found - schema.classes.begin()));
     }
-  } else if (schema.task == TaskKind::kNextToken && (!in.label_class().empty() || !in.label_values().empty())) {
+  } else if (form == LabelForm::kToken && (!in.label_class().empty() || !in.label_values().empty())) {
     if (schema.labels.empty()) {
       problem = "this model has no `label`: it learns each token from those before it";
     } else if (!in.label_class().empty()) {
@@ -131,7 +132,7 @@ void ReadTruth(const Proto& in, const Schema& schema, const ColumnOrder& order, 
 
 template <typename Values>
 void ReadValues(const Values& values, const Schema& schema, const ColumnOrder& order, Sample& sample) {
-  if (!schema.sequence || schema.has_tokens()) {
+  if (!schema.kind().windows()) {
     order.Pick("values", values, sample.values, sample.problem);
   } else if (const absl::Status read = order.PickSteps(values, schema.max_steps, sample.values); !read.ok()) {
     sample.problem = Message(read);
@@ -210,7 +211,7 @@ absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std
   const ColumnOrder categories("category_columns", batch.category_columns(), schema.categories);
   static const std::vector<std::string> no_names;
   const ColumnOrder labels("label_columns", batch.label_columns(),
-                           schema.task == TaskKind::kClassify ? no_names : schema.labels);
+                           schema.kind().label == LabelForm::kClass ? no_names : schema.labels);
   for (const v1::Sample& in : batch.samples()) {
     Sample& sample = samples.Add();
     ReadIdentity(in, default_device, sample);
@@ -233,14 +234,11 @@ absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std
 }
 
 absl::Status CheckTakesLabels(const Schema& schema) {
-  if (schema.task == TaskKind::kForecast) {
-    return absl::InvalidArgumentError(absl::StrCat("model ", Quoted(schema.model), " forecasts, and takes no labels"));
-  }
-  if (schema.task == TaskKind::kNextToken) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("model ", Quoted(schema.model), " predicts the next token, and takes no later labels"));
-  }
-  return absl::OkStatus();
+  if (schema.kind().late_labels) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("model ", Quoted(schema.model),
+                                                 schema.kind().forecasts()
+                                                     ? " forecasts, and takes no labels"
+                                                     : " predicts the next token, and takes no later labels"));
 }
 
 absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schema, Nanos arrival,
@@ -251,7 +249,7 @@ absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schem
                                                    " labels, and the limit is ", kMaxBatchSamples, "; split it"));
   }
   const ColumnOrder order("label_columns", request.label_columns(), schema.labels);
-  if (schema.task == TaskKind::kRegress) TIDEMILL_RETURN_IF_ERROR(order.status());
+  if (schema.kind().label == LabelForm::kNumbers) TIDEMILL_RETURN_IF_ERROR(order.status());
   for (const v1::Label& in : request.labels()) {
     Label& label = labels.Add();
     label.time = arrival;

@@ -78,19 +78,24 @@ std::string ResultFile::Header() const {
     out += "row.time,";
     name_each("row.inputs.", schema_.inputs);
   }
-  out += ScoresAnomalies(schema_) ? "loss,anomaly,alert," : "loss,";
-  if (schema_.task == TaskKind::kForecast) {
-    for (const char* part : {".value", ".lower", ".upper"}) {
-      for (const std::string& target : schema_.targets) name_steps("forecast." + target + part);
-    }
-    name_steps("forecast_times");
-  } else if (schema_.task == TaskKind::kRegress) {
-    name_each("prediction.", schema_.labels);
-  } else if (schema_.task == TaskKind::kNextToken) {
-    out += "next_token,probability,next_tokens,";
-  } else {
-    name_each("probabilities.", schema_.classes);
-    out += "class,";
+  out += schema_.kind().scores_anomalies() ? "loss,anomaly,alert," : "loss,";
+  switch (schema_.kind().answer) {
+    case AnswerForm::kForecast:
+      for (const char* part : {".value", ".lower", ".upper"}) {
+        for (const std::string& target : schema_.targets) name_steps("forecast." + target + part);
+      }
+      name_steps("forecast_times");
+      break;
+    case AnswerForm::kNumbers:
+      name_each("prediction.", schema_.labels);
+      break;
+    case AnswerForm::kClass:
+      name_each("probabilities.", schema_.classes);
+      out += "class,";
+      break;
+    case AnswerForm::kNextTokens:
+      out += "next_token,probability,next_tokens,";
+      break;
   }
   out.back() = '\n';
   return out;
@@ -113,21 +118,27 @@ void ResultFile::Append(const Result& result, std::string& out) const {
     AppendNumbers(result.row_inputs, schema_.inputs.size(), out);
   }
   AppendNumber(result.loss, out);
-  if (ScoresAnomalies(schema_)) {
+  if (schema_.kind().scores_anomalies()) {
     AppendNumber(result.anomaly, out);
     out += result.alert ? "true," : "false,";
   }
   AppendNumbers(result.values, schema_.outputs(), out);
-  if (schema_.task == TaskKind::kForecast) {
-    AppendNumbers(result.lower, schema_.outputs(), out);
-    AppendNumbers(result.upper, schema_.outputs(), out);
-    for (size_t step = 0; step < schema_.horizon; ++step) {
-      AppendInstant(step < result.forecast_times.size() ? result.forecast_times[step] : kNoTime, out);
-    }
-  } else if (schema_.task == TaskKind::kClassify) {
-    AppendText(result.predicted_class >= 0 ? schema_.classes[result.predicted_class] : "", out);
-  } else if (schema_.task == TaskKind::kNextToken) {
-    AppendNextTokens(schema_, result.next_tokens, out);
+  switch (schema_.kind().answer) {
+    case AnswerForm::kForecast:
+      AppendNumbers(result.lower, schema_.outputs(), out);
+      AppendNumbers(result.upper, schema_.outputs(), out);
+      for (size_t step = 0; step < schema_.horizon; ++step) {
+        AppendInstant(step < result.forecast_times.size() ? result.forecast_times[step] : kNoTime, out);
+      }
+      break;
+    case AnswerForm::kNumbers:
+      break;
+    case AnswerForm::kClass:
+      AppendText(result.predicted_class >= 0 ? schema_.classes[result.predicted_class] : "", out);
+      break;
+    case AnswerForm::kNextTokens:
+      AppendNextTokens(schema_, result.next_tokens, out);
+      break;
   }
   out.back() = '\n';
 }

@@ -111,23 +111,23 @@ void AppendJson(const Schema& schema, const Result& result, std::string& out) {
   }
   out += ",\"loss\":";
   AppendJsonNumber(result.loss, out);
-  if (ScoresAnomalies(schema)) {
+  if (schema.kind().scores_anomalies()) {
     out += ",\"anomaly\":";
     AppendJsonNumber(result.anomaly, out);
     out += result.alert ? ",\"alert\":true" : ",\"alert\":false";
   }
-  switch (schema.task) {
-    case TaskKind::kForecast:
+  switch (schema.kind().answer) {
+    case AnswerForm::kForecast:
       AppendForecast(schema, result, out);
       break;
-    case TaskKind::kRegress:
+    case AnswerForm::kNumbers:
       AppendNamed("prediction", schema.labels, result.values, out);
       break;
-    case TaskKind::kClassify:
+    case AnswerForm::kClass:
       if (result.predicted_class >= 0) AppendText("class", schema.classes[result.predicted_class], out);
       AppendNamed("probabilities", schema.classes, result.values, out);
       break;
-    case TaskKind::kNextToken:
+    case AnswerForm::kNextTokens:
       if (result.next_tokens.empty()) break;
       AppendJsonKey("next_tokens", out);
       AppendJson(schema, result.next_tokens, out);
@@ -147,7 +147,7 @@ void AppendJson(const Schema& schema, const Sample& sample, std::string& out) {
   if (!sample.id.empty()) AppendText("id", sample.id, out);
   out += ",\"time\":";
   AppendJsonTime(sample.time, out);
-  if (schema.sequence && !schema.has_tokens()) {
+  if (schema.kind().windows()) {
     absl::StrAppend(&out, ",\"steps\":", sample.values.size() / schema.inputs.size());
     AppendWindow(schema, sample.values, out);
   } else if (!schema.kind().sequence_network() || !schema.inputs.empty()) {
@@ -160,7 +160,7 @@ void AppendJson(const Schema& schema, const Sample& sample, std::string& out) {
     for (size_t i = 0; i < sample.categories.size(); ++i) AppendText(schema.categories[i], sample.categories[i], out);
     out += '}';
   }
-  if (!sample.label.empty() && schema.task == TaskKind::kClassify) {
+  if (!sample.label.empty() && schema.kind().label == LabelForm::kClass) {
     AppendText("label", schema.classes[static_cast<size_t>(sample.label[0])], out);
   } else if (!sample.label.empty()) {
     AppendNamed("label", schema.labels, sample.label, out);

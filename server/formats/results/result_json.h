@@ -8,9 +8,6 @@
 
 namespace tidemill {
 
-// Whether the model's results have "anomaly" and "alert".
-inline bool ScoresAnomalies(const Schema& schema) { return !schema.sequence || schema.task == TaskKind::kNextToken; }
-
 // Appends the list that a result has under "next_tokens".
 void AppendJson(const Schema& schema, std::span<const NextToken> tokens, std::string& out);
 

@@ -64,7 +64,7 @@ struct Place {
 class ExampleMapper {
  public:
   ExampleMapper(const Schema& schema, SourceOptions source, Transcoder transcoder, std::shared_ptr<RepeatedHour> hour)
-      : sequence_(schema.sequence && !schema.has_tokens()),
+      : sequence_(schema.kind().windows()),
         width_(schema.inputs.size()),
         max_steps_(schema.max_steps),
         classes_(schema.classes),
