@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-namespace tidemill {
+#include "formats/messages/message_formats.h"
 
-enum class MessageFormat { kJson, kProtobuf, kScalar, kSenml, kInflux };
+namespace tidemill {
 
 // What a time that is a number counts: units since 1970, or a spreadsheet's days since 1899-12-30 in the time zone.
 enum class TimeUnit { kBySize, kSeconds, kMilliseconds, kMicroseconds, kNanoseconds, kSpreadsheet };
@@ -15,12 +15,12 @@ enum class TimeUnit { kBySize, kSeconds, kMilliseconds, kMicroseconds, kNanoseco
 // [models.NAME.source] or [models.NAME.history]: how messages and a file's rows map to samples. Each member is the key
 // of its name.
 struct SourceOptions {
-  MessageFormat format = MessageFormat::kJson;
-  std::string topic;                // empty if the model takes no samples over MQTT
-  std::string label_topic;          // likewise for labels, which are always JSON
-  int qos = 1;                      // of both subscriptions
-  std::vector<std::string> device;  // keys or columns, joined with "/"
-  std::vector<std::string> time;    // joined with spaces
+  const MessageFormat* format = &kJsonFormat;  // one of kMessageFormats
+  std::string topic;                           // empty if the model takes no samples over MQTT
+  std::string label_topic;                     // likewise for labels, which are always JSON
+  int qos = 1;                                 // of both subscriptions
+  std::vector<std::string> device;             // keys or columns, joined with "/"
+  std::vector<std::string> time;               // joined with spaces
   std::string id;
   // Where an input, category or label is, if not under its own name.
   std::vector<std::pair<std::string, std::string>> fields;

@@ -36,10 +36,10 @@ absl::Status CheckImitable(const SourceOptions& source, const std::string& resul
     return absl::InvalidArgumentError(
         "over MQTT the model needs a `topic` under both [source] and [output]; or give --topic and --result-topic");
   }
-  if (source.format == MessageFormat::kProtobuf) return absl::OkStatus();
+  if (source.format == &kProtobufFormat) return absl::OkStatus();
   const auto nested = [](const std::string& name) { return name.starts_with('/'); };
-  if (source.format != MessageFormat::kJson || source.topic.find("{field}") != std::string::npos ||
-      !source.fields.empty() || std::ranges::any_of(source.device, nested)) {
+  if (source.format != &kJsonFormat || source.topic.find("{field}") != std::string::npos || !source.fields.empty() ||
+      std::ranges::any_of(source.device, nested)) {
     return absl::InvalidArgumentError(
         "the simulator writes only protobuf, or flat JSON with the inputs under their own names; use --via grpc");
   }
@@ -84,7 +84,7 @@ class MqttLink final : public Link {
   absl::Status Send(int count) override {
     for (int i = 0; i < count; ++i) {
       const Sample& sample = fleet_.Next();
-      source_.format == MessageFormat::kProtobuf ? WriteProtobuf(sample) : WriteJson(sample);
+      source_.format == &kProtobufFormat ? WriteProtobuf(sample) : WriteJson(sample);
       if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, source_.qos, kPatience)) {
         return Unreachable();
       }

@@ -31,12 +31,12 @@ void Decode(benchmark::State& state, const Shape& shape) {
     payload.pop_back();
     payload += shape.end;
   }
-  const auto decoder = MakeTextDecoder(kSchema, shape.source);
+  const auto decoder = MakeDecoder(kSchema, shape.source);
   Reusable<Sample> samples;
   size_t next = 0;
   while (state.KeepRunning()) {
     samples.Clear();
-    decoder->Decode("pump-17", payloads[next++ % payloads.size()], samples);
+    decoder->Decode({.device = "pump-17"}, payloads[next++ % payloads.size()], samples);
     if (!samples[0].problem.empty()) state.SkipWithError(samples[0].problem.c_str());
   }
   state.SetItemsProcessed(state.iterations());
@@ -52,11 +52,10 @@ BENCHMARK_CAPTURE(Decode, json,
                   Shape{{.time = {"time"}}, R"({"time":"2025-02-11T06:40:12.125Z",)", "\"", "\":", "", "}"});
 BENCHMARK_CAPTURE(Decode, nested_json,
                   Shape{Nested(), R"({"time":"2025-02-11T06:40:12.125","up":{"values":{)", "\"", "\":", "", "}}}"});
-BENCHMARK_CAPTURE(
-    Decode, senml,
-    Shape{{.format = MessageFormat::kSenml}, R"([{"bt":1739256012.125},)", R"({"n":")", R"(","v":)", "}", "]"});
+BENCHMARK_CAPTURE(Decode, senml,
+                  Shape{{.format = &kSenmlFormat}, R"([{"bt":1739256012.125},)", R"({"n":")", R"(","v":)", "}", "]"});
 BENCHMARK_CAPTURE(Decode, influx,
-                  Shape{{.format = MessageFormat::kInflux}, "pump,site=a ", "", "=", "", " 1739256012125000000"});
+                  Shape{{.format = &kInfluxFormat}, "pump,site=a ", "", "=", "", " 1739256012125000000"});
 
 void WriteResult(benchmark::State& state) {
   Random random(1);

@@ -3,4 +3,4 @@ tidemill_test(formats
           mapping/topic_test.cc
           messages/messages_test.cc
           text/time_text_test.cc
-  LIBRARIES tidemill_formats rapidcheck)
+  LIBRARIES tidemill_protobuf rapidcheck)

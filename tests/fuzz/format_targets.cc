@@ -7,7 +7,6 @@
 #include "formats/mapping/topic.h"
 #include "formats/messages/message_decoder.h"
 #include "formats/proto/protobuf.h"
-#include "formats/proto/protobuf_decoder.h"
 #include "formats/text/text.h"
 #include "formats/text/time_text.h"
 #include "tests/fuzz/targets.h"
@@ -33,12 +32,12 @@ void ExpectSound(const Sample& sample) {
 
 void Decode(MessageDecoder& decoder, std::string_view input, std::string_view field = "") {
   Reusable<Sample> samples;
-  decoder.Decode("", input, samples, field);
+  decoder.Decode({.field = field}, input, samples);
   std::ranges::for_each(samples, ExpectSound);
 }
 
 void ReadJson(std::string_view input) {
-  Decode(*MakeTextDecoder(kSchema, kSource), input);
+  Decode(*MakeDecoder(kSchema, kSource), input);
   Reusable<Label> labels;
   MakeJsonLabelDecoder(kSchema, kSource)->Decode("", input, labels);
   for (const Label& label : labels) Expect(IsUtf8(label.device) && IsUtf8(label.id) && IsUtf8(label.problem));
@@ -50,13 +49,13 @@ void ReadNestedJson(std::string_view input) {
                              .fields = {{"a", "/v/a"}, {"b", "/1"}},
                              .readings = "rows",
                              .time_zone = "Europe/Rome"};
-  Decode(*MakeTextDecoder(kSchema, source), input);
+  Decode(*MakeDecoder(kSchema, source), input);
   ListJsonValues(Trimmed(input));
 }
 
 std::function<void(std::string_view)> Reads(const SourceOptions& source) {
   return [source](std::string_view input) {
-    for (const char* field : {"a", "mode"}) Decode(*MakeTextDecoder(kSchema, source), input, field);
+    for (const char* field : {"a", "mode"}) Decode(*MakeDecoder(kSchema, source), input, field);
   };
 }
 
@@ -100,15 +99,15 @@ void ReadSequences(std::string_view input) {
   const Schema text{.task = TaskKind::kNextToken, .text = "x", .max_steps = kMaxSteps};
   const Schema tokens{
       .task = TaskKind::kNextToken, .labels = {"y"}, .sequence = true, .tokens = "x", .max_steps = kMaxSteps};
-  const SourceOptions bare{.format = MessageFormat::kScalar, .window = "x", .decimal = ','};
+  const SourceOptions bare{.format = &kScalarFormat, .window = "x", .decimal = ','};
   for (const auto& [schema, source] : {std::pair{windows, SourceOptions{.readings = "rows", .missing = {"-200"}}},
                                        {windows, {.window = "x"}},
                                        {windows, bare},
                                        {text, {}},
                                        {tokens, {}}}) {
     Reusable<Sample> samples;
-    MakeTextDecoder(schema, source)->Decode("", input, samples);
-    MakeProtobufDecoder(schema)->Decode("", input, samples);
+    MakeDecoder(schema, source)->Decode({}, input, samples);
+    MakeDecoder(schema, {.format = &kProtobufFormat})->Decode({}, input, samples);
     std::ranges::for_each(samples, ExpectSoundSequence);
     if (const auto reader = OpenSampleFile(AsFile(input), schema, source); reader.ok()) {
       for (Sample sample; (*reader)->Next(sample).value_or(false);) ExpectSoundSequence(sample);
@@ -176,7 +175,9 @@ std::vector<Target> FormatTargets() {
       {"json",
        ReadJson,
        {R"({"device": "d", "id": 7, "time": "2026-01-02T03:04:05Z", "a": nan, "b": "1.5", "mode": "é", "y": true})"}},
-      {"protobuf", [](std::string_view input) { Decode(*MakeProtobufDecoder(kSchema), input); }, {Batch()}},
+      {"protobuf",
+       [](std::string_view input) { Decode(*MakeDecoder(kSchema, {.format = &kProtobufFormat}), input); },
+       {Batch()}},
       {"csv",
        ReadFile,
        {"device,id,time,a,b,mode,y\nd,1,1700000000,1.5,\"2,000\",x,ok\n",
@@ -199,14 +200,12 @@ std::vector<Target> FormatTargets() {
        ReadNestedJson,
        {R"({"who": ["d"], "rows": [{"t": "2025-10-26 02:50", "v": {"a": 1}}, {"t": "2025-10-26 02:10", "1": 2}]})",
         "[[1, 2], [3, nan]]"}},
-      {"scalar",
-       Reads({.format = MessageFormat::kScalar, .topic = "{field}", .encoding = "shift_jis"}),
-       {"\"1.5\"", "ON"}},
+      {"scalar", Reads({.format = &kScalarFormat, .topic = "{field}", .encoding = "shift_jis"}), {"\"1.5\"", "ON"}},
       {"senml",
-       Reads({.format = MessageFormat::kSenml, .device = {"bn"}}),
+       Reads({.format = &kSenmlFormat, .device = {"bn"}}),
        {R"([{"bn": "d", "bt": 1.7e9, "bv": 1, "n": "a", "v": 2}, {"n": "mode", "t": -5, "vs": "x"}, {"n": "b", "s": 1}])"}},
       {"influx",
-       Reads({.format = MessageFormat::kInflux, .device = {"device"}}),
+       Reads({.format = &kInfluxFormat, .device = {"device"}}),
        {"m,device=d\\ 1 a=1i,b=t,mode=\"x\\\"\" 1700000000000000000\n# c\nm,device=e a=2"}},
       {"time", ReadTime, {"2026-02-11T06:40:00.5+01:00", "1770792000123.5", "29/03/2026 02:30:00", "46054.5", "1h30m"}},
       {"topic", ReadTopics, {"$share/g/a/{device}/{field}/#\nout/{device}/x\na/b/c", "+/{device...}\n{device}\n$x/+"}},

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "base/random.h"
-#include "formats/proto/protobuf_decoder.h"
+#include "formats/messages/message_decoder.h"
 #include "formats/results/result_json.h"
 #include "formats/text/text.h"
 
@@ -153,7 +153,7 @@ TEST(ProtobufTest, ADamagedPayloadGivesSamplesThatAreWholeOrHaveAProblem) {
   StartBatch(schema, batch);
   const Sample sample{.device = "dev", .id = "id", .values = {1, 2, 3}, .categories = {"K", "L"}, .label = {1}};
   for (int i = 0; i < 2; ++i) ToProto(schema, sample, *batch.add_samples());
-  const auto decoder = MakeProtobufDecoder(schema);
+  const auto decoder = MakeDecoder(schema, {.format = &kProtobufFormat});
   const google::protobuf::LogSilencer quiet;
   EXPECT_TRUE(rc::check([&](uint64_t seed) {
     Random random(seed);
@@ -162,7 +162,7 @@ TEST(ProtobufTest, ADamagedPayloadGivesSamplesThatAreWholeOrHaveAProblem) {
       payload[random.Below(payload.size())] = static_cast<char>(random.Next());
     if (random.Below(4) == 0) payload.resize(random.Below(payload.size()));
     Reusable<Sample> samples;
-    decoder->Decode("t", payload, samples);
+    decoder->Decode({.device = "t"}, payload, samples);
     RC_ASSERT(!samples.empty());
     for (const Sample& read : samples) {
       RC_ASSERT(IsUtf8(read.device) && IsUtf8(read.id) && IsUtf8(read.problem));

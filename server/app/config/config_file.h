@@ -35,7 +35,7 @@ class ConfigTable {
   bool ReadBytes(const std::string& key, uint64_t& value);
 
   template <typename Choice, typename Value>
-  bool ReadChoice(const std::string& key, Value& value, std::initializer_list<std::pair<const char*, Choice>> choices) {
+  bool ReadChoice(const std::string& key, Value& value, const std::vector<std::pair<const char*, Choice>>& choices) {
     std::vector<std::string> names;
     for (const auto& choice : choices) names.emplace_back(choice.first);
     const int chosen = Choose(key, names);

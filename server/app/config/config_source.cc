@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/status.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
@@ -96,28 +97,26 @@ void ReadMapping(ConfigTable& table, const Schema& schema, SourceOptions& source
 void CheckSequenceFormat(ConfigTable& table, const Schema& schema, const SourceOptions& source) {
   const size_t fields =
       (source.window.empty() ? schema.inputs.size() : 1) + schema.categories.size() + (schema.has_tokens() ? 1 : 0);
-  if (source.format == MessageFormat::kScalar && fields > 1) {
-    table.Refuse("format", R"("scalar" carries one field, and this model's samples have several; use "json")");
-  } else if (HasWindows(schema) &&
-             (source.format == MessageFormat::kSenml || source.format == MessageFormat::kInflux)) {
+  if (source.format->one_field && fields > 1) {
+    table.Refuse("format", Quoted(source.format->name) +
+                               R"( carries one field, and this model's samples have several; use "json")");
+  } else if (HasWindows(schema) && !source.format->lists) {
     table.Refuse("format", R"(has no lists, so it cannot carry a window; use "json" or "protobuf")");
   }
 }
 
 void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source) {
-  table.ReadChoice<MessageFormat>("format", source.format,
-                                  {{"json", MessageFormat::kJson},
-                                   {"protobuf", MessageFormat::kProtobuf},
-                                   {"scalar", MessageFormat::kScalar},
-                                   {"senml", MessageFormat::kSenml},
-                                   {"influx", MessageFormat::kInflux}});
+  std::vector<std::pair<const char*, const MessageFormat*>> formats;
+  formats.reserve(kMessageFormats.size());
+  for (const MessageFormat* format : kMessageFormats) formats.emplace_back(format->name, format);
+  table.ReadChoice("format", source.format, formats);
   ReadTopic<TopicPattern>(table, "topic", source.topic);
   ReadTopic<TopicPattern>(table, "label_topic", source.label_topic);
   ReadQos(table, source.qos);
   ReadMapping(table, schema, source);
 
   const auto names_field = [](const std::string& topic) { return topic.find("{field}") != std::string::npos; };
-  const bool scalar = source.format == MessageFormat::kScalar;
+  const bool scalar = source.format->one_field;
   if (names_field(source.label_topic)) table.Refuse("label_topic", "cannot have {field}, since labels are JSON");
   if (names_field(source.topic) && !scalar) table.Refuse("topic", "may have {field} only with format = \"scalar\"");
   if (schema.kind().sequence_network()) {

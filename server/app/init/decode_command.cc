@@ -15,7 +15,7 @@
 #include "formats/files/json/json_rows.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
-#include "formats/proto/protobuf_decoder.h"
+#include "formats/messages/message_decoder.h"
 #include "formats/results/result_json.h"
 #include "formats/text/json_text.h"
 #include "formats/text/text.h"
@@ -76,11 +76,12 @@ class MessageLines {
     if (labels_ && labels_->Match(topic_)) return absl::InvalidArgumentError("the topic carries labels");
     const std::optional<std::string_view> device = samples_ ? samples_->Match(topic_) : "";
     if (!device) return absl::InvalidArgumentError("the topic does not match " + Quoted(source_.topic));
-    const std::string_view field = samples_ ? samples_->FieldOf(topic_) : "", hex = message[2];
+    const MessageTopic topic{topic_, *device, samples_ ? samples_->FieldOf(topic_) : ""};
+    const std::string_view hex = message[2];
     if (hex.empty()) {
-      from_text_->Decode(*device, message[1], samples, field);
+      from_text_->Decode(topic, message[1], samples);
     } else if (hex.size() % 2 == 0 && std::ranges::all_of(hex, absl::ascii_isxdigit)) {
-      from_bytes_->Decode(*device, absl::HexStringToBytes(ToAbsl(hex)), samples, field);
+      from_bytes_->Decode(topic, absl::HexStringToBytes(ToAbsl(hex)), samples);
     } else {
       return absl::InvalidArgumentError("\"payload_hex\" is not pairs of hexadecimal digits");
     }

@@ -87,8 +87,8 @@ class Judge {
   }
 
   absl::Status Run() {
-    if (source_.format == MessageFormat::kJson) TIDEMILL_RETURN_IF_ERROR(FindTime());
-    if (source_.format != MessageFormat::kScalar) FindDevice();
+    if (source_.format == &kJsonFormat) TIDEMILL_RETURN_IF_ERROR(FindTime());
+    if (!source_.format->one_field) FindDevice();
     TIDEMILL_RETURN_IF_ERROR(FindInputs());
     JudgeSpacing();
     return absl::OkStatus();

@@ -57,7 +57,6 @@ std::string BrokerTable(const InitArgs& args) {
 }
 
 std::string ModelTables(const InitArgs& args, const Findings& findings) {
-  static constexpr const char* kFormats[] = {"json", "protobuf", "scalar", "senml", "influx"};
   const SourceOptions& source = findings.source;
   std::string out = absl::StrCat("[models.", args.model, "]\n");
   Key(out, "task", "forecast", "or regress or classify, with a label");
@@ -68,7 +67,7 @@ std::string ModelTables(const InitArgs& args, const Findings& findings) {
   Key(out, "resample", findings.resample, "gathers readings into one row for each such time");
 
   absl::StrAppend(&out, "\n[models.", args.model, ".source]\n");
-  if (!source.topic.empty()) Key(out, "format", kFormats[static_cast<int>(source.format)], "of the payloads");
+  if (!source.topic.empty()) Key(out, "format", source.format->name, "of the payloads");
   Key(out, "topic", source.topic, "what to subscribe to");
   Key(out, "device", source.device, "each device gets its own forecasts");
   Key(out, "time", source.time, "when a reading was taken");
@@ -135,11 +134,11 @@ class Trial {
 
   void Read(const std::vector<HeardMessage>& messages, const ModelConfig& model) {
     const TopicPattern pattern = TopicPattern::Parse(model.source.topic).value();
-    const auto decoder = MakeTextDecoder(model.learner.schema, model.source);
+    const auto decoder = MakeDecoder(model.learner.schema, model.source);
     for (const HeardMessage& message : messages) {
       Reusable<Sample> samples;
       if (const auto device = pattern.Match(message.topic))
-        decoder->Decode(*device, message.payload, samples, pattern.FieldOf(message.topic));
+        decoder->Decode({message.topic, *device, pattern.FieldOf(message.topic)}, message.payload, samples);
       for (const Sample& sample : samples) Count(sample);
     }
   }

@@ -80,17 +80,17 @@ void NameInfluxFields(std::vector<Understood>& messages) {
   }
 }
 
-MessageFormat Understand(std::string_view text, Readings& readings) {
+const MessageFormat* Understand(std::string_view text, Readings& readings) {
   if (text.starts_with('{') || text.starts_with('[')) {
     readings = ListJsonValues(text);
     std::vector<NamedText> pack = text.starts_with('[') ? FromSenml(readings) : std::vector<NamedText>();
-    if (pack.empty()) return MessageFormat::kJson;
+    if (pack.empty()) return &kJsonFormat;
     readings = {std::move(pack)};
-    return MessageFormat::kSenml;
+    return &kSenmlFormat;
   }
   if (!std::isnan(ParseNumber(text))) {
     readings = {{NamedText{"value", std::string(text)}}};
-    return MessageFormat::kScalar;
+    return &kScalarFormat;
   }
   InfluxLine parsed;
   for (std::string_view line = TakeInfluxLine(text); !line.empty(); line = TakeInfluxLine(text)) {
@@ -102,7 +102,7 @@ MessageFormat Understand(std::string_view text, Readings& readings) {
           {values.size() < tags ? value.name : absl::StrCat(parsed.measurement, "\n", value.name), value.text});
     }
   }
-  return MessageFormat::kInflux;
+  return &kInfluxFormat;
 }
 
 // Whether a topic's level says what kind of message it is, and so names no device and no field.
@@ -149,18 +149,19 @@ std::string NamePattern(const std::string& pattern, const std::vector<Understood
 
 absl::StatusOr<SurveyTable> SurveyMessages(const std::vector<HeardMessage>& messages, const std::string& pattern,
                                            Findings& findings) {
-  // One model reads one kind of message: the commonest format and depth of topic.
-  std::map<std::pair<MessageFormat, size_t>, std::vector<Understood>> kinds;
+  // One model reads one kind of message: the commonest format and depth of topic. Of equals, the first in the registry.
+  std::map<std::pair<size_t, size_t>, std::vector<Understood>> kinds;
   PayloadText text(findings.source);
   const auto has_number = [](const std::vector<NamedText>& values) {
     return std::ranges::any_of(values, [](const NamedText& value) { return !std::isnan(ParseNumber(value.text)); });
   };
   for (const HeardMessage& message : messages) {
     Understood understood{&message, absl::StrSplit(message.topic, '/')};
-    const MessageFormat format = Understand(text.Of(message.payload).value_or(""), understood.readings);
+    const MessageFormat* format = Understand(text.Of(message.payload).value_or(""), understood.readings);
     if (std::ranges::none_of(understood.readings, has_number)) continue;
     const size_t depth = pattern.ends_with("{device...}") ? 0 : understood.levels.size();
-    kinds[{format, depth}].push_back(std::move(understood));
+    const size_t rank = std::ranges::find(kMessageFormats, format) - kMessageFormats.begin();
+    kinds[{rank, depth}].push_back(std::move(understood));
   }
   if (kinds.empty()) {
     return absl::FailedPreconditionError(
@@ -170,9 +171,9 @@ absl::StatusOr<SurveyTable> SurveyMessages(const std::vector<HeardMessage>& mess
   }
   auto& [kind, chosen] = *std::ranges::max_element(kinds, {}, [](const auto& each) { return each.second.size(); });
   SourceOptions& source = findings.source;
-  source.format = kind.first;
-  if (source.format == MessageFormat::kInflux) NameInfluxFields(chosen);
-  source.topic = NamePattern(pattern, chosen, source.format == MessageFormat::kScalar);
+  source.format = kMessageFormats[kind.first];
+  if (source.format == &kInfluxFormat) NameInfluxFields(chosen);
+  source.topic = NamePattern(pattern, chosen, source.format->one_field);
   findings.notes.push_back(absl::StrCat("Heard ", messages.size(), " messages, of which ", chosen.size(),
                                         " are readings of one kind, on ", Quoted(source.topic), "."));
   if (kinds.size() > 1)

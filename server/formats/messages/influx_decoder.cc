@@ -133,8 +133,6 @@ std::string_view TakeInfluxLine(std::string_view& text) {
   return {};
 }
 
-std::unique_ptr<MessageDecoder> MakeInfluxDecoder(const Schema& schema, const SourceOptions& source) {
-  return std::make_unique<InfluxDecoder>(schema, source);
-}
+constinit const MessageFormat kInfluxFormat{.name = "influx", .make_decoder = ConstructDecoder<InfluxDecoder>};
 
 }  // namespace tidemill

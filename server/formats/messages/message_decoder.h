@@ -10,20 +10,20 @@
 
 namespace tidemill {
 
-// Turns the payloads of one model's source into samples. One thread at a time may use it.
+// A message's topic, and what the source's pattern found in it. Each may be empty.
+struct MessageTopic {
+  std::string_view name;
+  std::string_view device;
+  std::string_view field;
+};
+
+// Turns the payloads of one model's source into samples. It is given that source's messages in the order of their
+// arrival, so it may keep state from one to the next. One thread at a time may use it.
 class MessageDecoder {
  public:
   virtual ~MessageDecoder() = default;
-  // Adds at least one sample; what cannot be read becomes one with a `problem`. `topic_device` is the device that the
-  // topic named, or empty, and `topic_field` likewise its {field}. The caller sets `arrival`.
-  void Decode(std::string_view topic_device, std::string_view payload, Reusable<Sample>& samples,
-              std::string_view topic_field = {}) {
-    Read(topic_device, topic_field, payload, samples);
-  }
-
- private:
-  virtual void Read(std::string_view topic_device, std::string_view topic_field, std::string_view payload,
-                    Reusable<Sample>& samples) = 0;
+  // Adds at least one sample; what cannot be read becomes one with a `problem`. The caller sets `arrival`.
+  virtual void Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) = 0;
 };
 
 // The same for labels. An event that states no time is given the present one.
@@ -36,8 +36,17 @@ class LabelDecoder {
 // The most readings that one message, or one row of a file, may hold.
 size_t MaxReadings(const Schema& schema);
 
-// For any format but protobuf. `source` must have passed the configuration's checks.
-std::unique_ptr<MessageDecoder> MakeTextDecoder(const Schema& schema, const SourceOptions& source);
+// For the format that `source` has. It must have passed the configuration's checks.
+inline std::unique_ptr<MessageDecoder> MakeDecoder(const Schema& schema, const SourceOptions& source) {
+  return source.format->make_decoder(schema, source);
+}
+
+// A MessageFormat's `make_decoder`, for a decoder that is constructed from the same arguments.
+template <typename Decoder>
+std::unique_ptr<MessageDecoder> ConstructDecoder(const Schema& schema, const SourceOptions& source) {
+  return std::make_unique<Decoder>(schema, source);
+}
+
 std::unique_ptr<LabelDecoder> MakeJsonLabelDecoder(const Schema& schema, const SourceOptions& source);
 
 }  // namespace tidemill

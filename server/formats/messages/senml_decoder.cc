@@ -124,8 +124,6 @@ class SenmlDecoder final : public TextDecoder {
 
 }  // namespace
 
-std::unique_ptr<MessageDecoder> MakeSenmlDecoder(const Schema& schema, const SourceOptions& source) {
-  return std::make_unique<SenmlDecoder>(schema, source);
-}
+constinit const MessageFormat kSenmlFormat{.name = "senml", .make_decoder = ConstructDecoder<SenmlDecoder>};
 
 }  // namespace tidemill

@@ -45,14 +45,13 @@ int TextDecoder::FindField(std::string_view name) const {
   return found == index_.end() ? -1 : found->second;
 }
 
-void TextDecoder::Read(std::string_view topic_device, std::string_view topic_field, std::string_view payload,
-                       Reusable<Sample>& samples) {
-  topic_device_ = topic_device;
+void TextDecoder::Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) {
+  topic_device_ = topic.device;
   samples_ = &samples;
   added_ = without_value_ = sequence_bytes_ = 0;
   const size_t first = samples.size();
   const absl::StatusOr<std::string_view> text = text_.Of(payload);
-  const absl::Status status = text.ok() ? ReadText(topic_field, *text) : text.status();
+  const absl::Status status = text.ok() ? ReadText(topic.field, *text) : text.status();
   if (!status.ok() || added_ == 0) {
     if (mapper_.reads_sequences()) std::for_each(samples.begin() + first, samples.end(), ShedSequence);
     samples.Resize(first);

@@ -29,6 +29,9 @@ class PayloadText {
 
 // A format only has to find the records in a text.
 class TextDecoder : public MessageDecoder {
+ public:
+  void Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) final;
+
  protected:
   TextDecoder(const Schema& schema, const SourceOptions& source);
 
@@ -48,9 +51,6 @@ class TextDecoder : public MessageDecoder {
   size_t max_readings() const { return max_readings_; }
 
  private:
-  void Read(std::string_view topic_device, std::string_view topic_field, std::string_view payload,
-            Reusable<Sample>& samples) final;
-
   RecordMapper mapper_;
   PayloadText text_;
   const size_t max_readings_;
@@ -64,8 +64,5 @@ class TextDecoder : public MessageDecoder {
   size_t added_ = 0, without_value_ = 0;
   size_t sequence_bytes_ = 0;  // read and made
 };
-
-std::unique_ptr<MessageDecoder> MakeSenmlDecoder(const Schema& schema, const SourceOptions& source);
-std::unique_ptr<MessageDecoder> MakeInfluxDecoder(const Schema& schema, const SourceOptions& source);
 
 }  // namespace tidemill

@@ -1,5 +1,4 @@
 // Reads samples and labels out of protobuf messages, whether they came over gRPC or MQTT.
-#include "formats/proto/protobuf_decoder.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
@@ -11,6 +10,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/mapping/sequence_limits.h"
+#include "formats/messages/message_decoder.h"
 #include "formats/proto/protobuf.h"
 
 namespace tidemill {
@@ -160,20 +160,20 @@ bool HasReading(const Sample& sample) {
          std::ranges::any_of(sample.categories, [](const std::string& category) { return !category.empty(); });
 }
 
+// For payloads that are a tidemill.v1.SampleBatch.
 class ProtobufDecoder final : public MessageDecoder {
  public:
-  explicit ProtobufDecoder(Schema schema) : schema_(std::move(schema)) {}
+  ProtobufDecoder(Schema schema, const SourceOptions& /*source*/) : schema_(std::move(schema)) {}
 
-  void Read(std::string_view topic_device, std::string_view /*topic_field*/, std::string_view payload,
-            Reusable<Sample>& samples) override {
+  void Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) override {
     if (const absl::Status parsed = Parse(payload); !parsed.ok()) {
       Sample& sample = samples.Add();
-      if (topic_device.size() <= kMaxNameBytes) sample.device = topic_device;
+      if (topic.device.size() <= kMaxNameBytes) sample.device = topic.device;
       sample.problem = Message(parsed);
       return;
     }
     const size_t first = samples.size();
-    ReadSamples(batch_, schema_, topic_device.empty() ? "default" : topic_device, samples).IgnoreError();
+    ReadSamples(batch_, schema_, topic.device.empty() ? "default" : topic.device, samples).IgnoreError();
     if (std::any_of(samples.begin() + first, samples.end(), HasReading)) return;
     for (size_t i = first; i < samples.size(); ++i) {
       if (samples[i].problem.empty()) samples[i].problem = "the message has no usable value";
@@ -260,8 +260,7 @@ absl::Status ReadLabels(const v1::AddLabelsRequest& request, const Schema& schem
   return absl::OkStatus();
 }
 
-std::unique_ptr<MessageDecoder> MakeProtobufDecoder(const Schema& schema) {
-  return std::make_unique<ProtobufDecoder>(schema);
-}
+constinit const MessageFormat kProtobufFormat{
+    .name = "protobuf", .make_decoder = ConstructDecoder<ProtobufDecoder>, .lists = true};
 
 }  // namespace tidemill

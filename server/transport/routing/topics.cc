@@ -3,7 +3,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/status.h"
-#include "formats/proto/protobuf_decoder.h"
 #include "formats/results/result_json.h"
 
 namespace tidemill {
@@ -54,7 +53,7 @@ bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos a
     }
   } else {
     command.kind = Command::Kind::kSamples;
-    decoder_->Decode(*device, payload, command.samples, sample_pattern_->FieldOf(topic));
+    decoder_->Decode({topic, *device, sample_pattern_->FieldOf(topic)}, payload, command.samples);
     for (Sample& sample : command.samples) sample.arrival = arrival;
   }
   command.decode_time = SteadyTime() - start;

@@ -162,7 +162,7 @@ TEST(Config, PutsEveryKeyInItsPlace) {
   EXPECT_EQ(tuple(t.optimizer.kind, t.optimizer.weight_decay, t.optimizer.clip, t.loss.value(), t.scaling.value()),
             tuple(Optimizer::Kind::kSgd, 0.25, 17, Loss::kSquared, Scaling::kNone));
   EXPECT_EQ(tuple(source.format, source.topic, source.qos, source.device.at(1), source.time.at(0), source.id),
-            tuple(MessageFormat::kProtobuf, "i/{device}", 0, "unit", "ts", "n"));
+            tuple(&kProtobufFormat, "i/{device}", 0, "unit", "ts", "n"));
   EXPECT_EQ(tuple(source.time_format, source.time_zone, source.missing.at(0), source.separator.value(),
                   source.decimal.value(), source.row_names.value(), source.columns.at(0)),
             tuple("%Y", "Europe/Rome", "-200", '\t', ',', false, "a"));

@@ -31,7 +31,7 @@ const SourceOptions kSource{.device = {"dev"}, .time = {"ts"}, .id = "n", .missi
 
 Sample Decode(std::string_view payload, const Schema& schema = kForecast, std::string_view topic_device = "t") {
   Reusable<Sample> samples;
-  MakeTextDecoder(schema, kSource)->Decode(topic_device, payload, samples);
+  MakeDecoder(schema, kSource)->Decode({.device = topic_device}, payload, samples);
   EXPECT_EQ(samples.size(), 1);
   return samples[0];
 }
@@ -143,14 +143,14 @@ TEST(JsonDecoder, RefusesADateWithoutSeparatorsAndKeepsCounters) {
 TEST(JsonDecoder, DamageGivesValidTextAndSpoilsNoLaterMessage) {
   const std::string good =
       R"({"dev":"é\u00e9\ud83d\ude00","n":5,"x":[{"k":"\""}],"ts":"2025-02-11 05:40","a":1.5,"b":2})";
-  const auto decoder = MakeTextDecoder(kForecast, kSource);
+  const auto decoder = MakeDecoder(kForecast, kSource);
   EXPECT_TRUE(rc::check([&](uint16_t seed, char byte) {
     for (size_t at = 0; at < good.size(); ++at) {
       std::string damaged = good;
       damaged.replace(at, seed % 5, seed % 2, seed % 3 == 0 ? byte : "{}[]\",:\\"[seed % 8]);
       Reusable<Sample> samples;
-      decoder->Decode("", damaged, samples);
-      decoder->Decode("", good, samples);
+      decoder->Decode({}, damaged, samples);
+      decoder->Decode({}, good, samples);
       RC_ASSERT(IsUtf8(samples[0].device) && IsUtf8(samples[0].id) && IsUtf8(samples[0].problem));
       RC_ASSERT(samples[1].problem.empty() && samples[1].values == std::vector({1.5, 2.0}));
     }

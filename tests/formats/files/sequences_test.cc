@@ -36,7 +36,7 @@ const SourceOptions kInOneField{.window = "x", .missing = {"-200", "?"}};
 
 Sample Decode(const Schema& schema, std::string_view payload, const SourceOptions& source = {}) {
   Reusable<Sample> samples;
-  MakeTextDecoder(schema, source)->Decode("d", payload, samples);
+  MakeDecoder(schema, source)->Decode({.device = "d"}, payload, samples);
   EXPECT_EQ(samples.size(), 1);
   EXPECT_EQ(samples[0].device, "d");
   return samples[0];
@@ -70,8 +70,7 @@ TEST(Windows, AreTheSameHoweverTheyAreLaidOut) {
   EXPECT_THAT(Decode(kWindows, R"({"b": [2, 4], "a": [[1], [3]]})").values, ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(Decode(kWindows, R"({"a": 1, "b": [2]})").values, ElementsAre(1, 2));
   EXPECT_THAT(Decode(kWindows, R"({"v": {"w": [1, 2]}})", {.window = "/v/w"}).values, ElementsAre(1, 2));
-  EXPECT_THAT(Decode(kWindows, "[[1, 2]]", {.format = MessageFormat::kScalar, .window = "x"}).values,
-              ElementsAre(1, 2));
+  EXPECT_THAT(Decode(kWindows, "[[1, 2]]", {.format = &kScalarFormat, .window = "x"}).values, ElementsAre(1, 2));
 }
 
 TEST(Windows, AMissingValueCostsNoOther) {
@@ -162,18 +161,18 @@ TEST(Tokens, AreWholeNumbers) {
 }
 
 TEST(Text, ComesInEveryFormat) {
-  for (const auto& [format, payload] : {std::pair{MessageFormat::kJson, R"({"note": "door \u00e9"})"},
-                                        {MessageFormat::kScalar, "door é\n"},
-                                        {MessageFormat::kSenml, R"([{"n": "note", "vs": "door é"}])"},
-                                        {MessageFormat::kInflux, R"(syslog,host=a note="door é")"}}) {
+  for (const auto& [format, payload] : {std::pair{&kJsonFormat, R"({"note": "door \u00e9"})"},
+                                        {&kScalarFormat, "door é\n"},
+                                        {&kSenmlFormat, R"([{"n": "note", "vs": "door é"}])"},
+                                        {&kInfluxFormat, R"(syslog,host=a note="door é")"}}) {
     EXPECT_EQ(Decode(kText, payload, {.format = format}).text, "door é") << payload;
   }
-  EXPECT_THAT(Decode(kEvents, "door_open", {.format = MessageFormat::kScalar}).categories, ElementsAre("door_open"));
+  EXPECT_THAT(Decode(kEvents, "door_open", {.format = &kScalarFormat}).categories, ElementsAre("door_open"));
   EXPECT_EQ(Decode(kText, R"({"note": "unknown"})").text, "unknown");
 }
 
 TEST(Text, ThatCannotBeTakenIsNamedAndDropped) {
-  const SourceOptions scalar{.format = MessageFormat::kScalar};
+  const SourceOptions scalar{.format = &kScalarFormat};
   EXPECT_EQ(Decode(kText, std::string(256, 'x'), scalar).problem, "");
   for (const auto& [payload, cause] :
        {std::pair<std::string, const char*>{std::string(257, 'x'), "257 bytes, and max_steps allows 256"},

@@ -4,11 +4,14 @@
 #include <rapidcheck.h>
 
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "base/limits.h"
 #include "base/random.h"
 #include "formats/mapping/topic.h"
 #include "formats/messages/message_decoder.h"
+#include "formats/proto/protobuf.h"
 #include "formats/results/result_file.h"
 #include "formats/text/json_text.h"
 #include "formats/text/text.h"
@@ -22,13 +25,13 @@ using testing::HasSubstr;
 using Lines = std::vector<std::string>;
 
 const Schema kSchema{.model = "m", .inputs = {"a", "b"}, .targets = {"a"}};
-const SourceOptions kSenml{.format = MessageFormat::kSenml};
-const SourceOptions kInflux{.format = MessageFormat::kInflux, .device = {"dev"}};
+const SourceOptions kSenml{.format = &kSenmlFormat};
+const SourceOptions kInflux{.format = &kInfluxFormat, .device = {"dev"}};
 
 // A line for each sample: "device @seconds values...", or its problem.
 Lines Read(const SourceOptions& source, std::string_view payload, std::string_view field = "") {
   Reusable<Sample> samples;
-  MakeTextDecoder(kSchema, source)->Decode("", payload, samples, field);
+  MakeDecoder(kSchema, source)->Decode({.field = field}, payload, samples);
   Lines lines;
   for (const Sample& sample : samples) {
     std::string line = sample.device;
@@ -96,7 +99,7 @@ TEST(Messages, AreConvertedFromTheirEncoding) {
 
 TEST(ScalarMessages, FillTheInputThatTheTopicNames) {
   const SourceOptions source{
-      .format = MessageFormat::kScalar, .topic = "{device}/+/{field}/state", .time = {"ts"}, .fields = {{"b", "door"}}};
+      .format = &kScalarFormat, .topic = "{device}/+/{field}/state", .time = {"ts"}, .fields = {{"b", "door"}}};
   EXPECT_EQ(TopicPattern::Parse(source.topic)->FieldOf("d/sensor/door/state"), "door");
   EXPECT_THAT(Read(source, " \"1.50\"\n", "a"), ElementsAre("default 1.5 null"));
   EXPECT_THAT(Read(source, "ON", "door"), ElementsAre("default null 1"));
@@ -109,7 +112,7 @@ TEST(SenmlMessages, ApplyBaseFieldsAndAreOrderedByTime) {
       Read(kSenml, R"([{"bn":"u:","bt":1e9,"bv":10,"n":"a","t":5,"v":1},{"n":"x","v":9},{"n":"b","t":5,"vb":true},)"
                    R"({"bn":"a","t":-5,"v":2},{"bn":"","bs":3,"v":4},{"n":"b","t":7,"s":4}])"),
       ElementsAre("default @999999995 12 null", "default @1000000005 11 1", "default @1000000007 null 7"));
-  EXPECT_THAT(Read({.format = MessageFormat::kSenml, .device = {"bn"}},
+  EXPECT_THAT(Read({.format = &kSenmlFormat, .device = {"bn"}},
                    R"([{"bn":"p","n":"a","v":1},{"bn":"q","n":"a","v":2},{"n":"a","v":3}])"),
               ElementsAre("p 1 null", "q 2 null", "q 3 null"));
   EXPECT_THAT(Read(kSenml, R"([{"n":"a","v":1,"t":"noon"}])"), ElementsAre(HasSubstr("noon")));
@@ -118,7 +121,7 @@ TEST(SenmlMessages, ApplyBaseFieldsAndAreOrderedByTime) {
 TEST(SenmlMessages, SmallTimesCountFromNow) {
   Reusable<Sample> samples;
   const Nanos before = WallTime();
-  MakeTextDecoder(kSchema, kSenml)->Decode("d", R"([{"n":"a","v":2},{"n":"a","t":-60,"v":1}])", samples);
+  MakeDecoder(kSchema, kSenml)->Decode({.device = "d"}, R"([{"n":"a","v":2},{"n":"a","t":-60,"v":1}])", samples);
   ASSERT_EQ(samples.size(), 2);
   EXPECT_GE(samples[1].time, before);
   EXPECT_EQ(samples[1].time - samples[0].time, 60 * kSecond);
@@ -131,7 +134,7 @@ TEST(InfluxMessages, ABrokenLineCostsNoOther) {
               ElementsAre("x,y=z @5 3 0", HasSubstr("closing quote"), HasSubstr("no fields"), HasSubstr("timestamp"),
                           HasSubstr("no usable"), "d -10 null"));
   const SourceOptions by_measurement{
-      .format = MessageFormat::kInflux, .device = {"_measurement"}, .fields = {{"a", "t.value"}, {"b", "h.value"}}};
+      .format = &kInfluxFormat, .device = {"_measurement"}, .fields = {{"a", "t.value"}, {"b", "h.value"}}};
   EXPECT_THAT(Read(by_measurement, "t value=1\nh value=2i"), ElementsAre("t 1 null", "h null 2"));
 }
 
@@ -156,12 +159,32 @@ TEST(Messages, EveryFormatGivesBackTheSameReadings) {
           {kSenml, senml + "]"},
           {kInflux, influx}}) {
       Reusable<Sample> samples;
-      MakeTextDecoder(kSchema, source)->Decode("d", payload, samples);
+      MakeDecoder(kSchema, source)->Decode({.device = "d"}, payload, samples);
       std::vector<std::pair<Nanos, double>> got;
       for (const Sample& sample : samples) got.emplace_back(sample.time, sample.values[0]);
       RC_ASSERT(got == wanted);
     }
   }));
+}
+
+TEST(MessageFormats, EachHasItsOwnNameAndReadsOnlyItsOwnPayloads) {
+  v1::SampleBatch batch;
+  StartBatch(kSchema, batch);
+  ToProto(kSchema, Sample{.values = {2, 3}}, *batch.add_samples());
+  const std::map<std::string, std::string> payloads = {{"json", R"({"a":2})"},
+                                                       {"protobuf", batch.SerializeAsString()},
+                                                       {"scalar", "2"},
+                                                       {"senml", R"([{"n":"a","v":2}])"},
+                                                       {"influx", "m a=2"}};
+  std::set<std::string> names;
+  for (const MessageFormat* format : kMessageFormats) {
+    EXPECT_TRUE(names.insert(format->name).second) << format->name;
+    for (const auto& [name, payload] : payloads) {
+      EXPECT_EQ(Read({.format = format}, payload).at(0).starts_with("default 2"), name == format->name)
+          << format->name << " given " << name;
+    }
+  }
+  for (const auto& [name, payload] : payloads) EXPECT_TRUE(names.contains(name)) << name;
 }
 
 TEST(Messages, DamageGivesValidTextAndSpoilsNoLaterMessage) {
@@ -170,18 +193,18 @@ TEST(Messages, DamageGivesValidTextAndSpoilsNoLaterMessage) {
       {kSenml, R"([{"bn":"é","bt":1e9,"n":"a","v":1},{"n":"b","t":2,"vs":"3"}])"},
       {kInflux, "m,dev=é\\ x a=1i,s=\"q\\\"\" 5\nm,dev=d b=t"}};
   for (const auto& [source, good] : cases) {
-    const auto decoder = MakeTextDecoder(kSchema, source);
+    const auto decoder = MakeDecoder(kSchema, source);
     Random random(1);
     for (int round = 0; round < 5000; ++round) {
       std::string damaged = good;
       damaged.replace(random.Below(good.size()), random.Below(4), random.Below(3),
                       "{}[]\",:\\= \n\xc3"[random.Below(12)]);
       Reusable<Sample> samples;
-      decoder->Decode("", damaged, samples);
+      decoder->Decode({}, damaged, samples);
       ASSERT_FALSE(samples.empty());
       for (const Sample& sample : samples) ASSERT_TRUE(IsUtf8(sample.device) && IsUtf8(sample.problem)) << damaged;
       samples.Clear();
-      decoder->Decode("", good, samples);
+      decoder->Decode({}, good, samples);
       ASSERT_TRUE(samples.size() == 2 && samples[0].problem.empty() && samples[0].values[0] == 1) << damaged;
     }
   }
@@ -201,12 +224,12 @@ class RomanFleet {
   }
   int64_t ReadStated(const std::string& device, const std::string& time, const std::string& values) {
     Reusable<Sample> samples;
-    decoder_->Decode(device, absl::StrCat("{\"t\":\"", time, "\",", values, "}"), samples);
+    decoder_->Decode({.device = device}, absl::StrCat("{\"t\":\"", time, "\",", values, "}"), samples);
     return (samples[0].time - kChange) / kMinute;
   }
 
  private:
-  std::unique_ptr<MessageDecoder> decoder_ = MakeTextDecoder(kSchema, {.time = {"t"}, .time_zone = "Europe/Rome"});
+  std::unique_ptr<MessageDecoder> decoder_ = MakeDecoder(kSchema, {.time = {"t"}, .time_zone = "Europe/Rome"});
 };
 
 TEST(RepeatedHour, RegularDevicesPassThroughItWholeOrInParts) {
