@@ -4,11 +4,10 @@ pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
-set(generated ${CMAKE_CURRENT_BINARY_DIR})
-
 # proto_library(NAME ROOT folder FILES ... [GRPC]): tidemill_NAME holds the files' messages, or with GRPC their stubs.
 function(proto_library name)
   cmake_parse_arguments(ARG "GRPC" "ROOT" "FILES" ${ARGN})
+  set(generated ${CMAKE_CURRENT_BINARY_DIR})
   if(ARG_GRPC)
     set(kind grpc.pb)
     set(flags --grpc_out=${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})

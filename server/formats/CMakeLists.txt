@@ -1,6 +1,9 @@
 find_package(FastFloat REQUIRED)
+find_package(Protobuf REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(ZLIB REQUIRED)
+
+proto_library(event_proto ROOT ${PROJECT_SOURCE_DIR}/server FILES formats/results/event.proto)
 
 tidemill_library(formats
   SOURCES files/file_reader.cc files/input_file.cc
@@ -10,12 +13,12 @@ tidemill_library(formats
           messages/influx_decoder.cc messages/json_decoder.cc messages/message_decoder.cc messages/scalar_decoder.cc
           messages/senml_decoder.cc messages/text_decoder.cc
           proto/protobuf.cc proto/protobuf_decoder.cc
-          results/result_file.cc results/result_json.cc
+          results/event_file.cc results/result_file.cc results/result_json.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
   PUBLIC tidemill_base absl::time
-  PRIVATE tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set FastFloat::fast_float simdjson::simdjson
-          ZLIB::ZLIB)
+  PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set FastFloat::fast_float
+          simdjson::simdjson ZLIB::ZLIB)
 add_subdirectory(files/tfrecord)
 
 # For those who include proto/protobuf.h, which needs the API's generated headers.

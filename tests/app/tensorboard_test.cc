@@ -1,4 +1,4 @@
-// That TensorBoard itself reads the events is tested in tests/e2e/test_epochs.py.
+// That TensorBoard itself reads the events is tested in tests/e2e/files/test_epochs.py.
 
 #include "app/tensorboard.h"
 

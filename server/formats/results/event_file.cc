@@ -1,12 +1,7 @@
-// A TFRecord file of these messages, by field number:
-//   Event    1: seconds since 1970, a double  2: step  and either 3: the format's version  or 5: Summary
-//   Summary  1: values of  1: tag  2: a float
-
 #include "formats/results/event_file.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
-#include <google/protobuf/io/coded_stream.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,26 +12,10 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "formats/files/tfrecord/tfrecord.h"
+#include "formats/results/event.pb.h"
 
 namespace tidemill {
 namespace {
-
-void AppendVarint(uint64_t value, std::string& out) {
-  uint8_t bytes[10];
-  out.append(bytes, google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(value, bytes));
-}
-
-void AppendBytes(uint32_t number, std::string_view bytes, std::string& out) {
-  AppendVarint(number << 3 | 2, out);
-  AppendVarint(bytes.size(), out);
-  out += bytes;
-}
-
-template <typename Real>
-void AppendReal(uint32_t number, Real value, std::string& out) {
-  AppendVarint(number << 3 | (sizeof value == 8 ? 1 : 5), out);
-  out.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
 
 absl::Status CannotWrite(const std::string& path, const std::string& why) {
   return absl::UnavailableError(absl::StrCat("cannot write TensorBoard's events to ", path, ": ", why));
@@ -55,31 +34,30 @@ absl::StatusOr<std::unique_ptr<EventFile>> EventFile::Create(const std::string& 
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) return CannotWrite(folder, std::strerror(errno));
   std::unique_ptr<EventFile> file(new EventFile(path, descriptor));
-  TIDEMILL_RETURN_IF_ERROR(file->WriteEvent(0, 3, "brain.Event:2"));
+  tensorboard::Event first;
+  first.set_file_version("brain.Event:2");
+  TIDEMILL_RETURN_IF_ERROR(file->WriteEvent(0, first));
   return file;
 }
 
 EventFile::~EventFile() { close(descriptor_); }
 
 absl::Status EventFile::Write(uint64_t step, std::initializer_list<Scalar> scalars) {
-  std::string summary, value;
+  tensorboard::Event event;
   for (const Scalar& scalar : scalars) {
     if (!std::isfinite(scalar.value)) continue;
-    value.clear();
-    AppendBytes(1, scalar.tag, value);
-    AppendReal(2, static_cast<float>(scalar.value), value);
-    AppendBytes(1, value, summary);
+    tensorboard::Summary::Value& value = *event.mutable_summary()->add_value();
+    value.set_tag(std::string(scalar.tag));
+    value.set_simple_value(static_cast<float>(scalar.value));
   }
-  return summary.empty() ? absl::OkStatus() : WriteEvent(step, 5, summary);
+  return event.has_summary() ? WriteEvent(step, event) : absl::OkStatus();
 }
 
-absl::Status EventFile::WriteEvent(uint64_t step, uint32_t number, std::string_view content) {
-  std::string event, record;
-  AppendReal(1, ToSeconds(WallTime()), event);
-  AppendVarint(2 << 3, event);
-  AppendVarint(step, event);
-  AppendBytes(number, content, event);
-  AppendTfRecord(event, record);
+absl::Status EventFile::WriteEvent(uint64_t step, tensorboard::Event& event) {
+  event.set_wall_time(ToSeconds(WallTime()));
+  event.set_step(static_cast<int64_t>(step));
+  std::string record;
+  AppendTfRecord(event.SerializeAsString(), record);
   for (size_t done = 0; done < record.size();) {
     const ssize_t count = pwrite(descriptor_, &record[done], record.size() - done, size_ + static_cast<int64_t>(done));
     if (count < 0) {

@@ -9,8 +9,11 @@
 #include <string_view>
 
 namespace tidemill {
+namespace tensorboard {
+class Event;
+}  // namespace tensorboard
 
-// A file of scalars for TensorBoard. Each event is in the file when Write returns.
+// A TFRecord file of scalars for TensorBoard. Each event is in the file when Write returns.
 class EventFile {
  public:
   struct Scalar {
@@ -30,8 +33,8 @@ class EventFile {
  private:
   EventFile(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 
-  // An event of the present time, with `content` as its field of that `number`.
-  absl::Status WriteEvent(uint64_t step, uint32_t number, std::string_view content);
+  // Gives `event` the step and the present time, and appends it.
+  absl::Status WriteEvent(uint64_t step, tensorboard::Event& event);
 
   const std::string path_;
   const int descriptor_;
