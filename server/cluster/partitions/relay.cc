@@ -5,9 +5,9 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "cluster/messages.h"
+#include "cluster/nats/replies.h"
 
 namespace tidemill::cluster {
 namespace {
@@ -25,12 +25,7 @@ uint64_t NextOf(const Nats& nats, std::string_view subject, uint64_t after) {
   }
   const absl::StatusOr<NatsMessage> reply =
       nats.Request(absl::StrCat("$JS.API.STREAM.MSG.GET.", kMqttStream), request + R"("})", 2 * kSecond);
-  const std::string_view text = reply.ok() ? reply->data() : "", key = R"("seq":)";
-  uint64_t sequence = 0;
-  if (const size_t at = text.find(key); at != std::string_view::npos) {
-    std::from_chars(text.data() + at + key.size(), text.data() + text.size(), sequence);
-  }
-  return sequence;
+  return reply.ok() ? SequenceOfMessage(reply->data()) : 0;
 }
 
 }  // namespace

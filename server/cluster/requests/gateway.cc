@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "cluster/nats/replies.h"
 #include "pipeline/log/command_record.h"
 #include "pipeline/log/sample_log.h"
 
@@ -216,7 +217,7 @@ void Gateway::OnStored(int partition, uint64_t first, std::string_view verdict) 
   Lane& lane = lanes_[partition];
   if (first != lane.stored || lane.stored == lane.sent) return;
   // It is empty while the stream has no leader.
-  if (verdict.empty() || verdict.find(R"("error":)") != std::string_view::npos) {
+  if (!ConfirmsStored(verdict)) {
     lane.retry_at = SteadyTime() + kRetryRefused;
     if (!verdict.empty())
       log_(Severity::kWarning, [&] { return "NATS did not store samples: " + std::string(verdict); });
