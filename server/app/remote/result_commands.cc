@@ -69,7 +69,7 @@ std::string Line(const Schema& schema, const Result& result) {
   return line + "\n";
 }
 
-std::string Table(const Schema& schema, const Result& result) {
+std::string ResultTable(const Schema& schema, const Result& result) {
   if (schema.task == TaskKind::kRegress) return Line(schema, result);
   if (schema.task == TaskKind::kClassify) {
     std::string text = Line(schema, result);
@@ -145,7 +145,7 @@ absl::Status RunPredict(const PredictArgs& args) {
   const Schema schema = FromProto(response.schema());
   Result result;
   FromProto(schema, response.result(), result);
-  return Print(args.json ? JsonLine(schema, result) : Table(schema, result));
+  return Print(args.json ? JsonLine(schema, result) : ResultTable(schema, result));
 }
 
 absl::Status RunWatch(const WatchArgs& args) {

@@ -218,7 +218,7 @@ constexpr Nanos kChange = 1'761'440'400 * kSecond, kMinute = 60 * kSecond;
 class RomanFleet {
  public:
   // The minutes after the change at which a reading is taken to be, if it states the local time of `minutes`.
-  int64_t ReadMessage(const std::string& device, int64_t minutes, const std::string& values) {
+  int64_t Read(const std::string& device, int64_t minutes, const std::string& values) {
     std::string local;
     AppendTime(kChange + (minutes + (minutes < 0 ? 120 : 60)) * kMinute, local);
     local.pop_back();
