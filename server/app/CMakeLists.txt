@@ -7,6 +7,7 @@ add_subdirectory(weights)
 
 tidemill_library(config
   SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc
+          config/key_reader.cc
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)
 

@@ -16,8 +16,10 @@ absl::Status CheckHead(const Network& network) {
       (network.bidirectional || !network.dense.empty() || sampled || network.loss == Loss::kLogistic)) {
     return absl::InvalidArgumentError("only a network for whole sequences can have these layers or this loss");
   }
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of dense layers", network.dense.size(), 0, 8));
-  for (const int width : network.dense) TIDEMILL_RETURN_IF_ERROR(CheckRange("a dense layer's width", width, 1, 4096));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of dense layers", network.dense.size(), 0, kMaxLayers));
+  for (const int width : network.dense) {
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("a dense layer's width", width, 1, kMaxDenseWidth));
+  }
   if (!sampled) return CheckRange("the number of outputs", network.outputs, 1, 65536);
   TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of outputs", network.outputs, 0, 0));
   return CheckRange("vocabulary times the width of the last layer", int64_t{network.vocabulary} * network.top_size(), 1,
@@ -27,14 +29,14 @@ absl::Status CheckHead(const Network& network) {
 }  // namespace
 
 absl::Status Check(const Network& network) {
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("hidden", network.hidden, 1, 2048));
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("layers", network.layers, 1, 8));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("hidden", network.hidden, 1, kMaxHidden));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("layers", network.layers, 1, kMaxLayers));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of features", network.features, network.tokens == 0 ? 1 : 0, 16384));
   TIDEMILL_RETURN_IF_ERROR(CheckHead(network));
   TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of categories", network.tokens, 0, network.sequences() ? 65 : 64));
   if (network.tokens == 0) return absl::OkStatus();
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("vocabulary", network.vocabulary, 1, 1 << 24));
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("embedding", network.embedding, 1, 1024));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("vocabulary", network.vocabulary, 1, kMaxVocabulary));
+  TIDEMILL_RETURN_IF_ERROR(CheckRange("embedding", network.embedding, 1, kMaxEmbedding));
   return CheckRange("vocabulary times embedding", int64_t{network.vocabulary} * network.embedding, 1, kMostTableFloats);
 }
 

@@ -30,6 +30,12 @@ enum class Table { kEmbedding, kOutput };
 
 inline constexpr float kHuberDelta = 2;
 
+inline constexpr int kMaxHidden = 2048;
+inline constexpr int kMaxLayers = 8;  // of the LSTM, and as many dense ones
+inline constexpr int kMaxDenseWidth = 4096;
+inline constexpr int kMaxVocabulary = 1 << 24;
+inline constexpr int kMaxEmbedding = 1024;
+
 // Stacked LSTM layers under a linear head that gives `outputs` numbers. A step's input is its `features`, followed by
 // one row of the embedding table for each of its `tokens`.
 //

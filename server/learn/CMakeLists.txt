@@ -5,6 +5,7 @@ tidemill_library(learn
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
           features/vocabulary.cc features/words.cc
+          keys/key.cc keys/learner_keys.cc
           scoring/anomaly.cc scoring/scoreboard.cc
           state/compatibility.cc state/snapshot.cc state/stored_weights.cc state/weights_in_out.cc
           tasks/forecast/blend.cc tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc

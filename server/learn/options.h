@@ -44,7 +44,7 @@ struct TrainingOptions {
   int negatives = 64;                         // next_token: drawn for each step
 };
 
-// [models.NAME]. Each member is the key of its name.
+// [models.NAME]. Each member is the key of its name, and has an entry in learn/keys/learner_keys.cc.
 struct LearnerOptions {
   Schema schema;
   std::string backend = "auto";
@@ -78,28 +78,25 @@ struct LearnerOptions {
   TrainingOptions training;
 };
 
-// What Schema::max_steps is unless it is set, going by the rest of `schema`.
-int UsualMaxSteps(const Schema& schema);
 // How many of the largest samples that `schema` allows may be held in one place, if that is fewer than `usual`.
 int SamplesThatFit(const Schema& schema, int usual);
 // The members above have the defaults of a step model. This sets those that suit `options.schema`.
 void SetDefaults(LearnerOptions& options);
 
-// Names the key that is out of range or at odds with another.
+// An error carries the keys that are out of range or at odds with each other: see BlamedKeys.
 absl::Status Check(const LearnerOptions& options);
 
 // With the task's defaults.
 inline bool UsesCalendar(const LearnerOptions& options) {
-  return options.calendar.value_or(options.schema.task == TaskKind::kForecast);
+  return options.calendar.value_or(options.schema.kind().follows_time);
 }
 inline Scaling ScalingOf(const LearnerOptions& options) {
-  return options.training.scaling.value_or(options.schema.task == TaskKind::kForecast ? Scaling::kDevice
-                                                                                      : Scaling::kFleet);
+  return options.training.scaling.value_or(options.schema.kind().follows_time ? Scaling::kDevice : Scaling::kFleet);
 }
 
 // Whether a classifier's network is blended with a linear model of the words.
 inline bool BlendsWords(const LearnerOptions& options) {
-  return options.blend && options.schema.task == TaskKind::kClassify && options.schema.has_tokens();
+  return options.blend && options.schema.kind().answer == AnswerForm::kClass && options.schema.has_tokens();
 }
 
 // What the back end of such a model is made from. `options` must have passed Check.

@@ -1,14 +1,32 @@
 #include "pipeline/options.h"
 
-#include "base/range.h"
-#include "base/status.h"
+#include <algorithm>
+
+#include "learn/options.h"
 
 namespace tidemill {
 
+void VisitBatchKeys(BatchOptions& batch, const Schema& schema, keys::Visitor visit) {
+  using keys::Range;
+  const BatchOptions usual;
+  visit({.name = "max_size",
+         .field = &batch.max_size,
+         .usual = static_cast<double>(SamplesThatFit(schema, usual.max_size)),
+         .range = Range(1, 16384)});
+  visit({.name = "max_delay", .field = keys::Duration{&batch.max_delay}, .range = Range(0, 60)});
+  visit({.name = "max_queued",
+         .field = &batch.max_queued,
+         .usual = static_cast<double>(
+             std::max(SamplesThatFit(schema, usual.max_queued), std::min(batch.max_size, usual.max_queued))),
+         .range = Range(batch.max_size, 1 << 22)});
+  visit({.name = "overload",
+         .field = keys::OneOf<Overload>(batch.overload, {{"wait", Overload::kWait}, {"drop", Overload::kDrop}})});
+  visit({.name = "max_backlog", .field = keys::Bytes{&batch.max_backlog}});
+}
+
 absl::Status Check(const BatchOptions& options) {
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("max_size", options.max_size, 1, 16384));
-  TIDEMILL_RETURN_IF_ERROR(CheckRange("max_delay in seconds", ToSeconds(options.max_delay), 0, 60));
-  return CheckRange("max_queued", options.max_queued, options.max_size, 1 << 22);
+  BatchOptions visited = options;
+  return keys::CheckLimits([&](keys::Visitor visit) { VisitBatchKeys(visited, Schema(), visit); });
 }
 
 }  // namespace tidemill

@@ -5,6 +5,8 @@
 #include <cstdint>
 
 #include "base/clock.h"
+#include "base/schema.h"
+#include "learn/keys/key.h"
 
 namespace tidemill {
 
@@ -20,7 +22,10 @@ struct BatchOptions {
   uint64_t max_backlog = uint64_t{1} << 30;  // bytes of MQTT messages that may wait in the journal
 };
 
-// Names the key that is out of range.
+// The entry of each member. The defaults depend on how large the samples of `schema` can be.
+void VisitBatchKeys(BatchOptions& batch, const Schema& schema, keys::Visitor visit);
+
+// An error carries the key that is out of range: see BlamedKeys.
 absl::Status Check(const BatchOptions& options);
 
 }  // namespace tidemill

@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kMaxConfigBytes = size_t{4} << 20;
 
 // What a service publishes and then reads would circle for ever. The topics must have been checked.
-void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& models, ConfigTable& table) {
+void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& models, ConfigTable table) {
   const OutputOptions& output = writer.output;
   for (const auto& [key, written] : {std::pair{"topic", output.topic},
                                      {"alert_topic", output.alert_topic},
@@ -48,23 +48,23 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
   ReadService(root, config);
 
   ConfigTable models = root.Table("models");
-  std::vector<ModelTables> tables;
   for (const std::string& name : models.keys()) {
     // The name goes into topics, paths and metric labels as it is.
     if (name.size() > 64 || !IsMadeOf(name, "-_") || name.front() == '-') {
       models.Refuse(name, "a model's name must be 1 to 64 ASCII letters, digits, _ and -, and not start with -");
     }
     config.models.emplace_back().learner.schema.model = name;
-    tables.push_back(ReadModel(models.Table(name), config.models.back()));
+    ReadModel(models.Table(name), config.models.back());
   }
-  if (tables.empty()) root.Refuse("models", "there must be at least one table [models.NAME]");
+  if (config.models.empty()) root.Refuse("models", "there must be at least one table [models.NAME]");
   TIDEMILL_RETURN_IF_ERROR(file.status());
 
   // These checks would only repeat a mistake found above.
-  for (size_t i = 0; i < tables.size(); ++i) {
-    tables[i].model.Refuse(Check(config.models[i].learner));
-    tables[i].batch.Refuse(Check(config.models[i].batch));
-    RefuseLoops(config.models[i], config.models, tables[i].output);
+  for (const ModelConfig& model : config.models) {
+    ConfigTable table = models.Table(model.learner.schema.model);
+    table.Refuse(Check(model.learner));
+    table.Table("batch").Refuse(Check(model.batch));
+    RefuseLoops(model, config.models, table.Table("output"));
   }
   TIDEMILL_RETURN_IF_ERROR(file.status());
   return config;
@@ -78,6 +78,21 @@ absl::StatusOr<Config> LoadConfig(const std::string& path) {
   if (!file.eof()) return absl::InvalidArgumentError(absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
   text.resize(file.gcount());
   return ParseConfig(text, path);
+}
+
+std::vector<std::string> ConfigKeys() {
+  // The keys of these tables are read only where the file has the table.
+  constexpr char kTables[] = R"(
+    cluster = {}
+    tokens.NAME = {}
+    models.NAME = { aggregate.NAME = "", source.fields.NAME = "", history.fields.NAME = "" }
+  )";
+  ConfigFile file = ConfigFile::Parse(kTables, "").value();
+  ConfigTable root = file.root();
+  Config config;
+  ReadService(root, config);
+  ReadModel(root.Table("models").Table("NAME"), config.models.emplace_back());
+  return file.known_keys();
 }
 
 absl::StatusOr<ModelConfig> ChooseModel(const Config& config, const std::string& name) {

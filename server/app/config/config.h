@@ -37,6 +37,9 @@ absl::StatusOr<Config> LoadConfig(const std::string& path);
 // The same for a file's text; `path` is for messages.
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& path);
 
+// Every key that a file may have, such as "models.NAME.training.window". NAME stands for a name of the user's.
+std::vector<std::string> ConfigKeys();
+
 // The model called `name`, or with an empty name the only one.
 absl::StatusOr<ModelConfig> ChooseModel(const Config& config, const std::string& name);
 

@@ -3,7 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/key_error.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/mapping/record_mapper.h"
@@ -26,6 +26,7 @@ struct ConfigTable::State {
   std::string prefix;        // such as "models.boiler."
   uint32_t line;
   std::vector<std::string> known;
+  std::map<std::string, State*> children;  // the known keys that are tables
 
   const toml::node* Find(std::string_view key) const { return table != nullptr ? table->get(key) : nullptr; }
   const toml::node* Ask(const std::string& key) {
@@ -55,6 +56,15 @@ size_t EditDistance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+// The last part of `path` may be a name of the user's, with dots of its own.
+const toml::node* FindPath(const toml::table* table, std::string_view path) {
+  if (table == nullptr) return nullptr;
+  if (const toml::node* node = table->get(path)) return node;
+  const size_t dot = path.find('.');
+  if (dot == std::string_view::npos) return nullptr;
+  return FindPath(table->get_as<toml::table>(path.substr(0, dot)), path.substr(dot + 1));
 }
 
 std::string Heading(const std::string& prefix) { return "[" + prefix.substr(0, prefix.size() - 1) + "]"; }
@@ -186,6 +196,8 @@ int ConfigTable::Choose(const std::string& key, const std::vector<std::string>& 
 }
 
 ConfigTable ConfigTable::Table(const std::string& key) {
+  State*& child = state_->children[key];
+  if (child != nullptr) return ConfigTable(child);
   const toml::node* node = state_->Ask(key);
   const std::string prefix = state_->prefix + key + ".";
   if (node != nullptr && !node->is_table()) Wrong(key, "a table: " + Heading(prefix));
@@ -193,7 +205,8 @@ ConfigTable ConfigTable::Table(const std::string& key) {
                                   .table = node != nullptr ? node->as_table() : nullptr,
                                   .prefix = prefix,
                                   .line = node != nullptr ? node->source().begin.line : state_->line});
-  return ConfigTable(&state_->file->tables.back());
+  child = &state_->file->tables.back();
+  return ConfigTable(child);
 }
 
 bool ConfigTable::Has(const std::string& key) const { return state_->Find(key) != nullptr; }
@@ -224,11 +237,8 @@ void ConfigTable::Refuse(const std::string& key, std::string_view why) {
 void ConfigTable::Refuse(const absl::Status& status) {
   if (status.ok()) return;
   const auto line = [&] {
-    for (const absl::string_view word : absl::StrSplit(status.message(), absl::ByAnyChar(" `'.,:;="))) {
-      for (const State& table : state_->file->tables) {
-        const toml::node* node = table.prefix.starts_with(state_->prefix) ? table.Find(std::string(word)) : nullptr;
-        if (node != nullptr && !node->is_table()) return node->source().begin.line;
-      }
+    for (const std::string& key : BlamedKeys(status)) {
+      if (const toml::node* node = FindPath(state_->table, key)) return node->source().begin.line;
     }
     return state_->line;
   };
@@ -250,6 +260,16 @@ absl::StatusOr<ConfigFile> ConfigFile::Parse(std::string_view text, const std::s
 }
 
 ConfigTable ConfigFile::root() { return ConfigTable(&state_->tables.front()); }
+
+std::vector<std::string> ConfigFile::known_keys() const {
+  std::vector<std::string> paths;
+  for (const ConfigTable::State& table : state_->tables) {
+    for (const std::string& key : table.known) {
+      if (!table.children.contains(key)) paths.push_back(table.prefix + key);
+    }
+  }
+  return paths;
+}
 
 absl::Status ConfigFile::status() const {
   constexpr size_t kShown = 20;

@@ -34,6 +34,9 @@ class ConfigTable {
   // Such as "500MB" or "1.5GiB".
   bool ReadBytes(const std::string& key, uint64_t& value);
 
+  // The place of the key's value among `names`, or -1.
+  int Choose(const std::string& key, const std::vector<std::string>& names);
+
   template <typename Choice, typename Value>
   bool ReadChoice(const std::string& key, Value& value, std::initializer_list<std::pair<const char*, Choice>> choices) {
     std::vector<std::string> names;
@@ -43,7 +46,7 @@ class ConfigTable {
     return chosen >= 0;
   }
 
-  // An absent table reads as an empty one.
+  // An absent table reads as an empty one. Asking again gives the same table.
   ConfigTable Table(const std::string& key);
   bool Has(const std::string& key) const;
   bool HasText(const std::string& key) const;
@@ -53,7 +56,7 @@ class ConfigTable {
 
   // Notes a mistake, at the key's line or, if it is absent, the table's.
   void Refuse(const std::string& key, std::string_view why);
-  // The same for a check's error, which is put at the first key that it mentions, in this table or one within it.
+  // The same for a check's error, which goes at the first of its BlamedKeys that the file has, or else at this table.
   void Refuse(const absl::Status& status);
 
  private:
@@ -61,7 +64,6 @@ class ConfigTable {
   struct State;
 
   explicit ConfigTable(State* state) : state_(state) {}
-  int Choose(const std::string& key, const std::vector<std::string>& names);
   // Refuses the key and gives false.
   bool Wrong(const std::string& key, const std::string& wanted);
 
@@ -77,6 +79,8 @@ class ConfigFile {
   ConfigTable root();
   // The mistakes so far, a line each. Any key that nothing has read is one.
   absl::Status status() const;
+  // The paths of the keys that have been read, whether or not the file has them. Tables are not among them.
+  std::vector<std::string> known_keys() const;
 
  private:
   friend class ConfigTable;

@@ -5,12 +5,7 @@
 
 namespace tidemill {
 
-// Where the mistakes go that show only once every model has been read.
-struct ModelTables {
-  ConfigTable model, batch, output;
-};
-
-// Reads [models.NAME] and the tables within it.
-ModelTables ReadModel(ConfigTable table, ModelConfig& model);
+// Reads [models.NAME] and the tables within it. The limits of `model.learner` and `model.batch` are left to Check.
+void ReadModel(ConfigTable table, ModelConfig& model);
 
 }  // namespace tidemill

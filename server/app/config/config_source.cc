@@ -11,36 +11,116 @@
 namespace tidemill {
 namespace {
 
+using keys::Require;
+
 constexpr size_t kMostMetricDevices = 32;
 
 template <typename Topic>
-void ReadTopic(ConfigTable& table, const std::string& key, std::string& text) {
-  if (!table.Read(key, text) || text.empty()) return;
-  if (const absl::Status status = Topic::Parse(text).status(); !status.ok()) table.Refuse(key, Message(status));
+absl::Status CheckTopic(const std::string& text) {
+  return text.empty() ? absl::OkStatus() : Topic::Parse(text).status();
 }
 
-void ReadQos(ConfigTable& table, int& qos) {
-  if (table.Read("qos", qos) && qos > 1) table.Refuse("qos", "must be 0 or 1");
+absl::Status CheckFieldName(const std::string& name) {
+  return name.empty() ? absl::InvalidArgumentError("has an empty name") : CheckPointer(name);
 }
 
-void ReadTimes(ConfigTable& table, SourceOptions& source) {
-  if (table.Read("time_format", source.time_format) && source.time_format.find('%') == std::string::npos) {
-    table.Refuse("time_format", "must be written as for strptime, such as \"%d/%m/%Y %H:%M:%S\"");
-  }
-  table.ReadChoice<TimeUnit>("time_unit", source.time_unit,
-                             {{"s", TimeUnit::kSeconds},
-                              {"ms", TimeUnit::kMilliseconds},
-                              {"us", TimeUnit::kMicroseconds},
-                              {"ns", TimeUnit::kNanoseconds},
-                              {"spreadsheet", TimeUnit::kSpreadsheet}});
-  if (table.Has("time_format") && table.Has("time_unit")) table.Refuse("time_unit", "cannot go with `time_format`");
-  table.Read("time_zone", source.time_zone);
-  table.Refuse(TimeParser::Create(source).status());
+// An empty string is as good as none.
+keys::Key FieldKey(const char* name, std::string& field) {
+  return {.name = name, .field = &field, .check = [&field] {
+            return field.empty() ? absl::OkStatus() : CheckFieldName(field);
+          }};
 }
 
-void CheckName(ConfigTable& table, const std::string& key, const std::string& name) {
-  if (name.empty()) table.Refuse(key, "has an empty name");
-  if (const absl::Status status = CheckPointer(name); !status.ok()) table.Refuse(key, Message(status));
+keys::Key FieldsKey(const char* name, std::vector<std::string>& fields) {
+  return {.name = name, .field = &fields, .check = [&fields] {
+            absl::Status status;
+            for (const std::string& field : fields) status.Update(CheckFieldName(field));
+            return status;
+          }};
+}
+
+keys::Key QosKey(int& qos) {
+  return {.name = "qos", .field = &qos, .check = [&qos] { return Require(qos <= 1, "must be 0 or 1"); }};
+}
+
+keys::Key OutputTopicKey(const char* name, std::string& topic, keys::Scope scope = {}) {
+  return {.name = name, .field = &topic, .scope = std::move(scope), .check = [&topic] {
+            return CheckTopic<TopicTemplate>(topic);
+          }};
+}
+
+bool NamesField(const std::string& topic) { return topic.find("{field}") != std::string::npos; }
+
+// The keys that only [source] has.
+void VisitMessageKeys(SourceOptions& source, const ModelKind& kind, keys::Visitor visit) {
+  visit({.name = "format",
+         .field = keys::OneOf<MessageFormat>(source.format, {{"json", MessageFormat::kJson},
+                                                             {"protobuf", MessageFormat::kProtobuf},
+                                                             {"scalar", MessageFormat::kScalar},
+                                                             {"senml", MessageFormat::kSenml},
+                                                             {"influx", MessageFormat::kInflux}})});
+  visit({.name = "topic", .field = &source.topic, .check = [&] {
+           TIDEMILL_RETURN_IF_ERROR(CheckTopic<TopicPattern>(source.topic));
+           return Require(!NamesField(source.topic) || source.format == MessageFormat::kScalar,
+                          R"(may have {field} only with format = "scalar")");
+         }});
+  visit({.name = "label_topic",
+         .field = &source.label_topic,
+         .scope = keys::ForTask(kind, kind.late_labels),
+         .check = [&] {
+           TIDEMILL_RETURN_IF_ERROR(CheckTopic<TopicPattern>(source.label_topic));
+           return Require(!NamesField(source.label_topic), "cannot have {field}, since labels are JSON");
+         }});
+  visit(QosKey(source.qos));
+}
+
+// The keys of [source] that [history] has too.
+void VisitMappingKeys(SourceOptions& source, const Schema& schema, keys::Visitor visit) {
+  visit(FieldsKey("device", source.device));
+  visit(FieldsKey("time", source.time));
+  visit(FieldKey("id", source.id));
+  visit(FieldKey("readings", source.readings));
+  visit({.name = "window",
+         .field = &source.window,
+         .scope = {schema.kind().windows(), R"(needs sample = "sequence", without `text` or `tokens`)"},
+         .check = [&] {
+           if (source.window.empty()) return absl::OkStatus();
+           TIDEMILL_RETURN_IF_ERROR(CheckFieldName(source.window));
+           return Require(std::ranges::count(schema.labels, source.window) == 0,
+                          "is also the label, so the model would be shown its answer");
+         }});
+  visit({.name = "encoding", .field = &source.encoding, .check = [&] {
+           return Transcoder::Create(source.encoding).status();
+         }});
+  visit({.name = "time_format", .field = &source.time_format, .check = [&] {
+           return Require(source.time_format.find('%') != std::string::npos,
+                          R"(must be written as for strptime, such as "%d/%m/%Y %H:%M:%S")");
+         }});
+  visit({.name = "time_unit",
+         .field = keys::OneOf<TimeUnit>(source.time_unit, {{"s", TimeUnit::kSeconds},
+                                                           {"ms", TimeUnit::kMilliseconds},
+                                                           {"us", TimeUnit::kMicroseconds},
+                                                           {"ns", TimeUnit::kNanoseconds},
+                                                           {"spreadsheet", TimeUnit::kSpreadsheet}}),
+         .scope = {source.time_format.empty(), "cannot go with `time_format`"}});
+  visit(
+      {.name = "time_zone", .field = &source.time_zone, .check = [&] { return TimeParser::Create(source).status(); }});
+  visit({.name = "missing", .field = &source.missing});
+  visit({.name = "separator",
+         .field = keys::OneOf<char>(source.separator, {{",", ','}, {";", ';'}, {"\t", '\t'}, {"|", '|'}, {" ", ' '}})});
+  visit({.name = "decimal", .field = keys::OneOf<char>(source.decimal, {{".", '.'}, {",", ','}})});
+  visit({.name = "row_names", .field = &source.row_names});
+  visit({.name = "columns", .field = &source.columns});
+}
+
+void VisitOutputKeys(OutputOptions& output, const ModelKind& kind, keys::Visitor visit) {
+  visit(OutputTopicKey("topic", output.topic));
+  visit(OutputTopicKey("alert_topic", output.alert_topic, keys::ForAnomalyScores(kind)));
+  visit(OutputTopicKey("label_answer_topic", output.label_answer_topic, keys::ForTask(kind, kind.late_labels)));
+  visit(QosKey(output.qos));
+  visit({.name = "metric_devices", .field = &output.metric_devices, .check = [&] {
+           return Require(output.metric_devices.size() <= kMostMetricDevices, "may name up to 32 devices");
+         }});
 }
 
 void ReadFields(ConfigTable table, const Schema& schema, SourceOptions& source) {
@@ -54,7 +134,7 @@ void ReadFields(ConfigTable table, const Schema& schema, SourceOptions& source) 
   for (const std::string& key : table.keys()) {
     std::string name;
     if (!table.Read(key, name)) continue;
-    CheckName(table, key, name);
+    if (const absl::Status status = CheckFieldName(name); !status.ok()) table.Refuse(key, Message(status));
     if (std::ranges::count(known, key) == 0) {
       table.Refuse(key, "is none of the model's inputs, categories and labels: " + QuotedList(known));
     } else if (!source.window.empty() && std::ranges::count(schema.inputs, key) > 0) {
@@ -64,87 +144,44 @@ void ReadFields(ConfigTable table, const Schema& schema, SourceOptions& source) 
   }
 }
 
-bool HasWindows(const Schema& schema) { return schema.sequence && !schema.has_tokens(); }
-
-// The keys of [source] that [history] has too.
-void ReadMapping(ConfigTable& table, const Schema& schema, SourceOptions& source) {
-  for (const auto& [key, names] : {std::pair{"device", &source.device}, {"time", &source.time}}) {
-    table.Read(key, *names);
-    for (const std::string& name : *names) CheckName(table, key, name);
-  }
-  for (const auto& [key, name] :
-       {std::pair{"id", &source.id}, {"readings", &source.readings}, {"window", &source.window}}) {
-    if (table.Read(key, *name) && !name->empty()) CheckName(table, key, *name);
-  }
-  if (table.Has("window") && !HasWindows(schema)) {
-    table.Refuse("window", R"(needs sample = "sequence", without `text` or `tokens`)");
-  } else if (std::ranges::count(schema.labels, source.window) > 0) {
-    table.Refuse("window", "is also the label, so the model would be shown its answer");
-  }
-  ReadFields(table.Table("fields"), schema, source);
-  table.Read("encoding", source.encoding);
-  table.Refuse(Transcoder::Create(source.encoding).status());
-  ReadTimes(table, source);
-  table.Read("missing", source.missing);
-  table.ReadChoice<char>("separator", source.separator, {{",", ','}, {";", ';'}, {"\t", '\t'}, {"|", '|'}, {" ", ' '}});
-  table.ReadChoice<char>("decimal", source.decimal, {{".", '.'}, {",", ','}});
-  if (bool row_names = false; table.Read("row_names", row_names)) source.row_names = row_names;
-  table.Read("columns", source.columns);
-}
-
 // A sequence has to come in one message.
 void CheckSequenceFormat(ConfigTable& table, const Schema& schema, const SourceOptions& source) {
   const size_t fields =
       (source.window.empty() ? schema.inputs.size() : 1) + schema.categories.size() + (schema.has_tokens() ? 1 : 0);
   if (source.format == MessageFormat::kScalar && fields > 1) {
     table.Refuse("format", R"("scalar" carries one field, and this model's samples have several; use "json")");
-  } else if (HasWindows(schema) &&
+  } else if (schema.kind().windows() &&
              (source.format == MessageFormat::kSenml || source.format == MessageFormat::kInflux)) {
     table.Refuse("format", R"(has no lists, so it cannot carry a window; use "json" or "protobuf")");
   }
 }
 
-void ReadSource(ConfigTable& table, const Schema& schema, SourceOptions& source) {
-  table.ReadChoice<MessageFormat>("format", source.format,
-                                  {{"json", MessageFormat::kJson},
-                                   {"protobuf", MessageFormat::kProtobuf},
-                                   {"scalar", MessageFormat::kScalar},
-                                   {"senml", MessageFormat::kSenml},
-                                   {"influx", MessageFormat::kInflux}});
-  ReadTopic<TopicPattern>(table, "topic", source.topic);
-  ReadTopic<TopicPattern>(table, "label_topic", source.label_topic);
-  ReadQos(table, source.qos);
-  ReadMapping(table, schema, source);
-
-  const auto names_field = [](const std::string& topic) { return topic.find("{field}") != std::string::npos; };
-  const bool scalar = source.format == MessageFormat::kScalar;
-  if (names_field(source.label_topic)) table.Refuse("label_topic", "cannot have {field}, since labels are JSON");
-  if (names_field(source.topic) && !scalar) table.Refuse("topic", "may have {field} only with format = \"scalar\"");
+// Whether the messages can carry all that a sample has.
+void CheckFormat(ConfigTable& table, const Schema& schema, const SourceOptions& source) {
   if (schema.kind().sequence_network()) {
     CheckSequenceFormat(table, schema, source);
-  } else if (!names_field(source.topic) && scalar && schema.inputs.size() + schema.categories.size() > 1) {
+  } else if (!NamesField(source.topic) && source.format == MessageFormat::kScalar &&
+             schema.inputs.size() + schema.categories.size() > 1) {
     table.Refuse("topic", "needs {field} to say which input a bare value is, as in \"plant/{device}/{field}\"");
   }
 }
 
-void ReadOutput(ConfigTable& table, OutputOptions& output) {
-  ReadTopic<TopicTemplate>(table, "topic", output.topic);
-  ReadTopic<TopicTemplate>(table, "alert_topic", output.alert_topic);
-  ReadTopic<TopicTemplate>(table, "label_answer_topic", output.label_answer_topic);
-  ReadQos(table, output.qos);
-  if (table.Read("metric_devices", output.metric_devices) && output.metric_devices.size() > kMostMetricDevices) {
-    table.Refuse("metric_devices", "may name up to 32 devices");
-  }
+void ReadMapping(ConfigTable table, KeyReader& reader, const Schema& schema, SourceOptions& source) {
+  VisitMappingKeys(source, schema, [&](const keys::Key& key) { reader.ReadAndCheck(table, key); });
+  ReadFields(table.Table("fields"), schema, source);
 }
 
 }  // namespace
 
-void ReadFormats(ConfigTable& table, ConfigTable& source, ConfigTable& output, ModelConfig& model) {
-  ReadSource(source, model.learner.schema, model.source);
-  ConfigTable history = table.Table("history");
-  ReadMapping(history, model.learner.schema, model.files);
+void ReadFormats(ConfigTable table, KeyReader& reader, ModelConfig& model) {
+  const Schema& schema = model.learner.schema;
+  ConfigTable source = table.Table("source"), output = table.Table("output");
+  VisitMessageKeys(model.source, schema.kind(), [&](const keys::Key& key) { reader.ReadAndCheck(source, key); });
+  ReadMapping(source, reader, schema, model.source);
+  CheckFormat(source, schema, model.source);
+  ReadMapping(table.Table("history"), reader, schema, model.files);
   if (!table.Has("history")) model.files = model.source;
-  ReadOutput(output, model.output);
+  VisitOutputKeys(model.output, schema.kind(), [&](const keys::Key& key) { reader.ReadAndCheck(output, key); });
 }
 
 }  // namespace tidemill

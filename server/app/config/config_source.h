@@ -2,10 +2,11 @@
 
 #include "app/config/config.h"
 #include "app/config/config_file.h"
+#include "app/config/key_reader.h"
 
 namespace tidemill {
 
-// Reads what a model's table says of how samples come in and results go out. `model.learner` must have been read.
-void ReadFormats(ConfigTable& table, ConfigTable& source, ConfigTable& output, ModelConfig& model);
+// Reads [source], [history] and [output] of a model's `table`. `model.learner` must have been read.
+void ReadFormats(ConfigTable table, KeyReader& reader, ModelConfig& model);
 
 }  // namespace tidemill
