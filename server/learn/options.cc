@@ -29,7 +29,8 @@ absl::Status CheckKind(const Schema& schema) {
   if (kind.reads_context) {
     constexpr char kOneThing[] =
         "next_token reads one thing: `text`, `tokens`, or events as the only one of `categories`";
-    TIDEMILL_RETURN_IF_ERROR(Rule({"inputs"}, schema.inputs.empty(), kOneThing));
+    TIDEMILL_RETURN_IF_ERROR(
+        Rule({"inputs"}, schema.inputs.empty(), absl::StrCat(kOneThing, "; it takes no `inputs`")));
     TIDEMILL_RETURN_IF_ERROR(
         Rule({"categories", "task"}, schema.categories.size() == (kind.tokens ? 0 : 1), kOneThing));
     TIDEMILL_RETURN_IF_ERROR(

@@ -1,5 +1,9 @@
+tidemill_test(config
+  SOURCES config/config_test.cc config/keys_test.cc
+  LIBRARIES tidemill_config tidemill_pipeline)
+
 tidemill_test(app
-  SOURCES config/config_test.cc replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
+  SOURCES replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
   LIBRARIES tidemill_pipeline tidemill_replay tidemill_tensorboard rapidcheck)
 target_compile_definitions(app_test PRIVATE TIDEMILL_EXECUTABLE="$<TARGET_FILE:tidemill>")
 add_dependencies(app_test tidemill)

@@ -79,6 +79,9 @@ ChoiceTable EachOneOf(std::map<std::string, Value>& member, const Spellings<Valu
 // Whether a key does anything for the model at hand. One that does not is a mistake to write, since its author would
 // never see it fail.
 struct Scope {
+  Scope() = default;
+  Scope(bool holds, std::string why_not) : applies(holds), otherwise(std::move(why_not)) {}
+
   bool applies = true;
   std::string otherwise;  // follows the key's name in the message
 };
