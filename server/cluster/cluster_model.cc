@@ -248,7 +248,7 @@ class ClusterModel final : public Model {
     steward_.Wake();
     Worker& worker = runtime_.worker();
     if (worker.status().learner.training == roster.training) return;
-    worker.Use([&](Learner& learner) { return learner.SetTraining(roster.training); }).IgnoreError();
+    worker.Use([&](Streaming& learner) { return learner.SetTraining(roster.training); }).IgnoreError();
   }
 
   void SayWatching() {

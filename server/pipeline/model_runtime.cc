@@ -50,14 +50,14 @@ void ModelRuntime::Ask(std::function<void(absl::StatusOr<Answer>)> done, Questio
 }
 
 void ModelRuntime::Predict(std::string device, std::vector<Sample> history, int top_k, Model::PredictionCallback done) {
-  Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Learner& learner) {
+  Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Streaming& learner) {
     return learner.Predict(device, history, top_k);
   });
 }
 
 void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done) {
   Ask<Reusable<Result>>(std::move(done),
-                        [samples = std::move(samples), top_k](Learner& learner) -> absl::StatusOr<Reusable<Result>> {
+                        [samples = std::move(samples), top_k](Batches& learner) -> absl::StatusOr<Reusable<Result>> {
                           Reusable<Result> results;
                           TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
                           return results;

@@ -212,7 +212,7 @@ absl::StatusOr<NamedWeights> ReadWeightsFile(const Path& path, const LearnerOpti
   return weights;
 }
 
-absl::StatusOr<bool> AddMissingHead(Learner& untrained, NamedWeights& weights) {
+absl::StatusOr<bool> AddMissingHead(Weights& untrained, NamedWeights& weights) {
   const auto above = [](const auto& tensor) { return IsAboveLstm(tensor.first); };
   if (std::ranges::any_of(weights.tensors, above)) return false;
   TIDEMILL_ASSIGN_OR_RETURN(const NamedWeights fresh, untrained.Export());

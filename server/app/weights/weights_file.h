@@ -14,6 +14,6 @@ absl::Status WriteWeightsFile(const LearnerOptions& options, const NamedWeights&
 absl::StatusOr<NamedWeights> ReadWeightsFile(const Path& path, const LearnerOptions& options);
 
 // If `weights` have no layer above the LSTM, gives them those of `untrained` and returns true.
-absl::StatusOr<bool> AddMissingHead(Learner& untrained, NamedWeights& weights);
+absl::StatusOr<bool> AddMissingHead(Weights& untrained, NamedWeights& weights);
 
 }  // namespace tidemill

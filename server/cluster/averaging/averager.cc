@@ -111,7 +111,7 @@ bool IsRecent(const Contribution& given, int64_t round, Nanos interval) {
   return given.round >= round - static_cast<int64_t>(kMostMissed) - kMostClockError / interval;
 }
 
-absl::Status Apply(const Merger& merger, Learner& learner) {
+absl::Status Apply(const Merger& merger, Weights& learner) {
   return merger.outcast ? learner.SetWeights(merger.mean) : learner.AddToWeights(merger.change);
 }
 

@@ -49,7 +49,7 @@ Merger Merge(const Contribution& own, std::span<const Contribution> others, std:
 bool IsRecent(const Contribution& given, int64_t round, Nanos interval);
 
 // Requires a `change`.
-absl::Status Apply(const Merger& merger, Learner& learner);
+absl::Status Apply(const Merger& merger, Weights& learner);
 
 // The thread that keeps workers' weights together. Rounds start by the wall clock, so all publish at about one moment.
 // Each then adds to its weights the mean less what it published, so the learning that went on meanwhile is kept.

@@ -176,7 +176,7 @@ absl::Status Steward::Open(const std::vector<int>& partitions, const std::vector
                            const Roster& roster) {
   if (partitions.empty()) return absl::OkStatus();
   const bool training = seat_.latest()->training;
-  TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Learner& learner) { return learner.SetTraining(training); }));
+  TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Streaming& learner) { return learner.SetTraining(training); }));
   member_.has_model = true;
   for (const uint32_t partition : partitions) {
     const auto mark = std::ranges::find(marks, partition, &PartitionMark::partition);
@@ -222,8 +222,9 @@ absl::Status Steward::Acquire(const Roster& roster) {
     if (member_.has_model) options.backend = "cpu";
     TIDEMILL_ASSIGN_OR_RETURN(RestoredModel donor, Fetch(share.copy, options));
     if (member_.has_model) {
-      TIDEMILL_RETURN_IF_ERROR(worker_.Use(
-          [&](Learner& learner) { return learner.AdoptDevices(*donor.learner, Among(partitions, true)).status(); }));
+      TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](MovingDevices& learner) {
+        return learner.AdoptDevices(*donor.learner, Among(partitions, true)).status();
+      }));
     } else {
       // Before the counts are cleared, since what the others' devices still had to teach was the donor's to count.
       TIDEMILL_RETURN_IF_ERROR(donor.learner->ForgetDevices(Among(partitions, false)).status());
@@ -295,7 +296,7 @@ absl::Status Steward::HandOver(const Roster& roster, const std::vector<int>& lea
   unsent_->leaving = leaving;
   member_.Say(Severity::kInfo, "hands over the partitions " + absl::StrJoin(leaving, ", "));
   TIDEMILL_RETURN_IF_ERROR(
-      worker_.Use([&](Learner& learner) { return learner.ForgetDevices(Among(leaving, true)).status(); }));
+      worker_.Use([&](MovingDevices& learner) { return learner.ForgetDevices(Among(leaving, true)).status(); }));
   return Commit();
 }
 
