@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "cluster/nats/replies.h"
 #include "pipeline/log/command_record.h"
 #include "pipeline/log/sample_log.h"
 
@@ -133,20 +134,6 @@ absl::Status Gateway::CheckRoom(const std::vector<Part>& parts) const {
   return absl::OkStatus();
 }
 
-void Gateway::Drop(Command& command, const Part& part) {
-  for (const uint32_t place : part.places) {
-    const Sample& sample = command.samples[place];
-    Result& result = command.results[place];
-    result.Clear();
-    if (sample.device.size() <= kMaxNameBytes) result.device = sample.device;
-    if (sample.id.size() <= kMaxNameBytes) result.id = sample.id;
-    result.time = sample.when();
-    result.outcome = Outcome::kDropped;
-    result.reason = "the model is overloaded";
-  }
-  dropped_ += part.places.size();
-}
-
 absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<Part> parts, Cut(command, home));
   command.status = absl::OkStatus();
@@ -160,8 +147,9 @@ absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
   std::unique_lock lock(mutex_);
   if (batch_.overload == Overload::kDrop && command.kind == Kind::kSamples && !stopping_) {
     std::erase_if(parts, [&](const Part& part) {
-      if (full(part)) Drop(command, part);
-      return full(part);
+      if (!full(part)) return false;
+      for (const uint32_t place : part.places) dropped_.Drop(command.samples[place], command.results[place]);
+      return true;
     });
   }
   TIDEMILL_RETURN_IF_ERROR(CheckRoom(parts));
@@ -216,7 +204,7 @@ void Gateway::OnStored(int partition, uint64_t first, std::string_view verdict) 
   Lane& lane = lanes_[partition];
   if (first != lane.stored || lane.stored == lane.sent) return;
   // It is empty while the stream has no leader.
-  if (verdict.empty() || verdict.find(R"("error":)") != std::string_view::npos) {
+  if (!ConfirmsStored(verdict)) {
     lane.retry_at = SteadyTime() + kRetryRefused;
     if (!verdict.empty())
       log_(Severity::kWarning, [&] { return "NATS did not store samples: " + std::string(verdict); });
