@@ -18,6 +18,7 @@ add_subdirectory(server/compute)
 if(TIDEMILL_SERVICE)
   # Each uses only those above it.
   add_subdirectory(server/learn)
+  add_subdirectory(server/pretrain)
   add_subdirectory(proto)
   add_subdirectory(server/formats)
   add_subdirectory(server/store)

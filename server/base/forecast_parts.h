@@ -13,12 +13,13 @@ struct ForecastPartInfo {
 };
 
 // The forecasters that are blended. A new one goes at the end.
-inline constexpr std::array<ForecastPartInfo, 2> kForecastParts = {{
+inline constexpr std::array<ForecastPartInfo, 3> kForecastParts = {{
     {"lstm", "LSTM", 1},
     {"ridge", "ridge", 1},
+    {"seasons", "seasons", 2},
 }};
 inline constexpr size_t kParts = kForecastParts.size();
-inline constexpr size_t kLstmPart = 0, kRidgePart = 1;
+inline constexpr size_t kLstmPart = 0, kRidgePart = 1, kSeasonsPart = 2;
 
 template <typename T>
 using ByPart = std::array<T, kParts>;

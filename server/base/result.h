@@ -34,9 +34,11 @@ struct Result {
   double anomaly = kMissing;  // from 0 to 1
   bool alert = false;
 
-  // forecast: [targets, horizon]. regress: [labels]. classify: the probabilities, [classes].
+  // forecast: [targets, horizon], or none if `forecast_every` passed this sample over. regress: [labels]. classify: the
+  // probabilities, [classes].
   std::vector<double> values;
   std::vector<double> lower, upper;    // forecast: the interval, shaped as `values`
+  std::vector<double> quantiles;       // forecast: [targets, Schema::quantiles, horizon]
   std::vector<Nanos> forecast_times;   // forecast: [horizon], once the device's spacing is known
   int predicted_class = -1;            // classify
   std::vector<NextToken> next_tokens;  // next_token, if asked for: the likeliest first
@@ -58,6 +60,7 @@ struct Result {
     values.clear();
     lower.clear();
     upper.clear();
+    quantiles.clear();
     forecast_times.clear();
     predicted_class = -1;
     next_tokens.clear();

@@ -57,6 +57,17 @@ struct Label {
   void Clear() { *this = {}; }
 };
 
+// What is known, before that time comes, of the values at `time`. Each holds until the next that is given for its
+// column.
+struct KnownValues {
+  std::string device;  // empty for the whole fleet; a device's own values come before the fleet's
+  Nanos time = kNoTime;
+  std::vector<double> values;  // one for each of Schema::known_ahead; any that is not finite is not given
+  std::string problem;         // as Sample::problem
+
+  void Clear() { *this = {}; }
+};
+
 enum class LabelOutcome {
   kMatched,   // it labelled at least one sample
   kExpired,   // its samples no longer wait

@@ -14,11 +14,13 @@ struct Schema {
   std::string model;
   TaskKind task = TaskKind::kForecast;
   std::vector<std::string> inputs;
-  std::vector<std::string> categories;  // next_token: the one that is predicted, if it has no text or tokens
-  std::vector<std::string> targets;     // forecast: some of `inputs`, at least one
-  int horizon = 1;                      // forecast
-  std::vector<std::string> labels;      // regress: one or more; classify: one; next_token with `tokens`: none or one
-  std::vector<std::string> classes;     // classify: two or more
+  std::vector<std::string> categories;   // next_token: the one that is predicted, if it has no text or tokens
+  std::vector<std::string> targets;      // forecast: some of `inputs`, at least one
+  int horizon = 1;                       // forecast
+  std::vector<std::string> known_ahead;  // forecast: numbers that are known before their time; none is an input
+  std::vector<double> quantiles;         // forecast: the levels that results give, rising, between 0 and 1
+  std::vector<std::string> labels;       // regress: one or more; classify: one; next_token with `tokens`: none or one
+  std::vector<std::string> classes;      // classify: two or more
 
   bool sequence = false;  // whether each sample is a whole sequence, which owes nothing to the device's earlier ones
   std::string text;       // the name of Sample::text, if the model reads it

@@ -1,5 +1,11 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
+# Apart from the rest, since pretraining uses it to make the weights that the rest holds.
+tidemill_library(seasonal_memory
+  SOURCES seasons/known_effect.cc seasons/memory.cc seasons/profile_learning.cc seasons/profiles.cc
+  PUBLIC tidemill_compute
+  PRIVATE absl::inlined_vector Eigen3::Eigen)
+
 tidemill_library(learn
   SOURCES learner.cc options.cc
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
@@ -17,9 +23,11 @@ tidemill_library(learn
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
           training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
-  PUBLIC tidemill_compute tidemill_log absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
+  PUBLIC tidemill_compute tidemill_log tidemill_seasonal_memory
+         absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
   PRIVATE Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE)
   target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math)
+  target_compile_options(tidemill_seasonal_memory PRIVATE -O3 -fno-trapping-math)
 endif()

@@ -17,6 +17,17 @@ namespace tidemill {
 enum class Scaling { kDevice, kFleet, kNone };
 enum class Aggregate { kMean, kLast, kSum, kDelta };
 
+// What a target cannot go beyond.
+struct Bounds {
+  std::optional<double> min, max;
+};
+
+// A number of samples or a length of time; the other is 0.
+struct Cadence {
+  int samples = 1;
+  Nanos time = 0;
+};
+
 // [models.NAME.network]
 struct NetworkOptions {
   int hidden = 64;
@@ -61,6 +72,11 @@ struct LearnerOptions {
 
   bool blend = true;      // with the ridge (forecast), or with a linear model of the words (classify)
   double coverage = 0.9;  // of a forecast's intervals
+  bool seasons = true;
+  uint64_t max_season_memory = 0;  // of all devices, in bytes; 0 for as much as the process has room for
+  Cadence forecast_every;
+  std::map<std::string, Bounds> bounds;  // by target
+  std::map<std::string, double> cyclic;  // by input: the length of a full turn
 
   std::optional<double> padding;  // the token, or the value of every input, that marks a step as none of a sequence's
 

@@ -40,6 +40,8 @@ class Streaming {
 
   // These drain first.
   virtual absl::StatusOr<LabelAnswer> ApplyLabel(const Label& label) = 0;
+  // Replaces any that were given for the same device, column and time. Returns why they were rejected, or else nothing.
+  virtual absl::StatusOr<std::string> SetKnownAhead(const KnownValues& known) = 0;
   // Forgets a device's state, scale and history. NotFound for an unknown device.
   virtual absl::Status ResetDevice(const std::string& device) = 0;
   virtual absl::Status SetTraining(bool on) = 0;
@@ -52,9 +54,12 @@ class Streaming {
   // With no history, the device's latest accepted result (NotFound for an unknown device). Otherwise the result that
   // the last of `history` gets from a new device (InvalidArgument if one is unreadable). Neither changes anything.
   // `top_k` is for next_token, where 0 takes the model's own, or failing that a few.
-  virtual absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k) = 0;
-  absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history) {
-    return Predict(device, history, 0);
+  // `what_if` stands in for the values known ahead, in the columns and over the times that it covers; its devices are
+  // not read.
+  virtual absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k,
+                                         std::span<const KnownValues> what_if) = 0;
+  absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k = 0) {
+    return Predict(device, history, top_k, {});
   }
 
   // From now on, feeding takes only the steps that learn each sample once. Those due for rehearsal are owed, up to a

@@ -10,6 +10,37 @@
 
 namespace tidemill {
 
+// The plain forecasts that a model is held against. A device that has no yesterday or last week yet repeats its last
+// value.
+enum class Baseline { kLastValue, kYesterday, kLastWeek };
+inline constexpr std::array kBaselineNames = {"last_value", "yesterday", "last_week"};
+constexpr const char* Name(Baseline baseline) { return kBaselineNames[static_cast<size_t>(baseline)]; }
+
+// How a forecast compares with the best of the plain baselines. Every step ahead counts alike.
+struct Skill {
+  // In the devices' units, so these are known only for a single target.
+  double mae = kMissing;  // of the median
+  double quantile_loss =
+      kMissing;  // twice the mean pinball loss at 0.1, 0.5 and 0.9, which for a baseline equals its MAE
+  double baseline_mae = kMissing;  // of the best
+
+  // Over the best baseline's MAE, with each device's errors in units of its own usual change.
+  double mae_ratio = kMissing, quantile_loss_ratio = kMissing;
+  Baseline best = Baseline::kLastValue;
+  double coverage = kMissing;  // of the intervals
+};
+
+struct StepSkill {
+  int first, last;  // steps ahead, from 1: 1, 2, 3 to 4, 5 to 8 and so on
+  Skill skill;
+};
+
+struct DeviceSkill {
+  std::string device;
+  double mae_ratio;  // of late
+  Baseline best;
+};
+
 // How good the predictions were that the model gave out before it knew the answers. What does not apply, or is not yet
 // known, is kMissing. The baseline is the last value (forecast), the mean label (regress) or the commonest class.
 struct Scores {
@@ -29,6 +60,11 @@ struct Scores {
   double baseline_accuracy = kMissing;
   std::vector<Column> columns;  // by target or label
   std::vector<Class> classes;
+
+  // Only of a forecast.
+  Skill skill;
+  std::vector<Skill> skill_by_target;
+  std::vector<StepSkill> skill_by_step;
 };
 
 // One of the forecasters that are blended.
@@ -61,6 +97,12 @@ struct LearnerStats {
   Scores recent;  // over the last few thousand samples
   Scores lifetime;
   ByPart<PartStats> parts;
+  std::vector<DeviceSkill> worst_devices;  // up to 10, the worst first
+  uint64_t seasonal_devices = 0;           // whose forecasts use their seasons
+  uint64_t season_bytes = 0;               // of all devices' seasonal memory
+  uint64_t seasons_refused = 0;            // times since the start that a device went without, for lack of memory
+  double mixer_trust = kMissing;  // from 0 for the pretrained mixer to 1 for the one that has learnt from this fleet
+  uint64_t known_ahead_taken = 0, known_ahead_rejected = 0;  // rows
 
   // Time spent other than on staging. An inline back end's is all `compute`.
   Nanos copy_time = 0, launch_time = 0, compute_time = 0, scoring_time = 0;

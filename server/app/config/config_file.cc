@@ -154,6 +154,22 @@ bool ConfigTable::Read(const std::string& key, std::vector<int>& value) {
   return true;
 }
 
+bool ConfigTable::Read(const std::string& key, std::vector<double>& value) {
+  const toml::node* node = state_->Ask(key);
+  if (node == nullptr) return false;
+  std::vector<double> numbers;
+  const auto take = [&](const toml::node& item) {
+    numbers.push_back(item.is_number() ? item.value_or<double>(NAN) : NAN);
+    return std::isfinite(numbers.back());
+  };
+  const toml::array* list = node->as_array();
+  if (!(list != nullptr ? std::all_of(list->begin(), list->end(), take) : take(*node))) {
+    return Wrong(key, "a list of numbers, such as [0.1, 0.9]");
+  }
+  value = std::move(numbers);
+  return true;
+}
+
 bool ConfigTable::ReadDuration(const std::string& key, Nanos& value) {
   const toml::node* node = state_->Ask(key);
   if (node == nullptr) return false;

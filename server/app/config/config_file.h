@@ -30,6 +30,8 @@ class ConfigTable {
   bool Read(const std::string& key, std::vector<std::string>& value);
   // A list of whole numbers, or one alone.
   bool Read(const std::string& key, std::vector<int>& value);
+  // Likewise of any numbers.
+  bool Read(const std::string& key, std::vector<double>& value);
   bool ReadDuration(const std::string& key, Nanos& value);
   // Such as "500MB" or "1.5GiB".
   bool ReadBytes(const std::string& key, uint64_t& value);

@@ -67,6 +67,33 @@ struct FieldReader {
     return table.Has(name);
   }
 
+  bool operator()(const keys::SamplesOrTime& field) const {
+    if (!table.HasText(name)) return table.Read(name, *field.samples);
+    *field.samples = 0;
+    return table.ReadDuration(name, *field.time);
+  }
+
+  bool operator()(keys::NumberTable field) const {
+    ConfigTable numbers = table.Table(name);
+    for (const std::string& key : numbers.keys()) {
+      if (double number = 0; numbers.Read(key, number)) (*field)[key] = number;
+    }
+    return table.Has(name);
+  }
+
+  bool operator()(const keys::RangeTable& field) const {
+    ConfigTable ranges = table.Table(name);
+    for (const std::string& key : ranges.keys()) {
+      ConfigTable range = ranges.Table(key);
+      const auto end = [&](const char* which) {
+        double number = 0;
+        return range.Read(which, number) ? std::optional(number) : std::nullopt;
+      };
+      field.set(key, end("min"), end("max"));
+    }
+    return table.Has(name);
+  }
+
   bool Holds(bool condition, std::string_view otherwise) const {
     if (!condition) table.Refuse(name, otherwise);
     return condition;

@@ -51,6 +51,15 @@ void AppendForecast(const Schema& schema, const Result& result, std::string& out
     append_steps("value", result.values);
     append_steps("lower", result.lower);
     append_steps("upper", result.upper);
+    if (!result.quantiles.empty()) {
+      out += ",\"quantiles\":{";
+      for (size_t level = 0; level < schema.quantiles.size(); ++level) {
+        const size_t first = (target * schema.quantiles.size() + level) * schema.horizon;
+        AppendList(absl::StrCat(schema.quantiles[level]), std::span(result.quantiles).subspan(first, schema.horizon),
+                   AppendJsonNumber, out);
+      }
+      out += '}';
+    }
     out += '}';
   }
   out += '}';

@@ -55,9 +55,11 @@ absl::Status CheckWithin(const std::string& name, std::optional<Number>* field, 
 absl::Status CheckWithin(const std::string& name, const Duration& field, Range range) {
   return CheckRange((name + " in seconds").c_str(), ToSeconds(*field.value), range.least, range.most);
 }
-absl::Status CheckWithin(const std::string& name, std::vector<int>* field, Range range) {
+template <typename Number>
+  requires std::is_arithmetic_v<Number>
+absl::Status CheckWithin(const std::string& name, std::vector<Number>* field, Range range) {
   const std::string item = "a number in " + name;
-  for (int& number : *field) TIDEMILL_RETURN_IF_ERROR(CheckWithin(item, &number, range));
+  for (Number& number : *field) TIDEMILL_RETURN_IF_ERROR(CheckWithin(item, &number, range));
   return absl::OkStatus();
 }
 absl::Status CheckWithin(const std::string& name, std::vector<std::string>* field, Range range) {

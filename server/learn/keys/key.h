@@ -42,6 +42,16 @@ struct Steps {
   int* value;
   Nanos period;
 };
+// A number of samples, or a length of time.
+struct SamplesOrTime {
+  int* samples;
+  Nanos* time;
+};
+// A table whose keys the user chooses, with a number for each, or with a table of `min` and `max`.
+using NumberTable = std::map<std::string, double>*;
+struct RangeTable {
+  std::function<void(const std::string& key, std::optional<double> min, std::optional<double> max)> set;
+};
 // One of `names`.
 struct Choice {
   std::vector<std::string> names;
@@ -54,9 +64,10 @@ struct ChoiceTable {
 };
 
 // Where a key's value is kept, and how it is written.
-using Field = std::variant<bool*, int*, uint64_t*, double*, float*, std::string*, std::vector<std::string>*,
-                           std::vector<int>*, std::optional<bool>*, std::optional<double>*, Duration, Bytes, NonEmpty,
-                           NamesOrCount, Steps, Choice, ChoiceTable>;
+using Field =
+    std::variant<bool*, int*, uint64_t*, double*, float*, std::string*, std::vector<std::string>*, std::vector<int>*,
+                 std::optional<bool>*, std::optional<double>*, Duration, Bytes, NonEmpty, NamesOrCount, Steps, Choice,
+                 ChoiceTable, std::vector<double>*, SamplesOrTime, NumberTable, RangeTable>;
 
 template <typename Value>
 using Spellings = std::vector<std::pair<const char*, Value>>;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/key_error.h"
 #include "base/limits.h"
@@ -124,6 +125,74 @@ void VisitAnswers(LearnerOptions& options, const ModelKind& kind, Visitor visit)
          .field = &options.alert_threshold,
          .scope = ForAnomalyScores(kind),
          .range = Range(0.01, 1)});
+}
+
+absl::Status CheckKnownAhead(const Schema& schema) {
+  for (const std::string& name : schema.known_ahead) {
+    TIDEMILL_RETURN_IF_ERROR(
+        Require(!Lists(schema.inputs, name) && !Lists(schema.categories, name),
+                absl::StrCat("known_ahead has ", Quoted(name),
+                             ", which is also an input; a value known ahead is sent apart from the samples")));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckBounds(const LearnerOptions& options) {
+  for (const auto& [name, bounds] : options.bounds) {
+    const auto rule = [&, key = "bounds." + name](bool holds, const char* otherwise) {
+      return Blame({key}, Require(holds, absl::StrCat("bounds has ", Quoted(name), otherwise)));
+    };
+    TIDEMILL_RETURN_IF_ERROR(rule(Lists(options.schema.targets, name), ", which is not a target"));
+    TIDEMILL_RETURN_IF_ERROR(rule(!options.cyclic.contains(name), ", which is cyclic and so has no ends"));
+    TIDEMILL_RETURN_IF_ERROR(rule(bounds.min || bounds.max, " with neither min nor max"));
+    TIDEMILL_RETURN_IF_ERROR(
+        rule(bounds.min.value_or(-INFINITY) < bounds.max.value_or(INFINITY), ", whose min must be below its max"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckCyclic(const LearnerOptions& options) {
+  for (const auto& [name, turn] : options.cyclic) {
+    const std::string key = "cyclic." + name;
+    TIDEMILL_RETURN_IF_ERROR(Blame({key}, RequireInput(options.schema, "cyclic", name)));
+    TIDEMILL_RETURN_IF_ERROR(
+        Blame({key}, Require(turn > 0 && std::isfinite(turn), "cyclic needs the length of a full turn, such as 360")));
+  }
+  return absl::OkStatus();
+}
+
+void VisitForecasts(LearnerOptions& options, const ModelKind& kind, Visitor visit) {
+  Schema& schema = options.schema;
+  const Scope forecasts = ForTask(kind, kind.forecasts());
+  visit({.name = "seasons", .field = &options.seasons, .scope = forecasts});
+  const Scope with_seasons =
+      !kind.forecasts() ? forecasts : Scope{options.seasons && options.blend, "needs `seasons` and `blend`"};
+  visit({.name = "max_season_memory", .field = Bytes{&options.max_season_memory}, .scope = forecasts});
+  visit({.name = "known_ahead",
+         .field = &schema.known_ahead,
+         .scope = with_seasons,
+         .range = Range(0, kMaxKnownAhead),
+         .check = [&] { return CheckKnownAhead(schema); }});
+  visit(
+      {.name = "quantiles", .field = &schema.quantiles, .scope = forecasts, .range = Range(0.001, 0.999), .check = [&] {
+         TIDEMILL_RETURN_IF_ERROR(CheckRange("the number of quantiles", schema.quantiles.size(), 0, kMaxQuantiles));
+         TIDEMILL_RETURN_IF_ERROR(CheckRange("quantiles times horizon times the number of targets",
+                                             schema.quantiles.size() * schema.outputs(), 0, 1 << 18));
+         return Require(std::ranges::adjacent_find(schema.quantiles, std::greater_equal()) == schema.quantiles.end(),
+                        "quantiles must rise, as in [0.1, 0.5, 0.9]");
+       }});
+  Cadence& every = options.forecast_every;
+  visit(
+      {.name = "forecast_every", .field = SamplesOrTime{&every.samples, &every.time}, .scope = forecasts, .check = [&] {
+         return Require(every.samples > 0 || every.time > 0,
+                        R"(forecast_every must be a number of samples, from 1, or a length of time such as "1h")");
+       }});
+  visit(
+      {.name = "cyclic", .field = &options.cyclic, .scope = forecasts, .check = [&] { return CheckCyclic(options); }});
+  visit({.name = "bounds",
+         .field = RangeTable{[&](const std::string& name, auto min, auto max) { options.bounds[name] = {min, max}; }},
+         .scope = forecasts,
+         .check = [&] { return CheckBounds(options); }});
 }
 
 void VisitLateLabels(LearnerOptions& options, const ModelKind& kind, Visitor visit) {
@@ -279,6 +348,7 @@ void VisitLearnerKeys(LearnerOptions& options, Visitor visit) {
   VisitRunning(options, visit);
   VisitInputs(options, kind, visit);
   VisitAnswers(options, kind, visit);
+  VisitForecasts(options, kind, visit);
   VisitLateLabels(options, kind, visit);
   VisitNetwork(options, kind, visit);
   VisitTraining(options, kind, visit);

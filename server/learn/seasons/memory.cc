@@ -16,7 +16,10 @@ constexpr float kFarthestScales = 500;
 constexpr int kIdentities = 8, kKnownInputs = 4;
 
 // The logarithm, drawn as straight lines between the powers of 2. That is all that an input needs, and it vectorises.
-float RoughLog(float x) { return static_cast<float>(std::bit_cast<int32_t>(x) - std::bit_cast<int32_t>(1.0F)) * (std::numbers::ln2_v<float> / (1 << 23)); }
+float RoughLog(float x) {
+  return static_cast<float>(std::bit_cast<int32_t>(x) - std::bit_cast<int32_t>(1.0F)) *
+         (std::numbers::ln2_v<float> / (1 << 23));
+}
 // Leaves small numbers much as they are, and draws large ones in.
 float Squashed(float x) { return std::copysign(RoughLog(1 + std::abs(x)), x); }
 float Limited(float x) { return std::min(std::max(x, -kFarthestScales), kFarthestScales); }
@@ -35,7 +38,8 @@ float RoughSine(float turn) {
 
 }  // namespace
 
-Memory::Memory(size_t targets, size_t known, Grid grid, double position) : profiles_(targets, grid, position), effect_(known, targets, grid.slots) {}
+Memory::Memory(size_t targets, size_t known, Grid grid, double position)
+    : profiles_(targets, grid, position), effect_(known, targets, grid.slots) {}
 
 Memory::Memory(const Memory& other, size_t known, Grid grid, double position)
     : profiles_(other.profiles_, grid, position), effect_(known, profiles_.targets(), grid.slots) {}
@@ -53,9 +57,11 @@ void Memory::Add(double position, double stride, std::span<const double> values,
     for (size_t target = 0; target < values.size(); ++target) {
       Profiles::Reading reading;
       profiles_.Read(target, place, 0, reading);
-      effects[target] = effect_.EffectOn(target, std::span(now.terms).first(effect_.terms()), profiles_.track(target), reading, place.slot.rest);
+      effects[target] = effect_.EffectOn(target, std::span(now.terms).first(effect_.terms()), profiles_.track(target),
+                                         reading, place.slot.rest);
     }
-    if (std::exchange(learnt_slot_, place.slot.of_week) != place.slot.of_week) effect_.Learn(known, values, place, profiles_);
+    if (std::exchange(learnt_slot_, place.slot.of_week) != place.slot.of_week)
+      effect_.Learn(known, values, place, profiles_);
   }
   profiles_.Add(position, stride, values, effects);
   stride_ = static_cast<float>(stride);
@@ -67,7 +73,8 @@ Frame Memory::Describe(size_t target, uint64_t identity, MixerOrigin& origin) co
   const Frame frame{track.origin + track.last, track.scale()};
   const float per_scale = 1 / frame.scale;
   for (int kind = 0; kind < kOffsetKinds; ++kind) {
-    for (int expert = 0; expert < kExperts; ++expert) origin.offsets[kind][expert] = Limited(track.offsets[kind][expert] * per_scale);
+    for (int expert = 0; expert < kExperts; ++expert)
+      origin.offsets[kind][expert] = Limited(track.offsets[kind][expert] * per_scale);
     std::fill(origin.offsets[kind].begin() + kSeasonalExperts, origin.offsets[kind].end(), 0.0F);
   }
 
@@ -91,7 +98,8 @@ Frame Memory::Describe(size_t target, uint64_t identity, MixerOrigin& origin) co
       if (expert != kShortLevel) *in++ = (errors[expert] + least) * (expert == kFast ? per_scale : per_fast);
     }
   }
-  for (const Expert expert : {kFast, kYesterday, kRegressed, kScaled}) *in++ = (track.errors[0][expert] + least) * per_scale;
+  for (const Expert expert : {kFast, kYesterday, kRegressed, kScaled})
+    *in++ = (track.errors[0][expert] + least) * per_scale;
   for (const float error : track.lag_errors) *in++ = (error + least) * per_scale;
   for (const float error : {track.step_error, track.spread, track.deviation}) *in++ = (error + least) * per_scale;
   *in++ = track.quick_step_error * per_step + 0.05F;
@@ -100,6 +108,7 @@ Frame Memory::Describe(size_t target, uint64_t identity, MixerOrigin& origin) co
   *in++ = std::sqrt(std::clamp(stride_ * static_cast<float>(profiles_.grid().slots), 0.02F, 1.0F));
   std::transform(first_ratio, in, first_ratio, RoughLog);
   *in++ = Flag(effect_.columns() > 0);
+  *in++ = Flag(track.judged == 0);
   for (int one = 0; one < kIdentities; ++one) *in++ = Flag(identity % kIdentities == one);
   return frame;
 }
@@ -107,7 +116,8 @@ Frame Memory::Describe(size_t target, uint64_t identity, MixerOrigin& origin) co
 void Memory::Look(double position, int steps, std::span<const double> known, Outlook& outlook) const {
   outlook.place = profiles_.PlaceOf(position);
   outlook.steps = static_cast<float>(steps);
-  const float turn = (static_cast<float>(outlook.place.slot.of_day) + outlook.place.toward_next) / static_cast<float>(profiles_.grid().slots);
+  const float turn = (static_cast<float>(outlook.place.slot.of_day) + outlook.place.toward_next) /
+                     static_cast<float>(profiles_.grid().slots);
   outlook.time_of_day = {RoughSine(turn), RoughSine(turn + 0.25F), RoughSine(2 * turn), RoughSine(2 * turn + 0.25F)};
   effect_.Describe(known, outlook.place, outlook.terms, outlook.levels);
 }
@@ -117,7 +127,10 @@ void Memory::Describe(size_t target, const Frame& frame, const Outlook& outlook,
   const Place& place = outlook.place;
   Profiles::Reading reading;
   profiles_.Read(target, place, 0, reading);
-  const float effect = effect_.columns() == 0 ? 0 : effect_.EffectOn(target, std::span(outlook.terms).first(effect_.terms()), track, reading, place.slot.rest);
+  const float effect =
+      effect_.columns() == 0
+          ? 0
+          : effect_.EffectOn(target, std::span(outlook.terms).first(effect_.terms()), track, reading, place.slot.rest);
   reading.experts[kRegressed] += effect;
 
   const float per_scale = 1 / frame.scale, base = reading.experts[kSlow];
@@ -162,14 +175,16 @@ float Memory::WeightOf(size_t target, const Frame& frame, int steps) const {
   return 1 / std::sqrt(Nearness(profiles_.track(target), frame, static_cast<float>(steps)));
 }
 
-void Memory::Transfer(Archive& archive, const Renaming& targets, size_t count, const Renaming& known, size_t known_count) {
+void Memory::Transfer(Archive& archive, const Renaming& targets, size_t count, const Renaming& known,
+                      size_t known_count) {
   profiles_.Transfer(archive, targets, count);
   auto stored_count = static_cast<uint32_t>(effect_.columns());
   archive(stride_, rest_, learnt_slot_);
   archive.Within(stored_count, 0, kMaxKnownAhead);
   if (archive.reading()) effect_ = KnownEffect(stored_count, count, profiles_.grid().slots);
   effect_.Transfer(archive, targets);
-  if (archive.reading() && (!known.same() || (stored_count != 0 && stored_count != known_count))) effect_ = KnownEffect(profiles_.grid().weekly ? known_count : 0, count, profiles_.grid().slots);
+  if (archive.reading() && (!known.same() || (stored_count != 0 && stored_count != known_count)))
+    effect_ = KnownEffect(profiles_.grid().weekly ? known_count : 0, count, profiles_.grid().slots);
 }
 
 }  // namespace tidemill::seasons

@@ -42,7 +42,11 @@ class HeldLearner final : public Learner {
   absl::StatusOr<LabelAnswer> ApplyLabel(const Label&) override { return LabelAnswer{}; }
   absl::Status ResetDevice(const std::string&) override { return absl::OkStatus(); }
   absl::Status SetTraining(bool) override { return absl::OkStatus(); }
-  absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>, int) override { return Result{}; }
+  absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>, int,
+                                 std::span<const KnownValues>) override {
+    return Result{};
+  }
+  absl::StatusOr<std::string> SetKnownAhead(const KnownValues&) override { return ""; }
   absl::Status PredictBatch(std::span<const Sample>, int, Reusable<Result>&) override {
     return absl::UnimplementedError("");
   }
