@@ -192,7 +192,7 @@ class Maker {
     } else {
       Add(Size(0.1F, 1) * SpreadOf(y_), felt);
     }
-    if (Some(0.7F)) Publish(Some(0.6F) ? std::vector{weather, holiday} : std::vector{weather});
+    if (Some(0.7F)) Publish(Some(0.6F) ? std::vector<Series>{weather, holiday} : std::vector<Series>{weather});
   }
 
   // Nothing at night, and by day a share of what a clear sky would give.

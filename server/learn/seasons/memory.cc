@@ -158,8 +158,8 @@ void Memory::Describe(size_t target, const Frame& frame, const Outlook& outlook,
   in[25] = Flag(place.slot.rest);
   in[26] = Flag(place.slot.rest != rest_);
   in[27] = Flag(calendar && (place.weekday == 0 || place.weekday == 5));  // yesterday was another kind of day
-  in[28] = Flag(reading.week_unseen);
-  in[29] = Flag(reading.day_unseen);
+  in[kWeekUnseenInput] = Flag(reading.week_unseen);
+  in[kDayUnseenInput] = Flag(reading.day_unseen);
 
   static_assert(kFleetStepInputs == 30);
   std::ranges::copy(outlook.time_of_day, &in[30]);

@@ -11,6 +11,8 @@ namespace tidemill::seasons {
 
 // From these on, the mixer's inputs mean something only to one fleet.
 inline constexpr int kFleetOriginInputs = 72, kFleetStepInputs = 30;
+// The step inputs that are 1 where the week, or the day, has no past.
+inline constexpr int kWeekUnseenInput = 28, kDayUnseenInput = 29;
 
 // Turns the mixer's numbers for one target into the device's own: zero + scale * number.
 struct Frame {

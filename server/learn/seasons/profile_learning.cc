@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "learn/seasons/profiles.h"
@@ -213,6 +214,10 @@ void Profiles::Commit(size_t target, int64_t number, Track::Gathered& gathered) 
   const float of_own = slot.rest ? rests : count - rests;
   Move(levels[own], value, 1 / std::clamp(of_own, 1.0F, slot.rest ? kRestDays : kWorkDays));
   if (of_own == count) levels[other] = levels[own];
+  if (!grid_.weekly) {
+    levels[DayCell::kMedian] = levels[DayCell::kFast];
+    std::tie(levels[DayCell::kLow], levels[DayCell::kHigh]) = std::minmax({levels[DayCell::kSlow], levels[DayCell::kLatest]});
+  }
   Smooth(target, slot.of_day);
 }
 

@@ -68,6 +68,7 @@ Compatibility Compatibility::Of(const LearnerOptions& options) {
        {"training.scaling", scaling == Scaling::kDevice  ? "device"
                             : scaling == Scaling::kFleet ? "fleet"
                                                          : "none"}}};
+  compatibility.known_ahead = schema.known_ahead;
   if (!schema.kind().sequence_network()) return compatibility;
   // Its columns cannot change.
   compatibility.fixed.insert(compatibility.fixed.end(),
@@ -97,7 +98,7 @@ Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std
 }
 
 absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const Compatibility& now) {
-  if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size()}) > kMaxInputs) {
+  if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size(), stored.known_ahead.size()}) > kMaxInputs) {
     return absl::DataLossError("it names more columns than a model can have");
   }
   std::vector<std::string> differences;
@@ -121,7 +122,7 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
                    {stored.categories, now.categories},
                    {stored.targets, now.targets},
                    {TablesOf(stored), TablesOf(now)},
-                   stored.version};
+                   {stored.known_ahead, now.known_ahead}, stored.version};
 }
 
 }  // namespace tidemill

@@ -25,6 +25,7 @@ struct Compatibility {
   void Transfer(Archive& archive) {
     version = archive.version();
     archive(inputs, categories, targets, fixed);
+    if (version >= 2) archive(known_ahead);
   }
   // What it was, or for one that is not listed its default, or failing that empty.
   std::string_view ValueOf(std::string_view key) const;
@@ -32,6 +33,7 @@ struct Compatibility {
   std::vector<std::string> inputs, categories, targets;  // these may change
   // Those that may not. One that is not listed, as in state from before it existed, has its default.
   std::vector<Setting> fixed;
+  std::vector<std::string> known_ahead;  // these may change too
   uint32_t version = kFormatVersion;  // of the file that it came from
 };
 
@@ -86,6 +88,7 @@ struct Renamings {
 
   Renaming inputs, categories, targets;
   Renaming tables;                    // of embeddings: one if there are categories
+  Renaming known_ahead;
   uint32_t version = kFormatVersion;  // of the stored bytes
 };
 

@@ -53,7 +53,7 @@ absl::StatusOr<size_t> DeviceMover::Adopt(const Donation& donation, const std::f
   if (donation.gate == &gate_) return absl::InvalidArgumentError("devices cannot come from that learner");
   TIDEMILL_ASSIGN_OR_RETURN(const Renamings names,
                             Renamings::Between(*donation.compatibility, records_.compatibility()));
-  if (!names.inputs.same() || !names.categories.same() || !names.targets.same()) {
+  if (!names.inputs.same() || !names.categories.same() || !names.targets.same() || !names.known_ahead.same()) {
     return absl::InvalidArgumentError("devices can move only between models of the same columns");
   }
   TIDEMILL_RETURN_IF_ERROR(runner_.Drain());

@@ -2,29 +2,68 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
+#include "base/forecast_parts.h"
+#include "compute/mixer.h"
 #include "learn/tasks/task.h"
 
 namespace tidemill {
+
+// What seasons say of one output besides their forecast, in the same units.
+struct SeasonalOutlook {
+  Knots knots;                 // NaN if they have nothing to say
+  float yesterday, last_week;  // the baselines; NaN if there are none
+};
+
+// What a forecast is made from. An output is one step ahead of one target. It is given as the change from `from`, in
+// units of `step` times the root of the steps ahead.
+struct ForecastBasis {
+  struct Target {
+    double actual;  // this sample's value, or kMissing
+    double from;    // the best guess at where it now stands
+    double step;    // its usual change from one sample to the next
+  };
+
+  std::vector<Target> targets;
+  Nanos time = kNoTime, spacing = 0;
+  uint32_t ticks = 1;  // usual spacings since the device's last sample
+  uint64_t key = 0;    // of the device
+  bool query = false;  // nothing that devices share may change
+  bool training = false, hurried = false;
+
+  // These are set once the network has run.
+  int steps = 0;              // that are wanted: the horizon, or where `forecast_every` passes the sample over, 1
+  std::vector<Nanos> times;   // [horizon], or none
+  std::vector<double> known;  // [1 + horizon, known_ahead], from the sample's own time on
+
+  // And these by the parts, each as [targets, horizon].
+  ByPart<std::vector<float>> parts;
+  bool seasonal = false;  // if not, the seasons' part and `outlooks` mean nothing
+  std::vector<SeasonalOutlook> outlooks;
+};
 
 // What a part keeps for one device.
 struct PartState {
   virtual ~PartState() = default;
 };
 
-// One of kForecastParts. Its `forecast` is [targets, horizon]: the change from the last value, in units of the device's
-// usual step times the root of the steps ahead. That starts at 0, and the part writes it in Observe or in Answer, which
-// are called as Task's are. The part itself holds what the fleet shares, and `state` is what NewDevice gave.
+// One of kForecastParts. It writes its own list of ForecastBasis::parts in Observe or in Answer, which are called as
+// Task's are. The part itself holds what the fleet shares, and `state` is what NewDevice gave.
 class ForecastPart {
  public:
   virtual ~ForecastPart() = default;
 
   virtual std::unique_ptr<PartState> NewDevice() const { return nullptr; }
   virtual void Observe(const Observation& /*observation*/, PartState* /*state*/, std::span<float> /*forecast*/) {}
-  virtual void Answer(std::span<const float> /*network*/, PartState* /*state*/, std::span<float> /*forecast*/) {}
+  virtual void Answer(std::span<const float> /*network*/, PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  // Forecasts again from the device's last sample, if ForecastBasis::known bears on it. Nothing is learnt.
+  virtual void Revise(const PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  virtual void Forget(PartState* /*state*/) {}
+  virtual void ReadStats(LearnerStats& /*stats*/) const {}
 
   virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/) {}
-  virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/, PartState* /*state*/) const {}
+  virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/, PartState* /*state*/) {}
 };
 
 }  // namespace tidemill

@@ -4,14 +4,15 @@
 #include <cmath>
 
 #include "learn/tasks/forecast/ridge_part.h"
+#include "learn/tasks/forecast/season_part.h"
 
 namespace tidemill {
 namespace {
 
 class LstmPart final : public ForecastPart {
  public:
-  void Answer(std::span<const float> network, PartState* /*state*/, std::span<float> forecast) override {
-    std::ranges::transform(network, forecast.begin(),
+  void Answer(std::span<const float> network, PartState* /*state*/, ForecastBasis& basis) override {
+    std::ranges::transform(network, basis.parts[kLstmPart].begin(),
                            [](float output) { return std::isfinite(output) ? std::clamp(output, -1e6F, 1e6F) : 0; });
   }
 };
@@ -19,8 +20,8 @@ class LstmPart final : public ForecastPart {
 }  // namespace
 
 ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options,
-                                                        const TrainingSchedule& schedule) {
-  return {std::make_unique<LstmPart>(), MakeRidgePart(options, schedule)};
+                                                        const TrainingSchedule& schedule, Mixer& mixer) {
+  return {std::make_unique<LstmPart>(), MakeRidgePart(options, schedule), MakeSeasonPart(options, mixer)};
 }
 
 }  // namespace tidemill

@@ -8,8 +8,8 @@
 
 namespace tidemill {
 
-// `schedule` must outlive them.
+// `schedule` and `mixer` must outlive them.
 ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options,
-                                                        const TrainingSchedule& schedule);
+                                                        const TrainingSchedule& schedule, Mixer& mixer);
 
 }  // namespace tidemill

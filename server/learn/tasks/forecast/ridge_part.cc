@@ -53,7 +53,7 @@ class RidgePart final : public ForecastPart {
     archive(turn_);
   }
 
-  void Transfer(Archive& archive, const Renamings& names, PartState* state) const override {
+  void Transfer(Archive& archive, const Renamings& names, PartState* state) override {
     names.targets.Transfer(archive, static_cast<RidgeState*>(state)->changes, history_);
   }
 

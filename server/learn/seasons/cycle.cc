@@ -1,0 +1,185 @@
+#include "learn/seasons/cycle.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace tidemill::seasons {
+namespace {
+
+constexpr Nanos kFirstMonday = 4 * kDay;
+constexpr uint32_t kReviewEvery = 32;  // samples
+constexpr int kWatchingSlots = 24, kSlotsForNearSteps = 96;
+// In cycles. A horizon that reaches this far gets the benefit of the doubt for kTrialDays.
+constexpr double kFarReach = 1 / 8.0, kWatchAfter = 1 / 24.0;
+constexpr float kTrialDays = 9;
+// The profile's error over that of a level line: below the first a season is taken up, and above the second dropped.
+constexpr float kSeasonShown = 0.85F, kSeasonLost = 0.98F;
+constexpr uint64_t kMostSearches = 64;  // at a time, in a fleet
+
+bool ShowsSeason(const Profiles& profiles, float ratio) {
+  for (size_t target = 0; target < profiles.targets(); ++target) {
+    const Profiles::Track& track = profiles.track(target);
+    const Experts& errors = track.errors.back();
+    if (track.days >= 2 && track.judged > 0 && (track.shape_error < ratio * track.deviation || errors[kWeekMean] < ratio * errors[kDayLevel])) return true;
+  }
+  return false;
+}
+
+float DaysOf(const Profiles& profiles) {
+  float days = 0;
+  for (size_t target = 0; target < profiles.targets(); ++target) days = std::max(days, profiles.track(target).days);
+  return days;
+}
+
+// Whether the clock's profiles hold a cycle of this length as well as its own would.
+bool ClockCovers(double length) {
+  const double in_week = kDaysInWeek * kDay / length, in_day = kDay / length;
+  return in_day < 13 && (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.02 * in_day));
+}
+
+}  // namespace
+
+Cycles::Cycles(const LearnerOptions& options)
+    : targets_(options.schema.targets.size()),
+      known_(options.schema.known_ahead.size()),
+      horizon_(options.schema.horizon),
+      window_(options.training.window),
+      quantiles_(!options.schema.quantiles.empty()),
+      room_(options) {
+  absl::LoadTimeZone(options.time_zone, &zone_);
+}
+
+Nanos Cycles::ClockPeriod(const DeviceCycle& device) {
+  const double days = static_cast<double>(device.spacing) / kDay;
+  return !(days > 0 && days < 3.6) ? 0 : days < 0.7 ? kDay : kDaysInWeek * kDay;
+}
+
+double Cycles::StrideOf(const DeviceCycle& device) {
+  if (device.period > 0) return 1 / device.period;
+  const Nanos period = ClockPeriod(device);
+  return period > 0 ? device.spacing / static_cast<double>(period) : 0;
+}
+
+Nanos Cycles::OffsetAt(Nanos time) const {
+  return zone_ == absl::UTCTimeZone() ? 0 : zone_.At(absl::FromUnixNanos(time)).offset * kSecond;
+}
+
+double Cycles::PositionOf(const DeviceCycle& device, Nanos time) const {
+  if (device.period > 0) return static_cast<double>(device.ticks) / device.period;
+  return static_cast<double>(Later(time, OffsetAt(time) - kFirstMonday)) / static_cast<double>(ClockPeriod(device));
+}
+
+void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times, std::span<double> positions) const {
+  const double now = PositionOf(device, time), stride = StrideOf(device);
+  if (device.period > 0 || times.size() < positions.size()) {
+    for (size_t step = 0; step < positions.size(); ++step) positions[step] = now + static_cast<double>(step + 1) * stride;
+    return;
+  }
+  const Nanos last = times[positions.size() - 1];
+  const bool same_offset = Between(time, last) < 30 * kDay && OffsetAt(time) == OffsetAt(last);
+  const double per_period = 1 / static_cast<double>(ClockPeriod(device));
+  for (size_t step = 0; step < positions.size(); ++step) {
+    positions[step] = same_offset ? now + static_cast<double>(Between(time, times[step])) * per_period : PositionOf(device, times[step]);
+  }
+}
+
+void Cycles::Count(const DeviceCycle& device, int sign) {
+  in_use_ += device.in_use ? sign : 0;
+  searching_ += device.search != nullptr ? sign : 0;
+  const size_t bytes = device.memory != nullptr ? BytesOf(device.memory->profiles().grid()) : 0;
+  room_.Change(sign < 0 ? bytes : 0, sign < 0 ? 0 : bytes);
+}
+
+void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
+  const double stride = StrideOf(device);
+  const bool far = horizon_ * stride >= kFarReach;
+  const Profiles* profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
+  if (profiles == nullptr && !far && static_cast<double>(device.ticks) * stride < kWatchAfter) return;
+
+  const float days = profiles != nullptr ? DaysOf(*profiles) : 0;
+  const bool shown = profiles != nullptr && ShowsSeason(*profiles, device.in_use ? kSeasonLost : kSeasonShown);
+  const bool on_trial = (far || device.period > 0) && days < kTrialDays;
+  if (device.period > 0 && !shown && !on_trial) {
+    device.period = 0;
+    device.memory.reset();
+    device.in_use = false;
+    return;
+  }
+  const bool use = shown || on_trial || known_ > 0 || (far && quantiles_);
+  int slots = static_cast<int>(std::clamp(std::round(1 / stride), 2.0, kMostSlots + 1.0));
+  if (slots > kMostSlots) slots = far || device.period > 0 ? kMostSlots : kSlotsForNearSteps;
+  const Grid grid{use ? slots : std::min(slots, kWatchingSlots), use, FollowsDays(device)};
+  if (profiles != nullptr && profiles->grid().weekly == grid.weekly) {
+    // A new grid costs the week, so an older memory keeps its own unless the spacing has changed much.
+    const double ratio = static_cast<double>(grid.slots) / profiles->grid().slots;
+    if (std::max(ratio, 1 / ratio) < (days < 1.5F ? 1.15 : 2.5)) return;
+  }
+  const size_t before = profiles != nullptr ? BytesOf(profiles->grid()) : 0, bytes = BytesOf(grid);
+  if (!arrival.query && bytes > before && !room_.Take(bytes - before)) return;
+  const double position = PositionOf(device, arrival.time);
+  const size_t known = use ? known_ : 0;
+  device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known, grid, position) : std::make_unique<Memory>(targets_, known, grid, position);
+  device.in_use = use;
+}
+
+void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
+  if (device.search == nullptr) {
+    const bool clock_will_do = device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown);
+    if (device.period > 0 || clock_will_do || (!arrival.query && searching_ >= kMostSearches)) return;
+    // Searches take turns at the targets, and at short and long cycles.
+    device.search = std::make_unique<PeriodSearch>(device.searches % 3 == 0 ? 1 : device.searches % 3 == 1 ? 4 : 32);
+  }
+  const double period = device.search->Add(arrival.values[device.searches / 3 % targets_], arrival.ticks);
+  if (period == 0 && !device.search->exhausted()) return;
+  device.search.reset();
+  ++device.searches;
+  // Only a search that finds nothing is followed at once by one for a longer cycle.
+  const bool rests = period > 0 || device.searches % 3 == 0;
+  device.next_search = device.ticks + (rests ? std::max<uint64_t>(device.ticks, 4 * PeriodSearch::kKept) : kReviewEvery);
+  const bool clock_will_do = ClockPeriod(device) > 0 && period > 0 &&
+      (ClockCovers(period * device.spacing) || (device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown)));
+  if (period <= window_ || clock_will_do) return;
+  device.period = std::abs(std::remainder(period, 1)) < 0.1 ? std::round(period) : period;
+  device.memory.reset();
+  device.in_use = false;
+}
+
+void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
+  device.ticks += arrival.ticks;
+  const Nanos period_before = ClockPeriod(device);
+  if (arrival.spacing > 0) {
+    const float rate = 1 / static_cast<float>(std::clamp<uint32_t>(device.samples / 4, 1, 256));
+    const auto spacing = static_cast<float>(arrival.spacing);
+    device.spacing = device.spacing > 0 ? device.spacing + rate * (std::min(spacing, 8 * device.spacing) - device.spacing) : spacing;
+  }
+  const bool new_clock = device.period == 0 && ClockPeriod(device) != period_before;
+  const bool review = ++device.samples % kReviewEvery == 0 || device.samples <= 8 || new_clock;
+  const bool search = device.search != nullptr || (review && device.ticks >= device.next_search);
+  const auto placed = [&] { return device.period > 0 || (arrival.time != kNoTime && ClockPeriod(device) > 0); };
+  if (review || search) {
+    if (!arrival.query) Count(device, -1);
+    if (new_clock) {
+      device.memory.reset();
+      device.in_use = false;
+    }
+    if (search) Search(arrival, device);
+    if (review && placed()) Review(arrival, device);
+    if (!arrival.query) Count(device, 1);
+  }
+  if (device.memory != nullptr && placed()) device.memory->Add(PositionOf(device, arrival.time), StrideOf(device), arrival.values, arrival.known);
+}
+
+void Cycles::Transfer(Archive& archive, const Renamings& names, DeviceCycle& device) {
+  bool remembers = device.memory != nullptr, searches = device.search != nullptr;
+  archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers, searches);
+  if (!archive.Require((device.period == 0 || (device.period >= 1 && device.period < 1e9)) && (!remembers || StrideOf(device) > 0))) return;
+  if (archive.reading() && remembers) device.memory = std::make_unique<Memory>();
+  if (archive.reading() && searches) device.search = std::make_unique<PeriodSearch>();
+  if (remembers) device.memory->Transfer(archive, names.targets, targets_, names.known_ahead, known_);
+  if (searches) archive(*device.search);
+  if (!archive.reading()) return;
+  device.in_use = remembers && device.memory->profiles().grid().weekly;
+  Count(device, 1);
+}
+
+}  // namespace tidemill::seasons

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/random.h"
+#include "learn/seasons/lesson.h"
+
+namespace tidemill::seasons {
+
+// The weights that ship in the executable; `./dev pretrain` makes them.
+const MixerWeights& PretrainedWeights();
+
+// The mixer as one fleet has it. It goes on learning from the pretrained weights, and answers with weights between
+// those and the learnt ones: as far towards the learnt as has lately paid, on forecasts made before their outcome.
+class FleetMixer {
+ public:
+  // What the pretrained and the learnt weights said of a lesson, at the quantiles 0.1, 0.5 and 0.9.
+  struct Trial {
+    std::array<float, 3> pretrained, learnt;
+  };
+
+  // `mixer` must outlive it.
+  FleetMixer(Mixer& mixer, uint64_t seed) : mixer_(mixer), random_(seed) {}
+
+  void Predict(std::span<const MixerOrigin> origins, std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) const {
+    mixer_.Predict(learning_ != nullptr ? learning_->serving : PretrainedWeights(), origins, steps, forecasts);
+  }
+  Trial Try(const MixerOrigin& origin, const MixerStep& step) const;
+  // `lesson` now has its outcome.
+  void Learn(const Lesson& lesson, const Trial& trial);
+
+  // From 0 for the pretrained weights to 1 for the learnt ones.
+  float trust() const;
+  size_t bytes() const { return learning_ != nullptr ? sizeof(MixerTraining) + lessons_.size() * sizeof(Lesson) : 0; }
+  void Transfer(Archive& archive);
+
+ private:
+  static constexpr int kTrusts = 5;
+
+  struct Learning {
+    MixerTraining training;
+    MixerWeights start;  // the pretrained weights of the release that began it
+    MixerWeights serving, gradient;
+  };
+
+  void Train();
+  void Serve();
+
+  Mixer& mixer_;
+  Random random_;
+  std::unique_ptr<Learning> learning_;  // from the first lesson on
+  std::vector<Lesson> lessons_;         // old ones are replaced at random
+  std::vector<uint32_t> fresh_;         // the places of those not yet learnt
+  std::array<float, kTrusts> losses_ = {};  // moving sums, at each degree of trust
+  std::vector<MixerExample> batch_;
+};
+
+}  // namespace tidemill::seasons
