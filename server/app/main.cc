@@ -135,7 +135,7 @@ void AddBench(CommandLine& line) {
   command.add_option("--layers", args.layers, "Stacked LSTM layers")->excludes(config);
   command.add_option("--rows", args.rows, "Devices that each step also answers")->excludes(config);
   command.add_option("--backend", args.backend, "auto, cpu, cuda, cuda:N or reference")->excludes(config);
-  command.add_option("--threads", args.threads, "The most CPU threads to use; 0 for as many as pay");
+  command.add_option("--threads", args.threads, "The most CPU threads to use; 0 chooses by the size of the network");
   command.add_option("--steps", args.steps, "Steps to time, after a warm-up")->check(CLI::Range(1, 10'000'000));
   command.add_flag("--json", args.json, "Print one line of JSON");
 }

@@ -29,7 +29,7 @@ concept Number = std::is_arithmetic_v<T> && !std::same_as<T, bool>;
 class Archive {
  public:
   // Appends to `out`.
-  static Archive Writing(std::string& out) { return {&out, {}, kFormatVersion}; }
+  static Archive Writing(std::string& out, uint32_t version = kFormatVersion) { return {&out, {}, version}; }
   // Bytes that a release stored must be read with the `version` that their file states.
   static Archive Reading(std::string_view in, uint32_t version = kFormatVersion) { return {nullptr, in, version}; }
 

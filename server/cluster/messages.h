@@ -18,20 +18,22 @@ namespace tidemill::cluster {
 
 // The first byte of each.
 inline constexpr uint8_t kWireVersion = 1;
+// That of Archive which those messages are in. They outlive an upgrade, and workers of two releases exchange them.
+inline constexpr uint32_t kWireFormat = 1;
 // No text begins with a byte up to this, so a stray message does not pass for a later release's.
 inline constexpr uint8_t kLastWireVersion = 8;
 
 template <typename T>
 std::string Encode(T&& message) {
   std::string bytes(1, kWireVersion);
-  Archive::Writing(bytes)(message);
+  Archive::Writing(bytes, kWireFormat)(message);
   return bytes;
 }
 
 template <typename T>
 bool Decode(std::string_view bytes, T& message) {
   if (!bytes.starts_with(kWireVersion)) return false;
-  Archive archive = Archive::Reading(bytes.substr(1));
+  Archive archive = Archive::Reading(bytes.substr(1), kWireFormat);
   archive(message);
   return archive.ok() && archive.at_end();
 }

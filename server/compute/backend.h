@@ -21,7 +21,7 @@ struct BackendOptions {
   int window = 32;      // steps in a full training window, or at most in a sequence
   int max_rows = 256;   // of one plan
   int max_windows = 8;  // of one plan
-  int threads = 0;      // on the CPU, at most; 0 for as many as pay
+  int threads = 0;      // on the CPU, at most; 0 chooses by the size of the network
   uint64_t seed = 0;    // of InitialState and InitialRow
 };
 

@@ -48,7 +48,7 @@ struct TrainingOptions {
 struct LearnerOptions {
   Schema schema;
   std::string backend = "auto";
-  int threads = 0;  // of the CPU back end; 0 for as many as pay
+  int threads = 0;  // of the CPU back end; 0 chooses by the size of the network
   int max_devices = 1'000'000;
   Nanos device_expiry = 30 * kDay;  // of the service's running time without a sample; 0 for never
   std::optional<bool> calendar;     // whether the time of day and week are inputs; by default only for a forecast

@@ -104,7 +104,7 @@ absl::StatusOr<Renamings> NamesOf(const Path& segment, const Compatibility& now)
   }
   Log(Severity::kError,
       absl::StrCat((segment / kCompatibilityFile).string(), " is damaged; taking the inputs to be unchanged"));
-  return Renamings();
+  return Renamings{.version = reader.ok() ? reader->version() : kFormatVersion};
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ struct BenchArgs {
   int rows = 0;
   std::string backend = "auto";
 
-  std::optional<int> threads;  // by default the model's, or as many as pay
+  std::optional<int> threads;  // by default the model's, or chosen by the size of the network
   int steps = 200;
   bool json = false;
 };

@@ -27,9 +27,13 @@ std::string ScoreRows(const v1::ModelStatus& model) {
                                Figure(recent.has_error_ratio(), recent.error_ratio()), KindOf(model).baseline,
                                Figure(lifetime.has_error_ratio(), lifetime.error_ratio()),
                                Figure(recent.has_loss(), recent.loss())));
+  auto parts = model.parts();
+  // An older service sends only these.
+  parts["lstm"] = model.lstm();
+  parts["ridge"] = model.ridge();
   for (const ForecastPartInfo& info : kForecastParts) {
-    const auto found = model.parts().find(info.name);
-    if (found == model.parts().end() || !found->second.has_error_ratio()) continue;
+    const auto found = parts.find(info.name);
+    if (found == parts.end() || !found->second.has_error_ratio()) continue;
     const v1::BlendPart& part = found->second;
     text += Row(info.name,
                 fmt::format("error {:.3f}, weight {}", part.error_ratio(), Figure(part.has_weight(), part.weight())));

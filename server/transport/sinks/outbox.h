@@ -32,8 +32,8 @@ class Outbox {
   // so that each leaves through one worker. The models must outlive the outbox.
   absl::Status Follow(std::span<const ServedModel> models);
 
-  // Copies the record and returns its position. It never waits: with the outbox full, it drops and counts the record,
-  // and returns 0.
+  // Copies the record and returns its position. It never waits for room: with the outbox full, it drops and counts the
+  // record, and returns 0.
   uint64_t Add(const SinkRecord& record);
 
   // The position up to which the sink has acknowledged every record.

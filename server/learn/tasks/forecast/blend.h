@@ -45,8 +45,8 @@ class BlendEvidence {
   static constexpr size_t Pairs(size_t parts) { return parts * (parts + 1) / 2; }
 
   float count_ = 0;
-  std::array<float, kParts*(kParts + 1) / 2> products_ =
-      {};  // the lower triangle, by rows, so that a new part adds to its end
+  // The lower triangle, by rows, so that a new part adds to its end.
+  std::array<float, kParts*(kParts + 1) / 2> products_ = {};
   ByPart<float> with_actual_ = {};
 };
 
