@@ -18,8 +18,7 @@ inline constexpr size_t kMaxTextBytesPerStep = 64;  // of Schema::max_steps
 inline constexpr int kMaxTopK = 1024;
 inline constexpr int kMaxHorizon = 1024;
 inline constexpr size_t kMaxKnownAhead = 16;  // columns
-// Values known ahead that are kept for each column. Past these the earliest are dropped, as are a device's own once its
-// samples have passed them.
+// Values known ahead that are kept for each column. More are refused until samples have passed the earliest.
 inline constexpr size_t kMaxKnownForDevice = 16384, kMaxKnownForFleet = size_t{1} << 20;
 inline constexpr size_t kMaxQuantiles = 99;
 

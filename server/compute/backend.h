@@ -4,10 +4,12 @@
 #include <absl/status/statusor.h>
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
 #include "base/clock.h"
+#include "compute/mixer.h"
 #include "compute/network.h"
 #include "compute/parameters.h"
 #include "compute/step_plan.h"
@@ -50,6 +52,9 @@ class Backend {
   virtual bool asynchronous() const = 0;
   // Of the last Submit, spent on copying the plan for a GPU; the rest of it starts the work.
   virtual Nanos last_copy_time() const { return 0; }
+
+  // Runs the seasonal mixer, apart from the plans. Null leaves that to the CPU's kernels.
+  virtual std::unique_ptr<Mixer> MakeMixer() const { return nullptr; }
 
   // Starts a plan, which the caller may change again on return. Plans take effect in order; two may be outstanding.
   virtual absl::Status Submit(const StepPlan& plan) = 0;

@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <cstdlib>
+#define TUNE(name, value) const float name = std::getenv(#name) ? std::atof(std::getenv(#name)) : value;
 
 namespace tidemill {
 

@@ -6,25 +6,31 @@ tidemill_library(seasonal_memory
   PUBLIC tidemill_compute
   PRIVATE absl::inlined_vector Eigen3::Eigen)
 
+include(seasons/pretrained.cmake)
+
 tidemill_library(learn
-  SOURCES learner.cc options.cc
+  SOURCES learner.cc options.cc ${pretrained_source}
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
           features/sample_rules.cc features/vocabulary.cc features/words.cc
           keys/key.cc keys/learner_keys.cc
-          scoring/anomaly.cc scoring/scoreboard.cc
+          scoring/anomaly.cc scoring/scoreboard.cc scoring/skill_board.cc
+          seasons/cycle.cc seasons/fleet_mixer.cc seasons/known_series.cc seasons/period_search.cc
+          seasons/season_watch.cc
           state/compatibility.cc state/device_mover.cc state/records.cc state/snapshot.cc state/stored_weights.cc
           state/weights_in_out.cc
           tasks/choose_task.cc
-          tasks/forecast/blend.cc tasks/forecast/fleet_forecasts.cc tasks/forecast/forecast_task.cc
-          tasks/forecast/forecaster.cc tasks/forecast/intervals.cc tasks/forecast/parts.cc tasks/forecast/ridge.cc
-          tasks/forecast/ridge_part.cc
+          tasks/forecast/blend.cc tasks/forecast/calibration.cc tasks/forecast/fleet_forecasts.cc
+          tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc tasks/forecast/intervals.cc
+          tasks/forecast/known_ahead.cc tasks/forecast/open_forecasts.cc tasks/forecast/settler.cc
+          tasks/forecast/parts/parts.cc tasks/forecast/parts/ridge.cc tasks/forecast/parts/ridge_part.cc
+          tasks/forecast/parts/season_part.cc
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
           training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
   PUBLIC tidemill_compute tidemill_log tidemill_seasonal_memory
-         absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
+         absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
   PRIVATE Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE)

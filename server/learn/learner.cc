@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/range.h"
 #include "base/status.h"
+#include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
 #include "learn/state/device_mover.h"
 #include "learn/state/snapshot.h"
@@ -26,12 +27,17 @@ LearnerOptions Stepwise(LearnerOptions options) {
   return options;
 }
 
+std::unique_ptr<Mixer> MixerOf(const Backend& backend) {
+  std::unique_ptr<Mixer> own = backend.MakeMixer();
+  return own != nullptr ? std::move(own) : MakeCpuMixer();
+}
+
 // Follows the stream itself, and hands each other role to the class that plays it. Its members refer to each other, so
 // it cannot move.
 class OnlineLearner final : public Learner {
  public:
   OnlineLearner(LearnerOptions options, std::unique_ptr<Backend> backend)
-      : options_(std::move(options)), runner_(options_, std::move(backend), task_, pool_) {
+      : options_(std::move(options)), mixer_(MixerOf(*backend)), runner_(options_, std::move(backend), task_, pool_) {
     pool_.SetTruthSize(task_.truth_size());
   }
 
@@ -69,6 +75,17 @@ class OnlineLearner final : public Learner {
     ++counts_.labels[static_cast<size_t>(answer.outcome)];
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
     return answer;
+  }
+
+  absl::StatusOr<std::string> SetKnownAhead(const KnownValues& known) override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    std::string problem = rules_.ProblemWith(known);
+    DeviceState* const device = problem.empty() && !known.device.empty() ? FindOrAdd(known.device, problem) : nullptr;
+    // Values known ahead may come first, but do not keep a device alive that has gone silent.
+    if (device != nullptr && !device->stepped()) devices_.NoteSample(*device);
+    if (problem.empty()) problem = task_.SetKnownAhead(known, device);
+    ++(problem.empty() ? counts_.known_ahead_taken : counts_.known_ahead_rejected);
+    return problem;
   }
 
   absl::Status ResetDevice(const std::string& name) override {
@@ -120,14 +137,17 @@ class OnlineLearner final : public Learner {
     return Drain();
   }
 
-  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k) override {
+  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k, std::span<const KnownValues> what_if) override {
     TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
+    TIDEMILL_RETURN_IF_ERROR(rules_.CheckWhatIf(what_if));
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    if (!history.empty()) return PredictFrom(name, history, top_k);
     const DeviceState* const device = devices_.Find(name);
-    if (device == nullptr) return Unknown(name);
+    task_.Suppose(device, what_if);
+    if (!history.empty()) return PredictFrom(name, history, top_k);
+    if (device == nullptr || (!device->stepped() && device->row == nullptr)) return Unknown(name);
     if (!device->stepped()) return absl::NotFoundError("the first row of " + Quoted(name) + " has not closed yet");
     Result result = device->latest;
+    task_.Revise(*device, result);
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
   }
@@ -193,6 +213,8 @@ class OnlineLearner final : public Learner {
     stats.samples = counts_.samples;
     stats.labels = counts_.labels;
     stats.missing_values = counts_.missing_values;
+    stats.known_ahead_taken = counts_.known_ahead_taken;
+    stats.known_ahead_rejected = counts_.known_ahead_rejected;
     stats.samples_trained = schedule_.samples_trained() + counts_.samples_trained;
     stats.steps_shed = schedule_.steps_shed();
     stats.devices = devices_.size();
@@ -202,7 +224,7 @@ class OnlineLearner final : public Learner {
     runner_.ReadStats(stats);
     stats.next_row_due = devices_.earliest_due();
     stats.devices_expired = counts_.devices_expired;
-    stats.snapshot_bytes = snapshot_size_.Of({.samples_fed = fed_,
+    stats.snapshot_bytes = task_.grown_bytes() + snapshot_size_.Of({.samples_fed = fed_,
                                               .devices = devices_.size(),
                                               .windows = pool_.size(),
                                               .waiting_samples = stats.waiting_samples,
@@ -229,6 +251,7 @@ class OnlineLearner final : public Learner {
   absl::Status TransferShared(Archive& archive, const Renamings& names) {
     archive(fed_, training_, counts_.samples, counts_.labels, counts_.missing_values, counts_.devices_expired);
     archive(counts_.alerts, counts_.samples_trained);
+    if (archive.version() >= 2) archive(counts_.known_ahead_taken, counts_.known_ahead_rejected);
     archive(devices_, gate_, schedule_, sequences_);
     encoder_.Transfer(archive, names.inputs);
     task_.Transfer(archive, names, devices_);
@@ -239,6 +262,14 @@ class OnlineLearner final : public Learner {
     DeviceState* const device = devices_.Find(name);
     if (device != nullptr) devices_.WillChange(*device);
     return device;
+  }
+
+  // Null, with the `reason`, if there is no room for it.
+  DeviceState* FindOrAdd(const std::string& name, std::string& reason) {
+    if (DeviceState* const device = FindToChange(name)) return device;
+    if (devices_.size() < static_cast<size_t>(options_.max_devices)) return &devices_.Add(name);
+    reason = absl::StrCat("the model has ", devices_.size(), " devices already; raise max_devices");
+    return nullptr;
   }
 
   absl::Status Unknown(const std::string& name) const {
@@ -258,14 +289,8 @@ class OnlineLearner final : public Learner {
       result.reason = std::move(problem);
       return nullptr;
     }
-    DeviceState* device = FindToChange(sample.device);
-    if (device == nullptr) {
-      if (devices_.size() >= static_cast<size_t>(options_.max_devices)) {
-        result.reason = absl::StrCat("the model has ", devices_.size(), " devices already; raise max_devices");
-        return nullptr;
-      }
-      device = &devices_.Add(sample.device);
-    }
+    DeviceState* const device = FindOrAdd(sample.device, result.reason);
+    if (device == nullptr) return nullptr;
     devices_.NoteSample(*device);
     rules_.CopyInputs(sample, result);
     result.outcome =
@@ -339,6 +364,7 @@ class OnlineLearner final : public Learner {
   const LearnerOptions options_;
   // The same, without inputs that come as whole sequences: nothing is kept of those for each device.
   const LearnerOptions stepwise_ = Stepwise(options_);
+  std::unique_ptr<Mixer> mixer_;
   SampleGate gate_{stepwise_.schema};
   Resampler resampler_{stepwise_};
   InputEncoder encoder_{stepwise_};
@@ -346,7 +372,7 @@ class OnlineLearner final : public Learner {
   SampleRules rules_{options_, sequences_};
   WindowPool pool_{BackendOptionsFor(options_), encoder_.kept_size()};
   TrainingSchedule schedule_{pool_, options_};
-  ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_);
+  ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_, *mixer_);
   Task& task_ = *chosen_.task;
   StepRunner runner_;
   std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
@@ -354,7 +380,7 @@ class OnlineLearner final : public Learner {
 
   uint64_t fed_ = 0;
   bool training_ = true;
-  // Of samples, labels, missing values and expired devices. `alerts` and `samples_trained` are what to add to the
+  // Of samples, labels, values known ahead, missing values and expired devices. `alerts` and `samples_trained` are what to add to the
   // task's and the schedule's own, modulo 2^64.
   LearnerStats counts_;
   std::vector<Result> own_results_;

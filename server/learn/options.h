@@ -26,6 +26,8 @@ struct Bounds {
 struct Cadence {
   int samples = 1;
   Nanos time = 0;
+
+  bool operator==(const Cadence&) const = default;
 };
 
 // [models.NAME.network]
@@ -108,6 +110,12 @@ inline bool UsesCalendar(const LearnerOptions& options) {
 }
 inline Scaling ScalingOf(const LearnerOptions& options) {
   return options.training.scaling.value_or(options.schema.kind().follows_time ? Scaling::kDevice : Scaling::kFleet);
+}
+
+// The length of a full turn of a cyclic input, and 0 for any other.
+inline double TurnOf(const LearnerOptions& options, const std::string& input) {
+  const auto found = options.cyclic.find(input);
+  return found != options.cyclic.end() ? found->second : 0;
 }
 
 // Whether a classifier's network is blended with a linear model of the words.

@@ -38,7 +38,7 @@ class Maker {
     constexpr std::array kSamplings = {24, 24, 24, 24, 24, 48, 48, 96, 96, 144, 288, 288, 12, 7, 0, 0};
     int slots = kSamplings[random.Below(kSamplings.size())];
     if (slots == 0) slots = static_cast<int>(Size(4, 288));
-    made_.grid = {.slots = slots, .weekly = true, .calendar = slots != 7 && Some(0.9F)};
+    made_.grid = {.slots = slots, .calendar = slots != 7 && Some(0.9F)};
     made_.per_day = slots * (slots >= 48 && slots <= 96 && Some(0.2F) ? static_cast<int>(Size(2, 16)) : 1);
     day_ = static_cast<float>(made_.per_day);
     days_ = static_cast<int>(made_.per_day > 300 ? Size(5, 14) : made_.per_day > 100 ? Size(10, 40) : Size(15, 120));

@@ -17,9 +17,6 @@ constexpr double kLargestUnscaled = 1e4;
 constexpr double kDoubtedSpreads = 4;
 constexpr double kDoubtedChanges = 2;
 constexpr float kChangeFading = 1 - 1.0F / 2000;
-// Most jumps in real series last, so a forecast starts even from a doubted value, unless it is this many times any
-// recent change or the input is known to spike.
-constexpr double kAbsurdChanges = 12;
 
 double InUnits(double value, double unit) { return unit > 0 ? value / unit : 0; }
 
@@ -47,12 +44,36 @@ void EncodeCalendar(Nanos time, std::span<float> features) {
   features[5] = std::cos(week);
 }
 
-double LevelOf(const InputState& state) {
-  const bool plausible = !state.spiky && std::abs(state.doubted - state.last) < kAbsurdChanges * state.largest_change;
-  return plausible ? state.doubted : state.last;
+JumpRecord::Size SizeOfJump(const InputState& state) {
+  return JumpRecord::SizeOf(std::abs(state.doubted - state.last) / state.largest_change);
+}
+
+// Takes the value on the side of the circle where the input usually is, and returns the change by the shorter way.
+double Turn(double value, double turn, InputState& state) {
+  const bool first = std::isnan(state.last);
+  const double usual = first ? value : state.own.scale().mean;
+  const double change = first ? 0 : std::remainder(value - state.last, turn);
+  state.last = usual + std::remainder(value - usual, turn);
+  state.doubted = kMissing;
+  return change;
 }
 
 }  // namespace
+
+void InputState::Transfer(Archive& archive) {
+  archive(last, doubted, own, largest_change);
+  if (archive.version() < 2) {
+    bool came_back = false;
+    archive(came_back);
+    if (came_back) jumps.Add(JumpRecord::kLarge, false);
+    if (last < 0) sign = Sign::kSigned;
+    return;
+  }
+  auto number = static_cast<uint8_t>(sign);
+  archive(jumps);
+  archive.Within(number, 0, static_cast<int>(Sign::kSigned));
+  sign = static_cast<Sign>(number);
+}
 
 int InputEncoder::Features(const LearnerOptions& options) {
   return kFeaturesPerInput * static_cast<int>(options.schema.inputs.size()) + 1 +
@@ -65,13 +86,24 @@ InputEncoder::InputEncoder(const LearnerOptions& options)
       features_(Features(options)),
       vocabulary_(options.network.vocabulary),
       fleet_(scaling_ == Scaling::kFleet ? options.schema.inputs.size() : 0),
+      fleet_jumps_(options.schema.inputs.size()),
       unscaled_(options.schema.inputs.size()),
       readings_(options.schema.inputs.size()) {
   for (const std::string& name : options.schema.categories) category_seeds_.push_back(StableHash(name));
+  for (const std::string& name : options.schema.inputs) turns_.push_back(TurnOf(options, name));
 }
 
-double InputEncoder::Believe(double value, InputState& state) const {
+double InputEncoder::LevelOf(size_t input, const InputState& state) const {
+  if (std::isnan(state.doubted)) return state.last;
+  const JumpRecord::Size size = SizeOfJump(state);
+  return std::lerp(state.last, state.doubted, state.jumps.Share(size, fleet_jumps_[input].Share(size, JumpRecord::UsualShare(size))));
+}
+
+double InputEncoder::Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const {
   if (std::isnan(value)) return kMissing;
+  if (value < 0) state.sign = Sign::kSigned;
+  if (turns_[input] > 0) return Turn(value, turns_[input], state);
+  if (value == 0 && state.last == 0 && state.sign == Sign::kUnknown) state.sign = Sign::kRestsAtZero;
   if (std::isnan(state.last)) state.last = value;
   const Scale& scale = state.own.scale();
   const double change = value - state.last, size = std::abs(change);
@@ -85,7 +117,8 @@ double InputEncoder::Believe(double value, InputState& state) const {
       return kMissing;
     }
   } else {
-    state.spiky = size < std::abs(state.doubted - state.last) / 4;
+    const JumpOutcome& outcome = outcomes.emplace_back(input, SizeOfJump(state), size >= std::abs(state.doubted - state.last) / 4);
+    state.jumps.Add(outcome.size, outcome.lasted);
     state.doubted = kMissing;
   }
   state.largest_change = std::max(static_cast<float>(size), state.largest_change * kChangeFading);
@@ -120,16 +153,18 @@ float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, flo
 }
 
 void InputEncoder::Follow(std::span<const double> values, std::span<InputState> states,
-                          std::span<Unscaled> seen) const {
+                          std::span<Unscaled> seen, std::vector<JumpOutcome>& outcomes) const {
+  outcomes.clear();
   for (size_t i = 0; i < values.size(); ++i) {
     InputState& state = states[i];
-    const double change = Believe(values[i], state);
+    const double change = Believe(i, values[i], state, outcomes);
     seen[i] = {state.last, change};
     if (!std::isnan(change)) state.own.Add(state.last, change);
   }
 }
 
-void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen) {
+void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen, std::span<const JumpOutcome> outcomes) {
+  for (const auto [input, size, lasted] : outcomes) fleet_jumps_[input].Add(size, lasted);
   for (size_t i = 0; i < fleet_.size(); ++i) {
     if (std::isnan(seen[i].change)) continue;
     const Scale& own = states[i].own.scale();
@@ -144,12 +179,12 @@ void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> state
 std::span<const InputReading> InputEncoder::Encode(std::span<const double> values, Nanos time, double spacings,
                                                    bool learn, uint64_t device, std::span<InputState> states,
                                                    std::span<float> features) {
-  Follow(values, states, unscaled_);
-  if (learn) TeachFleet(device, states, unscaled_);
+  Follow(values, states, unscaled_, outcomes_);
+  if (learn) TeachFleet(device, states, unscaled_, outcomes_);
   for (size_t i = 0; i < values.size(); ++i) {
     const Scale scale = scaling_ == Scaling::kDevice ? states[i].own.scale() : SharedScale(i);
-    readings_[i] = {LevelOf(states[i]), scale.step,
-                    WriteFeatures(unscaled_[i], scale, &features[kFeaturesPerInput * i])};
+    readings_[i] = {LevelOf(i, states[i]), scale.step,
+                    WriteFeatures(unscaled_[i], scale, &features[kFeaturesPerInput * i]), states[i].sign};
   }
 
   const std::span<float> timing = features.subspan(kFeaturesPerInput * values.size());
@@ -181,6 +216,7 @@ void InputEncoder::Recall(std::span<const int16_t> kept, std::span<float> featur
 
 void InputEncoder::Transfer(Archive& archive, const Renaming& inputs) {
   if (scaling_ == Scaling::kFleet) inputs.Transfer(archive, fleet_);
+  if (archive.version() >= 2) inputs.Transfer(archive, fleet_jumps_);
 }
 
 void InputEncoder::TransferKept(Archive& archive, const Renaming& inputs, std::span<int16_t> kept) const {

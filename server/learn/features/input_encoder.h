@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/sample.h"
+#include "learn/features/jump_record.h"
 #include "learn/features/scale.h"
 #include "learn/options.h"
 #include "learn/state/compatibility.h"
@@ -16,15 +17,23 @@ namespace tidemill {
 inline constexpr double kLargestValue = 1e30;
 inline double UsableOrMissing(double value) { return std::abs(value) <= kLargestValue ? value : kMissing; }
 
+// What an input has shown of its lowest values.
+enum class Sign : uint8_t {
+  kUnknown,
+  kRestsAtZero,  // it has been 0 twice in a row, and never below
+  kSigned,       // it has been below 0
+};
+
 // What one device keeps of one input.
 struct InputState {
   double last = kMissing;     // the newest value that was believed
   double doubted = kMissing;  // the newest value, if it was a jump that the next has yet to confirm
   DeviceScale own;
   float largest_change = 0;  // that was believed, fading
-  bool spiky = false;        // its last jump came straight back
+  JumpRecord jumps;
+  Sign sign = Sign::kUnknown;
 
-  void Transfer(Archive& archive) { archive(last, doubted, own, largest_change, spiky); }
+  void Transfer(Archive& archive);
 };
 
 // What one sample said about one input.
@@ -32,6 +41,7 @@ struct InputReading {
   double level = kMissing;  // the best guess at where the input now stands
   double step = 0;          // the unit of `change`
   float change = 0;         // since the value believed before; kMissing if this sample has none to believe
+  Sign sign = Sign::kUnknown;
 };
 
 // Turns samples into the network's inputs: for each input its scaled level, its scaled change and a missing flag, then
@@ -77,11 +87,19 @@ class InputEncoder {
     void Transfer(Archive& archive) { archive(level, change); }
   };
 
+  struct JumpOutcome {
+    size_t input;
+    JumpRecord::Size size;
+    bool lasted;
+  };
+
   // The first changes only the device, and the second only what the fleet shares.
-  void Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen) const;
-  void TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen);
+  void Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen, std::vector<JumpOutcome>& outcomes) const;
+  void TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen, std::span<const JumpOutcome> outcomes);
   // Returns the change, or kMissing if `value` is not to be believed yet.
-  double Believe(double value, InputState& state) const;
+  double Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const;
+  // Goes as far towards a doubted value as such jumps have lasted, in this device or failing that in the fleet.
+  double LevelOf(size_t input, const InputState& state) const;
   // Returns the scaled change.
   float WriteFeatures(const Unscaled& input, const Scale& scale, float* features) const;
   size_t unscaled_inputs() const { return scaling_ == Scaling::kDevice ? 0 : unscaled_.size(); }
@@ -91,8 +109,11 @@ class InputEncoder {
   size_t features_;
   int vocabulary_;
   std::vector<uint64_t> category_seeds_;
+  std::vector<double> turns_;  // by input; 0 unless it is cyclic
   std::vector<FleetScale> fleet_;
+  std::vector<JumpRecord> fleet_jumps_;
   std::vector<Unscaled> unscaled_;
+  std::vector<JumpOutcome> outcomes_;
   std::vector<InputReading> readings_;
 };
 

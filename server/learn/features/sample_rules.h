@@ -18,6 +18,8 @@ class SampleRules {
 
   // Empty if there is none.
   std::string ProblemWith(const Sample& sample) const;
+  std::string ProblemWith(const KnownValues& known) const;
+  absl::Status CheckWhatIf(std::span<const KnownValues> rows) const;
   int64_t CountSteps(const Sample& sample) const { return sequences_.CountSteps(sample); }
   // InvalidArgument for the first that has a problem. `whole` is what the caller calls them together.
   absl::Status CheckEach(std::span<const Sample> samples, const char* whole) const;

@@ -8,11 +8,11 @@ namespace {
 
 constexpr Nanos kFirstMonday = 4 * kDay;
 constexpr uint32_t kReviewEvery = 32;  // samples
-constexpr int kWatchingSlots = 24, kSlotsForNearSteps = 96;
-// In cycles. A horizon that reaches this far gets the benefit of the doubt for kTrialDays.
-constexpr double kFarReach = 1 / 8.0, kWatchAfter = 1 / 24.0;
+constexpr int kSlotsForNearSteps = 96;
+// In cycles. A horizon that reaches this far has a memory from the start, and keeps it.
+constexpr double kFarReach = 1 / 8.0, kWatchAfter = 1 / 2.0;
 constexpr float kTrialDays = 9;
-// The profile's error over that of a level line: below the first a season is taken up, and above the second dropped.
+// The profile's error over that of a level line: below the first a season is plain, and above the second it is dropped.
 constexpr float kSeasonShown = 0.85F, kSeasonLost = 0.98F;
 constexpr uint64_t kMostSearches = 64;  // at a time, in a fleet
 
@@ -44,7 +44,6 @@ Cycles::Cycles(const LearnerOptions& options)
       known_(options.schema.known_ahead.size()),
       horizon_(options.schema.horizon),
       window_(options.training.window),
-      quantiles_(!options.schema.quantiles.empty()),
       room_(options) {
   absl::LoadTimeZone(options.time_zone, &zone_);
 }
@@ -84,7 +83,7 @@ void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Na
 }
 
 void Cycles::Count(const DeviceCycle& device, int sign) {
-  in_use_ += device.in_use ? sign : 0;
+  in_use_ += device.memory != nullptr ? sign : 0;
   searching_ += device.search != nullptr ? sign : 0;
   const size_t bytes = device.memory != nullptr ? BytesOf(device.memory->profiles().grid()) : 0;
   room_.Change(sign < 0 ? bytes : 0, sign < 0 ? 0 : bytes);
@@ -93,23 +92,22 @@ void Cycles::Count(const DeviceCycle& device, int sign) {
 void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   const double stride = StrideOf(device);
   const bool far = horizon_ * stride >= kFarReach;
-  const Profiles* profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
-  if (profiles == nullptr && !far && static_cast<double>(device.ticks) * stride < kWatchAfter) return;
-
+  const Profiles* const profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
   const float days = profiles != nullptr ? DaysOf(*profiles) : 0;
-  const bool shown = profiles != nullptr && ShowsSeason(*profiles, device.in_use ? kSeasonLost : kSeasonShown);
-  const bool on_trial = (far || device.period > 0) && days < kTrialDays;
-  if (device.period > 0 && !shown && !on_trial) {
+  const bool needed = device.period == 0 && (far || known_ > 0);
+  if (profiles != nullptr && !needed && days >= kTrialDays && !ShowsSeason(*profiles, kSeasonLost)) {
     device.period = 0;
     device.memory.reset();
-    device.in_use = false;
     return;
   }
-  const bool use = shown || on_trial || known_ > 0 || (far && quantiles_);
+  if (profiles == nullptr && !needed && device.period == 0) {
+    if (device.watch == nullptr && static_cast<double>(device.ticks) * stride >= kWatchAfter) device.watch = std::make_unique<SeasonWatch>(targets_);
+    if (device.watch == nullptr || !device.watch->ShowsSeason()) return;
+  }
   int slots = static_cast<int>(std::clamp(std::round(1 / stride), 2.0, kMostSlots + 1.0));
   if (slots > kMostSlots) slots = far || device.period > 0 ? kMostSlots : kSlotsForNearSteps;
-  const Grid grid{use ? slots : std::min(slots, kWatchingSlots), use, FollowsDays(device)};
-  if (profiles != nullptr && profiles->grid().weekly == grid.weekly) {
+  const Grid grid{slots, FollowsDays(device)};
+  if (profiles != nullptr) {
     // A new grid costs the week, so an older memory keeps its own unless the spacing has changed much.
     const double ratio = static_cast<double>(grid.slots) / profiles->grid().slots;
     if (std::max(ratio, 1 / ratio) < (days < 1.5F ? 1.15 : 2.5)) return;
@@ -117,9 +115,8 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   const size_t before = profiles != nullptr ? BytesOf(profiles->grid()) : 0, bytes = BytesOf(grid);
   if (!arrival.query && bytes > before && !room_.Take(bytes - before)) return;
   const double position = PositionOf(device, arrival.time);
-  const size_t known = use ? known_ : 0;
-  device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known, grid, position) : std::make_unique<Memory>(targets_, known, grid, position);
-  device.in_use = use;
+  device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position) : std::make_unique<Memory>(targets_, known_, grid, position);
+  device.watch.reset();
 }
 
 void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
@@ -141,7 +138,7 @@ void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
   if (period <= window_ || clock_will_do) return;
   device.period = std::abs(std::remainder(period, 1)) < 0.1 ? std::round(period) : period;
   device.memory.reset();
-  device.in_use = false;
+  device.watch.reset();
 }
 
 void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
@@ -160,26 +157,27 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
     if (!arrival.query) Count(device, -1);
     if (new_clock) {
       device.memory.reset();
-      device.in_use = false;
+      device.watch.reset();
     }
     if (search) Search(arrival, device);
     if (review && placed()) Review(arrival, device);
     if (!arrival.query) Count(device, 1);
   }
+  if (device.watch != nullptr && placed()) device.watch->Add(PositionOf(device, arrival.time), arrival.values);
   if (device.memory != nullptr && placed()) device.memory->Add(PositionOf(device, arrival.time), StrideOf(device), arrival.values, arrival.known);
 }
 
 void Cycles::Transfer(Archive& archive, const Renamings& names, DeviceCycle& device) {
-  bool remembers = device.memory != nullptr, searches = device.search != nullptr;
-  archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers, searches);
+  bool remembers = device.memory != nullptr, searches = device.search != nullptr, watches = device.watch != nullptr;
+  archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers, searches, watches);
   if (!archive.Require((device.period == 0 || (device.period >= 1 && device.period < 1e9)) && (!remembers || StrideOf(device) > 0))) return;
   if (archive.reading() && remembers) device.memory = std::make_unique<Memory>();
   if (archive.reading() && searches) device.search = std::make_unique<PeriodSearch>();
   if (remembers) device.memory->Transfer(archive, names.targets, targets_, names.known_ahead, known_);
   if (searches) archive(*device.search);
-  if (!archive.reading()) return;
-  device.in_use = remembers && device.memory->profiles().grid().weekly;
-  Count(device, 1);
+  if (archive.reading() && watches) device.watch = std::make_unique<SeasonWatch>(targets_);
+  if (watches) device.watch->Transfer(archive, names.targets);
+  if (archive.reading()) Count(device, 1);
 }
 
 }  // namespace tidemill::seasons

@@ -9,6 +9,7 @@
 #include "learn/seasons/memory.h"
 #include "learn/seasons/period_search.h"
 #include "learn/seasons/room.h"
+#include "learn/seasons/season_watch.h"
 
 namespace tidemill::seasons {
 
@@ -18,10 +19,10 @@ struct DeviceCycle {
   uint64_t next_search = 0;  // in ticks
   uint32_t samples = 0;
   uint8_t searches = 0;
-  bool in_use = false;  // whether forecasts use the memory; if not, it only watches for a season
   float spacing = 0;    // the mean, in nanoseconds; 0 without times
   double period = 0;    // in ticks, if one was found; otherwise the cycle is the clock's
   std::unique_ptr<Memory> memory;
+  std::unique_ptr<SeasonWatch> watch;  // in its place, while it shows no season
   std::unique_ptr<PeriodSearch> search;
 };
 
@@ -33,8 +34,7 @@ struct Arrival {
   std::span<const double> values, known;
 };
 
-// Finds each device's cycle, and gives it as much memory as it has use for: none at first, a coarse day while it shows no
-// season, and a fine week once it does.
+// Finds each device's cycle, and gives it a memory while it has a use for one.
 class Cycles {
  public:
   explicit Cycles(const LearnerOptions& options);
@@ -61,13 +61,12 @@ class Cycles {
 
   void Review(const Arrival& arrival, DeviceCycle& device);
   void Search(const Arrival& arrival, DeviceCycle& device);
-  size_t BytesOf(const Grid& grid) const { return Memory::Bytes(targets_, grid.weekly ? known_ : 0, grid); }
+  size_t BytesOf(const Grid& grid) const { return Memory::Bytes(targets_, known_, grid); }
   // Adds a device to the fleet's counts, or with -1 takes it out.
   void Count(const DeviceCycle& device, int sign);
 
   size_t targets_, known_;
   int horizon_, window_;
-  bool quantiles_;
   absl::TimeZone zone_;
   Room room_;
   uint64_t in_use_ = 0, searching_ = 0;  // devices

@@ -183,8 +183,8 @@ void Memory::Transfer(Archive& archive, const Renaming& targets, size_t count, c
   archive.Within(stored_count, 0, kMaxKnownAhead);
   if (archive.reading()) effect_ = KnownEffect(stored_count, count, profiles_.grid().slots);
   effect_.Transfer(archive, targets);
-  if (archive.reading() && (!known.same() || (stored_count != 0 && stored_count != known_count)))
-    effect_ = KnownEffect(profiles_.grid().weekly ? known_count : 0, count, profiles_.grid().slots);
+  if (archive.reading() && (!known.same() || stored_count != known_count))
+    effect_ = KnownEffect(known_count, count, profiles_.grid().slots);
 }
 
 }  // namespace tidemill::seasons

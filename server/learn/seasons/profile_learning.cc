@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <tuple>
 #include <utility>
 
 #include "learn/seasons/profiles.h"
@@ -38,7 +37,7 @@ float RateOf(float stride, float span, float count) { return std::min(std::max(s
 void Profiles::Restart(size_t target) {
   tracks_[target] = {};
   for (int slot = 0; slot < grid_.slots; ++slot) Day(slot, target) = {};
-  for (int slot = 0; grid_.weekly && slot < kDaysInWeek * grid_.slots; ++slot) Week(slot, target) = {};
+  for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) Week(slot, target) = {};
 }
 
 void Profiles::Widen(size_t target, double value) {
@@ -48,7 +47,7 @@ void Profiles::Widen(size_t target, double value) {
     for (int slot = 0; slot < grid_.slots; ++slot) {
       if (DayCell& cell = Day(slot, target); cell.count > 0) std::ranges::for_each(cell.levels, visit);
     }
-    for (int slot = 0; grid_.weekly && slot < kDaysInWeek * grid_.slots; ++slot) {
+    for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) {
       if (WeekCell& cell = Week(slot, target); cell.last != kUnseen) {
         visit(cell.last);
         visit(cell.mean);
@@ -63,7 +62,7 @@ void Profiles::Widen(size_t target, double value) {
   const float unit = std::max({track.unit, static_cast<float>(high - low) / kLargestLevel, 1e-30F}), ratio = track.unit / unit;
   each_level([&](int16_t& level) { level = Rounded(static_cast<float>(level) * ratio - shift / unit); });
   for (int slot = 0; slot < grid_.slots; ++slot) Move(Day(slot, target).spread, 0, 1 - ratio);
-  for (int slot = 0; grid_.weekly && slot < kDaysInWeek * grid_.slots; ++slot) Move(Week(slot, target).offset, 0, 1 - ratio);
+  for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) Move(Week(slot, target).offset, 0, 1 - ratio);
   track.origin += shift;
   track.unit = unit;
   for (float* level : {&track.last, &track.short_level, &track.day_level, &track.lowest, &track.expected, &track.day_high, &track.day_low}) *level -= shift;
@@ -198,7 +197,7 @@ void Profiles::Commit(size_t target, int64_t number, Track::Gathered& gathered) 
   DayCell& cell = Day(slot.of_day, target);
   auto& levels = cell.levels;
   if (cell.count == 0) levels.fill(Rounded(value));
-  if (grid_.weekly) CommitWeek(target, slot, value);
+  CommitWeek(target, slot, value);
 
   if (cell.count > 0) Move(cell.spread, errors * per_unit, 1 / std::min<float>(cell.count, kSpreadDays));
   if (cell.count < 64) {
@@ -214,10 +213,6 @@ void Profiles::Commit(size_t target, int64_t number, Track::Gathered& gathered) 
   const float of_own = slot.rest ? rests : count - rests;
   Move(levels[own], value, 1 / std::clamp(of_own, 1.0F, slot.rest ? kRestDays : kWorkDays));
   if (of_own == count) levels[other] = levels[own];
-  if (!grid_.weekly) {
-    levels[DayCell::kMedian] = levels[DayCell::kFast];
-    std::tie(levels[DayCell::kLow], levels[DayCell::kHigh]) = std::minmax({levels[DayCell::kSlow], levels[DayCell::kLatest]});
-  }
   Smooth(target, slot.of_day);
 }
 

@@ -28,7 +28,7 @@ Profiles::Profiles(size_t targets, Grid grid, double position)
       newest_(std::llround(position * grid.slots - anchor_)),
       tracks_(targets),
       days_(targets * grid.slots),
-      weeks_(grid.weekly ? kDaysInWeek * days_.size() : 0) {}
+      weeks_(kDaysInWeek * days_.size()) {}
 
 Profiles::Profiles(const Profiles& other, Grid grid, double position) : Profiles(other.targets(), grid, position) {
   tracks_ = other.tracks_;
@@ -53,7 +53,7 @@ cell.count = std::min<uint8_t>(cell.count, 1);
 }
 
 size_t Profiles::Bytes(size_t targets, Grid grid) {
-  return targets * (sizeof(Track) + grid.slots * (sizeof(DayCell) + (grid.weekly ? kDaysInWeek * sizeof(WeekCell) : 0)));
+  return targets * (sizeof(Track) + grid.slots * (sizeof(DayCell) + kDaysInWeek * sizeof(WeekCell)));
 }
 
 Place::Slot Profiles::SlotAt(int64_t number) const {
@@ -85,7 +85,7 @@ void Profiles::ReadSlot(size_t target, Place::Slot slot, Reading& reading) const
   std::array<float, DayCell::kLevels> levels;
   for (int level = 0; level < DayCell::kLevels; ++level) levels[level] = track.unit * static_cast<float>(cell.levels[level]);
   const float slow = levels[DayCell::kSlow], fast = levels[DayCell::kFast];
-  const WeekCell week = grid_.weekly ? weeks_[slot.of_week * targets() + target] : WeekCell{};
+  const WeekCell week = weeks_[slot.of_week * targets() + target];
   reading.week_unseen = week.last == kUnseen;
   const float offset = track.unit * static_cast<float>(week.offset);
   experts[kSlow] = slow;
@@ -129,15 +129,15 @@ void Profiles::Read(size_t target, const Place& place, float effect, Reading& re
 
 void Profiles::Transfer(Archive& archive, const Renaming& targets, size_t count) {
   archive.Within(grid_.slots, 2, kMostSlots);
-  archive(grid_.weekly, grid_.calendar, anchor_, closed_);
+  archive(grid_.calendar, anchor_, closed_);
   archive.Within(newest_, INT64_MIN / 2, INT64_MAX / 2);
   if (!archive.Require(std::abs(anchor_) <= 1)) anchor_ = 0;
   tracks_.resize(count);
   days_.resize(count * grid_.slots);
-  weeks_.resize(grid_.weekly ? kDaysInWeek * days_.size() : 0);
+  weeks_.resize(kDaysInWeek * days_.size());
   targets.Transfer(archive, tracks_);
   targets.Transfer(archive, days_, 1, grid_.slots);
-  if (grid_.weekly) targets.Transfer(archive, weeks_, 1, size_t{kDaysInWeek} * grid_.slots);
+  targets.Transfer(archive, weeks_, 1, size_t{kDaysInWeek} * grid_.slots);
 }
 
 }  // namespace tidemill::seasons

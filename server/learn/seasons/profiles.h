@@ -40,7 +40,6 @@ using Experts = std::array<float, kExperts>;
 // How a day is cut up.
 struct Grid {
   int slots = 24;
-  bool weekly = false;    // whether a week is kept as well
   bool calendar = false;  // whether Saturday and Sunday are a weekend
 
   bool operator==(const Grid&) const = default;
@@ -165,7 +164,7 @@ class Profiles {
   bool closed_ = false;  // whether that has been committed already
   std::vector<Track> tracks_;
   std::vector<DayCell> days_;    // [slots, targets]
-  std::vector<WeekCell> weeks_;  // [7 * slots, targets], if weekly
+  std::vector<WeekCell> weeks_;  // [7 * slots, targets]
 };
 
 }  // namespace tidemill::seasons

@@ -9,7 +9,7 @@
 namespace tidemill {
 
 ChosenTask ChooseTask(const LearnerOptions& options, InputEncoder& encoder, SequenceInputs& sequences,
-                      TrainingSchedule& schedule) {
+                      TrainingSchedule& schedule, Mixer& mixer) {
   const ModelKind kind = options.schema.kind();
   if (kind.reads_context) {
     auto task = std::make_unique<NextTokenTask>(options);
@@ -19,7 +19,7 @@ ChosenTask ChooseTask(const LearnerOptions& options, InputEncoder& encoder, Sequ
     return {std::move(task), make_stager};
   }
   std::unique_ptr<Task> task =
-      kind.forecasts() ? MakeForecastTask(options, schedule) : MakeLabelTask(options, schedule);
+      kind.forecasts() ? MakeForecastTask(options, schedule, mixer) : MakeLabelTask(options, schedule);
   auto make_stager = [kind, &encoder, &sequences, &schedule, &own = *task](StepRunner& runner) {
     return kind.standalone ? MakeSequenceStager(sequences, own, schedule, runner)
                            : MakeStepStager(encoder, own, schedule, runner);

@@ -20,6 +20,7 @@ struct Observation {
   bool training;   // false while paused, and in a query
   std::span<const int32_t> tokens;  // of a whole sequence
   bool scored = false;              // a query whose label is to be scored, though not learnt
+  double spacings = 1;              // since the device's last sample, in its usual ones
 };
 
 // What a model is for: it says what the network's outputs should have been, and turns them into results.
@@ -49,7 +50,17 @@ class Task {
   virtual LabelAnswer ApplyLabel(const Label& label, DeviceState* device, bool training) = 0;
   virtual void Forget(DeviceState& device) = 0;
 
+  // Of a task that takes values known ahead; these too require that every observed sample has been answered.
+  // `device` is null for the fleet. Returns why they were rejected, or else nothing.
+  virtual std::string SetKnownAhead(const KnownValues& /*known*/, DeviceState* /*device*/) { return {}; }
+  // Until the next call, queries have `what_if`, and after that the values of `device`, which may be null.
+  virtual void Suppose(const DeviceState* /*device*/, std::span<const KnownValues> /*what_if*/) {}
+  // `result` is the device's latest. As a query, makes its prediction again if it has none or that may be out of date.
+  virtual void Revise(const DeviceState& /*device*/, Result& /*result*/) {}
+
   virtual void ReadStats(LearnerStats& stats) const = 0;
+  // About how much it stores beyond what as many new devices would take.
+  virtual uint64_t grown_bytes() const { return 0; }
 
   // What the task keeps for the whole fleet, which requires that every observed sample has been answered; for one
   // device, with the predictions of its latest result; and in one window.

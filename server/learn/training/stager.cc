@@ -48,7 +48,7 @@ class StepStager final : public Stager {
     const auto readings =
         encoder_.Encode(result.inputs, result.time, spacings, learn, device.serial, device.inputs, row.features);
     if (query) {
-      task_.Observe({staging.sample, result, readings, nullptr, false}, device);
+      task_.Observe({staging.sample, result, readings, nullptr, false, {}, false, spacings}, device);
       return 0;
     }
 
@@ -57,7 +57,7 @@ class StepStager final : public Stager {
     encoder_.Keep(row.features, std::span(window.inputs).subspan(window.length * kept, kept));
     std::ranges::copy(row.tokens, window.tokens.begin() + window.length * std::ssize(row.tokens));
     ++window.length;
-    task_.Observe({staging.sample, result, readings, &window, learn}, device);
+    task_.Observe({staging.sample, result, readings, &window, learn, {}, false, spacings}, device);
     if (--device.window_room == 0) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
     return std::ranges::count_if(result.inputs, [](double value) { return std::isnan(value); });
   }

@@ -20,12 +20,22 @@ constexpr double kAveragedUpdates = 50;
 // Past these, a plan's sequences gain nothing from more company.
 constexpr int64_t kEnoughSteps = 8192, kEnoughFloats = 1 << 21;
 
+void CopyPrediction(const Result& from, Result& to) {
+  to.values = from.values;
+  to.lower = from.lower;
+  to.upper = from.upper;
+  to.quantiles = from.quantiles;
+  to.forecast_times = from.forecast_times;
+  to.predicted_class = from.predicted_class;
+}
+
 }  // namespace
 
 StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool)
     : model_(options.schema.model),
       shape_(BackendOptionsFor(options)),
       learning_rate_(options.training.learning_rate),
+      repeats_(options.forecast_every == Cadence()),
       backend_(std::move(backend)),
       backend_name_(backend_->name()),
       task_(task),
@@ -121,15 +131,12 @@ void StepRunner::Finish(const Entry& entry, size_t width) {
       entry.closer->loss = result.loss;
       entry.closer->anomaly = result.anomaly;
       entry.closer->alert = result.alert;
+      if (!repeats_) CopyPrediction(result, *entry.closer);
     }
   } else if (entry.device != nullptr) {
     const Result& latest = entry.device->latest;
     result.model_step = latest.model_step;
-    result.values = latest.values;
-    result.lower = latest.lower;
-    result.upper = latest.upper;
-    result.forecast_times = latest.forecast_times;
-    result.predicted_class = latest.predicted_class;
+    if (repeats_) CopyPrediction(latest, result);
   }
   if (entry.counted) ++answered_;
 }

@@ -113,6 +113,7 @@ class StepRunner {
   std::string model_;
   BackendOptions shape_;
   double learning_rate_;
+  bool repeats_;  // with `forecast_every`, each forecast is given out once
   std::unique_ptr<Backend> backend_;
   std::string backend_name_;
   Task& task_;

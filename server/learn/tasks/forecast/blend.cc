@@ -38,24 +38,16 @@ void FitWeights(std::span<const double> gram, std::span<const double> cross, std
   }
 }
 
-void BlendEvidence::Add(const ByPart<float>& forecasts, float actual, float memory) {
-  count_ = std::min(count_ + 1, memory);
-  const float rate = 1 / count_;
-  for (size_t a = 0, pair = 0; a < kParts; ++a) {
-    for (size_t b = 0; b <= a; ++b, ++pair) products_[pair] += rate * (forecasts[a] * forecasts[b] - products_[pair]);
-    with_actual_[a] += rate * (forecasts[a] * actual - with_actual_[a]);
-  }
-}
-
-BlendWeights BlendEvidence::Fit(const BlendEvidence& prior, float prior_count) const {
+BlendWeights BlendEvidence::Fit(const BlendEvidence& prior, float prior_count, float doubt) const {
   const double own = count_, borrowed = std::min(prior.count_, prior_count);
-  std::array<double, kParts * kParts> gram;
-  ByPart<double> cross, fitted;
-  for (size_t a = 0, pair = 0; a < kParts; ++a) {
+  std::array<double, kRecentParts * kRecentParts> gram;
+  std::array<double, kRecentParts> cross, fitted;
+  for (size_t a = 0, pair = 0; a < kRecentParts; ++a) {
     for (size_t b = 0; b <= a; ++b, ++pair) {
-      gram[a * kParts + b] = gram[b * kParts + a] = own * products_[pair] + borrowed * prior.products_[pair];
+      gram[a * kRecentParts + b] = gram[b * kRecentParts + a] = own * products_[pair] + borrowed * prior.products_[pair];
     }
-    gram[a * kParts + a] += kPenalty;
+    double& square = gram[a * kRecentParts + a];
+    square += kPenalty + (square > 0 ? square * doubt / (own + borrowed) : 0);
     cross[a] = own * with_actual_[a] + borrowed * prior.with_actual_[a];
   }
   FitWeights(gram, cross, fitted);

@@ -6,46 +6,76 @@
 namespace tidemill {
 namespace {
 
-constexpr size_t kMostKept = 32;
-constexpr float kFleetMemory = 4000;  // in samples
+// In samples. With seasons it is longer in a large fleet, which would otherwise remember only one time of day.
+constexpr float kFleetMemory = 4000, kLongestFleetMemory = 200'000;
+TUNE(kFleetMemoryOfADevice, 2000)
+
+// Steps kept open: in the whole fleet, and of each forecast of one target.
+constexpr double kOpenSteps = 32768, kLeastKept = 0.25, kMostKept = 32;
+
+// For each sample of the fleet, and over all those that are given out before the first outcome shows the change.
+TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15)
+constexpr float kLargestCalibration = 0.03F;
+
+constexpr uint64_t kRankEvery = 16;  // samples of a device
 
 }  // namespace
 
-KeptForecasts::KeptForecasts(size_t horizon)
-    : stride((horizon + kMostKept - 1) / kMostKept), count(horizon == 1 ? 0 : (horizon + stride - 1) / stride) {}
-
 FleetForecasts::FleetForecasts(const LearnerOptions& options)
     : horizon_(options.schema.horizon),
+      narrow_bands_(NarrowBands::Count(horizon_)),
+      wide_bands_(WideBands::Count(horizon_)),
       blend_(options.blend),
-      memory_(kFleetMemory * KeptForecasts(horizon_).per_sample()),
+      tail_(static_cast<float>(std::max(1 - options.coverage, 1e-4) / 2)),
       evidence_(options.schema.targets.size()),
+      seasonal_evidence_(evidence_.size() * wide_bands_),
       intervals_(options.schema.outputs(), options.coverage),
-      scoreboard_(evidence_.size(), 0) {}
+      calibrations_(2 * evidence_.size() * narrow_bands_),
+      scoreboard_(evidence_.size(), 0),
+      skill_(evidence_.size(), horizon_) {}
+
+double FleetForecasts::keeping_rate() const {
+  // Devices that fell silent while the fleet was small still hold theirs.
+  if (static_cast<double>(open_steps_) > 2 * kOpenSteps) return kLeastKept;
+  return std::clamp(2 * kOpenSteps / static_cast<double>((devices_ + 1) * evidence_.size() * horizon_), kLeastKept, kMostKept);
+}
 
 void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
   ++turns_;
   if (report.alert) ++alerts_;
-  bool ended = std::isnan(report.loss);
+  const float seasonal_memory = std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
   for (const ForecastReport::Step& step : report.steps) {
-    // The loss is that of the first steps, and ends the sample as far as the scoreboard's sums go.
-    if (!ended && step.output != step.target * horizon_) {
-      scoreboard_.AddLoss(report.loss);
-      ended = true;
-    }
-    scoreboard_.AddErrors(step.target, step.errors);
+    scoreboard_.AddErrors(step.target, step.errors, step.weight);
     if (step.errors.intervals == 0) continue;
-    if (training) evidence_[step.target].Add(step.forecasts, step.actual, memory_);
-    intervals_.Adapt(step.output, step.errors.covered > 0, step.meanwhile);
+    const bool covered = step.errors.covered > 0;
+    skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);
+    if (training) evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight, kFleetMemory * OutcomesOfAForecast(horizon_));
+    if (training && step.seasonal) {
+      const auto& [corrections, actual, weight] = step.with_seasons;
+      seasonal_evidence_[step.target * wide_bands_ + WideBands::Of(step.step)].Add(corrections, actual, weight, seasonal_memory);
+    }
+    const float meanwhile = report.turns * static_cast<float>(step.step + 1);
+    if (!step.seasonal && !step.outcome.resting) intervals_.Adapt(step.target * horizon_ + step.step, covered, meanwhile / step.weight);
+    if (!step.has_knots) continue;
+    const float samples = step.weight / NarrowBands::Size(NarrowBands::Of(step.step), horizon_);
+    const float rate = samples * std::min<float>(kCalibrationRate, kCalibrationGain / meanwhile);
+    calibrations_[PlaceOf(step.target, step.step, step.seasonal)].Adapt(step.outcome, tail_, std::min(rate, kLargestCalibration));
   }
-  if (!ended) scoreboard_.AddLoss(report.loss);
+  if (!std::isnan(report.loss)) scoreboard_.AddLoss(report.loss);
+  skill_.EndSample();
 }
 
-void FleetForecasts::NoteWeights(std::span<const BlendWeights> fitted) {
-  for (const BlendWeights& weights : fitted) {
+void FleetForecasts::Review(const ForecastReport& report, const std::string& name, const DeviceForecasts& device) {
+  for (const ByPart<float>& weights : report.refitted) {
     weights_seen_ = std::min<float>(weights_seen_ + 1, 32 * evidence_.size());
-    for (size_t part = 0; part < kParts; ++part)
-      usual_weights_[part] += (weights[part] - usual_weights_[part]) / weights_seen_;
+    for (size_t part = 0; part < kParts; ++part) usual_weights_[part] += (weights[part] - usual_weights_[part]) / weights_seen_;
   }
+  if (device.samples % kRankEvery == 0 && device.samples > horizon_ + kRankEvery) skill_.Rank(name, device.errors);
+}
+
+void FleetForecasts::Forget(const std::string& name, const DeviceForecasts& device) {
+  Count(device, -1);
+  skill_.Forget(name);
 }
 
 void FleetForecasts::Transfer(Archive& archive, const Renaming& targets) {
@@ -54,10 +84,15 @@ void FleetForecasts::Transfer(Archive& archive, const Renaming& targets) {
   scoreboard_.Transfer(archive, targets);
   TransferParts(archive, usual_weights_);
   archive(weights_seen_, alerts_, turns_);
+  if (archive.version() < 2) return;
+  targets.Transfer(archive, seasonal_evidence_, wide_bands_);
+  targets.Transfer(archive, calibrations_, 2 * narrow_bands_);
+  skill_.Transfer(archive, targets);
 }
 
 void FleetForecasts::ReadStats(LearnerStats& stats) const {
   scoreboard_.Read(stats);
+  skill_.Read(stats);
   stats.alerts = alerts_;
   for (size_t part = 0; part < kParts; ++part) {
     stats.parts[part].weight = weights_seen_ > 0 ? usual_weights_[part] : kMissing;

@@ -2,141 +2,212 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <numeric>
+
+#include "base/random.h"
 
 namespace tidemill {
 namespace {
 
-constexpr double kLargestError = 30;  // in steps
-constexpr uint64_t kRefitEvery = 8;   // samples of a device
+constexpr uint64_t kRefitEvery = 8;  // samples of a device
 // In samples.
-constexpr double kDeviceMemory = 1000;
-constexpr double kFleetPrior = 100;
+constexpr float kFleetPrior = 100;
+// With seasons, in samples for each step ahead, since errors that far ahead come in runs of about as many.
+TUNE(kSeasonalPrior, 100) TUNE(kSeasonalDoubt, 10)
+// Of a correction to the seasons, in distances from their 0.1 to their 0.9 quantile. It is thus nothing on a roof at night.
+TUNE(kReach, 1)
 
-double Square(double x) { return x * x; }
-double Capped(double steps) { return std::clamp(steps, -kLargestError, kLargestError); }
+bool HasSeasons(const ForecastBasis& basis, const DeviceForecasts& device, size_t output) {
+  return basis.seasonal && !std::isnan(basis.outlooks[output].knots[0]) && !device.further->bands.empty();
+}
 
 }  // namespace
 
 Forecaster::Forecaster(const LearnerOptions& options)
-    : targets_(options.schema.targets.size()),
-      horizon_(options.schema.horizon),
-      kept_(horizon_),
+    : horizon_(options.schema.horizon),
+      bands_(WideBands::Count(horizon_)),
       blend_(options.blend),
-      loss_(BackendOptionsFor(options).network.loss),
-      alert_threshold_(options.alert_threshold),
-      miss_rate_(static_cast<float>(1 - options.coverage)) {
+      per_half_width_(static_cast<float>(-1 / std::log(1 - options.coverage))),
+      lower_((1 - options.coverage) / 2),
+      upper_((1 + options.coverage) / 2),
+      quantiles_(options.schema.quantiles.begin(), options.schema.quantiles.end()),
+      ranges_(TargetRange::Of(options)) {
   for (size_t step = 1; step <= horizon_; ++step) roots_.push_back(std::sqrt(static_cast<float>(step)));
 }
 
 DeviceForecasts Forecaster::NewDevice() const {
-  return {.targets = std::vector<DeviceForecasts::Target>(targets_),
-          .origins = std::vector<DeviceForecasts::Origin>((1 + kept_.count) * targets_),
-          .given = std::vector<DeviceForecasts::Given>((1 + kept_.count) * targets_ * horizon_),
-          .anomalies = AnomalyDetector(targets_)};
+  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size()), .anomalies = AnomalyDetector(ranges_.size())};
 }
 
-void Forecaster::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
-                        ForecastReport& report) const {
-  const uint64_t now = device.samples;
-  const auto turns = static_cast<float>(turn - std::exchange(device.turn, turn));
-  report.steps.clear();
-  report.errors.assign(targets_, kMissing);
-  report.loss = result.loss = SettleStep(basis, 0, 0, turns, device, report);
-  for (size_t age = now % kept_.stride; age <= std::min<uint64_t>(horizon_, now) && kept_.count > 0;
-       age += kept_.stride) {
-    if (age >= 2) SettleStep(basis, 1 + (now - age) / kept_.stride % kept_.count, age - 1, turns, device, report);
-  }
-
-  report.actuals.resize(targets_);
-  std::ranges::transform(basis.targets, report.actuals.begin(), &ForecastBasis::Target::actual);
-  const auto [score, alert] = device.anomalies.Add(report.actuals, report.errors, alert_threshold_);
-  result.anomaly = score;
-  report.alert = result.alert = alert;
-}
-
-double Forecaster::SettleStep(const ForecastBasis& basis, size_t forecast, size_t step, float turns,
-                              DeviceForecasts& device, ForecastReport& report) const {
-  double loss = 0, count = 0;
-  for (size_t target = 0; target < targets_; ++target) {
-    const double actual = basis.targets[target].actual;
-    const DeviceForecasts::Origin& origin = device.origins[forecast * targets_ + target];
-    const double change = actual - origin.from;
-    if (std::isnan(change)) continue;
-    const size_t output = target * horizon_ + step;
-    const DeviceForecasts::Given& given = device.given[forecast * targets_ * horizon_ + output];
-    const double unit = origin.step * roots_[step];
-    const double error = change - given.blended * unit;
-    const bool covered = std::abs(error) <= given.half_width * unit;
-    ForecastReport::Step& settled = report.steps.emplace_back(target, output);
-    Scoreboard::Errors& errors = settled.errors;
-    errors.count = 1;
-    errors.ours = Square(error);
-    errors.baseline = Square(actual - origin.last);
-    if (step == 0) report.errors[target] = error;
-    count += 1;
-    if (!(unit > 0)) continue;
-
-    const double per_unit = 1 / unit, scaled = change * per_unit, scaled_error = Capped(error * per_unit);
-    loss += LossOf(loss_, scaled_error);
-    errors.scaled = Square(scaled_error);
-    errors.scaled_baseline = Square(Capped((actual - origin.last) * per_unit));
-    for (size_t part = 0; part < kParts; ++part) errors.scaled_parts[part] = Square(Capped(scaled - given.parts[part]));
-    errors.intervals = 1;
-    errors.covered = covered ? 1 : 0;
-    settled.forecasts = given.parts;
-    settled.actual = static_cast<float>(Capped(scaled));
-    settled.meanwhile = turns * static_cast<float>(step + 1);
-
+void Forecaster::Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, ForecastReport& report) const {
+  for (size_t target = 0; target < ranges_.size(); ++target) {
     DeviceForecasts::Target& own = device.targets[target];
-    own.evidence.Add(given.parts, settled.actual, kDeviceMemory * kept_.per_sample());
-    if (step == 0) own.interval.AddError(static_cast<float>(scaled_error));
-    own.interval.Adapt(covered, miss_rate_, horizon_);
-  }
-  return count > 0 ? loss / count : kMissing;
-}
-
-void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, Result& result,
-                      std::vector<BlendWeights>& refitted) const {
-  const uint64_t now = device.samples++;
-  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper})
-    values->resize(targets_ * horizon_);
-  refitted.clear();
-  for (size_t target = 0; target < targets_; ++target) {
-    const auto [actual, from, step_size] = basis.targets[target];
-    DeviceForecasts::Target& own = device.targets[target];
-    if (!std::isnan(actual)) own.last = actual;
-    if (now % kRefitEvery == 0) {
-      own.weights =
-          blend_ ? own.evidence.Fit(fleet.evidence(target), kFleetPrior * kept_.per_sample()) : BlendWeights{1};
-      refitted.push_back(own.weights);
+    own.weights = blend_ ? own.evidence.Fit(fleet.evidence(target), kFleetPrior * OutcomesOfAForecast(horizon_)) : BlendWeights{1};
+    ByPart<float>& in_use = report.refitted.emplace_back();
+    for (size_t part = 0; part < kRecentParts && !basis.seasonal; ++part) in_use[PartOfRecent(part)] = own.weights[part];
+    for (size_t number = 0; number < bands_ && basis.seasonal; ++number) {
+      DeviceForecasts::Band& band = device.further->bands[target * bands_ + number];
+      const auto run = static_cast<float>(WideBands::End(number, horizon_) + 1);
+      band.weights = band.evidence.Fit(fleet.seasonal_evidence(target, number), kSeasonalPrior * run, kSeasonalDoubt * run);
+      const float share = WideBands::Size(number, horizon_) / static_cast<float>(horizon_);
+      const float sum = std::reduce(band.weights.begin(), band.weights.end());
+      for (size_t part = 0; part < kRecentParts; ++part) in_use[PartOfRecent(part)] += share * (band.weights[part] /= std::max(sum, 1.0F));
+      in_use[kSeasonsPart] += share * std::max(1 - sum, 0.0F);
     }
-    device.origins[target] = {from, step_size, own.last};
+  }
+}
+
+void Forecaster::ComposeSeasonal(const Source& source, size_t step, OpenStep& open) const {
+  const DeviceForecasts::Band& band = source.device.further->bands[source.target * bands_ + WideBands::Of(step)];
+  const Calibration& calibration = source.fleet.calibration(source.target, step, /*seasonal=*/true);
+  const Knots& knots = source.basis.outlooks[source.target * horizon_ + step].knots;
+  const float base = open.parts[kSeasonsPart];
+  open.reach = kReach * (knots[kHighKnot] - knots[kLowKnot]) + 1e-20F;
+  Corrections corrections;
+  for (size_t part = 0; part < kRecentParts; ++part) corrections[part] = std::clamp(open.parts[PartOfRecent(part)] - base, -open.reach, open.reach);
+  const float shift = Blended(band.weights, corrections);
+  open.value = base + shift;
+  open.knots = knots;
+  calibration.Apply(shift, open.knots);
+  const float median = open.knots[kMedianKnot];
+  open.lower = std::min(open.value, median + band.widening * calibration.lower() * (lower_.Of(knots) - knots[kMedianKnot]));
+  open.upper = std::max(open.value, median + band.widening * calibration.upper() * (upper_.Of(knots) - knots[kMedianKnot]));
+}
+
+void Forecaster::Compose(const Source& source, size_t step, bool needed, OpenStep& open) const {
+  const auto& [basis, fleet, device, target, range] = source;
+  const size_t output = target * horizon_ + step;
+  const bool seasonal = HasSeasons(basis, device, output);
+  for (size_t part = 0; part < kParts; ++part) open.parts[part] = part != kSeasonsPart || seasonal ? basis.parts[part][output] : 0;
+  // Where the bounds lie. A target that has not varied has no unit, and stays where it is.
+  const double from = basis.targets[target].from, unit = basis.targets[target].step * roots_[step];
+  const bool bounded = range.bounded() && unit > 0;
+  const auto bound = [&](double end) { return static_cast<float>(std::clamp((end - from) / unit, -1e30, 1e30)); };
+  const float least = bounded ? bound(range.min) : -INFINITY, most = bounded ? bound(range.max) : INFINITY;
+  if (seasonal) {
+    ComposeSeasonal(source, step, open);
+  } else {
+    const DeviceForecasts::Target& own = device.targets[target];
+    Corrections corrections;
+    for (size_t part = 0; part < kRecentParts; ++part) corrections[part] = open.parts[PartOfRecent(part)];
+    const float half_width = fleet.intervals().HalfWidth(own.interval, output);
+    open.reach = 0;
+    open.value = std::clamp(Blended(own.weights, corrections), least, most);
+    open.lower = open.value - half_width;
+    open.upper = open.value + half_width;
+    if (!needed) return;
+    for (int knot = 0; knot < kKnots; ++knot) open.knots[knot] = open.value + kLaplaceKnots[knot] * per_half_width_ * half_width;
+    fleet.calibration(target, step, /*seasonal=*/false).Apply(0, open.knots);
+  }
+  if (!bounded) return;
+  for (float* value : {&open.value, &open.lower, &open.upper}) *value = std::clamp(*value, least, most);
+  for (float& knot : open.knots) knot = std::clamp(knot, least, most);
+}
+
+void Forecaster::Write(const Source& source, size_t step, const OpenStep& open, Result& result) const {
+  const ForecastBasis::Target& now = source.basis.targets[source.target];
+  const TargetRange& range = source.range;
+  const size_t output = source.target * horizon_ + step;
+  const double unit = now.step * roots_[step], unwound = now.from + open.value * unit;
+  const double from = now.from + range.Unwinding(unwound, now.sign), value = from + open.value * unit;
+  // Floats have put what lies on a bound a little to either side of it.
+  const double near = 1e-6 * std::abs(unit), half_turn = range.turn > 0 ? range.turn / 2 : INFINITY;
+  const auto given = [&](float scaled) {
+    const double plain = std::min(std::max(from + scaled * unit, value - half_turn), value + half_turn), slack = near * std::abs(scaled);
+    return plain - slack <= range.min ? range.min : plain + slack >= range.max ? range.max : plain;
+  };
+  result.values[output] = given(open.value);
+  result.lower[output] = given(open.lower);
+  result.upper[output] = given(open.upper);
+  double below = -INFINITY;
+  for (size_t level = 0; level < quantiles_.size(); ++level) {
+    below = result.quantiles[(source.target * quantiles_.size() + level) * horizon_ + step] = std::max(given(quantiles_[level].Of(open.knots)), below);
+  }
+}
+
+void Forecaster::Shape(Result& result) const {
+  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper}) values->resize(ranges_.size() * horizon_);
+  result.quantiles.resize(quantiles_.size() * result.values.size());
+}
+
+void Forecaster::Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, Result& result) const {
+  Shape(result);
+  OpenStep open;
+  for (size_t target = 0; target < ranges_.size(); ++target) {
+    const Source source = SourceOf(basis, fleet, device, target);
     for (size_t step = 0; step < horizon_; ++step) {
-      const size_t output = target * horizon_ + step;
-      DeviceForecasts::Given& given = device.given[output];
-      for (size_t part = 0; part < kParts; ++part) given.parts[part] = basis.parts[part][output];
-      given.blended = Blended(own.weights, given.parts);
-      given.half_width = fleet.intervals().HalfWidth(own.interval, output);
-      const double unit = step_size * roots_[step];
-      result.values[output] = from + given.blended * unit;
-      result.lower[output] = result.values[output] - given.half_width * unit;
-      result.upper[output] = result.values[output] + given.half_width * unit;
+      Compose(source, step, !quantiles_.empty(), open);
+      Write(source, step, open, result);
     }
-  }
-  if (kept_.count > 0 && now % kept_.stride == 0) {
-    const size_t place = 1 + now / kept_.stride % kept_.count;
-    std::copy_n(device.origins.begin(), targets_, &device.origins[place * targets_]);
-    std::copy_n(device.given.begin(), targets_ * horizon_, &device.given[place * targets_ * horizon_]);
   }
 }
 
-void Forecaster::Transfer(Archive& archive, const Renaming& targets, DeviceForecasts& device) const {
-  archive(device.samples, device.turn);
-  targets.Transfer(archive, device.targets);
-  targets.Transfer(archive, device.origins, 1, 1 + kept_.count);
-  targets.Transfer(archive, device.given, horizon_, 1 + kept_.count);
-  device.anomalies.Transfer(archive, targets);
+void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep& open, DeviceForecasts::Further& further) const {
+  const ForecastBasis::Target& now = source.basis.targets[source.target];
+  if (std::isnan(now.from)) return;
+  open.from = now.from;
+  open.size = static_cast<float>(now.step);
+  open.weight = weight;
+  open.due = further.clock + step + 1;
+  open.target = source.target;
+  open.step = step;
+  const double last = source.range.Distance(now.from, source.device.targets[source.target].last);
+  open.baselines.fill(last != 0 && now.step > 0 ? static_cast<float>(std::clamp(last / (now.step * roots_[step]), -1e30, 1e30)) : 0);
+  if (open.seasonal()) {
+    const SeasonalOutlook& outlook = source.basis.outlooks[source.target * horizon_ + step];
+    if (!std::isnan(outlook.yesterday)) open.baselines[static_cast<size_t>(Baseline::kYesterday)] = outlook.yesterday;
+    if (!std::isnan(outlook.last_week)) open.baselines[static_cast<size_t>(Baseline::kLastWeek)] = outlook.last_week;
+  }
+  // A large fleet cannot afford lists that double.
+  if (further.open.size() == further.open.capacity()) further.open.reserve(further.open.size() * 9 / 8 + 2);
+  further.open.push_back(open);
+  std::ranges::push_heap(further.open, DueLater);
+}
+
+void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device) const {
+  const double stride = std::max(static_cast<double>(horizon_ - 1) / fleet.keeping_rate(), 1.0);
+  Random random(Mix(basis.key) + device.samples);
+  DeviceForecasts::Further& further = *device.further;
+  OpenStep open;
+  for (size_t target = 0; target < ranges_.size(); ++target) {
+    const Source source = SourceOf(basis, fleet, device, target);
+    const double first = 1 + stride * random.Uniform();
+    for (size_t count = 0, step = first; step < horizon_; step = static_cast<size_t>(first + stride * static_cast<double>(++count))) {
+      Compose(source, step, /*needed=*/true, open);
+      Keep(source, step, static_cast<float>(stride), open, further);
+    }
+  }
+  if (further.open.capacity() > further.open.size() * 3 / 2 + 8) further.open.shrink_to_fit();
+}
+
+void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device, Result& result, ForecastReport& report) const {
+  const bool holds_first = basis.seasonal || !quantiles_.empty();
+  if (device.further == nullptr && (holds_first || horizon_ > 1)) device.further = std::make_unique<DeviceForecasts::Further>();
+  if (device.further != nullptr) device.further->holds_first = holds_first;
+  if (basis.seasonal) device.further->bands.resize(ranges_.size() * bands_);
+  report.refitted.clear();
+  if (device.samples++ % kRefitEvery == 0) Refit(basis, fleet, device, report);
+
+  if (wanted) Shape(result);
+  OpenStep open;
+  for (size_t target = 0; target < ranges_.size(); ++target) {
+    const Source source = SourceOf(basis, fleet, device, target);
+    const ForecastBasis::Target& now = basis.targets[target];
+    DeviceForecasts::Target& own = device.targets[target];
+    if (!std::isnan(now.actual)) own.last = now.actual;
+    Compose(source, 0, holds_first, open);
+    own.from = now.from;
+    own.size = now.step;
+    for (size_t part = 0; part < kRecentParts; ++part) own.parts[part] = open.parts[PartOfRecent(part)];
+    own.value = open.value;
+    own.half_width = open.upper - open.value;
+    if (holds_first) Keep(source, 0, 1, open, *device.further);
+    for (size_t step = 0; wanted && step < horizon_; ++step) {
+      if (step > 0) Compose(source, step, !quantiles_.empty(), open);
+      Write(source, step, open, result);
+    }
+  }
+  if (wanted && horizon_ > 1) KeepFurtherSteps(basis, fleet, device);
 }
 
 }  // namespace tidemill

@@ -4,90 +4,54 @@
 #include <vector>
 
 #include "base/result.h"
-#include "learn/scoring/anomaly.h"
 #include "learn/tasks/forecast/fleet_forecasts.h"
+#include "learn/tasks/forecast/parts/forecast_part.h"
+#include "learn/tasks/forecast/target_range.h"
 
 namespace tidemill {
 
-// What a forecast is made from.
-struct ForecastBasis {
-  struct Target {
-    double actual;  // this sample's value, or kMissing
-    double from;    // the value that the forecast changes are added to
-    double step;    // their unit
-  };
-
-  std::vector<Target> targets;
-  ByPart<std::vector<float>> parts;  // each as ForecastPart gives it
-  bool query = false;                // nothing that devices share may change
-  bool training = false;
-};
-
-// One device's forecasts that are not yet settled, and what it has learnt from those that are.
-struct DeviceForecasts {
-  struct Target {
-    double last = kMissing;  // what the baseline would repeat
-    BlendEvidence evidence;
-    BlendWeights weights = {};
-    Intervals::State interval;
-
-    void Transfer(Archive& archive) {
-      archive(evidence, last);
-      TransferParts(archive, weights);
-      archive(interval.error, interval.factor);
-    }
-  };
-  struct Origin {
-    double from = kMissing, step = 0, last = kMissing;
-
-    void Transfer(Archive& archive) { archive(from, step, last); }
-  };
-  struct Given {
-    ByPart<float> parts;
-    float blended, half_width;
-
-    void Transfer(Archive& archive) {
-      TransferParts(archive, parts);
-      archive(blended, half_width);
-    }
-  };
-
-  uint64_t samples = 0;
-  uint64_t turn = 0;  // of its last sample, among the fleet's
-  std::vector<Target> targets;
-  // Open forecasts: first the newest, then a ring of those kept for their further steps.
-  std::vector<Origin> origins;  // [forecasts, targets]
-  std::vector<Given> given;     // [forecasts, targets, horizon]
-  AnomalyDetector anomalies;
-};
-
-// Blends a device's forecasts, gives them intervals, and scores them once the values that they foretold have come. It
-// has no state, and changes only the device, so any number of threads may use it.
+// Blends the parts of a device's forecast, and gives it an interval and quantiles. It has no state, and changes only the
+// device, so any number of threads may use it.
 class Forecaster {
  public:
   explicit Forecaster(const LearnerOptions& options);
 
   DeviceForecasts NewDevice() const;
-  // Sets the loss, the anomaly score and the alert of `result`, and `report` to what the fleet is to learn.
-  void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
-              ForecastReport& report) const;
-  // Then sets its forecast, and `refitted` to the weights of the blends that it fitted anew.
-  void Give(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, Result& result,
-            std::vector<BlendWeights>& refitted) const;
-
-  void Transfer(Archive& archive, const Renaming& targets, DeviceForecasts& device) const;
+  // Fits the device's blends if that is due, and keeps what the Settler will need. If the forecast is `wanted`, sets it
+  // in `result`.
+  void Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device, Result& result, ForecastReport& report) const;
+  // Only sets the forecast.
+  void Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, Result& result) const;
 
  private:
-  // Scores step `step` (from 0) of open forecast `forecast`. Returns the mean loss, or kMissing.
-  double SettleStep(const ForecastBasis& basis, size_t forecast, size_t step, float turns, DeviceForecasts& device,
-                    ForecastReport& report) const;
+  // What all steps of one target's forecast share.
+  struct Source {
+    const ForecastBasis& basis;
+    const FleetForecasts& fleet;
+    const DeviceForecasts& device;
+    size_t target;
+    TargetRange range;
+  };
 
-  size_t targets_, horizon_;
-  KeptForecasts kept_;
+  Source SourceOf(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, size_t target) const {
+    return {basis, fleet, device, target, ranges_[target].With(basis.targets[target].sign)};
+  }
+  void Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, ForecastReport& report) const;
+  // Sets the parts, the value and the interval of `open`, and with seasons or if they are `needed` its knots.
+  void Compose(const Source& source, size_t step, bool needed, OpenStep& open) const;
+  void ComposeSeasonal(const Source& source, size_t step, OpenStep& open) const;
+  void Write(const Source& source, size_t step, const OpenStep& open, Result& result) const;
+  // Adds a composed step to those that wait for their outcome.
+  void Keep(const Source& source, size_t step, float weight, OpenStep& open, DeviceForecasts::Further& further) const;
+  void KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device) const;
+  void Shape(Result& result) const;
+
+  size_t horizon_, bands_;
   bool blend_;
-  Loss loss_;
-  double alert_threshold_;
-  float miss_rate_;
+  float per_half_width_;  // gives a Laplace distribution's mean size
+  KnotPlace lower_, upper_;
+  std::vector<KnotPlace> quantiles_;
+  std::vector<TargetRange> ranges_;
   std::vector<float> roots_;  // of 1 to the horizon
 };
 

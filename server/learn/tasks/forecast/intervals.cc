@@ -29,8 +29,8 @@ float Intervals::HalfWidth(const State& state, size_t output) const {
 
 void Intervals::State::AddError(float scaled_error) { error += kErrorRate * (std::abs(scaled_error) - error); }
 
-void Intervals::State::Adapt(bool covered, float miss_rate, size_t horizon) {
-  Nudge(factor, kDeviceRate / static_cast<float>(std::min<size_t>(horizon, 32)) * Surprise(covered, miss_rate));
+void Intervals::State::Adapt(bool covered, float miss_rate, float share) {
+  Nudge(factor, kDeviceRate * share * Surprise(covered, miss_rate));
 }
 
 void Intervals::Adapt(size_t output, bool covered, float meanwhile) {

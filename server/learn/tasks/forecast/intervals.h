@@ -18,7 +18,8 @@ class Intervals {
     float factor = 1;
 
     void AddError(float scaled_error);
-    void Adapt(bool covered, float miss_rate, size_t horizon);
+    // `share` is of the steps of one forecast, that this outcome stands for.
+    void Adapt(bool covered, float miss_rate, float share);
   };
 
   Intervals(size_t outputs, double coverage);

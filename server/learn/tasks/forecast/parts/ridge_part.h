@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "learn/tasks/forecast/forecast_part.h"
+#include "learn/tasks/forecast/parts/forecast_part.h"
 #include "learn/training/training_schedule.h"
 
 namespace tidemill {

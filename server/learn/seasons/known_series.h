@@ -16,8 +16,9 @@ class KnownSeries {
  public:
   explicit KnownSeries(size_t columns) : columns_(columns) {}
 
-  // Keeps the latest `most` of each column.
-  void Set(const KnownValues& known, size_t most);
+  // A column that has `most` values lets its earliest go if that no longer holds at `now`. If it still does, this
+  // returns false and changes nothing.
+  bool Set(const KnownValues& known, size_t most, Nanos now);
   // Lets go of those that no longer hold at `time`, or bear on one that does.
   void DropBefore(Nanos time);
   // `values` is [times, columns]. Sets those that are missing, where it can. `times` must not fall.

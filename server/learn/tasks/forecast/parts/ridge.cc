@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/ridge.h"
+#include "learn/tasks/forecast/parts/ridge.h"
 
 #include <Eigen/Cholesky>
 #include <Eigen/Core>

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/forecast_parts.h"
-#include "learn/tasks/forecast/forecast_part.h"
+#include "learn/tasks/forecast/parts/forecast_part.h"
 #include "learn/training/training_schedule.h"
 
 namespace tidemill {

@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/known_series.h"
+#include "learn/seasons/known_series.h"
 
 #include <cmath>
 #include <iterator>
@@ -7,13 +7,19 @@
 
 namespace tidemill {
 
-void KnownSeries::Set(const KnownValues& known, size_t most) {
+bool KnownSeries::Set(const KnownValues& known, size_t most, Nanos now) {
+  for (size_t column = 0; column < columns_.size(); ++column) {
+    const auto& values = columns_[column].values;
+    const bool adds = !std::isnan(UsableOrMissing(known.values[column])) && !values.contains(known.time);
+    if (adds && values.size() >= most && std::next(values.begin())->first > now) return false;
+  }
   for (size_t column = 0; column < columns_.size(); ++column) {
     if (std::isnan(UsableOrMissing(known.values[column]))) continue;
     auto& values = columns_[column].values;
     values.insert_or_assign(known.time, known.values[column]);
     if (values.size() > most) values.erase(values.begin());
   }
+  return true;
 }
 
 void KnownSeries::DropBefore(Nanos time) {

@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/season_part.h"
+#include "learn/tasks/forecast/parts/season_part.h"
 
 #include <algorithm>
 #include <cmath>
@@ -49,8 +49,7 @@ class SeasonPart final : public ForecastPart {
         positions_(horizon_) {
     for (const std::string& target : options.schema.targets) {
       identities_.push_back(StableHash(target));
-      const auto turn = options.cyclic.find(target);
-      turns_.push_back(turn != options.cyclic.end() ? turn->second : 0);
+      turns_.push_back(TurnOf(options, target));
     }
     for (int step = 1; step <= horizon_; ++step) inverse_roots_.push_back(1 / std::sqrt(static_cast<float>(step)));
     values_.resize(identities_.size());
@@ -63,7 +62,7 @@ class SeasonPart final : public ForecastPart {
     if (!on_) return;
     auto& state = static_cast<SeasonState&>(*part_state);
     for (size_t target = 0; target < values_.size(); ++target) {
-      const auto [actual, from, step] = basis.targets[target];
+      const auto [actual, from, step, sign] = basis.targets[target];
       // A cyclic value is taken on the side of the circle where the device usually is.
       values_[target] = turns_[target] > 0 && !std::isnan(actual) ? from : actual;
     }
@@ -76,7 +75,7 @@ class SeasonPart final : public ForecastPart {
   void Revise(const PartState* state, ForecastBasis& basis) override {
     if (!on_) return;
     const seasons::DeviceCycle& cycle = static_cast<const SeasonState*>(state)->cycle;
-    basis.seasonal = cycle.in_use && (cycle.period > 0 || basis.time != kNoTime);
+    basis.seasonal = cycle.memory != nullptr && (cycle.period > 0 || basis.time != kNoTime);
     if (!basis.seasonal) return;
     const seasons::Memory& memory = *cycle.memory;
     basis.outlooks.resize(values_.size() * horizon_);
@@ -111,10 +110,13 @@ class SeasonPart final : public ForecastPart {
 
   void ReadStats(LearnerStats& stats) const override {
     stats.seasonal_devices = cycles_.in_use();
-    stats.season_bytes = cycles_.room().used() + mixer_.bytes();
+    stats.season_bytes = cycles_.room().used();
     stats.seasons_refused = cycles_.room().refused();
     stats.mixer_trust = cycles_.in_use() > 0 ? mixer_.trust() : kMissing;
+    if (cycles_.in_use() == 0) stats.parts[kSeasonsPart] = {};
   }
+
+  uint64_t grown_bytes() const override { return cycles_.room().used() + mixer_.bytes(); }
 
   void Transfer(Archive& archive, const Renamings& /*names*/) override { mixer_.Transfer(archive); }
 

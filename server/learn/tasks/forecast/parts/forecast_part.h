@@ -23,6 +23,7 @@ struct ForecastBasis {
     double actual;  // this sample's value, or kMissing
     double from;    // the best guess at where it now stands
     double step;    // its usual change from one sample to the next
+    Sign sign;
   };
 
   std::vector<Target> targets;
@@ -61,6 +62,8 @@ class ForecastPart {
   virtual void Revise(const PartState* /*state*/, ForecastBasis& /*basis*/) {}
   virtual void Forget(PartState* /*state*/) {}
   virtual void ReadStats(LearnerStats& /*stats*/) const {}
+  // As Task's.
+  virtual uint64_t grown_bytes() const { return 0; }
 
   virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/) {}
   virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/, PartState* /*state*/) {}

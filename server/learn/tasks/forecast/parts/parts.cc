@@ -1,10 +1,10 @@
-#include "learn/tasks/forecast/parts.h"
+#include "learn/tasks/forecast/parts/parts.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "learn/tasks/forecast/ridge_part.h"
-#include "learn/tasks/forecast/season_part.h"
+#include "learn/tasks/forecast/parts/ridge_part.h"
+#include "learn/tasks/forecast/parts/season_part.h"
 
 namespace tidemill {
 namespace {

@@ -1,10 +1,10 @@
-#include "learn/tasks/forecast/ridge_part.h"
+#include "learn/tasks/forecast/parts/ridge_part.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "learn/features/fixed_point.h"
-#include "learn/tasks/forecast/ridge.h"
+#include "learn/tasks/forecast/parts/ridge.h"
 
 namespace tidemill {
 namespace {

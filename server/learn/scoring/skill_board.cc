@@ -1,0 +1,130 @@
+#include "learn/scoring/skill_board.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <span>
+
+#include "base/limits.h"
+#include "base/utf8.h"
+#include "learn/scoring/step_bands.h"
+
+namespace tidemill {
+namespace {
+
+// In samples.
+constexpr uint32_t kSkillFoldEvery = 64;
+constexpr double kSkillMemory = 4000;
+
+constexpr size_t kShownDevices = 10, kRankedDevices = 16;
+
+double Over(double part, double whole) { return whole > 0 && std::isfinite(part / whole) ? part / whole : kMissing; }
+
+// Of those that tie, the plainest.
+template <typename Errors>
+size_t BestBaseline(const Errors& errors) {
+  return std::min_element(errors.begin() + AbsoluteErrors::kFirstBaseline, errors.end()) - errors.begin();
+}
+Baseline BaselineAt(size_t place) { return static_cast<Baseline>(place - AbsoluteErrors::kFirstBaseline); }
+
+}  // namespace
+
+void SkillBoard::Sums::Add(const Sums& other, double weight) {
+  count += weight * other.count;
+  covered += weight * other.covered;
+  for (size_t i = 0; i < scaled.size(); ++i) {
+    scaled[i] += weight * other.scaled[i];
+    own_units[i] += weight * other.own_units[i];
+  }
+}
+
+Skill SkillBoard::Sums::Read(bool one_target) const {
+  const size_t best = BestBaseline(scaled);
+  const double counted = one_target ? count : 0;
+  return {.mae = Over(own_units[AbsoluteErrors::kMedian], counted),
+          .quantile_loss = Over(own_units[AbsoluteErrors::kQuantileLoss], counted),
+          .baseline_mae = Over(own_units[best], counted),
+          .mae_ratio = Over(scaled[AbsoluteErrors::kMedian], scaled[best]),
+          .quantile_loss_ratio = Over(scaled[AbsoluteErrors::kQuantileLoss], scaled[best]),
+          .best = BaselineAt(best),
+          .coverage = Over(covered, count)};
+}
+
+SkillBoard::SkillBoard(size_t targets, size_t horizon)
+    : targets_(targets), horizon_(horizon), bands_(NarrowBands::Count(horizon)), pending_(targets * bands_), recent_(pending_), lifetime_(pending_) {}
+
+void SkillBoard::Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors, const AbsoluteErrors& capped) {
+  Sums& sums = pending_[target * bands_ + NarrowBands::Of(step)];
+  sums.count += weight;
+  sums.covered += covered ? weight : 0;
+  for (size_t i = 0; i < AbsoluteErrors::kCount; ++i) {
+    sums.scaled[i] += weight * capped.values[i];
+    sums.own_units[i] += weight * unit * errors.values[i];
+  }
+}
+
+void SkillBoard::EndSample() {
+  if (++pending_samples_ < kSkillFoldEvery) return;
+  pending_samples_ = 0;
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    recent_[i].Add(recent_[i], -(kSkillFoldEvery / kSkillMemory));
+    recent_[i].Add(pending_[i]);
+    lifetime_[i].Add(pending_[i]);
+    pending_[i] = {};
+  }
+}
+
+void SkillBoard::Rank(const std::string& device, const AbsoluteErrors& lately) {
+  Forget(device);
+  const size_t best = BestBaseline(lately.values);
+  const double ratio = Over(lately.values[AbsoluteErrors::kMedian], lately.values[best]);
+  if (std::isnan(ratio) || (worst_.size() == kRankedDevices && ratio <= worst_.back().mae_ratio)) return;
+  if (worst_.size() == kRankedDevices) worst_.pop_back();
+  worst_.insert(std::ranges::upper_bound(worst_, ratio, std::greater(), &DeviceSkill::mae_ratio), {device, ratio, BaselineAt(best)});
+}
+
+void SkillBoard::Forget(const std::string& device) {
+  if (const auto found = std::ranges::find(worst_, device, &DeviceSkill::device); found != worst_.end()) worst_.erase(found);
+}
+
+void SkillBoard::Read(const std::vector<Sums>& folded, Scores& scores) const {
+  Sums all;
+  std::vector<Sums> by_target(targets_), by_band(bands_);
+  for (size_t i = 0; i < folded.size(); ++i) {
+    for (Sums* sums : {&all, &by_target[i / bands_], &by_band[i % bands_]}) {
+      sums->Add(folded[i]);
+      sums->Add(pending_[i]);
+    }
+  }
+  scores.skill = all.Read(targets_ == 1);
+  scores.skill_by_target.clear();
+  for (const Sums& sums : by_target) scores.skill_by_target.push_back(sums.Read(true));
+  scores.skill_by_step.clear();
+  for (size_t band = 0; band < bands_; ++band) {
+    scores.skill_by_step.push_back({static_cast<int>(NarrowBands::Begin(band) + 1), static_cast<int>(NarrowBands::End(band, horizon_)), by_band[band].Read(targets_ == 1)});
+  }
+}
+
+void SkillBoard::Read(LearnerStats& stats) const {
+  Read(recent_, stats.recent);
+  Read(lifetime_, stats.lifetime);
+  const auto shown = std::span(worst_).first(std::min(worst_.size(), kShownDevices));
+  stats.worst_devices.assign(shown.begin(), shown.end());
+}
+
+void SkillBoard::Transfer(Archive& archive, const Renaming& targets) {
+  for (std::vector<Sums>* sums : {&pending_, &recent_, &lifetime_}) targets.Transfer(archive, *sums, bands_);
+  auto count = static_cast<uint32_t>(worst_.size());
+  archive(pending_samples_);
+  archive.Within(count, 0, kRankedDevices);
+  worst_.resize(count);
+  for (DeviceSkill& ranked : worst_) {
+    auto best = static_cast<uint8_t>(ranked.best);
+    archive(ranked.device, ranked.mae_ratio);
+    archive.Within(best, 0, kBaselineNames.size() - 1);
+    ranked.best = static_cast<Baseline>(best);
+    archive.Require(ranked.device.size() <= kMaxNameBytes && IsUtf8(ranked.device) && std::isfinite(ranked.mae_ratio));
+  }
+}
+
+}  // namespace tidemill

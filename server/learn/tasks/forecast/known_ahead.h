@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "learn/seasons/known_series.h"
+#include "learn/tasks/forecast/parts/forecast_part.h"
+
+namespace tidemill {
+
+// A model's values known ahead. A what-if's come first, then a device's own, and then the fleet's.
+class KnownAhead {
+ public:
+  // A device's own; null until it has been given any.
+  using Own = std::unique_ptr<KnownSeries>;
+
+  explicit KnownAhead(size_t columns) : columns_(columns), fleet_(columns), what_if_(columns) {}
+
+  bool in_use() const { return columns_ > 0; }
+  size_t columns() const { return columns_; }
+  uint64_t bytes() const { return (fleet_.size() + own_values_) * (sizeof(Nanos) + sizeof(double)); }
+
+  // These return why the values were rejected, or else nothing. The device's samples have reached `now`.
+  std::string SetForFleet(const KnownValues& known);
+  std::string SetForDevice(const KnownValues& known, Nanos now, Own& own);
+  // Notes that a device's samples have reached `now`.
+  void Pass(Nanos now, Own& own);
+  void Forget(const Own& own) { own_values_ -= own != nullptr ? own->size() : 0; }
+
+  // Until the next call, queries take these in place of their own. `own` must last that long.
+  void Suppose(const KnownSeries* own, std::span<const KnownValues> what_if);
+  // Sets `basis.known` from its times.
+  void Fill(const Own& own, ForecastBasis& basis) const;
+
+  void Transfer(Archive& archive, const Renaming& columns);
+  void Transfer(Archive& archive, const Renaming& columns, Own& own);
+
+ private:
+  size_t columns_;
+  KnownSeries fleet_, what_if_;
+  const KnownSeries* supposed_ = nullptr;
+  Nanos now_ = kNoTime;  // of the device that sent last
+  uint64_t own_values_ = 0;
+};
+
+}  // namespace tidemill

@@ -1,0 +1,88 @@
+#include "learn/tasks/forecast/open_forecasts.h"
+
+#include <algorithm>
+
+#include "learn/scoring/step_bands.h"
+
+namespace tidemill {
+namespace {
+
+// Version 1 kept up to 32 whole forecasts behind the newest. Only the newest one's first step is carried over: the rest
+// served for scoring alone.
+void ReadVersion1(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device) {
+  struct Origin {
+    double from = kMissing, size = 0, last = kMissing;
+
+    void Transfer(Archive& archive) { archive(from, size, last); }
+  };
+  struct Given {
+    Corrections parts = {};
+    float value = 0, half_width = 0;
+
+    void Transfer(Archive& archive) {
+      TransferParts(archive, parts);
+      archive(value, half_width);
+    }
+  };
+  const size_t stride = (horizon + 31) / 32, forecasts = 1 + (horizon == 1 ? 0 : (horizon + stride - 1) / stride);
+  std::vector<Origin> origins(forecasts * device.targets.size());
+  std::vector<Given> given(origins.size() * horizon);
+  targets.Transfer(archive, origins, 1, forecasts);
+  targets.Transfer(archive, given, horizon, forecasts);
+  for (size_t target = 0; target < device.targets.size(); ++target) {
+    DeviceForecasts::Target& own = device.targets[target];
+    const Given& first = given[target * horizon];
+    own.from = origins[target].from;
+    own.size = origins[target].size;
+    own.parts = first.parts;
+    own.value = first.value;
+    own.half_width = first.half_width;
+  }
+}
+
+void TransferFurther(Archive& archive, const Renaming& targets, size_t count, size_t horizon, DeviceForecasts::Further& further) {
+  bool has_bands = !further.bands.empty(), has_recent = !further.recent.empty();
+  archive(further.clock, further.holds_first, further.cadence, has_bands, has_recent);
+  if (has_bands) {
+    further.bands.resize(count * WideBands::Count(horizon));
+    targets.Transfer(archive, further.bands, WideBands::Count(horizon));
+  }
+  if (has_recent) {
+    further.recent.resize(count * kRecentParts * horizon);
+    targets.Transfer(archive, further.recent, kRecentParts * horizon);
+  }
+  further.open.resize(archive.Count(further.open.size(), sizeof(Knots)));
+  archive.Each(further.open);
+  if (!archive.reading()) return;
+  if (!targets.same()) further.open.clear();
+  archive.Require(std::ranges::all_of(further.open, [&](const OpenStep& open) {
+    return open.target < count && open.step < horizon && (has_bands || !open.seasonal());
+  }));
+}
+
+}  // namespace
+
+void DeviceForecasts::Target::Transfer(Archive& archive) {
+  archive(evidence, last);
+  TransferParts(archive, weights);
+  archive(interval.error, interval.factor);
+  if (archive.version() < 2) return;
+  archive(from, size, value, half_width);
+  TransferParts(archive, parts);
+}
+
+void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device) {
+  archive(device.samples, device.turn);
+  targets.Transfer(archive, device.targets);
+  if (archive.version() < 2) {
+    ReadVersion1(archive, targets, horizon, device);
+  } else {
+    bool has_further = device.further != nullptr;
+    archive(device.errors.values, has_further);
+    if (has_further && archive.reading()) device.further = std::make_unique<DeviceForecasts::Further>();
+    if (has_further) TransferFurther(archive, targets, device.targets.size(), horizon, *device.further);
+  }
+  device.anomalies.Transfer(archive, targets);
+}
+
+}  // namespace tidemill

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "compute/mixer.h"
+#include "learn/scoring/anomaly.h"
+#include "learn/scoring/skill_board.h"
+#include "learn/tasks/forecast/blend.h"
+#include "learn/tasks/forecast/intervals.h"
+
+namespace tidemill {
+
+// One step of one target's forecast, as the change from `from` in units of `size` times the root of the steps ahead.
+//
+// Keeping every step until its outcome would take memory in the square of the horizon, so of those past the first a
+// random few are kept, each standing for `weight` of them.
+struct OpenStep {
+  double from = kMissing;
+  float size = 0;
+  float weight = 1;
+  uint32_t due = 0;               // by Further::clock
+  uint16_t target = 0, step = 0;  // from 0
+  ByPart<float> parts = {};
+  float reach = 0;  // the most by which a part may correct the seasons; 0 without them
+  float value = 0, lower = 0, upper = 0;
+  Knots knots = {};
+  std::array<float, kBaselineNames.size()> baselines = {};
+
+  bool seasonal() const { return reach > 0; }
+  void Transfer(Archive& archive) {
+    archive(from, size, weight, due, target, step, reach, value, lower, upper);
+    TransferParts(archive, parts);
+    archive(knots, baselines);
+  }
+};
+
+// One device's forecasts that are not yet settled, and what it has learnt from those that are.
+struct DeviceForecasts {
+  struct Target {
+    double last = kMissing;  // what the baseline would repeat
+    // The first step of the newest forecast, as in OpenStep.
+    double from = kMissing, size = 0;
+    Corrections parts = {};
+    float value = 0, half_width = 0;
+    // Without seasons.
+    BlendEvidence evidence;
+    BlendWeights weights = {};
+    Intervals::State interval;
+
+    void Transfer(Archive& archive);
+  };
+
+  // The blend with seasons, for one target and one of the WideBands.
+  struct Band {
+    BlendEvidence evidence;
+    BlendWeights weights = {};
+    float widening = 1;  // of the interval
+
+    void Transfer(Archive& archive) {
+      archive(evidence, widening);
+      TransferParts(archive, weights);
+    }
+  };
+
+  // What a device with no seasons, no quantiles and only one step ahead can do without.
+  struct Further {
+    uint32_t clock = 0;            // counts samples, and with seasons the gaps between them too; it wraps
+    bool holds_first = false;      // whether `open` has the newest forecast's first steps
+    int64_t cadence = kNoTime;     // of the last forecast under `forecast_every`: its sample's number, or its period
+    std::vector<OpenStep> open;    // a heap, with the first that is due on top
+    std::vector<Band> bands;       // [targets, bands], once it has had seasons
+    std::vector<float> recent;     // [targets, kRecentParts, horizon], if its forecast may have to be made again
+  };
+
+  uint64_t samples = 0;
+  uint64_t turn = 0;  // of its last sample, among the fleet's
+  std::vector<Target> targets;
+  std::unique_ptr<Further> further;
+  AbsoluteErrors errors;  // moving sums, as in SkillBoard::Rank
+  AnomalyDetector anomalies;
+};
+
+// Orders Further::open.
+inline bool DueLater(const OpenStep& a, const OpenStep& b) { return static_cast<int32_t>(a.due - b.due) > 0; }
+
+void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device);
+
+}  // namespace tidemill
