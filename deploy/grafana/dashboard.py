@@ -110,6 +110,12 @@ def stacked(panel: timeseries.Panel) -> timeseries.Panel:
     return panel.stacking(common.StackingConfig().mode(styles.StackingMode.NORMAL).group("A")).fill_opacity(40).min(0)
 
 
+def against_one(panel: timeseries.Panel) -> timeseries.Panel:
+    """For ratios to a baseline, with a line where the model stops being the better."""
+    line = common.GraphThresholdsStyleConfig().mode(styles.GraphThresholdsStyleMode.DASHED)
+    return panel.thresholds(steps("transparent", (1, "red"))).thresholds_style(line).axis_soft_max(1.1).min(0)
+
+
 def arriving() -> list[Panel]:
     age = f"time() - {most(model('last_sample_timestamp_seconds'))}"
     problems = {
@@ -133,6 +139,35 @@ def arriving() -> list[Panel]:
     ]
 
 
+def beating() -> list[Panel]:
+    ratios = {"absolute error": mean(model("mae_ratio")), "quantile loss": mean(model("quantile_loss_ratio"))}
+    best = {"{{baseline}}": mean(model("best_baseline"), "baseline")}
+    targets = {"{{column}}": mean(model("column_mae_ratio"), "column")}
+    ahead = {"{{steps}}": mean(model("ahead_mae_ratio"), "steps")}
+    held = {"{{steps}}": mean(model("ahead_coverage"), "steps")}
+    worst = {"worst": most(model("worst_device_mae_ratio"))}
+    seasonal = f"{total(model('seasonal_devices'))} / {total(model('devices'))}"
+    refused = f"60 * {total_rate(model('seasons_refused_total'))}"
+    plain = "The best of the last value, yesterday and last week. Below 1 the model is the better."
+    panels: list[Panel] = [
+        figure("Error over the best baseline's", plain, ratios["absolute error"], "none").thresholds(
+            steps("green", (1, "red"))
+        ),
+        figure("Devices with seasons", "Those whose forecasts use their seasons.", seasonal, "percentunit"),
+        figure("Seasonal memory", "Of all devices.", total(model("season_bytes")), "bytes"),
+        figure("Seasons refused a minute", "For lack of memory: see max_season_memory.", refused),
+        against_one(graph("Against the best baseline", plain, ratios)),
+        against_one(
+            graph("Error by step ahead", "Absolute error over that of the best baseline for those steps.", ahead)
+        ),
+        against_one(graph("Error by target", "Absolute error over that of the target's best baseline.", targets)),
+        against_one(graph("Error of the worst device", "Over its best baseline's. `tidemill status` names it.", worst)),
+        graph("Coverage by step ahead", "Intervals aim for 90% by default.", held, "percentunit").min(0).max(1),
+        stacked(graph("The best baseline", "The share of workers at which each is the best.", best, "percentunit")),
+    ]
+    return [panel.no_value("No forecast scored") for panel in panels]
+
+
 def learning() -> list[Panel]:
     errors = {"model": mean(model("error_ratio")), "{{part}} alone": mean(model("part_error_ratio"), "part")}
     shares = {"within the interval": mean(model("coverage")), "right class": mean(model("accuracy"))}
@@ -142,14 +177,13 @@ def learning() -> list[Panel]:
     }
     alerts = {"alerts": f"60 * {total_rate(model('alerts_total'))}"}
     drift = {"drift": most(model("drift"))}
-    line = common.GraphThresholdsStyleConfig().mode(styles.GraphThresholdsStyleMode.DASHED)
     return [
         graph("Loss", "Of predictions given before the answers were known.", {"loss": mean(model("loss"))}).min(0),
-        graph("Error against the baseline", "For a forecast, the last value. Below 1 the model is the better.", errors)
-        .thresholds(steps("transparent", (1, "red")))
-        .thresholds_style(line)
-        .axis_soft_max(1.1)
-        .min(0),
+        against_one(
+            graph(
+                "Error against the baseline", "For a forecast, the last value. Below 1 the model is the better.", errors
+            )
+        ),
         graph("Coverage, or accuracy", "Intervals aim for 90% by default.", shares, "percentunit").min(0).max(1),
         graph("Drift", "Recent loss over its long-run level, at the worst worker: about 1 when steady.", drift).min(0),
         graph("Alerts a minute", "Results with an alert.", alerts).min(0),
@@ -270,6 +304,7 @@ def build() -> parts.Dashboard:
     )
     rows = {
         "Is data arriving?": arriving(),
+        "Do forecasts beat a plain baseline?": beating(),
         "Is the model learning?": learning(),
         "Is it keeping up?": keeping_up(),
         "What does it predict?": predicting(),

@@ -83,7 +83,7 @@ groups:
         annotations: {summary: "A checkpoint could not be written; the log says why."}
 
       - alert: TidemillWorseThanBaseline
-        expr: tidemill_error_ratio > 1.1
+        expr: tidemill_mae_ratio > 1.1 or tidemill_error_ratio > 1.1
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "The model has done worse than its baseline for an hour."}

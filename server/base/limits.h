@@ -8,7 +8,7 @@ namespace tidemill {
 inline constexpr size_t kMaxNameBytes = 256;                  // of a device, an id or a category
 inline constexpr size_t kMaxMessageBytes = size_t{16} << 20;  // of an MQTT payload, a gRPC request or a file's row
 inline constexpr size_t kMaxBatchSamples = 16384;             // of one message, and of labels too
-inline constexpr size_t kMaxBatchOutputs = size_t{1} << 22;   // samples of one message times Schema::outputs()
+inline constexpr size_t kMaxBatchOutputs = size_t{1} << 22;   // samples of a message times Schema::predicted_numbers()
 inline constexpr size_t kMaxHistorySamples = 4096;            // supplied to Predict
 inline constexpr size_t kMaxInputs = 1024;
 inline constexpr size_t kMaxSequenceInputs = 16384;

@@ -43,6 +43,8 @@ struct Schema {
   }
   // How many numbers Result::values has.
   size_t outputs() const { return output_columns().size() * (kind().forecasts() ? horizon : 1); }
+  // Those and Result::quantiles, which is what the limits on a batch count.
+  size_t predicted_numbers() const { return outputs() * (1 + quantiles.size()); }
 };
 
 }  // namespace tidemill

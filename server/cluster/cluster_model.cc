@@ -37,7 +37,7 @@ class ClusterModel final : public Model {
                const BatchOptions& batch, const SourceOptions& source, DataDir& data_dir, Parts parts,
                std::function<void()> on_failure)
       : member_{nats, cluster, options, source, [this](const absl::Status& why) { Fail(why); }},
-        shape_(ShapeOf(options)),
+        shape_(AnswerShapeOf(options)),
         on_failure_(std::move(on_failure)),
         gateway_(member_, batch),
         responder_(member_),

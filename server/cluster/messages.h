@@ -3,6 +3,7 @@
 
 #include <absl/status/status.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -39,6 +40,13 @@ bool Decode(std::string_view bytes, T& message) {
 // The same for two workers only if their weights and results have the same columns.
 inline uint64_t ShapeOf(const LearnerOptions& options) { return StableHash(Encode(Compatibility::Of(options))); }
 
+// As ShapeOf, and only if their results also have the same quantiles. With none it is ShapeOf, which is what workers
+// that know of no quantiles send and expect.
+inline uint64_t AnswerShapeOf(const LearnerOptions& options) {
+  std::vector<double> levels = options.schema.quantiles;
+  return ShapeOf(options) + (levels.empty() ? 0 : StableHash(Encode(levels)));
+}
+
 // In a partition: commands that one worker was sent over gRPC, as the journal has them.
 struct Calls {
   void Transfer(Archive& archive) { archive(session, first, settled, inputs, categories, records); }
@@ -66,13 +74,28 @@ struct Relayed {
   std::vector<Entry> entries;
 };
 
+// The quantiles follow the upper ends, in the same list. A worker that knows of no quantiles can thus still read the
+// Answer, and tell its caller at once that the shape is not its own.
+inline void TransferUpperAndQuantiles(Archive& archive, Result& result) {
+  const size_t ends = result.values.size();
+  if (!result.quantiles.empty()) result.upper.resize(ends, kMissing);
+  const size_t count = archive.Count(result.upper.size() + result.quantiles.size(), sizeof(double));
+  if (archive.reading()) {
+    result.upper.resize(std::min(count, ends));
+    result.quantiles.resize(count - result.upper.size());
+  }
+  archive.Each(result.upper);
+  archive.Each(result.quantiles);
+}
+
 inline void Transfer(Archive& archive, Result& result) {
   auto outcome = static_cast<uint8_t>(result.outcome);
   archive.Within(outcome, 0, kOutcomeNames.size() - 1);
   result.outcome = static_cast<Outcome>(outcome);
   archive(result.time, result.model_step, result.loss, result.anomaly, result.predicted_class, result.row_time);
   archive(result.device, result.id, result.reason, result.inputs, result.alert, result.values, result.lower);
-  archive(result.upper, result.forecast_times, result.row_inputs);
+  TransferUpperAndQuantiles(archive, result);
+  archive(result.forecast_times, result.row_inputs);
   result.next_tokens.resize(archive.Count(result.next_tokens.size(), 16));
   for (NextToken& token : result.next_tokens) archive(token.word, token.id, token.probability);
 }
@@ -108,8 +131,8 @@ struct Answer {
 // Roughly the most that one result takes in an Answer.
 inline size_t ResultBytes(const LearnerOptions& options) {
   const Schema& schema = options.schema;
-  const size_t numbers =
-      (schema.kind().standalone ? 0 : 2 * schema.inputs.size()) + 3 * schema.outputs() + schema.horizon;
+  const size_t numbers = (schema.kind().standalone ? 0 : 2 * schema.inputs.size()) + 2 * schema.outputs() +
+                         schema.predicted_numbers() + schema.horizon;
   return 1024 + sizeof(double) * numbers + size_t{288} * options.top_k;
 }
 

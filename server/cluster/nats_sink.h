@@ -20,17 +20,16 @@ class NatsSink final : public ResultSink {
 
   SinkTraits traits() const override { return {.name = "NATS", .receiver = "NATS", .direct = true}; }
 
-  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions& output,
-                                                      Outbox& outbox) override {
-    return TopicWriter::Create(schema, output, outbox);
+  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const ServedModel& served, Outbox& outbox) override {
+    return TopicWriter::Create(served, outbox);
   }
 
   // At QoS 1, as NATS's listener itself passes a message on: to those who subscribed at QoS 0 directly, and to the
   // others through its stream.
   size_t Send(std::span<const SinkRecord> records) override {
-    for (const auto& [topic, payload, qos] : records) {
+    for (const auto& [topic, payload, tag] : records) {
       const std::string subject = SubjectOfTopic(topic);
-      if (qos == 0) {
+      if (QosOfTag(tag) == 0) {
         nats_.Publish(subject, payload);
       } else {
         nats_.Publish(subject, payload, "", {kMqttQosHeader, "1"});

@@ -12,13 +12,13 @@ tidemill_library(formats
           mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc
           messages/influx_decoder.cc messages/json_decoder.cc messages/message_decoder.cc messages/scalar_decoder.cc
           messages/senml_decoder.cc messages/text_decoder.cc
-          proto/protobuf.cc proto/protobuf_decoder.cc
-          results/event_file.cc results/result_file.cc results/result_json.cc
+          proto/protobuf.cc proto/protobuf_decoder.cc proto/skill_message.cc
+          results/event_file.cc results/result_fields.cc results/result_file.cc results/result_json.cc results/skill_text.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
   PUBLIC tidemill_base absl::time
-  PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set FastFloat::fast_float
-          simdjson::simdjson ZLIB::ZLIB)
+  PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set absl::str_format
+          FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)
 add_subdirectory(files/tfrecord)
 
 # For those who include proto/protobuf.h, which needs the API's generated headers.

@@ -39,9 +39,17 @@ struct SourceOptions {
   std::vector<std::string> columns;  // the names, for files that have no header
 };
 
+// Which results are published: all, or only those with a forecast that is new.
+enum class Published { kAll, kForecasts };
+
 // [models.NAME.output]: where the answers to what came over MQTT go. An empty topic turns that kind off.
 struct OutputOptions {
   std::string topic;
+  // These three are about `topic` alone.
+  Published publish = Published::kAll;
+  std::vector<std::string> fields;  // as ResultFields::Parse takes them
+  bool retain = false;
+
   std::string alert_topic;  // results with `alert`, however their samples came
   std::string label_answer_topic;
   int qos = 0;

@@ -71,7 +71,7 @@ class MqttLink final : public Link {
     broker.session_expiry = 0;
     broker.client_id = absl::StrCat("simulate-", absl::Hex(Mix(WallTime() + getpid()) >> 24));
     TIDEMILL_ASSIGN_OR_RETURN(subscriber_, BrokerConnection::Open(broker, {{FilterOf(result_topic), source_.qos}},
-                                                                  [this](const auto& got) { Receive(got.payload); }));
+                                                                  [this](const auto& got) { Receive(got); }));
     broker.client_id += "-out";
     TIDEMILL_ASSIGN_OR_RETURN(publisher_, BrokerConnection::Open(broker));
     for (const Nanos deadline = SteadyTime() + kBrokerPatience; !subscriber_->ready() || !publisher_->ready();) {
@@ -85,7 +85,7 @@ class MqttLink final : public Link {
     for (int i = 0; i < count; ++i) {
       const Sample& sample = fleet_.Next();
       source_.format == &kProtobufFormat ? WriteProtobuf(sample) : WriteJson(sample);
-      if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, source_.qos, kBrokerPatience)) {
+      if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, {source_.qos}, kBrokerPatience)) {
         return Unreachable();
       }
     }
@@ -154,9 +154,10 @@ class MqttLink final : public Link {
     payload_ += '}';
   }
 
-  // The topic may also carry the results of other models and devices.
-  void Receive(std::string_view payload) {
-    const auto result = parser_.parse(payload.data(), payload.size());
+  // The topic may also carry the results of other models and devices, and those retained from an earlier run.
+  void Receive(const BrokerConnection::Message& message) {
+    if (message.retained) return;
+    const auto result = parser_.parse(message.payload.data(), message.payload.size());
     const auto field = [&](const char* key) {
       std::string_view text;
       return result[key].get(text) == simdjson::SUCCESS ? text : std::string_view();

@@ -44,7 +44,7 @@ output = {{ topic = "state/{{device}}", label_answer_topic = "answers/{{device}}
 {SMALL}"""
 
 # Every model that is sent MQTT messages, since the servers are started once.
-MAPPED = PUMPS + with_topics("talk") + with_topics("topics")
+MAPPED = PUMPS + with_topics("talk") + with_topics("topics") + with_topics("sparse")
 
 
 def partition_of(device):

@@ -133,6 +133,17 @@ tests:
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillWorseThanBaseline", model="a"}', value: 1}]
 
+  - name: a forecast that beats the last value and loses to yesterday
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_error_ratio{model="a"}', values: '0.3x70'}
+      - {series: 'tidemill_mae_ratio{model="a"}', values: '1.7x70'}
+      - {series: 'tidemill_mae_ratio{model="b"}', values: '0.7x70'}
+    promql_expr_test:
+      - eval_time: 65m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillWorseThanBaseline", model="a"}', value: 1}]
+
   - name: a drift
     interval: 1m
     input_series:

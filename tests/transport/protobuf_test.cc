@@ -10,6 +10,7 @@
 #include "formats/messages/message_decoder.h"
 #include "formats/results/result_json.h"
 #include "formats/text/text.h"
+#include "tidemill/quantiles.h"
 
 namespace tidemill {
 namespace {
@@ -19,7 +20,7 @@ using testing::HasSubstr;
 
 Schema SchemaFor(TaskKind task) {
   Schema schema{.model = "m", .task = task, .inputs = {"a", "b", "c"}, .categories = {"k", "l"}};
-  if (task == TaskKind::kForecast) schema.targets = {"c"}, schema.horizon = 2;
+  if (task == TaskKind::kForecast) schema.targets = {"c"}, schema.horizon = 2, schema.quantiles = {0.1, 0.9};
   if (task == TaskKind::kRegress) schema.labels = {"x", "y"};
   if (task == TaskKind::kClassify) schema.labels = {"x"}, schema.classes = {"ok", "bad"};
   return schema;
@@ -92,6 +93,7 @@ TEST(ProtobufTest, AResultIsTheSameJsonAfterTheWire) {
     if (task == TaskKind::kClassify) result.predicted_class = 1;
     if (task == TaskKind::kForecast) {
       result.lower = {0, 0.5}, result.upper = {1, 2}, result.forecast_times = {5, 10};
+      result.quantiles = {0.125, 0.625, 0.5, 1.5};
       result.anomaly = 0.9, result.alert = true;
     }
     v1::PredictResponse wire;
@@ -145,6 +147,23 @@ TEST(ProtobufTest, ALongHorizonLowersTheBatchLimit) {
   const Schema schema{.targets = {"a", "b"}, .horizon = 1024};
   EXPECT_TRUE(CheckBatchSize(schema, 2048).ok());
   EXPECT_THAT(CheckBatchSize(schema, 2049).ToString(), HasSubstr("at most 2048"));
+  EXPECT_THAT(CheckBatchSize({.targets = {"a", "b"}, .horizon = 1024, .quantiles = {0.1, 0.5, 0.9}}, 513).ToString(),
+              HasSubstr("at most 512"));
+}
+
+TEST(ProtobufTest, TheClientFindsAQuantileByTargetAndLevel) {
+  const Schema schema{.targets = {"a", "b"}, .horizon = 2, .quantiles = {0.1, 0.5, 0.9}};
+  v1::PredictResponse wire;
+  ToProto(schema, *wire.mutable_schema());
+  const auto find = [&](const char* target, double level) {
+    return client::QuantileOf(wire.schema(), wire.result(), target, level);
+  };
+  EXPECT_TRUE(find("b", 0.5).value().empty());
+  ToProto(schema, Result{.quantiles = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}}, *wire.mutable_result());
+  EXPECT_THAT(find("a", 0.9).value(), ElementsAre(4, 5));
+  EXPECT_THAT(find("b", 0.5).value(), ElementsAre(8, 9));
+  EXPECT_TRUE(absl::IsNotFound(find("c", 0.5).status()));
+  EXPECT_TRUE(absl::IsNotFound(find("a", 0.25).status()));
 }
 
 TEST(ProtobufTest, ADamagedPayloadGivesSamplesThatAreWholeOrHaveAProblem) {

@@ -65,6 +65,11 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
     table.Refuse(Check(model.learner));
     table.Table("batch").Refuse(Check(model.batch));
     RefuseLoops(model, config.models, table.Table("output"));
+    if (config.cluster && model.output.retain) {
+      table.Table("output").Refuse(
+          "retain",
+          "cannot go with [cluster], since NATS retains only what MQTT clients publish; use `tidemill predict`");
+    }
   }
   TIDEMILL_RETURN_IF_ERROR(file.status());
   return config;

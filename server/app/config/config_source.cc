@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
+#include "formats/results/result_fields.h"
 #include "formats/text/encoding.h"
 #include "formats/text/time_text.h"
 
@@ -112,8 +113,26 @@ void VisitMappingKeys(SourceOptions& source, const Schema& schema, keys::Visitor
   visit({.name = "columns", .field = &source.columns});
 }
 
-void VisitOutputKeys(OutputOptions& output, const ModelKind& kind, keys::Visitor visit) {
+// The keys that say what goes to the output's `topic`.
+void VisitPublishingKeys(OutputOptions& output, const LearnerOptions& learner, keys::Visitor visit) {
+  const ModelKind kind = learner.schema.kind();
+  const keys::Scope published(!output.topic.empty(), "needs `topic`, since it applies only to the results there");
+  visit({.name = "publish",
+         .field =
+             keys::OneOf<Published>(output.publish, {{"all", Published::kAll}, {"forecasts", Published::kForecasts}}),
+         .scope = kind.forecasts() ? published : keys::ForTask(kind, false)});
+  visit({.name = "fields", .field = &output.fields, .scope = published, .check = [&] {
+           TIDEMILL_RETURN_IF_ERROR(
+               Require(!output.fields.empty(), "names no field; leave it out to publish them all"));
+           return ResultFields::Parse(output.fields, learner.schema, learner.resample > 0).status();
+         }});
+  visit({.name = "retain", .field = &output.retain, .scope = published});
+}
+
+void VisitOutputKeys(OutputOptions& output, const LearnerOptions& learner, keys::Visitor visit) {
+  const ModelKind kind = learner.schema.kind();
   visit(OutputTopicKey("topic", output.topic));
+  VisitPublishingKeys(output, learner, visit);
   visit(OutputTopicKey("alert_topic", output.alert_topic, keys::ForAnomalyScores(kind)));
   visit(OutputTopicKey("label_answer_topic", output.label_answer_topic, keys::ForTask(kind, kind.late_labels)));
   visit(QosKey(output.qos));
@@ -180,7 +199,7 @@ void ReadFormats(ConfigTable table, KeyReader& reader, ModelConfig& model) {
   CheckFormat(source, schema, model.source);
   ReadMapping(table.Table("history"), reader, schema, model.files);
   if (!table.Has("history")) model.files = model.source;
-  VisitOutputKeys(model.output, schema.kind(), [&](const keys::Key& key) { reader.ReadAndCheck(output, key); });
+  VisitOutputKeys(model.output, model.learner, [&](const keys::Key& key) { reader.ReadAndCheck(output, key); });
 }
 
 }  // namespace tidemill

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <map>
 
 #include "app/config/config.h"
 #include "base/log.h"
@@ -43,6 +44,22 @@ void AppendValue(const google::protobuf::Message& message, const FieldDescriptor
       out += text;
     }
   }
+}
+
+// A map with strings as keys, which the API leaves in any order.
+void AppendMap(const google::protobuf::Message& message, const FieldDescriptor* field, std::string& out) {
+  const google::protobuf::Reflection& in = *message.GetReflection();
+  std::map<std::string, const google::protobuf::Message*> entries;
+  for (int index = 0; index < in.FieldSize(message, field); ++index) {
+    const google::protobuf::Message& entry = in.GetRepeatedMessage(message, field, index);
+    entries[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] = &entry;
+  }
+  out += '{';
+  for (const auto& [key, entry] : entries) {
+    AppendJsonKey(key, out);
+    AppendValue(*entry, field->message_type()->map_value(), -1, out);
+  }
+  out += '}';
 }
 
 absl::Status ReadCredentials(const RemoteArgs& args, client::Options& options) {
@@ -120,7 +137,9 @@ void AppendJson(const google::protobuf::Message& message, std::string& out) {
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
     AppendJsonKey(field->name(), out);
-    if (field->is_repeated()) {
+    if (field->is_map()) {
+      AppendMap(message, field, out);
+    } else if (field->is_repeated()) {
       out += '[';
       for (int index = 0; index < in.FieldSize(message, field); ++index) {
         if (index > 0) out += ',';

@@ -69,6 +69,25 @@ std::string Line(const Schema& schema, const Result& result) {
   return line + "\n";
 }
 
+std::string ForecastTable(const Schema& schema, const Result& result) {
+  constexpr auto kRow = "  {:<16} {:>4} {:>13} {:>13} {:>13}{}  {}\n";
+  const size_t levels = schema.quantiles.size(), horizon = schema.horizon;
+  std::string quantiles;
+  for (const double level : schema.quantiles) quantiles += fmt::format(" {:>13}", "q" + QuantileName(level));
+  std::string text = fmt::format(kRow, "target", "step", "forecast", "lower", "upper", quantiles, "time");
+  for (size_t i = 0; i < result.values.size(); ++i) {
+    const size_t target = i / horizon, step = i % horizon;
+    quantiles.clear();
+    for (size_t level = 0; level < levels; ++level) {
+      quantiles += fmt::format(" {:>13}", Number(result.quantiles, (target * levels + level) * horizon + step));
+    }
+    text += fmt::format(kRow, Shown(schema.targets[target]), step + 1, Number(result.values, i),
+                        Number(result.lower, i), Number(result.upper, i), quantiles,
+                        step < result.forecast_times.size() ? TimeText(result.forecast_times[step]) : "-");
+  }
+  return text;
+}
+
 std::string ResultTable(const Schema& schema, const Result& result) {
   if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
   if (schema.kind().answer == AnswerForm::kClass) {
@@ -85,15 +104,7 @@ std::string ResultTable(const Schema& schema, const Result& result) {
     }
     return text;
   }
-  constexpr auto kRow = "  {:<16} {:>4} {:>13} {:>13} {:>13}  {}\n";
-  std::string text = Heading(result) + "\n" + fmt::format(kRow, "target", "step", "forecast", "lower", "upper", "time");
-  for (size_t i = 0; i < result.values.size(); ++i) {
-    const size_t step = i % schema.horizon;
-    text += fmt::format(kRow, Shown(schema.targets[i / schema.horizon]), step + 1, Number(result.values, i),
-                        Number(result.lower, i), Number(result.upper, i),
-                        step < result.forecast_times.size() ? TimeText(result.forecast_times[step]) : "-");
-  }
-  return text;
+  return Heading(result) + "\n" + ForecastTable(schema, result);
 }
 
 std::string JsonLine(const Schema& schema, const Result& result) {

@@ -28,6 +28,10 @@ absl::StatusOr<std::unique_ptr<simulator::Link>> OpenMqtt(const SimulateArgs& ar
     return !flag.empty() ? flag : !configured.empty() ? configured : served;
   };
   const v1::Topics& topics = service.models(0).topics();
+  if (topics.only_forecasts()) {
+    return absl::InvalidArgumentError(
+        R"(the model has publish = "forecasts", so not every sample would be answered over MQTT; use --via grpc)");
+  }
   MqttOptions broker = remote.mqtt.value_or(MqttOptions{.url = ""});
   broker.url = choose(args.broker, broker.url, service.broker().url());
   if (broker.url.empty()) return absl::InvalidArgumentError("the service runs without [mqtt]; use --via grpc");

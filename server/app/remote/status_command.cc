@@ -9,6 +9,8 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/proto/protobuf.h"
+#include "formats/proto/skill_message.h"
+#include "formats/results/skill_text.h"
 #include "formats/text/time_text.h"
 
 namespace tidemill {
@@ -19,6 +21,28 @@ std::string Figure(bool known, double value) { return known ? fmt::format("{:.3f
 ModelKind KindOf(const v1::ModelStatus& model) { return FromProto(model.schema()).kind(); }
 
 std::string Row(std::string_view name, const std::string& text) { return fmt::format("  {:<10} {}\n", name, text); }
+
+LearnerStats SkillOf(const v1::ModelStatus& model) {
+  LearnerStats stats{.devices = model.devices()};
+  ReadSkill(model, stats);
+  return stats;
+}
+
+std::string SkillRows(const v1::ModelStatus& model) {
+  const LearnerStats stats = SkillOf(model);
+  const v1::Skill &recent = model.recent().skill(), &lifetime = model.lifetime().skill();
+  std::string text;
+  if (recent.has_mae_ratio() || lifetime.has_mae_ratio()) {
+    text += Row("MAE", fmt::format("lately {}; overall {}", MaeRatioText(stats.recent.skill),
+                                   MaeRatioText(stats.lifetime.skill)));
+    text += Row("quantiles", fmt::format("loss {} of the best baseline's lately, {} overall",
+                                         Figure(recent.has_quantile_loss_ratio(), recent.quantile_loss_ratio()),
+                                         Figure(lifetime.has_quantile_loss_ratio(), lifetime.quantile_loss_ratio())));
+  }
+  text += SkillTables(FromProto(model.schema()), stats.recent, stats.worst_devices, "    ");
+  const std::string seasons = SeasonsText(stats);
+  return seasons.empty() ? text : text + Row("memory", "seasons: " + seasons);
+}
 
 std::string ScoreRows(const v1::ModelStatus& model) {
   const v1::Scores &recent = model.recent(), &lifetime = model.lifetime();
@@ -101,7 +125,7 @@ std::string ModelReport(const v1::ModelStatus& model) {
   }
   text += Row("drift", fmt::format("{} (1 is steady); {} detected", Figure(model.has_drift(), model.drift()),
                                    Grouped(model.drifts())));
-  text += ScoreRows(model) + StorageRows(model.storage());
+  text += SkillRows(model) + ScoreRows(model) + StorageRows(model.storage());
   if (model.has_cluster()) text += ClusterRows(model.cluster());
   for (const v1::Rejection& rejection : model.rejections()) {
     std::string time;
@@ -133,11 +157,12 @@ std::string Progress(const v1::GetStatusResponse& before, const v1::GetStatusRes
     const v1::ModelStatus& model = now.models(i);
     const v1::Scores& recent = model.recent();
     text += fmt::format(
-        "{:5.0f} s  {}  {:>8} samples/s  {} devices  loss {}  error {} of the {}'s\n", now.uptime_seconds(),
+        "{:5.0f} s  {}  {:>8} samples/s  {} devices  loss {}  error {} of the {}'s{}\n", now.uptime_seconds(),
         Shown(model.name()),
         Grouped(static_cast<double>(model.samples() - std::min(model.samples(), before.models(i).samples())) / seconds),
         Grouped(model.devices()), Figure(recent.has_loss(), recent.loss()),
-        Figure(recent.has_error_ratio(), recent.error_ratio()), KindOf(model).baseline);
+        Figure(recent.has_error_ratio(), recent.error_ratio()), KindOf(model).baseline,
+        recent.skill().has_mae_ratio() ? "  MAE " + MaeRatioText(SkillOf(model).recent.skill) : "");
   }
   return text;
 }

@@ -46,8 +46,9 @@ class Replay {
         store_(store),
         delays_row_labels_(delay.has_value()),
         layout_(schema_, model.learner.resample > 0, args.output, args.output_format),
-        results_(std::clamp<size_t>(kMaxBatchOutputs / std::max<size_t>(1, schema_.outputs() + model.learner.top_k), 1,
-                                    args.report.empty() ? kChunkRows : kReportChunkRows)),
+        results_(std::clamp<size_t>(
+            kMaxBatchOutputs / std::max<size_t>(1, schema_.predicted_numbers() + model.learner.top_k), 1,
+            args.report.empty() ? kChunkRows : kReportChunkRows)),
         origins_(results_.size()) {
     if (!args.report.empty()) report_.emplace(schema_, model.learner.resample > 0);
     if (delay || !args.labels.empty()) {

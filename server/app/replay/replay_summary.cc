@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "formats/results/skill_text.h"
 
 namespace tidemill {
 namespace {
@@ -46,6 +47,24 @@ std::string Verdict(const Schema& schema, const LearnerStats& stats) {
   return fmt::format("{}: {:.3f} times that of the {} ({} of late); below 1 is better.\n", ErrorName(schema.kind()),
                      ratio, schema.kind().baseline,
                      std::isfinite(stats.recent.error_ratio) ? fmt::format("{:.3f}", stats.recent.error_ratio) : "-");
+}
+
+// Against the best plain baseline, which is what the user could have had without a model.
+std::string SkillVerdict(const Schema& schema, const LearnerStats& stats) {
+  if (!schema.kind().forecasts()) return "";
+  const Skill &whole = stats.lifetime.skill, &recent = stats.recent.skill;
+  if (!std::isfinite(whole.mae_ratio)) {
+    return "No comparison with the best plain baseline: nothing was scored, or it made no error.\n";
+  }
+  std::string text = fmt::format("{} the best plain baseline: the absolute error (MAE) is {}.\n",
+                                 whole.mae_ratio < 1 ? "Better than" : "NO BETTER than", MaeRatioText(whole));
+  if (std::isfinite(recent.mae_ratio)) text += fmt::format("Of late it is {}.\n", MaeRatioText(recent));
+  if (std::isfinite(whole.quantile_loss_ratio)) {
+    text += fmt::format(
+        "Quantile loss: {:.3f} times the best baseline's ({} of late).\n", whole.quantile_loss_ratio,
+        std::isfinite(recent.quantile_loss_ratio) ? fmt::format("{:.3f}", recent.quantile_loss_ratio) : "-");
+  }
+  return text + SkillTables(schema, stats.lifetime, stats.worst_devices, "  ");
 }
 
 std::string ScoreTable(const Schema& schema, const Scores& scores) {
@@ -98,7 +117,9 @@ std::string EpochLine(const Schema& schema, int epoch, int epochs, const ResultT
 std::string ProgressLine(const Schema& schema, const LearnerStats& stats, double done) {
   std::string line = fmt::format("{} rows", Total(stats.samples));
   if (std::isfinite(done)) line += fmt::format(", {:.0f}%", 100 * done);
-  if (std::isfinite(stats.recent.error_ratio)) {
+  if (std::isfinite(stats.recent.skill.mae_ratio)) {
+    line += ", MAE " + MaeRatioText(stats.recent.skill);
+  } else if (std::isfinite(stats.recent.error_ratio)) {
     line += fmt::format(", error {:.3f} times the {}'s", stats.recent.error_ratio, schema.kind().baseline);
   }
   return line;
@@ -106,8 +127,9 @@ std::string ProgressLine(const Schema& schema, const LearnerStats& stats, double
 
 std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elapsed) {
   const Scores& scores = stats.lifetime;
-  std::string text = fmt::format("Rows: {} in {:.1f} s on {}: {}.\n", Total(stats.samples), ToSeconds(elapsed),
-                                 stats.backend, Tally(stats.samples, kOutcomeNames, 1));
+  std::string text = SkillVerdict(schema, stats);
+  text += fmt::format("Rows: {} in {:.1f} s on {}: {}.\n", Total(stats.samples), ToSeconds(elapsed), stats.backend,
+                      Tally(stats.samples, kOutcomeNames, 1));
   text += fmt::format("Devices: {}. Missing values: {}. Training steps: {}.\n", stats.devices, stats.missing_values,
                       stats.steps);
   if (Total(stats.labels) > 0) text += fmt::format("Labels: {}.\n", Tally(stats.labels, kLabelOutcomeNames, 3));
@@ -128,6 +150,7 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
     parts.push_back(fmt::format("{} error {:.3f} with weight {:.2f}", kForecastParts[part].title, error_ratio, weight));
   }
   if (parts.size() > 1) text += fmt::format("Blend, of late: {}.\n", fmt::join(parts, ", "));
+  if (const std::string seasons = SeasonsText(stats); !seasons.empty()) text += "Seasons: " + seasons + ".\n";
   if (std::isfinite(scores.coverage)) {
     text += fmt::format("Within their intervals: {}. Alerts: {}.\n", Percent(scores.coverage), stats.alerts);
   }

@@ -102,6 +102,12 @@ absl::Status WriteEmbeddings(const LearnerOptions& options, const NamedWeights& 
   return WriteWord2Vec(table, ids, write);
 }
 
+// What the model blends with its network, and a file of weights therefore lacks. Empty if nothing.
+std::string OtherParts(const LearnerOptions& options) {
+  if (!options.blend || !options.schema.kind().forecasts()) return BlendsWords(options) ? "a linear model" : "";
+  return options.seasons ? "a linear model and the devices' seasons" : "a linear model";
+}
+
 struct ImportedModel {
   std::unique_ptr<Learner> learner;
   bool new_head = false;
@@ -170,8 +176,9 @@ absl::Status RunExport(const ExportArgs& args) {
   AppendTime(model->header.time / kSecond * kSecond, time);
   Tell(absl::StrCat("Wrote ", args.output, " from ", checkpoint.string(), ": ", model->header.samples, " samples and ",
                     model->header.steps, " steps, as of ", time, "."));
-  if (!embeddings && (BlendsWords(options) || (options.blend && schema.kind().forecasts()))) {
-    Tell("It has the network alone. The model's own answers also mix in a linear model, unless blend = false.");
+  if (const std::string others = OtherParts(options); !embeddings && !others.empty()) {
+    Tell(absl::StrCat("It has the network alone. The model's own answers also mix in ", others,
+                      ", unless blend = false."));
   }
   return absl::OkStatus();
 }
@@ -197,6 +204,9 @@ absl::Status RunImport(const ImportArgs& args) {
     Tell(absl::StrCat("Wrote ", args.output, ", a checkpoint of model ", name, " for `tidemill load`."));
   }
   if (model->new_head) Tell("The file has no head, so the layers above the LSTM start untrained.");
+  if (const std::string others = OtherParts(options); !others.empty()) {
+    Tell(absl::StrCat("The file has the network alone, so the rest of the blend starts empty: ", others, "."));
+  }
   return absl::OkStatus();
 }
 

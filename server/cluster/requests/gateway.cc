@@ -83,7 +83,7 @@ Calls EmptyCalls(const Member& member) {
 Gateway::Gateway(const Member& member, const BatchOptions& batch)
     : member_(member),
       batch_(batch),
-      shape_(ShapeOf(member.learner)),
+      shape_(AnswerShapeOf(member.learner)),
       names_bytes_(Encode(EmptyCalls(member)).size()),
       lanes_(member.options.partitions) {}
 

@@ -21,7 +21,7 @@ inline constexpr Nanos kWatchingEvery = kSecond;
 // Sends this worker's results to the workers whose clients wait for them, or watch. Thread-safe.
 class Responder final : public Watcher {
  public:
-  explicit Responder(const Member& member) : member_(member), shape_(ShapeOf(member.learner)) {}
+  explicit Responder(const Member& member) : member_(member), shape_(AnswerShapeOf(member.learner)) {}
 
   // Keeps the answer too, until its Gateway is known to have it or to have given up.
   void Respond(StreamCommand& command);

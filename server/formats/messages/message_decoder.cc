@@ -7,8 +7,8 @@
 namespace tidemill {
 
 size_t MaxReadings(const Schema& schema) {
-  return std::clamp<size_t>(kMaxBatchOutputs / std::max({schema.outputs(), schema.inputs.size(), size_t{1}}), 1,
-                            kMaxBatchSamples);
+  return std::clamp<size_t>(kMaxBatchOutputs / std::max({schema.predicted_numbers(), schema.inputs.size(), size_t{1}}),
+                            1, kMaxBatchSamples);
 }
 
 }  // namespace tidemill

@@ -72,6 +72,7 @@ void ToProto(const Schema& schema, v1::Schema& out) {
   Append(schema.categories, out.mutable_categories());
   Append(schema.targets, out.mutable_targets());
   if (schema.kind().forecasts()) out.set_horizon(schema.horizon);
+  Append(schema.quantiles, out.mutable_quantiles());
   Append(schema.labels, out.mutable_labels());
   Append(schema.classes, out.mutable_classes());
   out.set_sequence(schema.sequence);
@@ -98,6 +99,7 @@ void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
       Append(result.values, out.mutable_forecast());
       Append(result.lower, out.mutable_lower());
       Append(result.upper, out.mutable_upper());
+      Append(result.quantiles, out.mutable_quantiles());
       Append(result.forecast_times, out.mutable_forecast_times_unix_nano());
       break;
     case AnswerForm::kNumbers:
@@ -148,6 +150,7 @@ Schema FromProto(const v1::Schema& schema) {
   Assign(schema.categories(), out.categories);
   Assign(schema.targets(), out.targets);
   Assign(schema.labels(), out.labels);
+  Assign(schema.quantiles(), out.quantiles);
   Assign(schema.classes(), out.classes);
   out.sequence = schema.sequence();
   out.text = schema.text();
@@ -177,6 +180,7 @@ void FromProto(const Schema& schema, const v1::Result& result, Result& out) {
          out.values);
   Assign(result.lower(), out.lower);
   Assign(result.upper(), out.upper);
+  Assign(result.quantiles(), out.quantiles);
   Assign(result.forecast_times_unix_nano(), out.forecast_times);
   for (const v1::NextToken& token : result.next_tokens()) {
     out.next_tokens.push_back({token.word(), token.id(), token.probability()});

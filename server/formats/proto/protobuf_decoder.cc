@@ -199,7 +199,7 @@ class ProtobufDecoder final : public MessageDecoder {
 }  // namespace
 
 absl::Status CheckBatchSize(const Schema& schema, size_t samples) {
-  const size_t limit = std::min(kMaxBatchSamples, kMaxBatchOutputs / std::max<size_t>(1, schema.outputs()));
+  const size_t limit = std::min(kMaxBatchSamples, kMaxBatchOutputs / std::max<size_t>(1, schema.predicted_numbers()));
   if (samples <= limit) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("the batch has ", samples, " samples, and this model takes at most ", limit, "; split it"));

@@ -84,6 +84,10 @@ std::string ResultFile::Header() const {
       for (const char* part : {".value", ".lower", ".upper"}) {
         for (const std::string& target : schema_.targets) name_steps("forecast." + target + part);
       }
+      for (const std::string& target : schema_.targets) {
+        for (const double level : schema_.quantiles)
+          name_steps("forecast." + target + ".quantiles." + QuantileName(level));
+      }
       name_steps("forecast_times");
       break;
     case AnswerForm::kNumbers:
@@ -127,6 +131,7 @@ void ResultFile::Append(const Result& result, std::string& out) const {
     case AnswerForm::kForecast:
       AppendNumbers(result.lower, schema_.outputs(), out);
       AppendNumbers(result.upper, schema_.outputs(), out);
+      AppendNumbers(result.quantiles, schema_.quantiles.size() * schema_.outputs(), out);
       for (size_t step = 0; step < schema_.horizon; ++step) {
         AppendInstant(step < result.forecast_times.size() ? result.forecast_times[step] : kNoTime, out);
       }

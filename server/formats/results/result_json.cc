@@ -38,32 +38,65 @@ void AppendList(std::string_view key, std::span<const T> items, void (*append)(T
   out += ']';
 }
 
-void AppendForecast(const Schema& schema, const Result& result, std::string& out) {
-  if (result.values.size() != schema.outputs()) return;
-  out += ",\"forecast\":{";
-  for (size_t target = 0; target < schema.targets.size(); ++target) {
-    const auto append_steps = [&](std::string_view key, std::span<const double> all) {
-      if (all.size() != schema.outputs()) return;
-      AppendList(key, all.subspan(target * schema.horizon, schema.horizon), AppendJsonNumber, out);
-    };
-    AppendJsonKey(schema.targets[target], out);
-    out += '{';
-    append_steps("value", result.values);
-    append_steps("lower", result.lower);
-    append_steps("upper", result.upper);
-    if (!result.quantiles.empty()) {
-      out += ",\"quantiles\":{";
-      for (size_t level = 0; level < schema.quantiles.size(); ++level) {
-        const size_t first = (target * schema.quantiles.size() + level) * schema.horizon;
-        AppendList(absl::StrCat(schema.quantiles[level]), std::span(result.quantiles).subspan(first, schema.horizon),
-                   AppendJsonNumber, out);
-      }
-      out += '}';
-    }
-    out += '}';
+void AppendQuantiles(const Schema& schema, const Result& result, size_t target, std::string& out) {
+  const size_t levels = schema.quantiles.size();
+  if (levels == 0 || result.quantiles.size() != levels * schema.outputs()) return;
+  AppendJsonKey("quantiles", out);
+  out += '{';
+  for (size_t level = 0; level < levels; ++level) {
+    const size_t first = (target * levels + level) * schema.horizon;
+    AppendList(QuantileName(schema.quantiles[level]), std::span(result.quantiles).subspan(first, schema.horizon),
+               AppendJsonNumber, out);
   }
   out += '}';
-  AppendList<Nanos>("forecast_times", result.forecast_times, AppendJsonTime, out);
+}
+
+void AppendTarget(const Schema& schema, const Result& result, ResultFields fields, size_t target, std::string& out) {
+  const auto append_steps = [&](ResultField field, std::string_view key, std::span<const double> all) {
+    if (!fields.has(field) || all.size() != schema.outputs()) return;
+    AppendList(key, all.subspan(target * schema.horizon, schema.horizon), AppendJsonNumber, out);
+  };
+  AppendJsonKey(schema.targets[target], out);
+  out += '{';
+  append_steps(ResultField::kValue, "value", result.values);
+  append_steps(ResultField::kLower, "lower", result.lower);
+  append_steps(ResultField::kUpper, "upper", result.upper);
+  if (fields.has(ResultField::kQuantiles)) AppendQuantiles(schema, result, target, out);
+  out += '}';
+}
+
+void AppendForecast(const Schema& schema, const Result& result, ResultFields fields, std::string& out) {
+  using enum ResultField;
+  if (result.values.size() != schema.outputs()) return;
+  if (fields.has_any(kValue, kLower, kUpper, kQuantiles)) {
+    out += ",\"forecast\":{";
+    for (size_t target = 0; target < schema.targets.size(); ++target) AppendTarget(schema, result, fields, target, out);
+    out += '}';
+  }
+  if (fields.has(kForecastTimes)) AppendList<Nanos>("forecast_times", result.forecast_times, AppendJsonTime, out);
+}
+
+void AppendAnswer(const Schema& schema, const Result& result, ResultFields fields, std::string& out) {
+  using enum ResultField;
+  switch (schema.kind().answer) {
+    case AnswerForm::kForecast:
+      AppendForecast(schema, result, fields, out);
+      break;
+    case AnswerForm::kNumbers:
+      if (fields.has(kPrediction)) AppendNamed("prediction", schema.labels, result.values, out);
+      break;
+    case AnswerForm::kClass:
+      if (fields.has(kClass) && result.predicted_class >= 0) {
+        AppendText("class", schema.classes[result.predicted_class], out);
+      }
+      if (fields.has(kProbabilities)) AppendNamed("probabilities", schema.classes, result.values, out);
+      break;
+    case AnswerForm::kNextTokens:
+      if (!fields.has(kNextTokens) || result.next_tokens.empty()) break;
+      AppendJsonKey("next_tokens", out);
+      AppendJson(schema, result.next_tokens, out);
+      break;
+  }
 }
 
 void AppendId(int32_t id, std::string& out) { absl::StrAppend(&out, id); }
@@ -85,6 +118,12 @@ void AppendWindow(const Schema& schema, const std::vector<double>& values, std::
 
 }  // namespace
 
+std::string QuantileName(double level) {
+  std::string name;
+  AppendJsonNumber(level, name);
+  return name;
+}
+
 void AppendJson(const Schema& schema, std::span<const NextToken> tokens, std::string& out) {
   out += '[';
   for (const NextToken& token : tokens) {
@@ -101,47 +140,38 @@ void AppendJson(const Schema& schema, std::span<const NextToken> tokens, std::st
   out += ']';
 }
 
-void AppendJson(const Schema& schema, const Result& result, std::string& out) {
+void AppendJson(const Schema& schema, const Result& result, ResultFields fields, std::string& out) {
+  using enum ResultField;
   out += '{';
   AppendText("model", schema.model, out);
   AppendText("device", result.device, out);
-  AppendText("id", result.id, out);
-  out += ",\"time\":";
-  AppendJsonTime(result.time, out);
+  if (fields.has(kId)) AppendText("id", result.id, out);
+  if (fields.has(kTime)) {
+    out += ",\"time\":";
+    AppendJsonTime(result.time, out);
+  }
   AppendText("outcome", Name(result.outcome), out);
   if (!result.reason.empty()) AppendText("reason", result.reason, out);
-  absl::StrAppend(&out, ",\"model_step\":", result.model_step);
-  if (!schema.kind().sequence_network()) AppendNamed("inputs", schema.inputs, result.inputs, out);
-  if (result.row_time != kNoTime) {
+  if (fields.has(kModelStep)) absl::StrAppend(&out, ",\"model_step\":", result.model_step);
+  if (fields.has(kInputs) && !schema.kind().sequence_network())
+    AppendNamed("inputs", schema.inputs, result.inputs, out);
+  if (fields.has(kRow) && result.row_time != kNoTime) {
     out += R"(,"row":{"time":)";
     AppendJsonTime(result.row_time, out);
     AppendNamed("inputs", schema.inputs, result.row_inputs, out);
     out += '}';
   }
-  out += ",\"loss\":";
-  AppendJsonNumber(result.loss, out);
-  if (schema.kind().scores_anomalies()) {
+  if (fields.has(kLoss)) {
+    out += ",\"loss\":";
+    AppendJsonNumber(result.loss, out);
+  }
+  const bool scored = schema.kind().scores_anomalies();
+  if (scored && fields.has(kAnomaly)) {
     out += ",\"anomaly\":";
     AppendJsonNumber(result.anomaly, out);
-    out += result.alert ? ",\"alert\":true" : ",\"alert\":false";
   }
-  switch (schema.kind().answer) {
-    case AnswerForm::kForecast:
-      AppendForecast(schema, result, out);
-      break;
-    case AnswerForm::kNumbers:
-      AppendNamed("prediction", schema.labels, result.values, out);
-      break;
-    case AnswerForm::kClass:
-      if (result.predicted_class >= 0) AppendText("class", schema.classes[result.predicted_class], out);
-      AppendNamed("probabilities", schema.classes, result.values, out);
-      break;
-    case AnswerForm::kNextTokens:
-      if (result.next_tokens.empty()) break;
-      AppendJsonKey("next_tokens", out);
-      AppendJson(schema, result.next_tokens, out);
-      break;
-  }
+  if (scored && fields.has(kAlert)) out += result.alert ? ",\"alert\":true" : ",\"alert\":false";
+  AppendAnswer(schema, result, fields, out);
   out += '}';
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "formats/proto/protobuf.h"
+#include "formats/proto/skill_message.h"
 
 namespace tidemill {
 namespace {
@@ -132,6 +133,7 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   SetIfKnown(out, &v1::ModelStatus::set_drift, stats.drift);
   Write(schema, stats.recent, *out.mutable_recent());
   Write(schema, stats.lifetime, *out.mutable_lifetime());
+  WriteSkill(schema, stats, names_devices, out);
   Write(stats.parts[kLstmPart], *out.mutable_lstm());
   Write(stats.parts[kRidgePart], *out.mutable_ridge());
   for (size_t part = 0; part < kParts; ++part) {
@@ -162,6 +164,7 @@ void Write(const ServedModel& served, v1::Topics& out) {
   out.set_alerts(served.output.alert_topic);
   out.set_labels(served.source.label_topic);
   out.set_label_answers(served.output.label_answer_topic);
+  out.set_only_forecasts(served.output.publish == Published::kForecasts);
 }
 
 void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {

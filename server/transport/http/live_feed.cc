@@ -51,6 +51,7 @@ void LiveFeed::OnResults(std::span<const Result> results) {
 }
 
 void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Result& result, Trace& trace) const {
+  const size_t due = StepDue(time, trace);
   if (trace.past.size() == kMostPoints) trace.past.Pop();
   Point& point = trace.past.Push();
   point.time = time;
@@ -66,14 +67,30 @@ void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Resul
     for (size_t i = 0; i < columns; ++i) point.cells[i] = {.predicted = At(result.values, i)};
     return;
   }
-  const size_t horizon = schema_.horizon, steps = std::min(horizon, kMostSteps);
-  trace.ahead.resize(steps * columns);
-  // Rows may be skipped, so the step that forecast one is found by its time.
-  const size_t due = resampled_ ? std::ranges::find(trace.ahead_times, time) - trace.ahead_times.begin() : 0;
-  const bool was_forecast = !resampled_ || due < trace.ahead_times.size();
   for (size_t i = 0; i < columns; ++i) {
-    point.cells[i] = was_forecast ? trace.ahead[due * columns + i] : Cell();
+    point.cells[i] = due * columns < trace.ahead.size() ? trace.ahead[due * columns + i] : Cell();
     point.cells[i].actual = At(inputs, input_of_column_[i]);
+  }
+  if (result.values.empty()) {  // `forecast_every` passed the sample over, so the last forecast stands
+    DropSteps(due + 1, trace);
+  } else {
+    KeepForecast(result, trace);
+  }
+}
+
+// Rows may be skipped, and an old forecast may have seen a gap, so their steps are found by time.
+size_t LiveFeed::StepDue(Nanos time, const Trace& trace) const {
+  const std::vector<Nanos>& times = trace.ahead_times;
+  if (resampled_) return times.empty() ? kMostSteps : std::ranges::find(times, time) - times.begin();
+  if (times.empty() || times.size() == std::min<size_t>(schema_.horizon, kMostSteps)) return 0;
+  const Nanos half_a_step = (times.front() - trace.past.back().time) / 2;
+  return std::ranges::lower_bound(times, time - half_a_step) - times.begin();
+}
+
+void LiveFeed::KeepForecast(const Result& result, Trace& trace) const {
+  const size_t columns = columns_.size(), horizon = schema_.horizon, steps = std::min(horizon, kMostSteps);
+  trace.ahead.resize(steps * columns);
+  for (size_t i = 0; i < columns; ++i) {
     for (size_t step = 0; step < steps; ++step) {
       const size_t at = i * horizon + step;
       trace.ahead[step * columns + i] = {kMissing, At(result.values, at), At(result.lower, at), At(result.upper, at)};
@@ -81,6 +98,18 @@ void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Resul
   }
   const std::vector<Nanos>& times = result.forecast_times;
   trace.ahead_times.assign(times.begin(), times.begin() + std::min(steps, times.size()));
+  // Predict may give a forecast that was made several samples ago.
+  if (!resampled_ && result.time != kNoTime) {
+    DropSteps(std::ranges::upper_bound(trace.ahead_times, result.time) - trace.ahead_times.begin(), trace);
+  }
+}
+
+void LiveFeed::DropSteps(size_t count, Trace& trace) const {
+  const auto drop = [](auto& list, size_t items) {
+    list.erase(list.begin(), list.begin() + std::min(items, list.size()));
+  };
+  drop(trace.ahead, count * columns_.size());
+  drop(trace.ahead_times, count);
 }
 
 LiveFeed::Followed* LiveFeed::Find(const std::string& device) {

@@ -38,7 +38,7 @@ class LiveFeed final : public Watcher {
   };
   struct Trace {
     Ring<Point> past;
-    std::vector<Cell> ahead;         // the latest forecast, [steps, columns]
+    std::vector<Cell> ahead;         // the steps of the latest forecast that are yet to come, [steps, columns]
     std::vector<Nanos> ahead_times;  // [steps], once the device's spacing is known
   };
   struct Alert {
@@ -76,6 +76,10 @@ class LiveFeed final : public Watcher {
   Followed* Find(const std::string& device);
   std::unique_ptr<Followed> StartFollowing(const std::string& device);
   void Append(Nanos time, const std::vector<double>& inputs, const Result& result, Trace& trace) const;
+  // Which step of `trace.ahead` is for a point at `time` that is about to be added. It may lie past the last.
+  size_t StepDue(Nanos time, const Trace& trace) const;
+  void KeepForecast(const Result& result, Trace& trace) const;
+  void DropSteps(size_t count, Trace& trace) const;
 
   const Schema& schema_;
   const bool resampled_;

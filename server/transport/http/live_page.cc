@@ -52,6 +52,8 @@ void AppendModel(const Model& model, const LiveFeed& feed, std::string& out) {
   AppendNumber("rejected", stats.samples[static_cast<size_t>(Outcome::kRejected)], out);
   AppendNumber("loss", stats.recent.loss, out);
   AppendNumber("error_ratio", stats.recent.error_ratio, out);
+  AppendNumber("mae_ratio", stats.recent.skill.mae_ratio, out);
+  AppendText("best_baseline", Name(stats.recent.skill.best), out);
   AppendNumber("coverage", stats.recent.coverage, out);
   AppendNumber("accuracy", stats.recent.accuracy, out);
   AppendNumber("alert_count", stats.alerts, out);

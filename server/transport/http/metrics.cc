@@ -138,6 +138,49 @@ void AddScores(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   }
 }
 
+// No label comes from a sample: the worst devices go by their rank, and `status` has their names.
+void AddSkill(const Schema& schema, const LearnerStats& stats, Scrape& out) {
+  const Skill &recent = stats.recent.skill, &lifetime = stats.lifetime.skill;
+  out.Gauge("mae_ratio", "Recent absolute error over the best plain baseline's; below 1 the model is the better.",
+            recent.mae_ratio);
+  out.Gauge("quantile_loss_ratio", "Recent quantile loss over the best plain baseline's.", recent.quantile_loss_ratio);
+  out.Gauge("lifetime_mae_ratio", "The MAE ratio since the first sample.", lifetime.mae_ratio);
+  out.Gauge("lifetime_quantile_loss_ratio", "The quantile loss ratio since the first sample.",
+            lifetime.quantile_loss_ratio);
+  for (size_t i = 0; i < kBaselineNames.size() && std::isfinite(recent.mae_ratio); ++i) {
+    out.Gauge("best_baseline", "1 for the plain baseline with the least recent error.",
+              i == static_cast<size_t>(recent.best), {{"baseline", kBaselineNames[i]}});
+  }
+  for (size_t i = 0; i < stats.recent.skill_by_target.size(); ++i) {
+    const Skill& skill = stats.recent.skill_by_target[i];
+    const Labels labels = {{"column", schema.targets[i]}};
+    out.Gauge("mae", "Recent mean absolute error of the median, in the devices' units.", skill.mae, labels);
+    out.Gauge("quantile_loss", "Recent quantile loss, in the devices' units.", skill.quantile_loss, labels);
+    out.Gauge("best_baseline_mae", "The best plain baseline's recent mean absolute error.", skill.baseline_mae, labels);
+    out.Gauge("column_mae_ratio", "The MAE ratio of one target.", skill.mae_ratio, labels);
+  }
+  for (const auto& [first, last, skill] : stats.recent.skill_by_step) {
+    const Labels labels = {{"steps", std::to_string(first) + (first == last ? "" : "-" + std::to_string(last))}};
+    out.Gauge("ahead_mae_ratio", "The MAE ratio at some steps ahead.", skill.mae_ratio, labels);
+    out.Gauge("ahead_quantile_loss_ratio", "The quantile loss ratio at some steps ahead.", skill.quantile_loss_ratio,
+              labels);
+    out.Gauge("ahead_coverage", "Recent share of values within their interval, at some steps ahead.", skill.coverage,
+              labels);
+  }
+  for (size_t i = 0; i < stats.worst_devices.size(); ++i) {
+    out.Gauge("worst_device_mae_ratio", "The MAE ratio of one of the worst devices.", stats.worst_devices[i].mae_ratio,
+              {{"rank", std::to_string(i + 1)}});
+  }
+}
+
+void AddSeasons(const LearnerStats& stats, Scrape& out) {
+  out.Gauge("seasonal_devices", "Devices whose forecasts use their seasons.", stats.seasonal_devices);
+  out.Gauge("season_bytes", "The size of all devices' seasonal memory.", stats.season_bytes);
+  out.Counter("seasons_refused_total", "Times that a device went without seasons, for lack of memory.",
+              stats.seasons_refused);
+  out.Gauge("mixer_trust", "From 0 for the pretrained mixer to 1 for the one that has learnt here.", stats.mixer_trust);
+}
+
 void AddPipeline(const ModelStatus& status, Scrape& out) {
   out.Gauge("model_failed", "1 once the model has stopped working.", !status.failure.empty());
   out.Counter("samples_received_total", "Samples taken, whether or not they have been answered yet.", status.received);
@@ -243,6 +286,10 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     scrape.SetModel(schema.model);
     AddCounts(schema, status.learner, scrape);
     AddScores(schema, status.learner, scrape);
+    if (schema.kind().forecasts()) {
+      AddSkill(schema, status.learner, scrape);
+      AddSeasons(status.learner, scrape);
+    }
     AddPipeline(status, scrape);
     AddStorage(status.storage, scrape);
     if (status.cluster) AddCluster(*status.cluster, scrape);

@@ -40,6 +40,12 @@ int ReceiveMaximum(const mqtt::properties& properties) {
   return std::clamp<int>(mqtt::get<uint16_t>(properties, mqtt::property::RECEIVE_MAXIMUM), 1, kMaxInFlight);
 }
 
+// A broker that says that it does not would end the connection at each message with the flag.
+bool Retains(const mqtt::properties& properties) {
+  return !properties.contains(mqtt::property::RETAIN_AVAILABLE) ||
+         mqtt::get<uint8_t>(properties, mqtt::property::RETAIN_AVAILABLE) != 0;
+}
+
 // Nagle's algorithm holds a small message back for up to 40 ms. Paho leaves it on and hides its sockets, so they are
 // picked out among the process's by the port that they lead to.
 void SendAtOnce(const std::string& url) {
@@ -78,7 +84,8 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
     MQTTAsync_setTraceLevel(MQTTASYNC_TRACE_FATAL);
     client_->set_connection_lost_handler([this](const std::string&) { OnLost(); });
     client_->set_message_callback([this](const mqtt::const_message_ptr& message) {
-      if (handler_) handler_({message->get_topic(), message->get_payload(), message->is_retained() && resubscribed_});
+      const bool retained = message->is_retained();
+      if (handler_) handler_({message->get_topic(), message->get_payload(), retained && resubscribed_, retained});
       if (!this->wanted()) changed_.notify_all();
     });
     keeper_ = std::thread([this] { KeepConnected(); });
@@ -96,17 +103,23 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
     return counts_;
   }
 
-  bool Publish(std::string_view topic, std::string_view payload, int qos, Nanos patience) override {
+  bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) override {
     {
       std::unique_lock lock(mutex_);
       const auto has_room = [&] {
-        return ready_ && in_flight_ < (qos > 0 ? max_unacknowledged_.load() : kMaxInFlight);
+        return ready_ && in_flight_ < (handling.qos > 0 ? max_unacknowledged_.load() : kMaxInFlight);
       };
       if (!room_.wait_for(lock, std::chrono::nanoseconds(patience), has_room)) return false;
       ++in_flight_;
     }
+    if (handling.retain && !retains_) {
+      handling.retain = false;
+      log_(Severity::kWarning,
+           [] { return std::string("the MQTT broker retains no messages, so `retain` has no effect"); });
+    }
     try {
-      client_->publish(std::string(topic), payload.data(), payload.size(), qos, false, nullptr, *this);
+      client_->publish(std::string(topic), payload.data(), payload.size(), handling.qos, handling.retain, nullptr,
+                       *this);
     } catch (const mqtt::exception& error) {
       log_(Severity::kWarning, [&] { return absl::StrCat("cannot publish on ", Quoted(topic), ": ", error.what()); });
       Settle(&Counts::lost);
@@ -198,6 +211,7 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
         SendAtOnce(options_.url);
         const mqtt::connect_response response = connecting->get_connect_response();
         max_unacknowledged_ = ReceiveMaximum(response.get_properties());
+        retains_ = Retains(response.get_properties());
         if (response.is_session_present()) resubscribed_ = true;
       }
       for (const Subscription& subscription : subscriptions_) {
@@ -279,6 +293,7 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
   bool subscribed_before_ = false;
   std::atomic<bool> resubscribed_ = false;
   std::atomic<int> max_unacknowledged_ = kMaxInFlight;
+  std::atomic<bool> retains_ = true;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_, room_;

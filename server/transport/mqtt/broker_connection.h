@@ -26,6 +26,11 @@ class BrokerConnection {
   struct Message {
     std::string_view topic, payload;
     bool replayed;  // a retained message, sent because of a subscription other than the session's first
+    bool retained;  // it was stored by the broker before the subscription
+  };
+  struct Handling {
+    int qos = 0;
+    bool retain = false;
   };
   // Called for one message at a time, which is acknowledged on return. While it runs, no connection of the process
   // sends or receives, and it must not call any.
@@ -52,7 +57,7 @@ class BrokerConnection {
 
   // Waits up to `patience` for the connection and for room among the messages in flight. False if that was too short,
   // and the message was not taken.
-  virtual bool Publish(std::string_view topic, std::string_view payload, int qos, Nanos patience) = 0;
+  virtual bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) = 0;
   // Gives the messages in flight a moment, and disconnects. On return the handler is not running and never will be.
   virtual void Close() = 0;
 };

@@ -14,7 +14,8 @@ namespace tidemill {
 // Roughly the memory that one sample and its result take, apart from a sequence and next tokens.
 inline size_t FixedFootprint(const Schema& schema) {
   const size_t inputs = schema.kind().standalone ? 0 : schema.inputs.size();
-  return 512 + sizeof(double) * (2 * inputs + 4 * schema.categories.size() + 3 * schema.outputs());
+  return 512 + sizeof(double) *
+                   (2 * inputs + 4 * schema.categories.size() + 2 * schema.outputs() + schema.predicted_numbers());
 }
 
 // Roughly the memory that `samples` samples and their results come to keep when they are used again and again, by

@@ -61,9 +61,10 @@ bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos a
   return true;
 }
 
-absl::StatusOr<std::unique_ptr<Watcher>> TopicWriter::Create(const Schema& schema, const OutputOptions& output,
-                                                             Outbox& outbox) {
-  std::unique_ptr<TopicWriter> writer(new TopicWriter(schema, output.qos, outbox));
+absl::StatusOr<std::unique_ptr<Watcher>> TopicWriter::Create(const ServedModel& served, Outbox& outbox) {
+  std::unique_ptr<TopicWriter> writer(new TopicWriter(served, outbox));
+  const OutputOptions& output = served.output;
+  TIDEMILL_ASSIGN_OR_RETURN(writer->fields_, ResultFields::Parse(output.fields, writer->schema_, served.resampled));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.topic, writer->result_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.alert_topic, writer->alert_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_answer_topic, writer->answer_topic_));
@@ -71,17 +72,30 @@ absl::StatusOr<std::unique_ptr<Watcher>> TopicWriter::Create(const Schema& schem
 }
 
 template <typename... Answer>
-void TopicWriter::Write(const TopicTemplate& topic, const std::string& device, const Answer&... answer) {
+void TopicWriter::Write(const TopicTemplate& topic, const std::string& device, bool retain, const Answer&... answer) {
   if (device.empty()) return;  // the message was too broken to say whose it was
   topic.Render(device, topic_);
   payload_.clear();
   AppendJson(schema_, answer..., payload_);
-  outbox_.Add({topic_, payload_, qos_});
+  outbox_.Add({topic_, payload_, output_.qos | (retain ? kRetainTag : 0)});
+}
+
+// A duplicate, a late sample and a reading that closes no row only repeat the device's last one.
+bool TopicWriter::HasNewPrediction(const Result& result) const {
+  if (result.outcome != Outcome::kAccepted || (resampled_ && result.row_time == kNoTime)) return false;
+  return !schema_.kind().forecasts() || !result.values.empty();
+}
+
+// Any other result, if it were retained, would take the place of the prediction that a new subscriber wants.
+void TopicWriter::WriteResult(const TopicTemplate& topic, const Result& result) {
+  const bool is_new = HasNewPrediction(result);
+  if (is_new || output_.publish == Published::kAll)
+    Write(topic, result.device, is_new && output_.retain, result, fields_);
 }
 
 void TopicWriter::OnResults(std::span<const Result> results) {
   for (const Result& result : results) {
-    if (result.alert && alert_topic_) Write(*alert_topic_, result.device, result);
+    if (result.alert && alert_topic_) Write(*alert_topic_, result.device, /*retain=*/false, result);
   }
 }
 
@@ -89,10 +103,10 @@ void TopicWriter::OnBrokerCommand(const Command& command) {
   if (!command.status.ok()) {
     LogLostMessage(log_, schema_, command.status);
   } else if (command.kind != Command::Kind::kLabels && result_topic_) {
-    for (const Result& result : command.results) Write(*result_topic_, result.device, result);
+    for (const Result& result : command.results) WriteResult(*result_topic_, result);
   } else if (command.kind == Command::Kind::kLabels && answer_topic_) {
     for (size_t i = 0; i < command.answers.size(); ++i) {
-      Write(*answer_topic_, command.labels[i].device, command.labels[i], command.answers[i]);
+      Write(*answer_topic_, command.labels[i].device, /*retain=*/false, command.labels[i], command.answers[i]);
     }
   }
 }

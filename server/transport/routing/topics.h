@@ -12,7 +12,9 @@
 #include "base/log.h"
 #include "formats/mapping/topic.h"
 #include "formats/messages/message_decoder.h"
+#include "formats/results/result_fields.h"
 #include "pipeline/model.h"
+#include "transport/service_state.h"
 
 namespace tidemill {
 
@@ -38,25 +40,33 @@ class TopicReader {
 // Says that `schema`'s model lost a message of the broker.
 void LogLostMessage(LimitedLog& log, const Schema& schema, const absl::Status& why);
 
-// Turns results, alerts and answers to labels into records: a topic, JSON, and the QoS as the tag.
+// The tag of a TopicWriter's record is its QoS, plus this if the broker is to retain it.
+inline constexpr int kRetainTag = 4;
+constexpr int QosOfTag(int tag) { return tag & ~kRetainTag; }
+
+// Turns results, alerts and answers to labels into records: a topic, JSON and a tag.
 class TopicWriter final : public Watcher {
  public:
   // As ResultSink::NewEncoder.
-  static absl::StatusOr<std::unique_ptr<Watcher>> Create(const Schema& schema, const OutputOptions& output,
-                                                         Outbox& outbox);
+  static absl::StatusOr<std::unique_ptr<Watcher>> Create(const ServedModel& served, Outbox& outbox);
 
   void OnResults(std::span<const Result> results) override;
   void OnBrokerCommand(const Command& command) override;
 
  private:
-  TopicWriter(const Schema& schema, int qos, Outbox& outbox) : schema_(schema), qos_(qos), outbox_(outbox) {}
+  TopicWriter(const ServedModel& served, Outbox& outbox)
+      : schema_(served.model->schema()), output_(served.output), resampled_(served.resampled), outbox_(outbox) {}
 
+  bool HasNewPrediction(const Result& result) const;
+  void WriteResult(const TopicTemplate& topic, const Result& result);
   template <typename... Answer>
-  void Write(const TopicTemplate& topic, const std::string& device, const Answer&... answer);
+  void Write(const TopicTemplate& topic, const std::string& device, bool retain, const Answer&... answer);
 
   const Schema& schema_;
-  const int qos_;
+  const OutputOptions output_;
+  const bool resampled_;
   Outbox& outbox_;
+  ResultFields fields_;
   std::optional<TopicTemplate> result_topic_, alert_topic_, answer_topic_;
   std::string topic_, payload_;  // of the answer being made
   LimitedLog log_;

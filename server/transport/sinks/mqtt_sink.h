@@ -22,15 +22,14 @@ class MqttSink final : public ResultSink {
         .name = "MQTT", .receiver = "the broker", .capacity_key = "`max_outbox` under [mqtt]", .capacity = capacity_};
   }
 
-  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions& output,
-                                                      Outbox& outbox) override {
-    return TopicWriter::Create(schema, output, outbox);
+  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const ServedModel& served, Outbox& outbox) override {
+    return TopicWriter::Create(served, outbox);
   }
 
   // One at a time, so that each frees its room in the outbox at once.
   size_t Send(std::span<const SinkRecord> records) override {
-    const auto& [topic, payload, qos] = records.front();
-    return connection_.Publish(topic, payload, qos, kSecond) ? 1 : 0;
+    const auto& [topic, payload, tag] = records.front();
+    return connection_.Publish(topic, payload, {QosOfTag(tag), (tag & kRetainTag) != 0}, kSecond) ? 1 : 0;
   }
 
  private:

@@ -36,8 +36,7 @@ Outbox::~Outbox() {
 
 absl::Status Outbox::Follow(std::span<const ServedModel> models) {
   for (const ServedModel& served : models) {
-    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder,
-                              sink_->NewEncoder(served.model->schema(), served.output, *this));
+    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder, sink_->NewEncoder(served, *this));
     followed_.push_back({served.model, std::move(encoder)});
     served.model->WatchOwn(*followed_.back().encoder);
   }

@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "base/clock.h"
-#include "formats/source_options.h"
 #include "pipeline/model.h"
+#include "transport/service_state.h"
 
 namespace tidemill {
 
@@ -41,9 +41,8 @@ class ResultSink {
   virtual ~ResultSink() = default;
 
   virtual SinkTraits traits() const = 0;
-  // Makes the watcher that adds one model's results to `outbox` as records. `schema` and `outbox` outlive it.
-  virtual absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions& output,
-                                                              Outbox& outbox) = 0;
+  // Makes the watcher that adds one model's results to `outbox` as records. The model and `outbox` outlive it.
+  virtual absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const ServedModel& served, Outbox& outbox) = 0;
   // Sends the oldest records that are not yet acknowledged, of which there is at least one, and returns how many of the
   // first it now acknowledges. The others are offered again, so the receiver may get one twice. It runs on the outbox's
   // thread and may block, though a stop waits for it.

@@ -284,9 +284,12 @@ def test_a_forecaster_goes_out_and_in_again(run, tmp_path):
     (tmp_path / "rows.csv").write_text("time,device,a,b\n" + rows)
     models = FORECAST + '[models.m.history]\ndevice = "device"\ntime = "time"\n'
     run(models, "replay", "rows.csv", "--save")
-    assert "network alone" in run(models, "export", "--output", "first")
+    told = run(models, "export", "--output", "first")
+    assert "network alone" in told and "the devices' seasons" in told
     assert "no words" in run(models, "export", "--format", "word2vec", "--output", "none", code=2)
-    run(models, "import", "first", "--output", "imported")
+    assert "starts empty: a linear model and the devices' seasons" in run(
+        models, "import", "first", "--output", "imported"
+    )
     run(models, "export", "--checkpoint", "imported", "--output", "second")
     first, second = load_file(tmp_path / "first"), load_file(tmp_path / "second")
     assert about(tmp_path / "first")["devices"] == ["d0", "d1"]

@@ -90,6 +90,26 @@ def test_the_chart_moves_with_the_results_of_a_device_with_a_hostile_name(serve,
     assert {each["method"] for each in requests} == {"GET"}
 
 
+def test_a_forecast_stands_until_the_next_and_the_headline_names_the_best_baseline(serve, page):
+    models = FORECAST.replace("inputs =", "horizon = 8\nforecast_every = 5\ninputs =")
+    service = serve(models + 'metric_devices = "d"\n')
+    results = service.api.ingest([sample(step) for step in range(100)])
+    for step in range(100, 105):
+        if not results[-1].forecast:
+            results += service.api.ingest([sample(step)])
+    made, step = results[-1], len(results)
+    passed_over = service.api.ingest([sample(step), sample(step + 2)])  # with a gap
+    assert made.forecast and not any(result.forecast for result in passed_over)
+    page.open(f"http://{service.http}/")
+    assert line(page, "Forecast", step + 2)[-2:] == [made.forecast[0], made.forecast[2]]
+    assert line(page, "Ahead", 6)[1:] == made.forecast[3:8]
+    assert service.metric("device_forecast_upper", column="a") == pytest.approx(made.upper[2])
+
+    skill = service.model()["recent"]["skill"]
+    shows(page, "error-label", f"Error vs {skill['best_baseline'].replace('_', ' ')}")
+    assert float(page.run("document.getElementById('error').textContent")) == float(f"{skill['mae_ratio']:.2g}")
+
+
 def test_the_page_shows_each_task_on_a_phone_and_says_when_the_service_is_gone(serve, page):
     service = serve(LABELLED)
     [state] = service.api.ingest([sample(0, "x" * 256)], model="state")

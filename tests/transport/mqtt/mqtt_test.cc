@@ -55,9 +55,9 @@ class SwitchedConnection final : public BrokerConnection {
  public:
   bool ready() const override { return up; }
   Counts counts() const override { return {}; }
-  bool Publish(std::string_view topic, std::string_view payload, int qos, Nanos) override {
+  bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos) override {
     if (!up) return false;
-    published.push_back(std::string(topic) + " " + std::string(payload) + " " + std::to_string(qos));
+    published.push_back(std::string(topic) + " " + std::string(payload) + " " + std::to_string(handling.qos));
     return true;
   }
   void Close() override {}

@@ -23,9 +23,8 @@ class DeviceSink final : public ResultSink {
   DeviceSink(SinkTraits traits, Receive receive) : traits_(std::move(traits)), receive_(std::move(receive)) {}
 
   SinkTraits traits() const override { return traits_; }
-  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const Schema& schema, const OutputOptions&,
-                                                      Outbox& outbox) override {
-    return std::make_unique<Encoder>(schema, outbox);
+  absl::StatusOr<std::unique_ptr<Watcher>> NewEncoder(const ServedModel& served, Outbox& outbox) override {
+    return std::make_unique<Encoder>(served.model->schema(), outbox);
   }
   size_t Send(std::span<const SinkRecord> records) override { return receive_(records); }
 

@@ -37,7 +37,9 @@ class Encoder:
             raise ValueError(f"`fields` has {unknown[0]!r}, which is not one of {known!r:.500}")
         self.schema = schema
         self._windows = schema.windows
-        self.batch_size = min(256, MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon))
+        self.batch_size = min(
+            256, MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon * (1 + len(schema.quantiles)))
+        )
         self._samples = _reader(schema, schema.labels, fields, insist=IDENTITY)
         self._history = _reader(schema, (), fields, insist=("time",))
         self._lone = _reader(schema, schema.labels, fields, insist=())

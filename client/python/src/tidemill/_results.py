@@ -1,7 +1,7 @@
 """What the service answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
@@ -33,6 +33,7 @@ class Schema:
     text: str = ""  # the name of the samples' text, if the model reads one
     tokens: str = ""  # likewise of their ids
     max_steps: int = 0
+    quantiles: tuple[float, ...] = ()  # the levels that each forecast has, rising
 
     @property
     def whole_sequences(self) -> bool:
@@ -48,7 +49,7 @@ class Schema:
 def read_schema(message: Message) -> Schema:
     parts = {name: getattr(message, name) for name in ("model", "horizon", "sequence", "text", "tokens", "max_steps")}
     parts |= {name: tuple(getattr(message, name)) for name in ("inputs", "categories", "targets", "labels", "classes")}
-    return Schema(task=_TASKS.get(message.task, "unspecified"), **parts)
+    return Schema(task=_TASKS.get(message.task, "unspecified"), quantiles=tuple(message.quantiles), **parts)
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,12 @@ def read_token(message: Message) -> str | int:
 
 @dataclass(frozen=True)
 class Forecast:
-    """One target's next values and their interval, each with an entry for each step ahead."""
+    """One target's next values, their interval and their quantiles, each with an entry for each step ahead."""
 
     value: list[float | None]
     lower: list[float | None]
     upper: list[float | None]
+    quantiles: dict[float, list[float | None]] = field(default_factory=dict)  # by level, as in `quantiles[0.9]`
 
 
 @dataclass(frozen=True)
@@ -168,13 +170,28 @@ class Result:
 
     @property
     def forecast(self) -> dict[str, Forecast]:
-        """By target. Empty for other tasks, and for a sample that was rejected or dropped."""
-        message, steps = self._message, self._schema.horizon
+        """By target. Empty for other tasks, and for a sample that was rejected, dropped or passed over.
+
+        With `forecast_every`, only some samples get a forecast. `Client.predict` gives the device's newest.
+        """
+        message, steps, levels = self._message, self._schema.horizon, self._schema.quantiles
         if not message.forecast:
             return {}
-        parts = [[finite(value) for value in part] for part in (message.forecast, message.lower, message.upper)]
+
+        def run(numbers: Sequence[float], index: int) -> list[float | None]:
+            return [finite(value) for value in numbers[index * steps : (index + 1) * steps]]
+
         return {
-            target: Forecast(*(part[i * steps : (i + 1) * steps] for part in parts))
+            target: Forecast(
+                run(message.forecast, i),
+                run(message.lower, i),
+                run(message.upper, i),
+                {
+                    level: run(message.quantiles, i * len(levels) + j)
+                    for j, level in enumerate(levels)
+                    if message.quantiles
+                },
+            )
             for i, target in enumerate(self._schema.targets)
         }
 
@@ -225,10 +242,7 @@ class Result:
         if tokens := self.next_tokens:
             out["next_tokens"] = [{"token": each.token, "probability": each.probability} for each in tokens]
         if forecast := self.forecast:
-            out["forecast"] = {
-                target: {part: steps for part, steps in vars(each).items() if steps}
-                for target, each in forecast.items()
-            }
+            out["forecast"] = {target: _forecast_json(each) for target, each in forecast.items()}
             out["forecast_times"] = [to_text(nanos) for nanos in self.forecast_times_ns]
         labelled = {"prediction": self.prediction, "class": self.predicted_class, "probabilities": self.probabilities}
         return out | {key: value for key, value in labelled.items() if value}
@@ -270,6 +284,36 @@ class Results(list[Result]):
                 columns[name] = pandas.Series(values, dtype=kind)
         return pandas.DataFrame(columns)
 
+    def to_array(self, part: Literal["value", "lower", "upper", "quantiles"] = "value") -> Any:
+        """One model's forecasts as a NumPy array [results, targets, steps], or [results, targets, levels, steps].
+
+        Targets and levels are in the schema's order. A result with no forecast is all NaN.
+        """
+        import numpy
+
+        if part not in ("value", "lower", "upper", "quantiles"):
+            raise ValueError(f"a forecast has no {part!r}; it has 'value', 'lower', 'upper' and 'quantiles'")
+        if not self:
+            return numpy.empty((0,) * (4 if part == "quantiles" else 3))
+        schema = self[0]._schema
+        if any(result._schema != schema for result in self):
+            raise ValueError("the results are of several models")
+        if schema.task != "forecast":
+            raise ValueError(f"the model {schema.model!r} does not forecast")
+        if part == "quantiles" and not schema.quantiles:
+            raise ValueError(f"the model {schema.model!r} has no `quantiles` in its configuration")
+        shape = (len(schema.targets), *([len(schema.quantiles)] if part == "quantiles" else []), schema.horizon)
+        array = numpy.full((len(self), *shape), numpy.nan)
+        for row, result in zip(array, self, strict=True):
+            if numbers := getattr(result._message, "forecast" if part == "value" else part)[:]:
+                row[...] = numpy.reshape(numbers, shape)
+        return array
+
+
+def _forecast_json(forecast: Forecast) -> dict[str, Any]:
+    quantiles = {str(level): steps for level, steps in forecast.quantiles.items()}
+    return {part: steps for part, steps in (vars(forecast) | {"quantiles": quantiles}).items() if steps}
+
 
 _COLUMNS = {
     "device": "string",
@@ -295,7 +339,9 @@ def _flat(result: Result) -> dict[str, Any]:
     for rank, token in enumerate(result.next_tokens, 1):
         row |= {f"next_tokens.{part}.{rank}": value for part, value in vars(token).items()}
     for target, forecast in result.forecast.items():
-        for part, steps in vars(forecast).items():
+        parts = {"value": forecast.value, "lower": forecast.lower, "upper": forecast.upper}
+        parts |= {f"quantiles.{level}": steps for level, steps in forecast.quantiles.items()}
+        for part, steps in parts.items():
             row |= {f"forecast.{target}.{part}.{step}": value for step, value in enumerate(steps, 1)}
     if result.forecast:
         times: Sequence[int | None] = result.forecast_times_ns or [None] * result._schema.horizon

@@ -8,7 +8,7 @@ const PATIENCE_MILLISECONDS = 10000;
 const POLLS_KEPT = 300;
 const NO_TRACE = {past: [], ahead: []};
 const WORDS = {
-  forecast: {column: 'Value', predicted: 'Forecast', error: 'Error vs last value', score: 'Within interval',
+  forecast: {column: 'Value', predicted: 'Forecast', error: 'Error vs best baseline', score: 'Within interval',
     note: 'Each value beside the forecast that was given before it arrived.'},
   regress: {column: 'Label', predicted: 'Prediction', error: 'Error vs mean label', score: 'Loss',
     note: 'The prediction for each sample.'},
@@ -17,6 +17,7 @@ const WORDS = {
   next_token: {column: 'Value', predicted: 'Surprise', error: 'Surprise vs unigram', score: 'Loss',
     note: 'How unexpected each sample was, in nats a token.'},
 };
+const BASELINES = {last_value: 'last value', yesterday: 'yesterday', last_week: 'last week'};
 
 /** @type {Map<string, {time: number, uptime: number, samples: number, loss: ?number, rate: ?number}[]>} by model */
 const histories = new Map();
@@ -89,9 +90,10 @@ function showFigures(model) {
   setText('rate', numberText(rate, {maximumFractionDigits: rate < 10 ? 1 : 0}));
   setText('devices', numberText(model.devices));
   setText('samples', numberText(model.samples, model.samples < 1e9 ? {} : {notation: 'compact', ...digits}));
-  setText('error-label', words.error);
-  setText('error', numberText(model.error_ratio, {maximumSignificantDigits: 2}));
-  element('error').classList.toggle('good', model.error_ratio !== null && model.error_ratio < 1);
+  const ratio = model.task === 'forecast' ? model.mae_ratio : model.error_ratio;
+  setText('error-label', model.mae_ratio === null ? words.error : `Error vs ${BASELINES[model.best_baseline]}`);
+  setText('error', numberText(ratio, {maximumSignificantDigits: 2}));
+  element('error').classList.toggle('good', ratio !== null && ratio < 1);
   setText('score-label', words.score);
   const share = model.task === 'forecast' ? model.coverage : model.accuracy;
   setText('score', words.score === 'Loss' ? numberText(model.loss, digits) : numberText(share, {style: 'percent'}));
