@@ -53,7 +53,11 @@ def as_dict(message: Message) -> dict[str, Any]:
     out: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if hasattr(value, "extend"):  # no way to ask the field whether it repeats works in every version
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            out[field.name] = {
+                key: plain(field.message_type.fields_by_name["value"], value[key]) for key in sorted(value)
+            }
+        elif hasattr(value, "extend"):  # no way to ask the field whether it repeats works in every version
             out[field.name] = [plain(field, each) for each in value]
         elif field.has_presence and not message.HasField(field.name):
             out[field.name] = None
