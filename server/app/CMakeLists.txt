@@ -17,7 +17,8 @@ tidemill_library(tensorboard
   PRIVATE tidemill_pipeline)
 
 tidemill_library(replay
-  SOURCES replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
+  SOURCES replay/replay_ahead.cc
+          replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
           replay/replay_reader.cc replay/replay_report.cc replay/replay_store.cc replay/replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)

@@ -92,6 +92,8 @@ void AddReplay(CommandLine& line) {
   command.add_option("--labels", args.labels, "A file of labels by id, or of events");
   command.add_option("--label-delay", args.label_delay,
                      "How long each label stays unknown: a time (2h), or a number of its device's samples (10)");
+  command.add_option("--ahead", args.ahead, "A file of the model's known_ahead values; may be given several times")
+      ->allow_extra_args(false);
   command.add_option("--epochs", args.epochs, "How many times to go through the files")
       ->check(CLI::Range(1, 1'000'000));
   command.add_option("--shuffle", args.shuffle, "For sequences: draw samples at random from a buffer of this many")

@@ -124,7 +124,7 @@ void VisitOutputKeys(OutputOptions& output, const ModelKind& kind, keys::Visitor
 
 void ReadFields(ConfigTable table, const Schema& schema, SourceOptions& source) {
   std::vector<std::string> known;
-  for (const auto* names : {&schema.inputs, &schema.categories, &schema.labels}) {
+  for (const auto* names : {&schema.inputs, &schema.categories, &schema.labels, &schema.known_ahead}) {
     known.insert(known.end(), names->begin(), names->end());
   }
   for (const std::string* name : {&schema.text, &schema.tokens}) {

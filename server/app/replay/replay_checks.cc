@@ -37,6 +37,17 @@ absl::Status CheckFlags(const ReplayArgs& args, const Schema& schema) {
   return InFile(*pipe, absl::InvalidArgumentError("a pipe can be read only once; for --epochs, save it as a file"));
 }
 
+absl::Status CheckAhead(const ReplayArgs& args, const ModelConfig& model) {
+  if (args.ahead.empty()) return absl::OkStatus();
+  const Schema& schema = model.learner.schema;
+  if (schema.known_ahead.empty()) {
+    return absl::InvalidArgumentError("model " + schema.model +
+                                      " has no `known_ahead`: name the columns of --ahead there");
+  }
+  if (!model.files.time.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError("the rows have no times for --ahead to go by: set the source's `time`");
+}
+
 // The report is written last, so a path that will not do is refused first.
 absl::Status CheckReportPath(const std::string& report, std::vector<std::string> others, const std::string& output) {
   namespace fs = std::filesystem;
@@ -59,6 +70,7 @@ absl::Status CheckReportPath(const std::string& report, std::vector<std::string>
 absl::Status CheckPaths(const ReplayArgs& args) {
   std::vector<std::string> inputs = args.files;
   if (!args.labels.empty()) inputs.push_back(args.labels);
+  inputs.insert(inputs.end(), args.ahead.begin(), args.ahead.end());
   if (std::ranges::count(inputs, "-") > 1) return absl::InvalidArgumentError("standard input can be read only once");
   inputs.push_back(args.config);
   const std::string output = args.output.empty() || args.output == "-" ? "/dev/stdout" : args.output;
@@ -90,6 +102,7 @@ bool IsPipe(const std::string& path) {
 
 absl::Status CheckReplay(const ReplayArgs& args, const ModelConfig& model) {
   TIDEMILL_RETURN_IF_ERROR(CheckFlags(args, model.learner.schema));
+  TIDEMILL_RETURN_IF_ERROR(CheckAhead(args, model));
   TIDEMILL_RETURN_IF_ERROR(CheckPaths(args));
   return CheckLaterFiles(args, model);
 }

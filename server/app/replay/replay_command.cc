@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "app/config/config.h"
+#include "app/replay/replay_ahead.h"
 #include "app/replay/replay_checks.h"
 #include "app/replay/replay_labels.h"
 #include "app/replay/replay_output.h"
@@ -57,6 +58,8 @@ class Replay {
 
   absl::Status Run() {
     learner_.ReadStats(earlier_);
+    TIDEMILL_RETURN_IF_ERROR(ahead_.Read(args_.ahead, model_.files));
+    console_.Say(ahead_.TakeWarnings());
     // The rows before a failure still get their results.
     absl::Status status = ReadSamples();
     status.Update(WriteResults());
@@ -120,6 +123,7 @@ class Replay {
       resumed_.reset();
     }
     carried_on_ = resumed_.has_value();
+    if (carried_on_) ahead_.Restart();
     if (!args_.labels.empty() && (!resumed_ || args_.epochs > 1)) TIDEMILL_RETURN_IF_ERROR(ReadLabels());
     if (!args_.tensorboard.empty()) {
       TIDEMILL_ASSIGN_OR_RETURN(curves_, TensorBoardCurves::Create(args_.tensorboard, schema_.model));
@@ -269,6 +273,7 @@ class Replay {
     const ResultTally tally = std::exchange(epoch_tally_, {});
     ReadStats();
     if (epoch_ == 0) {
+      console_.Say(ahead_.TakeWarnings() + ahead_.Mismatches());
       summary_ = (args_.epochs > 1 ? "The first epoch, in which each row was predicted before it was learnt:\n" : "") +
                  Summary(schema_, stats_, elapsed);
     }
@@ -288,6 +293,7 @@ class Replay {
     const auto replayed = [&](const std::string& device) { return all_devices() || devices_.contains(device); };
     TIDEMILL_RETURN_IF_ERROR(learner_.ForgetDevices(replayed).status());
     ++epoch_;
+    ahead_.Restart();
     ScheduleLabels();
     return absl::OkStatus();
   }
@@ -308,6 +314,7 @@ class Replay {
 
   absl::Status Feed(Sample& sample, Result& result) {
     result.Clear();
+    if (!args_.ahead.empty()) TIDEMILL_RETURN_IF_ERROR(ahead_.BeforeSample(sample));
     if (!schedule_) return learner_.Feed(sample, result);
     withheld_.clear();
     if (delays_row_labels_) withheld_.swap(sample.label);
@@ -348,6 +355,7 @@ class Replay {
   std::optional<LabelSchedule> schedule_;
   std::vector<Label> labels_;  // of --labels, for the epochs to come
   std::vector<double> withheld_;
+  AheadSchedule ahead_{schema_, learner_};
 
   std::vector<Result> results_;  // the first fed_ are yet to be written
   std::vector<Origin> origins_;

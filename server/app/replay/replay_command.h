@@ -17,6 +17,8 @@ struct ReplayArgs {
   std::string labels;       // a file of labels by id, or events
   std::string label_delay;  // as LabelDelay::Parse takes it
   std::string tensorboard;  // a folder
+  // Files of values known ahead.
+  std::vector<std::string> ahead;
   int epochs = 1;
   int shuffle = 0;    // samples in the buffer; 0 keeps their order
   bool save = false;  // whether the model comes from, and goes to, the data_dir

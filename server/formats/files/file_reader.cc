@@ -71,8 +71,9 @@ class MappedFile final : public FileReader<Row> {
     for (const std::string& warning : records_->Warnings()) warn(warning);
     for (const int field : records_->AbsentFields()) {
       const bool label = std::ranges::count(mapper_.label_fields(), field) > 0;
-      if (!label && !mapper_.fields()[field].required) continue;
-      warn("there is no ", label ? "label " : "", noun_, " ", Quoted(mapper_.fields()[field].name));
+      const Field& absent = mapper_.fields()[field];
+      if (!label && !absent.required && (absent.choice == 0 || !absent.numeric)) continue;
+      warn("there is no ", label ? "label " : "", noun_, " ", Quoted(absent.name));
     }
     return warnings;
   }
@@ -110,6 +111,25 @@ absl::StatusOr<std::unique_ptr<FileReader<Row>>> Open(const std::string& path, s
   return reader;
 }
 
+template <typename Row>
+absl::StatusOr<std::unique_ptr<FileReader<Row>>> OpenBesideSamples(const std::string& path, const char* contents,
+                                                                   RecordMapper (*make_mapper)(const Schema&,
+                                                                                               const SourceOptions&),
+                                                                   const Schema& schema, SourceOptions source) {
+  // These describe the layout of the samples' files. This one has a header, and its own layout.
+  source.separator.reset();
+  source.row_names.reset();
+  source.columns.clear();
+  source.readings.clear();
+  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source.encoding);
+  if (!file.ok()) return InFile(path, file.status());
+  if (TfRecordReader::Suits(path, **file)) {
+    return InFile(path, absl::InvalidArgumentError(
+                            absl::StrCat("a file of ", contents, " must be CSV or JSON Lines, and this is TFRecord")));
+  }
+  return Open<Row>(path, *std::move(file), make_mapper(schema, source), schema, source);
+}
+
 }  // namespace
 
 void TimeSurvey::Observe(Record record, uint64_t line) {
@@ -142,18 +162,12 @@ absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::Open(const std:
 
 absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::string& path, const Schema& schema,
                                                                  const SourceOptions& source) {
-  // These describe the layout of the samples' files. A file of labels has a header, and its own layout.
-  SourceOptions own = source;
-  own.separator.reset();
-  own.row_names.reset();
-  own.columns.clear();
-  own.readings.clear();
-  absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source.encoding);
-  if (!file.ok()) return InFile(path, file.status());
-  if (TfRecordReader::Suits(path, **file)) {
-    return InFile(path, absl::InvalidArgumentError("a file of labels must be CSV or JSON Lines, and this is TFRecord"));
-  }
-  return Open<Label>(path, *std::move(file), RecordMapper::ForLabels(schema, own), schema, own);
+  return OpenBesideSamples<Label>(path, "labels", RecordMapper::ForLabels, schema, source);
+}
+
+absl::StatusOr<std::unique_ptr<FileReader<IssuedValues>>> OpenKnownFile(const std::string& path, const Schema& schema,
+                                                                        const SourceOptions& source) {
+  return OpenBesideSamples<IssuedValues>(path, "values known ahead", RecordMapper::ForKnown, schema, source);
 }
 
 }  // namespace tidemill

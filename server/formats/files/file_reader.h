@@ -8,6 +8,7 @@
 
 #include "base/sample.h"
 #include "base/schema.h"
+#include "formats/mapping/issued_values.h"
 #include "formats/source_options.h"
 
 namespace tidemill {
@@ -52,6 +53,9 @@ inline absl::StatusOr<std::unique_ptr<FileReader<Sample>>> OpenSampleFile(const 
 }
 absl::StatusOr<std::unique_ptr<FileReader<Label>>> OpenLabelFile(const std::string& path, const Schema& schema,
                                                                  const SourceOptions& source);
+// Of values known ahead. It must have a time and at least one of their columns. A row with no device is the fleet's.
+absl::StatusOr<std::unique_ptr<FileReader<IssuedValues>>> OpenKnownFile(const std::string& path, const Schema& schema,
+                                                                        const SourceOptions& source);
 
 // `message`, after the path.
 std::string AboutFile(const std::string& path, const std::string& message);

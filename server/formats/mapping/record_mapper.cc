@@ -9,6 +9,7 @@
 
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "formats/mapping/sequence_limits.h"
 #include "formats/text/repeated_hour.h"
@@ -48,7 +49,23 @@ bool MayBeDoubtedAlone(std::string_view time) {
                           : time.size() == 12 || time.size() == 14 || time.find("E+") != std::string_view::npos;
 }
 
+bool HasAll(Record record, const std::vector<int>& fields) {
+  return !fields.empty() && std::ranges::none_of(fields, [&](int field) { return record[field].empty(); });
+}
+
 }  // namespace
+
+std::vector<std::string> UnmetChoices(const std::vector<Field>& fields, const std::vector<bool>& present) {
+  absl::flat_hash_set<int> met = {0};
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (present[i]) met.insert(fields[i].choice);
+  }
+  std::vector<std::string> names;
+  for (const Field& field : fields) {
+    if (!met.contains(field.choice)) names.push_back(field.name);
+  }
+  return names;
+}
 
 RecordMapper::RecordMapper(const Schema& schema, const SourceOptions& source)
     : classes_(schema.classes),
@@ -95,6 +112,24 @@ RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& 
   return mapper;
 }
 
+RecordMapper RecordMapper::ForKnown(const Schema& schema, const SourceOptions& source) {
+  RecordMapper mapper(schema, source);
+  const std::vector<std::string> columns = Located(schema.known_ahead, source);
+  const auto plain = [&](const std::string& name) {
+    return std::ranges::count(columns, name) > 0 ? std::vector<int>() : mapper.AddFields({name}, false, false);
+  };
+  mapper.device_ = mapper.AddFields(source.device, /*numeric=*/false, /*required=*/false);
+  mapper.plain_device_ = plain("device");
+  mapper.time_ = mapper.AddFields(source.time, false, false);
+  mapper.plain_time_ = plain("time");
+  mapper.issued_ = plain("issued");
+  mapper.inputs_ = mapper.AddFields(columns, true, false);
+  for (const int field : mapper.time_) mapper.fields_[field].choice = 1;
+  for (const int field : mapper.plain_time_) mapper.fields_[field].choice = 1;
+  for (const int field : mapper.inputs_) mapper.fields_[field].choice = 2;
+  return mapper;
+}
+
 std::vector<int> RecordMapper::AddFields(const std::vector<std::string>& names, bool numeric, bool required) {
   absl::flat_hash_map<std::string, int> known;
   for (int i = 0; i < fields_.size(); ++i) known[fields_[i].name] = i;
@@ -126,7 +161,12 @@ void RecordMapper::Map(std::string_view topic_device, Record record, Label& labe
   if (const absl::Status status = ReadLabel(topic_device, record, label); !status.ok()) label.problem = Message(status);
 }
 
+void RecordMapper::Map(std::string_view topic_device, Record record, IssuedValues& known) {
+  if (const absl::Status status = ReadKnown(topic_device, record, known); !status.ok()) known.problem = Message(status);
+}
+
 std::string_view RecordMapper::TimeText(Record record) {
+  if (!plain_time_.empty() && !HasAll(record, time_)) return record[plain_time_.front()];
   if (time_.size() == 1) return record[time_.front()];
   time_text_.clear();
   for (const int field : time_) time_text_.append(record[field]) += ' ';
@@ -183,8 +223,7 @@ absl::Status RecordMapper::ReadIdentity(std::string_view topic_device, Record re
     for (const int field : time_) {
       if (record[field].empty()) return absl::InvalidArgumentError("the time lacks " + Quoted(fields_[field].name));
     }
-    if (MayBeDoubtedAlone(text)) TIDEMILL_RETURN_IF_ERROR(time_parser_.CheckUnambiguous(text));
-    TIDEMILL_ASSIGN_OR_RETURN(instant_, time_parser_.ParseInstant(text));
+    TIDEMILL_ASSIGN_OR_RETURN(instant_, ReadInstant(text));
     row.time = instant_.time;
   }
   return absl::OkStatus();
@@ -255,6 +294,39 @@ absl::Status RecordMapper::ReadLabel(std::string_view topic_device, Record recor
   names.reserve(labels_.size());
   for (const int field : labels_) names.push_back(fields_[field].name);
   return absl::InvalidArgumentError("there is no label under " + QuotedList(names));
+}
+
+absl::StatusOr<TimeParser::Instant> RecordMapper::ReadInstant(std::string_view text) const {
+  if (MayBeDoubtedAlone(text)) TIDEMILL_RETURN_IF_ERROR(time_parser_.CheckUnambiguous(text));
+  return time_parser_.ParseInstant(text);
+}
+
+absl::Status RecordMapper::ReadKnown(std::string_view topic_device, Record record, IssuedValues& known) {
+  for (const int field : inputs_) known.values.push_back(ReadNumber(record[field]));
+  known.device = topic_device;
+  if (topic_device.empty()) {
+    for (const int field : HasAll(record, device_) ? device_ : plain_device_) {
+      absl::StrAppend(&known.device, known.device.empty() ? "" : "/", ToAbsl(record[field]));
+    }
+    if (known.device.empty() && std::ranges::any_of(device_, [&](int field) { return !record[field].empty(); })) {
+      return absl::InvalidArgumentError("it has only a part of its device's name");
+    }
+  }
+  TIDEMILL_RETURN_IF_ERROR(CheckName("device", known.device));
+  if (HasAll(record, issued_)) {
+    const absl::StatusOr<TimeParser::Instant> issued = ReadInstant(record[issued_.front()]);
+    TIDEMILL_RETURN_IF_ERROR(About(issued_.front(), issued.status()));
+    known.issued = Later(issued->time, issued->repeat);  // if in doubt, it was not known yet
+  }
+  const std::string_view text = TimeText(record);
+  if (text.empty()) return absl::InvalidArgumentError("it does not say which time it is for");
+  TIDEMILL_ASSIGN_OR_RETURN(instant_, ReadInstant(text));
+  known.time = instant_.time;
+  if (instant_.repeat == 0) return absl::OkStatus();
+  uint64_t print = Mix(Mix(StableHash(known.device, 0) + known.issued) + known.time);
+  for (const double value : known.values) print = Mix(print + std::isnan(value));
+  if (!repeated_.insert(print).second) known.time = Later(known.time, instant_.repeat);
+  return absl::OkStatus();
 }
 
 absl::Status RecordMapper::ReadLabelValues(Record record, std::vector<double>& values) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "base/sample.h"
 #include "base/schema.h"
+#include "formats/mapping/issued_values.h"
 #include "formats/source_options.h"
 #include "formats/text/number_list.h"
 #include "formats/text/time_text.h"
@@ -24,7 +26,11 @@ struct Field {
   bool numeric = false;
   bool required = false;  // a file must have the column
   bool list = false;      // of numbers, whose text is the whole list
+  int choice = 0;         // unless 0, a file must have one of the fields that share this number
 };
+
+// The names of the fields of each `choice` that has none of them `present`, which is by field.
+std::vector<std::string> UnmetChoices(const std::vector<Field>& fields, const std::vector<bool>& present);
 
 // The trimmed text of each of RecordMapper::fields(), empty where there is none.
 using Record = std::span<const std::string_view>;
@@ -38,6 +44,8 @@ class RecordMapper {
                                  std::shared_ptr<RepeatedHour> hour = nullptr);
   // Where `source` names no device, id or time, a label has them under "device", "id" and "time".
   static RecordMapper ForLabels(const Schema& schema, const SourceOptions& source);
+  // For values known ahead. They have their device and time where samples do, or else under "device" and "time".
+  static RecordMapper ForKnown(const Schema& schema, const SourceOptions& source);
 
   const std::vector<Field>& fields() const { return fields_; }
   // Indices into fields().
@@ -51,6 +59,9 @@ class RecordMapper {
   // Each fills a cleared row, or gives it a `problem`. A device that the topic names comes before the record's.
   void Map(std::string_view topic_device, Record record, Sample& sample);
   void Map(std::string_view topic_device, Record record, Label& label);
+  void Map(std::string_view topic_device, Record record, IssuedValues& known);
+  // Of values known ahead whose local time occurs twice, the second row since this call is for the later instant.
+  void BeginKnownRows() { repeated_.clear(); }
 
   // The time fields, joined; empty if all are. It holds until the next call.
   std::string_view TimeText(Record record);
@@ -76,6 +87,8 @@ class RecordMapper {
   // Puts the field's name before an error of NumberLists.
   absl::Status About(int field, const absl::Status& status) const;
   absl::Status ReadLabel(std::string_view topic_device, Record record, Label& label);
+  absl::Status ReadKnown(std::string_view topic_device, Record record, IssuedValues& known);
+  absl::StatusOr<TimeParser::Instant> ReadInstant(std::string_view text) const;
   // Leaves `values` empty if there is no label.
   absl::Status ReadLabelValues(Record record, std::vector<double>& values) const;
   double ReadNumber(std::string_view text) const;
@@ -94,6 +107,9 @@ class RecordMapper {
   std::string time_text_;
   TimeParser::Instant instant_;  // of the row being mapped
   std::shared_ptr<RepeatedHour> hour_;
+  // Of values known ahead. Each has one field or none.
+  std::vector<int> plain_device_, plain_time_, issued_;
+  absl::flat_hash_set<uint64_t> repeated_;  // fingerprints of rows whose local time is still to come again
 };
 
 // The index of the class that `text` names: exactly, or else as the only one that differs just in letter case or in the

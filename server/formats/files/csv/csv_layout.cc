@@ -43,13 +43,16 @@ Candidate Try(const std::vector<std::string>& cells, char separator, const std::
   }
   absl::flat_hash_map<std::string, int> claims;
   for (const Field& field : fields) claims[Loosely(field.name)] += exact[field.name].empty();
+  std::vector<bool> present;
   for (const Field& field : fields) {
     std::vector<int> found = exact[field.name];
     if (const std::string name = Loosely(field.name); found.empty() && claims[name] == 1) found = loose[name];
     candidate.layout.columns.push_back(found.empty() ? CsvLayout::kAbsent : found.front());
     if (found.empty() && field.required) candidate.lacking.push_back(field.name);
     if (found.size() > 1) candidate.doubled = field.name;
+    present.push_back(!found.empty());
   }
+  for (std::string& name : UnmetChoices(fields, present)) candidate.lacking.push_back(std::move(name));
   return candidate;
 }
 

@@ -190,7 +190,7 @@ class JsonFile final : public RecordFile {
   // Readings may be partial, so one input is enough.
   absl::Status CheckKeys(const RecordMapper& mapper, const std::vector<std::string>& keys) const {
     const std::vector<std::string> inputs = mapper.InputNames();
-    std::vector<std::string> lacking;
+    std::vector<std::string> lacking = UnmetChoices(mapper.fields(), met_);
     size_t lacking_inputs = 0;
     for (const int field : AbsentFields()) {
       if (!mapper.fields()[field].required) continue;
