@@ -38,11 +38,13 @@ tidemill_library(serve
   PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
 
 tidemill_library(remote
-  SOURCES remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
+  SOURCES remote/ahead_command.cc
+          remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc
   PUBLIC tidemill_base
-  PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt)
+  PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
+          absl::flat_hash_map absl::flat_hash_set)
 
 add_executable(tidemill main.cc)
 # Optimising the parser of flags would double its compile time and gain nothing.

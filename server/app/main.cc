@@ -242,11 +242,22 @@ void AddSend(CommandLine& line) {
       ->check(Within(1e-3, 1e9));
 }
 
+void AddAhead(CommandLine& line) {
+  auto [command, args] = AddRemote(line, "ahead", RunAhead, "Send values known ahead, such as a weather forecast",
+                                   "tidemill ahead weather.csv --config tidemill.toml");
+  command.get_option("--config")->required();
+  command.add_option("FILE", args.files, "CSV or JSON Lines; - is standard input")->required();
+  command.add_option("--device", args.device, "Send them for this device alone (default: as the rows say)")
+      ->check(Utf8());
+}
+
 void AddPredict(CommandLine& line) {
   auto [command, args] = AddRemote(line, "predict", RunPredict, "Show a device's latest prediction, or one from a file",
                                    "tidemill predict --model boiler --device b7 --json");
   command.add_option("--device", args.device, "The device (default: the one called \"default\")")->check(Utf8());
   command.add_option("--history", args.history, "A file to predict from instead; nothing is learnt from it");
+  command.add_option("--what-if", args.what_if, "A file that stands in for the values known ahead; nothing is kept")
+      ->needs("--config");
   command.add_option("--top-k", args.top_k, "For next_token: how many of the likeliest tokens to show")
       ->check(Within(1, kMaxTopK));
   command.add_flag("--json", args.json, "Print the result as on MQTT");
@@ -355,6 +366,7 @@ int main(int argc, char** argv) {
   tidemill::AddServe(line);
   tidemill::AddReplay(line);
   tidemill::AddSend(line);
+  tidemill::AddAhead(line);
   tidemill::AddPredict(line);
   tidemill::AddWatch(line);
   tidemill::AddStatus(line);

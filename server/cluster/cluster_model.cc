@@ -87,19 +87,22 @@ class ClusterModel final : public Model {
     decode_time_ += command.decode_time;
     // Through a partition of this worker, so that a training loop sees its own updates in PredictBatch.
     const std::vector<int> own = command.kind == Kind::kTrainBatch ? log_.open() : std::vector<int>();
-    return gateway_.Submit(command, own.empty() ? 0 : own.front());
+    return gateway_.Submit(command, own.empty() ? 0 : own.front(),
+                           command.kind == Kind::kKnownAhead ? RunningOwners() : std::vector<int>());
   }
 
-  void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
+  void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
+               PredictionCallback done) override {
     if (!history.empty() || device.size() > kMaxNameBytes || log_.Serves(PartitionOf(device, partitions()))) {
       if (!member_.has_model) return done(NoModelYet());
-      return runtime_.Predict(std::move(device), std::move(history), top_k, std::move(done));
+      return runtime_.Predict(std::move(device), std::move(history), top_k, std::move(what_if), std::move(done));
     }
     if (const absl::Status entered = runtime_.EnterQuery(); !entered.ok()) return done(entered);
     const Nanos deadline = SteadyTime() + std::min(kLongestQuestion, member_.options.answer_timeout);
     const std::lock_guard lock(mutex_);
     const uint64_t number = ++questions_asked_;
-    Ask(questions_[number] = {{member_.session, number, std::move(device), top_k}, std::move(done), deadline});
+    Ask(questions_[number] = {
+            {member_.session, number, std::move(device), top_k, std::move(what_if)}, std::move(done), deadline});
   }
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
@@ -165,6 +168,17 @@ class ClusterModel final : public Model {
 
   int partitions() const { return member_.options.partitions; }
 
+  // The workers that have partitions and are not known to have stopped.
+  std::vector<int> RunningOwners() const {
+    const RosterSeat::Latest roster = seat_.latest();
+    std::vector<int> owners;
+    for (const Roster::Share& share : roster->shares) {
+      if (roster->SessionOf(share.owner) != 0 && std::ranges::count(owners, share.owner) == 0)
+        owners.push_back(share.owner);
+    }
+    return owners;
+  }
+
   void Fail(const absl::Status& why) {
     std::unique_lock lock(mutex_);
     if (!failure_.ok()) return;
@@ -189,9 +203,9 @@ class ClusterModel final : public Model {
   // One that this worker cannot answer now is asked again.
   void OnQuestion(const Question& question) {
     if (runtime_.stopping() || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
-    runtime_.Predict(question.device, {}, question.top_k, [this, question](absl::StatusOr<Result> result) {
-      responder_.Respond(question, std::move(result));
-    });
+    runtime_.Predict(
+        question.device, {}, question.top_k, question.what_if,
+        [this, question](absl::StatusOr<Result> result) { responder_.Respond(question, std::move(result)); });
   }
 
   void Close(uint64_t number, absl::StatusOr<Result> result) {

@@ -11,6 +11,7 @@
 #include "base/archive.h"
 #include "base/random.h"
 #include "base/result.h"
+#include "base/sample.h"
 #include "base/status.h"
 #include "learn/state/compatibility.h"
 
@@ -41,13 +42,18 @@ inline uint64_t ShapeOf(const LearnerOptions& options) { return StableHash(Encod
 
 // In a partition: commands that one worker was sent over gRPC, as the journal has them.
 struct Calls {
-  void Transfer(Archive& archive) { archive(session, first, settled, inputs, categories, records); }
+  void Transfer(Archive& archive) {
+    archive(session, first, settled, inputs, categories, records);
+    if (archive.reading() ? !archive.at_end() : !known_ahead.empty()) archive(known_ahead);
+  }
 
   uint64_t session = 0;  // where the answers go
   uint64_t first = 0;    // the number of the first; a session counts its own, in each partition
   uint64_t settled = 0;  // no number below this waits for an answer
   std::vector<std::string> inputs, categories;
   std::vector<std::string> records;
+  // Only if the records are of values known ahead, so that releases without those can read all others.
+  std::vector<std::string> known_ahead;
 };
 
 // In a partition: MQTT messages of QoS 1.
@@ -96,7 +102,7 @@ struct Answer {
     }
   }
 
-  uint32_t partition = 0;
+  uint32_t partition = 0;  // for the fleet's stream, which every worker answers, its number plus the worker's
   uint64_t number = 0;
   uint64_t shape = 0;
   absl::Status status;
@@ -115,11 +121,17 @@ inline size_t ResultBytes(const LearnerOptions& options) {
 
 // For a device's latest result.
 struct Question {
-  void Transfer(Archive& archive) { archive(session, number, device, top_k); }
+  void Transfer(Archive& archive) {
+    archive(session, number, device, top_k);
+    if (archive.reading() ? archive.at_end() : what_if.empty()) return;
+    what_if.resize(archive.Count(what_if.size(), 12));
+    for (KnownValues& row : what_if) archive(row.time, row.values);
+  }
 
   uint64_t session = 0, number = 0;
   std::string device;
   int32_t top_k = 0;
+  std::vector<KnownValues> what_if;
 };
 
 // For answers that have not come. NATS does not store them, so they go with a server that is lost.

@@ -11,8 +11,8 @@ tidemill_library(formats
           files/json/json_reader.cc files/json/json_rows.cc
           mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc
           messages/influx_decoder.cc messages/json_decoder.cc messages/message_decoder.cc messages/scalar_decoder.cc
-          messages/senml_decoder.cc messages/text_decoder.cc
-          proto/protobuf.cc proto/protobuf_decoder.cc
+          messages/known_decoder.cc messages/senml_decoder.cc messages/text_decoder.cc
+          proto/known_ahead.cc proto/protobuf.cc proto/protobuf_decoder.cc
           results/event_file.cc results/result_file.cc results/result_json.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc

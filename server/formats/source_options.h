@@ -18,7 +18,8 @@ struct SourceOptions {
   const MessageFormat* format = &kJsonFormat;  // one of kMessageFormats
   std::string topic;                           // empty if the model takes no samples over MQTT
   std::string label_topic;                     // likewise for labels, which are always JSON
-  int qos = 1;                                 // of both subscriptions
+  std::string ahead_topic;                     // and for values known ahead, which are too
+  int qos = 1;                                 // of all subscriptions
   std::vector<std::string> device;             // keys or columns, joined with "/"
   std::vector<std::string> time;               // joined with spaces
   std::string id;

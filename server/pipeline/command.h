@@ -26,7 +26,8 @@ class Command {
     kResumeTraining,
     kExpire,
     kCloseRows,
-    kTrainBatch
+    kTrainBatch,
+    kKnownAhead
   };
 
   virtual ~Command() = default;
@@ -39,18 +40,20 @@ class Command {
   virtual void OnDone() = 0;
 
   // The room that it takes in the queue.
-  size_t weight() const {
-    return std::max<size_t>(1, kind == Kind::kSamples ? samples.size() : kind == Kind::kLabels ? labels.size() : 1);
-  }
+  size_t weight() const { return std::max<size_t>(1, kind == Kind::kSamples ? samples.size() : answer_count()); }
 
   // How far it goes towards closing a batch.
   size_t urgency() const { return kind == Kind::kSamples ? weight() : size_t{1} << 20; }
   size_t sample_count() const { return kind == Kind::kSamples || kind == Kind::kTrainBatch ? samples.size() : 0; }
+  size_t answer_count() const {
+    return kind == Kind::kLabels ? labels.size() : kind == Kind::kKnownAhead ? known.size() : 0;
+  }
 
   // Set by the sender.
   Kind kind = Kind::kSamples;
   Reusable<Sample> samples;
   Reusable<Label> labels;
+  Reusable<KnownValues> known;
   std::string device;     // to reset
   Nanos time = 0;         // as Learner::Expire or CloseRows takes it
   Nanos decode_time = 0;  // spent on reading the message
@@ -67,7 +70,7 @@ class Command {
   double loss = kMissing;  // of kTrainBatch
   absl::Status status;     // unless it is ok, there are no results or answers
   Reusable<Result> results;
-  std::vector<LabelAnswer> answers;
+  std::vector<LabelAnswer> answers;  // of labels, or of known values, which are either matched or rejected
 };
 
 // What became of a command that was taken.

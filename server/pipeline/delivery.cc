@@ -64,7 +64,21 @@ void Delivery::Deliver(Command& command) {
 
 void Delivery::Announce(const Command& command) {
   for (const Result& result : command.results) {
-    if (result.outcome == Outcome::kRejected) NoteRejection(result);
+    if (result.outcome != Outcome::kRejected) continue;
+    rejections_(Severity::kWarning, [&] {
+      return absl::StrCat("model ", model_, " rejected a sample of device ", Quoted(result.device), ": ",
+                          result.reason);
+    });
+    NoteRejection(result.device, result.reason);
+  }
+  for (size_t i = 0; command.kind == Command::Kind::kKnownAhead && i < command.answers.size(); ++i) {
+    const std::string &device = command.known[i].device, &reason = command.answers[i].reason;
+    if (command.answers[i].outcome != LabelOutcome::kRejected) continue;
+    rejections_(Severity::kWarning, [&] {
+      return absl::StrCat("model ", model_, " rejected values known ahead for ",
+                          device.empty() ? "the fleet" : "device " + Quoted(device), ": ", reason);
+    });
+    NoteRejection(device, "values known ahead: " + reason);
   }
   {
     const std::lock_guard lock(watchers_mutex_);
@@ -79,19 +93,16 @@ void Delivery::Announce(const Command& command) {
                    std::min(command.results.size(), command.sample_count()));
 }
 
-void Delivery::NoteRejection(const Result& result) {
+void Delivery::NoteRejection(const std::string& device, const std::string& reason) {
   constexpr size_t kKept = 10;
-  rejections_(Severity::kWarning, [&] {
-    return absl::StrCat("model ", model_, " rejected a sample of device ", Quoted(result.device), ": ", result.reason);
-  });
   const std::lock_guard lock(status_mutex_);
   std::vector<Rejection>& latest = latest_rejections_;
   auto same = std::ranges::find_if(
-      latest, [&](const Rejection& each) { return each.device == result.device && each.reason == result.reason; });
+      latest, [&](const Rejection& each) { return each.device == device && each.reason == reason; });
   if (same == latest.end()) {
     latest.resize(std::min(latest.size() + 1, kKept));
     same = latest.end() - 1;
-    *same = {result.device, result.reason};
+    *same = {device, reason};
   }
   same->time = WallTime();
   ++same->count;

@@ -38,7 +38,7 @@ class Delivery {
   void Run();
   void Deliver(Command& command);
   void Announce(const Command& command);
-  void NoteRejection(const Result& result);
+  void NoteRejection(const std::string& device, const std::string& reason);
 
   const std::string model_;
   SampleLog& log_;

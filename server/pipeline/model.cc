@@ -71,8 +71,9 @@ class RunningModel final : public Model {
     return admission;
   }
 
-  void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) override {
-    runtime_.Predict(std::move(device), std::move(history), top_k, std::move(done));
+  void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
+               PredictionCallback done) override {
+    runtime_.Predict(std::move(device), std::move(history), top_k, std::move(what_if), std::move(done));
   }
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {

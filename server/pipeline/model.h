@@ -59,7 +59,8 @@ class Model {
   virtual absl::StatusOr<Admission> Submit(Command& command) = 0;
 
   // As Learner::Predict, ahead of the queue. `done` is called once, perhaps before this returns, and must not block.
-  virtual void Predict(std::string device, std::vector<Sample> history, int top_k, PredictionCallback done) = 0;
+  virtual void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
+                       PredictionCallback done) = 0;
   // Likewise, as Learner::PredictBatch.
   virtual void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) = 0;
 

@@ -49,10 +49,11 @@ void ModelRuntime::Ask(std::function<void(absl::StatusOr<Answer>)> done, Questio
        }});
 }
 
-void ModelRuntime::Predict(std::string device, std::vector<Sample> history, int top_k, Model::PredictionCallback done) {
-  Ask<Result>(std::move(done), [device = std::move(device), history = std::move(history), top_k](Streaming& learner) {
-    return learner.Predict(device, history, top_k);
-  });
+void ModelRuntime::Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
+                           Model::PredictionCallback done) {
+  Ask<Result>(std::move(done),
+              [device = std::move(device), history = std::move(history), top_k, what_if = std::move(what_if)](
+                  Streaming& learner) { return learner.Predict(device, history, top_k, what_if); });
 }
 
 void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done) {

@@ -45,7 +45,8 @@ class ModelRuntime {
   }
 
   // As Model's.
-  void Predict(std::string device, std::vector<Sample> history, int top_k, Model::PredictionCallback done);
+  void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
+               Model::PredictionCallback done);
   void PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done);
   // As Enter and Leave, for a query that is answered elsewhere. It shares the bound on waiting queries with those two.
   absl::Status EnterQuery();

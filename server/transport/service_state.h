@@ -22,6 +22,7 @@ struct ServedModel {
   SourceOptions source;
   OutputOptions output;
   bool resampled = false;
+  std::string folder;  // for a transport's own files; empty if nothing is stored
 };
 
 // Counts are since the service started.

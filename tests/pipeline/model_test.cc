@@ -23,7 +23,7 @@ std::unique_ptr<Model> Start(const LearnerOptions& options, const BatchOptions& 
 
 absl::StatusOr<Result> Predict(Model& model, const std::string& device) {
   const auto answer = std::make_shared<std::promise<absl::StatusOr<Result>>>();
-  model.Predict(device, {}, 0, [answer](absl::StatusOr<Result> result) { answer->set_value(std::move(result)); });
+  model.Predict(device, {}, 0, {}, [answer](absl::StatusOr<Result> result) { answer->set_value(std::move(result)); });
   return answer->get_future().get();
 }
 
@@ -124,7 +124,7 @@ TEST(Model, AQueryGoesAheadOfTheBacklog) {
   const auto model = Start(ForecastOptions(), {.max_size = 10}, false, hold_first_batch);
   ASSERT_TRUE(model->Submit(backlog).ok());
   working.get_future().wait();
-  model->Predict("d", {}, 0, [&](const absl::StatusOr<Result>& result) { id.set_value(result.value().id); });
+  model->Predict("d", {}, 0, {}, [&](const absl::StatusOr<Result>& result) { id.set_value(result.value().id); });
   asked.set_value();
   EXPECT_EQ(id.get_future().get(), "#10");
 }

@@ -35,7 +35,7 @@ class Runtime : public testing::Test {
 
   StatusCode Predict() {
     const auto code = std::make_shared<std::promise<StatusCode>>();
-    runtime_.Predict("d", {}, 0, [code](const auto& result) { code->set_value(result.status().code()); });
+    runtime_.Predict("d", {}, 0, {}, [code](const auto& result) { code->set_value(result.status().code()); });
     return code->get_future().get();
   }
 

@@ -179,6 +179,10 @@ absl::StatusOr<v1::AddLabelsResponse> Client::AddLabels(const v1::AddLabelsReque
   return channel_->Call(&Stub::AddLabels, request);
 }
 
+absl::StatusOr<v1::SetKnownAheadResponse> Client::SetKnownAhead(const v1::SetKnownAheadRequest& request) const {
+  return channel_->Call(&Stub::SetKnownAhead, request);
+}
+
 absl::StatusOr<v1::GetStatusResponse> Client::GetStatus(const std::string& model) const {
   v1::GetStatusRequest request;
   request.set_model(model);

@@ -62,6 +62,7 @@ class Client {
   // Returns when `handler` says so or the stream ends.
   absl::Status Watch(const v1::WatchRequest& request, const WatchHandler& handler) const;
   absl::StatusOr<v1::AddLabelsResponse> AddLabels(const v1::AddLabelsRequest& request) const;
+  absl::StatusOr<v1::SetKnownAheadResponse> SetKnownAhead(const v1::SetKnownAheadRequest& request) const;
 
   // With no name, of every model.
   absl::StatusOr<v1::GetStatusResponse> GetStatus(const std::string& model = "") const;

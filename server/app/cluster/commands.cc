@@ -125,7 +125,7 @@ absl::StatusOr<std::string> SetUp(const Nats& nats, WantedStream wanted, int rep
 
 absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelConfig& model) {
   if (!nats.connected()) return absl::UnavailableError("cannot connect to NATS; check `urls` under [cluster]");
-  const Names names(options.name, model.learner.schema.model);
+  const Names names(options.name, model.learner.schema.model, options.partitions);
   // First, so that nothing is made for a number of partitions that the cluster does not have.
   const absl::Status roster = cluster::ReadRoster(nats, names, options.partitions, model.source.qos).status();
   if (!absl::IsNotFound(roster)) TIDEMILL_RETURN_IF_ERROR(roster);
@@ -135,7 +135,8 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
       {names.Stream("copies"), names.Subject("copy.>"), {.MaxMsgsPerSubject = 1, .AllowDirect = true}},
       {names.Stream("weights"), names.Subject("weights.*"), {.MaxMsgsPerSubject = 1}}};
   const Nanos retries = std::min(2 * options.answer_timeout, options.retention);
-  for (int partition = 0; partition < options.partitions; ++partition) {
+  const int fleet_streams = model.learner.schema.known_ahead.empty() ? 0 : 1;
+  for (int partition = 0; partition < options.partitions + fleet_streams; ++partition) {
     streams.push_back(
         {names.Stream(partition), names.In(partition, ">"), {.MaxAge = options.retention, .Duplicates = retries}});
   }

@@ -53,7 +53,8 @@ keys::Key OutputTopicKey(const char* name, std::string& topic, keys::Scope scope
 bool NamesField(const std::string& topic) { return topic.find("{field}") != std::string::npos; }
 
 // The keys that only [source] has.
-void VisitMessageKeys(SourceOptions& source, const ModelKind& kind, keys::Visitor visit) {
+void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor visit) {
+  const ModelKind kind = schema.kind();
   keys::Spellings<const MessageFormat*> formats;
   formats.reserve(kMessageFormats.size());
   for (const MessageFormat* format : kMessageFormats) formats.emplace_back(format->name, format);
@@ -69,6 +70,18 @@ void VisitMessageKeys(SourceOptions& source, const ModelKind& kind, keys::Visito
          .check = [&] {
            TIDEMILL_RETURN_IF_ERROR(CheckTopic<TopicPattern>(source.label_topic));
            return Require(!NamesField(source.label_topic), "cannot have {field}, since labels are JSON");
+         }});
+  visit({.name = "ahead_topic",
+         .field = &source.ahead_topic,
+         .scope = {!schema.known_ahead.empty(), "needs `known_ahead`"},
+         .check = [&]() -> absl::Status {
+           if (source.ahead_topic.empty()) return absl::OkStatus();
+           TIDEMILL_ASSIGN_OR_RETURN(const TopicPattern pattern, TopicPattern::Parse(source.ahead_topic));
+           TIDEMILL_RETURN_IF_ERROR(
+               Require(!NamesField(source.ahead_topic), "cannot have {field}, since its messages are JSON"));
+           const absl::StatusOr<TopicPattern> samples = TopicPattern::Parse(source.topic);
+           return Require(!samples.ok() || samples->filter() != pattern.filter(),
+                          "must differ from `topic`, or no message would be a sample");
          }});
   visit(QosKey(source.qos));
 }
@@ -175,7 +188,7 @@ void ReadMapping(ConfigTable table, KeyReader& reader, const Schema& schema, Sou
 void ReadFormats(ConfigTable table, KeyReader& reader, ModelConfig& model) {
   const Schema& schema = model.learner.schema;
   ConfigTable source = table.Table("source"), output = table.Table("output");
-  VisitMessageKeys(model.source, schema.kind(), [&](const keys::Key& key) { reader.ReadAndCheck(source, key); });
+  VisitMessageKeys(model.source, schema, [&](const keys::Key& key) { reader.ReadAndCheck(source, key); });
   ReadMapping(source, reader, schema, model.source);
   CheckFormat(source, schema, model.source);
   ReadMapping(table.Table("history"), reader, schema, model.files);

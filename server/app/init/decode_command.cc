@@ -57,6 +57,7 @@ class MessageLines {
       : source_(model.source), from_bytes_(MakeDecoder(model.learner.schema, source_)) {
     if (!source_.topic.empty()) samples_ = TopicPattern::Parse(source_.topic).value();
     if (!source_.label_topic.empty()) labels_ = TopicPattern::Parse(source_.label_topic).value();
+    if (!source_.ahead_topic.empty()) ahead_ = TopicPattern::Parse(source_.ahead_topic).value();
     source_.encoding.clear();
     from_text_ = MakeDecoder(model.learner.schema, source_);
   }
@@ -74,6 +75,7 @@ class MessageLines {
     const Record message = envelope_->record(0);
     topic_ = message[0];
     if (labels_ && labels_->Match(topic_)) return absl::InvalidArgumentError("the topic carries labels");
+    if (ahead_ && ahead_->Match(topic_)) return absl::InvalidArgumentError("the topic carries values known ahead");
     const std::optional<std::string_view> device = samples_ ? samples_->Match(topic_) : "";
     if (!device) return absl::InvalidArgumentError("the topic does not match " + Quoted(source_.topic));
     const MessageTopic topic{topic_, *device, samples_ ? samples_->FieldOf(topic_) : ""};
@@ -92,7 +94,7 @@ class MessageLines {
 
  private:
   SourceOptions source_;
-  std::optional<TopicPattern> samples_, labels_;
+  std::optional<TopicPattern> samples_, labels_, ahead_;
   // A payload within JSON is UTF-8 already.
   std::unique_ptr<MessageDecoder> from_bytes_, from_text_;
   const std::unique_ptr<JsonRecords> envelope_ =

@@ -29,9 +29,15 @@ struct SendArgs : RemoteArgs {
 };
 absl::Status RunSend(const SendArgs& args);
 
+struct AheadArgs : RemoteArgs {
+  std::vector<std::string> files;
+  std::string device;
+};
+absl::Status RunAhead(const AheadArgs& args);
+
 struct PredictArgs : RemoteArgs {
   std::string device;
-  std::string history;  // a file
+  std::string history, what_if;  // files
   int top_k = 0;
 };
 absl::Status RunPredict(const PredictArgs& args);

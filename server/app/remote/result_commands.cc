@@ -7,6 +7,7 @@
 #include <deque>
 #include <iostream>
 
+#include "app/remote/ahead_command.h"
 #include "app/remote/remote.h"
 #include "base/limits.h"
 #include "base/log.h"
@@ -141,6 +142,7 @@ absl::Status RunPredict(const PredictArgs& args) {
   request.set_device(args.device);
   request.set_top_k(args.top_k);
   if (!args.history.empty()) TIDEMILL_RETURN_IF_ERROR(ReadHistory(args, remote, request));
+  if (!args.what_if.empty()) TIDEMILL_RETURN_IF_ERROR(ReadWhatIfFile(args.what_if, remote, request));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::PredictResponse response, remote.client->Predict(request));
   const Schema schema = FromProto(response.schema());
   Result result;

@@ -82,7 +82,8 @@ absl::Status RunServe(const ServeArgs& args) {
   std::vector<ServedModel> served;
   for (const ModelConfig& model : config.models) {
     TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
-    served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0});
+    TIDEMILL_ASSIGN_OR_RETURN(const Path folder, data_dir->FolderOf(model.learner.schema.model));
+    served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0, folder.string()});
   }
 
   std::list<Outbox> outboxes;

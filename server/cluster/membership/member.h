@@ -29,6 +29,8 @@ struct Member {
   }
   // Whether the roster has lately shown this process in its seat. One that was paused may have lost its partitions.
   bool seated() const { return SteadyTime() < seated_until; }
+  // The number of the fleet's stream, as PartitionOfKnown gives it.
+  int fleet() const { return options.partitions; }
 
   const Nats& nats;
   const ClusterOptions options;
@@ -36,7 +38,7 @@ struct Member {
   const SourceOptions source;
   // Ends the service with this error. For any thread.
   const std::function<void(const absl::Status&)> fail;
-  const Names names{options.name, learner.schema.model};
+  const Names names{options.name, learner.schema.model, options.partitions};
   const uint64_t session = RandomId();  // tells this process from others of the same number
 
   std::atomic<Nanos> seated_until = kNoTime;

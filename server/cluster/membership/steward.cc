@@ -14,6 +14,8 @@ namespace tidemill::cluster {
 namespace {
 
 constexpr Nanos kLastCommitTime = 20 * kSecond;
+// Samples wait this long for the fleet's values known ahead, without which they lose only accuracy.
+constexpr Nanos kFleetPatience = 10 * kSecond;
 
 absl::Status NoReplacing() {
   return absl::FailedPreconditionError(
@@ -169,6 +171,8 @@ absl::Status Steward::StartFrom(RestoredModel& model, const std::vector<int>& pa
   runtime_.Replace(std::move(model.learner));
   changes_ = worker_.status().changes;
   member_.has_model = true;
+  log_.OpenFleet(roster.cluster,
+                 model.header.cluster == roster.cluster ? model.header.partitions : std::vector<PartitionMark>());
   return absl::OkStatus();
 }
 
@@ -178,6 +182,15 @@ absl::Status Steward::Open(const std::vector<int>& partitions, const std::vector
   const bool training = seat_.latest()->training;
   TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Streaming& learner) { return learner.SetTraining(training); }));
   member_.has_model = true;
+  log_.OpenFleet(roster.cluster, {});
+  for (const Nanos deadline = SteadyTime() + kFleetPatience; log_.fleet_behind() && !stopping();
+       Rest(5 * kMillisecond)) {
+    if (SteadyTime() < deadline) continue;
+    member_.Say(Severity::kWarning,
+                "goes on before it has read the fleet's values known ahead; if `known_ahead` is new, run `tidemill "
+                "nats-setup` again");
+    break;
+  }
   for (const uint32_t partition : partitions) {
     const auto mark = std::ranges::find(marks, partition, &PartitionMark::partition);
     log_.Open(roster.cluster, mark == marks.end() ? PartitionMark{partition} : *mark, recovery_);
@@ -253,6 +266,7 @@ absl::StatusOr<Steward::Unsent> Steward::Save(const Roster& roster, const std::v
   Unsent unsent{.began = SteadyTime()};
   std::vector<int> partitions = log_.open();
   partitions.insert(partitions.end(), shut.begin(), shut.end());
+  if (log_.read_fleet()) partitions.push_back(member_.fleet());
   std::vector<PartitionMark> marks;
   const auto note_marks = [&] {
     for (const int partition : partitions) marks.push_back(log_.MarkOf(partition));
@@ -320,6 +334,7 @@ absl::Status Steward::Commit() {
   TIDEMILL_RETURN_IF_ERROR(seat_.Change([&](Roster& roster) {
     roster.seats[me_] = {member_.session, copy};
     for (const PartitionMark& mark : unsent.checkpoint.header.partitions) {
+      if (mark.partition == member_.fleet()) continue;
       Roster::Share& share = roster.shares[mark.partition];
       if (share.owner == me_)
         share = {Has(unsent.leaving, static_cast<int>(mark.partition)) ? Roster::kNobody : me_, copy};
@@ -347,6 +362,7 @@ void Steward::Stop(bool save) {
   seat_.Stop();
   const std::vector<int> partitions = log_.open();
   log_.Shut(partitions);
+  log_.ShutFleet();
   const RosterSeat::Latest roster = seat_.latest();
   if (!roster) return;
   const auto stand_up = [this] { return seat_.Change([this](Roster& now) { now.seats[me_].session = 0; }); };

@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -17,7 +18,7 @@ namespace {
 struct Pattern {
   std::string model, topic;
   std::vector<std::string> levels;
-  size_t device = 0;  // which of them
+  std::optional<size_t> device;  // which of them; none for the fleet's stream
 };
 
 absl::Status Refuse(const std::string& model, const std::string& topic, const std::string& why) {
@@ -30,11 +31,12 @@ absl::Status CheckCharacters(const std::string& model, const std::string& topic)
   return Refuse(model, topic, R"(cannot have a space or any of . * > " \, which NATS refuses or reads otherwise)");
 }
 
-absl::Status AddPatterns(const std::string& model, const std::string& topic, std::vector<Pattern>& patterns) {
+absl::Status AddPatterns(const std::string& model, const std::string& topic, std::vector<Pattern>& patterns,
+                         bool for_fleet = false) {
   if (topic.empty()) return absl::OkStatus();
   Pattern pattern{model, topic, absl::StrSplit(topic, '/')};
   std::vector<std::string>& levels = pattern.levels;
-  pattern.device = std::ranges::find(levels, "{device}") - levels.begin();
+  if (!for_fleet) pattern.device = std::ranges::find(levels, "{device}") - levels.begin();
   if (pattern.device == levels.size()) {
     return Refuse(model, topic, "must have {device} as one level, which NATS chooses the partition by");
   }
@@ -70,8 +72,10 @@ std::string Destination(const std::string& cluster, int partitions, const Patter
     if (levels[i] == "*") levels[i] = absl::StrCat("{{wildcard(", ++wildcards, ")}}");
     if (i == pattern.device) device = wildcards;
   }
-  return Names(cluster, pattern.model)
-      .Subject(absl::StrCat("in.{{partition(", partitions, ",", device, ")}}.mqtt.", absl::StrJoin(levels, ".")));
+  const Names names(cluster, pattern.model, partitions);
+  const std::string rest = "mqtt." + absl::StrJoin(levels, ".");
+  if (!pattern.device) return names.In(partitions, rest);
+  return names.Subject(absl::StrCat("in.{{partition(", partitions, ",", device, ")}}.", rest));
 }
 
 }  // namespace
@@ -119,6 +123,7 @@ absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& clust
   for (const auto& [model, source, output] : models) {
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.label_topic, patterns));
+    TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.ahead_topic, patterns, !NamesDevice(source.ahead_topic)));
     for (const std::string& topic : {output.topic, output.alert_topic, output.label_answer_topic}) {
       TIDEMILL_RETURN_IF_ERROR(CheckCharacters(model, topic));
     }

@@ -19,19 +19,27 @@ int PartitionOf(std::string_view device, int partitions);
 // the last worker's partitions move.
 std::vector<int> OwnersAmong(int workers, int partitions);
 
+// Values known ahead for the whole fleet have a stream that every worker reads. It is numbered as one more partition.
+inline int PartitionOfKnown(std::string_view device, int partitions) {
+  return device.empty() ? partitions : PartitionOf(device, partitions);
+}
+
 // One model's streams and subjects.
 class Names {
  public:
-  Names(const std::string& cluster, const std::string& model)
-      : stream_(cluster + "_" + model + "_"), subject_("$TIDEMILL." + cluster + "." + model + ".") {}
+  Names(const std::string& cluster, const std::string& model, int partitions)
+      : stream_(cluster + "_" + model + "_"),
+        subject_("$TIDEMILL." + cluster + "." + model + "."),
+        partitions_(partitions) {}
 
-  // `part` is "roster", "copies", "weights" or a partition's number.
+  // `part` is "roster", "copies", "weights", "fleet" or a partition's number.
   std::string Stream(const std::string& part) const { return stream_ + part; }
-  std::string Stream(int partition) const { return Stream(std::to_string(partition)); }
+  std::string Stream(int partition) const { return Stream(Partition(partition)); }
+  std::string Partition(int partition) const { return partition == partitions_ ? "fleet" : std::to_string(partition); }
   std::string Subject(const std::string& rest) const { return subject_ + rest; }
   // Into a partition's stream.
   std::string In(int partition, const std::string& rest) const {
-    return Subject("in." + std::to_string(partition) + "." + rest);
+    return Subject("in." + Partition(partition) + "." + rest);
   }
   // To one process.
   std::string To(uint64_t session, const std::string& rest) const {
@@ -40,6 +48,7 @@ class Names {
 
  private:
   std::string stream_, subject_;
+  int partitions_;
 };
 
 // What NATS's MQTT listener keeps messages of QoS 1 in, and how it marks them.
@@ -57,9 +66,11 @@ struct ModelTopics {
   OutputOptions output;
 };
 
-// Whether the model's MQTT messages of QoS 1 go through a Relay.
+inline bool NamesDevice(const std::string& topic) { return topic.find("{device") != std::string::npos; }
+
+// Whether the MQTT messages of QoS 1 that are for the model's partitions go through a Relay.
 inline bool Relays(const SourceOptions& source) {
-  return source.qos > 0 && !(source.topic.empty() && source.label_topic.empty());
+  return source.qos > 0 && (!source.topic.empty() || !source.label_topic.empty() || NamesDevice(source.ahead_topic));
 }
 
 struct SubjectMapping {

@@ -19,7 +19,7 @@ PartitionLog::PartitionLog(const Member& member, size_t capacity, Doorbell& work
       queue_(MakeMemoryLog(capacity, worker)),
       answer_(std::move(answer)),
       intake_{*queue_, [this](StreamCommand& command) { OnDone(command); }},
-      taken_(member.options.partitions),
+      taken_(member.fleet() + 1),
       answered_(std::move(answered)) {}
 
 Place PartitionLog::ReadAnswered(uint32_t partition) const {
@@ -56,6 +56,16 @@ void PartitionLog::Open(uint64_t cluster, const PartitionMark& mark, bool recove
   const std::lock_guard lock(mutex_);
   readers_[partition] = std::make_unique<PartitionReader>(member_, intake_, mark, answered);
   if (recovery) recovering_.insert(partition);
+}
+
+void PartitionLog::OpenFleet(uint64_t cluster, const std::vector<PartitionMark>& marks) {
+  if (read_fleet_ || member_.learner.schema.known_ahead.empty()) return;
+  const auto fleet = static_cast<uint32_t>(member_.fleet());
+  const auto mark = std::ranges::find(marks, fleet, &PartitionMark::partition);
+  cluster_ = cluster;
+  taken_[fleet] = mark == marks.end() ? PartitionMark{fleet} : *mark;
+  fleet_ = std::make_unique<PartitionReader>(member_, intake_, taken_[fleet], ReadAnswered(fleet));
+  read_fleet_ = true;
 }
 
 void PartitionLog::Shut(const std::vector<int>& partitions) {

@@ -29,6 +29,13 @@ class PartitionLog final : public SampleLog {
   // How far the worker has got. For a partition that is open, only on the worker's thread.
   PartitionMark MarkOf(int partition) const { return taken_[partition]; }
 
+  // The fleet's stream is read from when the worker has a model until it stops, if that has values known ahead. It is
+  // not among those that are open(). These are for the same thread.
+  void OpenFleet(uint64_t cluster, const std::vector<PartitionMark>& marks);
+  void ShutFleet() { fleet_.reset(); }
+  bool read_fleet() const { return read_fleet_; }
+  bool fleet_behind() const { return fleet_ && !fleet_->caught_up(); }
+
   // Whether the partition is open, and has caught up.
   bool Serves(int partition) const;
 
@@ -57,6 +64,9 @@ class PartitionLog final : public SampleLog {
   const File answered_;
   std::atomic<uint64_t> cluster_ = 0;
   std::vector<PartitionMark> unwritten_;  // to that file
+
+  std::unique_ptr<PartitionReader> fleet_;
+  bool read_fleet_ = false;  // ever, so that it has a mark
 
   mutable std::mutex mutex_;
   std::map<int, std::unique_ptr<PartitionReader>> readers_;

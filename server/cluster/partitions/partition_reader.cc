@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "pipeline/log/command_record.h"
 
@@ -17,9 +18,10 @@ constexpr Nanos kMoment = 3 * kSecond;
 template <typename Items>
 void CheckPlaces(Items& items, int partition, int partitions, bool too_large) {
   for (auto& item : items) {
+    const auto place_of = std::is_same_v<Items, Reusable<KnownValues>> ? PartitionOfKnown : PartitionOf;
     if (too_large) {
       item.problem = "the message leaves no room within the `max_payload` of NATS";
-    } else if (item.problem.empty() && PartitionOf(item.device, partitions) != partition) {
+    } else if (item.problem.empty() && place_of(item.device, partitions) != partition) {
       item.problem =
           "the message came through another partition than its device's: the topic must name the device, and NATS "
           "must have the mappings that `tidemill nats-config` prints";
@@ -57,7 +59,7 @@ PartitionReader::PartitionReader(const Member& member, Intake& intake, const Par
       topics_(TopicReader::Create(member.learner.schema, member.source).value()),
       read_(mark.sequence - 1),
       done_(mark.sequence - 1) {
-  if (Relays(member.source)) relay_.emplace(member, partition_, intake.lost);
+  if (Relays(member.source) && partition_ != member.fleet()) relay_.emplace(member, partition_, intake.lost);
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -118,8 +120,9 @@ void PartitionReader::NoteProgress() {
   if (stream_.open() && read_ >= *end) at_end_ = SteadyTime();
   if (const uint64_t lost = stream_.lost() - std::exchange(lost_, stream_.lost()); lost > 0) {
     intake_.lost += lost;
-    member_.Say(Severity::kError, absl::StrCat("has lost ", lost, " messages of partition ", partition_,
-                                               ", which NATS no longer had; raise `retention` under [cluster]"));
+    member_.Say(Severity::kError,
+                absl::StrCat("has lost ", lost, " messages of partition ", member_.names.Partition(partition_),
+                             ", which NATS no longer had; raise `retention` under [cluster]"));
   }
 }
 
@@ -160,6 +163,7 @@ void PartitionReader::ReadCalls(const Calls& calls, uint64_t sequence) {
   Renamings names;
   if (calls.inputs != schema.inputs) names.inputs = Renaming(calls.inputs, schema.inputs);
   if (calls.categories != schema.categories) names.categories = Renaming(calls.categories, schema.categories);
+  names.known_ahead = Renaming(calls.known_ahead, schema.known_ahead);
   for (size_t i = 0; i < calls.records.size(); ++i) {
     if (!Advance(sequence, i, calls.records.size())) continue;
     std::unique_ptr<StreamCommand> command = intake_.pool.Take();
@@ -183,6 +187,7 @@ void PartitionReader::ReadMqtt(std::string_view subject, std::string_view payloa
   }
   CheckPlaces(command->samples, partition_, member_.options.partitions, too_large);
   CheckPlaces(command->labels, partition_, member_.options.partitions, too_large);
+  CheckPlaces(command->known, partition_, member_.options.partitions, too_large);
   command->session = 0;
   Append(std::move(command));
 }

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "base/limits.h"
 #include "cluster/nats/replies.h"
@@ -18,6 +19,7 @@ constexpr Nanos kFirstRetry = kSecond, kLongestRetry = 4 * kSecond, kRetryRefuse
 constexpr Nanos kRecallEvery = kSecond;
 constexpr size_t kMostRecalled = 1024;
 constexpr Nanos kStoppingTime = 5 * kSecond;
+constexpr Nanos kLongestStraggle = 2 * kSecond;
 constexpr size_t kItemBytes = 64;  // besides its strings and lists
 
 struct Scratch final : Command {
@@ -36,6 +38,10 @@ size_t BytesOf(const Label& label) {
          sizeof(double) * label.values.size();
 }
 
+size_t BytesOf(const KnownValues& known) {
+  return kItemBytes + known.device.size() + known.problem.size() + sizeof(double) * known.values.size();
+}
+
 std::string TooLarge(const char* what, size_t bytes, size_t room) {
   return absl::StrCat("the ", what, " takes ", bytes, " bytes, and one message of NATS has room for ", room);
 }
@@ -46,7 +52,9 @@ void RejectIfTooLarge(Item& item, size_t room) {
   if (BytesOf(item) <= room) return;
   Item small;
   if (item.device.size() <= kMaxNameBytes) small.device = item.device;
-  if (item.id.size() <= kMaxNameBytes) small.id = item.id;
+  if constexpr (requires { item.id; }) {
+    if (item.id.size() <= kMaxNameBytes) small.id = item.id;
+  }
   small.time = item.time;
   small.problem = TooLarge("sample", BytesOf(item), room);
   item = std::move(small);
@@ -56,11 +64,12 @@ void RejectIfTooLarge(Item& item, size_t room) {
 // bytes.
 template <typename Item, typename Add>
 void Group(Reusable<Item>& items, int partitions, size_t most, size_t room, Add add) {
-  std::vector<std::vector<uint32_t>> places(partitions);
-  std::vector<size_t> bytes(partitions);
+  std::vector<std::vector<uint32_t>> places(partitions + 1);
+  std::vector<size_t> bytes(places.size());
+  const auto place_of = std::is_same_v<Item, KnownValues> ? PartitionOfKnown : PartitionOf;
   for (uint32_t i = 0; i < items.size(); ++i) {
     RejectIfTooLarge(items[i], room);
-    const int partition = PartitionOf(items[i].device, partitions);
+    const int partition = place_of(items[i].device, partitions);
     if (places[partition].size() == most || bytes[partition] + BytesOf(items[i]) > room) {
       add(partition, std::exchange(places[partition], {}));
       bytes[partition] = 0;
@@ -68,14 +77,17 @@ void Group(Reusable<Item>& items, int partitions, size_t most, size_t room, Add 
     places[partition].push_back(i);
     bytes[partition] += BytesOf(items[i]);
   }
-  for (int partition = 0; partition < partitions; ++partition) {
+  for (int partition = 0; partition < std::ssize(places); ++partition) {
     if (!places[partition].empty()) add(partition, std::move(places[partition]));
   }
 }
 
-Calls EmptyCalls(const Member& member) {
+Calls EmptyCalls(const Member& member, bool known_ahead) {
   const Schema& schema = member.learner.schema;
-  return {.session = member.session, .inputs = schema.inputs, .categories = schema.categories};
+  return {.session = member.session,
+          .inputs = schema.inputs,
+          .categories = schema.categories,
+          .known_ahead = known_ahead ? schema.known_ahead : std::vector<std::string>()};
 }
 
 }  // namespace
@@ -84,8 +96,8 @@ Gateway::Gateway(const Member& member, const BatchOptions& batch)
     : member_(member),
       batch_(batch),
       shape_(ShapeOf(member.learner)),
-      names_bytes_(Encode(EmptyCalls(member)).size()),
-      lanes_(member.options.partitions) {}
+      names_bytes_(Encode(EmptyCalls(member, /*known_ahead=*/true)).size()),
+      lanes_(member.fleet() + 1) {}
 
 absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int home) const {
   const int partitions = member_.options.partitions;
@@ -111,6 +123,8 @@ absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int ho
     cut(command.samples, scratch.samples);
   } else if (command.kind == Kind::kLabels) {
     cut(command.labels, scratch.labels);
+  } else if (command.kind == Kind::kKnownAhead) {
+    cut(command.known, scratch.known);
   } else {
     Part& part = parts.emplace_back();
     part.partition = command.kind == Kind::kResetDevice ? PartitionOf(command.device, partitions) : home;
@@ -126,7 +140,7 @@ absl::Status Gateway::CheckRoom(const std::vector<Part>& parts) const {
   for (const Part& part : parts) {
     const Lane& lane = lanes_[part.partition];
     if (SteadyTime() < lane.refusing_until) return absl::UnavailableError("NATS has not been storing messages");
-    if (lane.weight >= batch_.max_queued + kMostWaitingSamples / lanes_.size()) {
+    if (lane.weight >= batch_.max_queued + kMostWaitingSamples / member_.options.partitions) {
       return absl::ResourceExhaustedError(
           absl::StrCat("too many samples wait for partition ", part.partition, "; try again later"));
     }
@@ -134,11 +148,11 @@ absl::Status Gateway::CheckRoom(const std::vector<Part>& parts) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
+absl::StatusOr<Admission> Gateway::Submit(Command& command, int home, const std::vector<int>& workers) {
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<Part> parts, Cut(command, home));
   command.status = absl::OkStatus();
   command.results.Resize(command.sample_count());
-  command.answers.assign(command.kind == Kind::kLabels ? command.labels.size() : 0, {});
+  command.answers.assign(command.answer_count(), {});
   const auto call = std::make_shared<Call>(Call{&command, SteadyTime() + member_.options.answer_timeout});
   const auto full = [&](const Part& part) {
     return std::cmp_greater_equal(lanes_[part.partition].weight, batch_.max_queued);
@@ -162,6 +176,7 @@ absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
     if (lane.open.empty()) lane.recall_at = SteadyTime() + kRecallEvery;
     lane.weight += part.weight();
     part.call = call;
+    if (partition == member_.fleet()) part.awaited = workers;
     lane.open.emplace(lane.next++, std::move(part));
     SendNext(partition);
   }
@@ -173,14 +188,16 @@ absl::StatusOr<Admission> Gateway::Submit(Command& command, int home) {
 void Gateway::SendNext(int partition) {
   Lane& lane = lanes_[partition];
   if (lane.stored < lane.sent || lane.sent == lane.next) return;
-  Calls calls = EmptyCalls(member_);
+  const auto is_known = [](const Part& part) { return part.call->command->kind == Kind::kKnownAhead; };
+  const bool known_ahead = is_known(lane.open.at(lane.sent));
+  Calls calls = EmptyCalls(member_, known_ahead);
   calls.first = lane.sent;
   calls.settled = lane.open.begin()->first;
   size_t bytes = names_bytes_;
   const size_t room = member_.nats.room();
   for (auto part = lane.open.find(lane.sent); part != lane.open.end(); ++part, ++lane.sent) {
     bytes += sizeof(uint32_t) + part->second.record.size();
-    if (bytes > room && !calls.records.empty()) break;
+    if ((bytes > room || is_known(part->second) != known_ahead) && !calls.records.empty()) break;
     calls.records.push_back(std::move(part->second.record));
   }
   lane.message = Encode(calls);
@@ -218,8 +235,8 @@ void Gateway::OnStored(int partition, uint64_t first, std::string_view verdict) 
 void Gateway::OnAnswer(Answer& answer) {
   Finished finished;
   std::unique_lock lock(mutex_);
-  if (answer.partition >= lanes_.size()) return;
-  Lane& lane = lanes_[answer.partition];
+  const int partition = static_cast<int>(std::min<uint32_t>(answer.partition, member_.fleet()));
+  Lane& lane = lanes_[partition];
   const auto found = lane.open.find(answer.number);
   if (found == lane.open.end() || answer.number >= lane.sent) return;
   const std::vector<uint32_t>& places = found->second.places;
@@ -233,10 +250,16 @@ void Gateway::OnAnswer(Answer& answer) {
     command.loss = answer.loss;
   }
   if (found == lane.open.begin()) lane.recall_at = SteadyTime() + kRecallEvery;
-  Close(lane, answer.number, answer.status, finished);
+  Part& part = found->second;
+  std::erase(part.awaited, static_cast<int>(answer.partition) - partition);
+  if (part.awaited.empty() || !answer.status.ok()) {
+    Close(lane, answer.number, answer.status, finished);
+  } else {
+    part.awaited_until = std::min(part.awaited_until, SteadyTime() + kLongestStraggle);
+  }
   if (answer.number >= lane.stored) {  // the stream's word is late, or lost
     lane.stored = lane.sent;
-    SendNext(static_cast<int>(answer.partition));
+    SendNext(partition);
   }
   lock.unlock();
   Finish(finished);
@@ -262,18 +285,28 @@ void Gateway::Finish(const Finished& finished) {
   }
 }
 
+// A worker that is away will find the values in the stream.
+void Gateway::StopAwaiting(Nanos now, Finished& finished) {
+  Lane& lane = lanes_[member_.fleet()];
+  for (auto next = lane.open.begin(); next != lane.open.end();) {
+    const auto& [number, part] = *next++;
+    if (part.awaited_until == kNever || std::min(part.awaited_until, part.call->deadline) > now) continue;
+    Close(lane, number, absl::OkStatus(), finished);
+  }
+}
+
 void Gateway::Expire(int partition, Nanos now, Finished& finished) {
   Lane& lane = lanes_[partition];
   while (!lane.open.empty() && lane.open.begin()->second.call->deadline <= now) {
     if (const uint64_t number = lane.open.begin()->first; number < lane.stored) {
-      const auto why =
-          absl::StrCat("partition ", partition, " has stored it and will apply it, but its worker has not answered");
+      const auto why = absl::StrCat("partition ", member_.names.Partition(partition),
+                                    " has stored it and will apply it, but its worker has not answered");
       Close(lane, number, absl::UnavailableError(why), finished);
       continue;
     }
     // Those behind it fail too, and for a moment new ones, or they would get ahead of it when it is sent again.
     const absl::Status why = absl::UnavailableError(
-        absl::StrCat("NATS did not confirm that partition ", partition,
+        absl::StrCat("NATS did not confirm that partition ", member_.names.Partition(partition),
                      " stored its part; send it again, though other parts may have been applied"));
     while (!lane.open.empty()) {
       lane.open.begin()->second.call->command->status = why;  // whatever was said of another part
@@ -288,6 +321,7 @@ void Gateway::Tick() {
   Finished finished;
   std::unique_lock lock(mutex_);
   const Nanos now = SteadyTime();
+  StopAwaiting(now, finished);
   for (int partition = 0; partition < std::ssize(lanes_); ++partition) {
     Expire(partition, now, finished);
     Lane& lane = lanes_[partition];

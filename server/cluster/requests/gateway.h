@@ -28,8 +28,9 @@ class Gateway {
  public:
   Gateway(const Member& member, const BatchOptions& batch);
 
-  // As Model::Submit, for samples, labels and resets. A kTrainBatch goes whole to the partition `home`.
-  absl::StatusOr<Admission> Submit(Command& command, int home);
+  // As Model::Submit, for samples, labels, known values and resets. A kTrainBatch goes whole to the partition `home`.
+  // The fleet's known values are done when all of `workers` have answered, or a moment after the first has.
+  absl::StatusOr<Admission> Submit(Command& command, int home, const std::vector<int>& workers);
   // What a stream said to the message that began with this number.
   void OnStored(int partition, uint64_t first, std::string_view verdict);
   void OnAnswer(Answer& answer);
@@ -49,9 +50,12 @@ class Gateway {
   };
   struct Part {
     int partition = 0;
-    std::vector<uint32_t> places;  // of its samples or labels, in the command
+    std::vector<uint32_t> places;  // of its samples, labels or known values, in the command
     std::string record;            // until it is sent
     std::shared_ptr<Call> call;
+    // Only in the fleet's stream.
+    std::vector<int> awaited;  // workers
+    Nanos awaited_until = kNever;
     size_t weight() const { return std::max<size_t>(1, places.size()); }
   };
   // To one partition. Numbers below `stored` are in the stream, and from there to `sent` they are on their way.
@@ -70,6 +74,7 @@ class Gateway {
   absl::Status CheckRoom(const std::vector<Part>& parts) const;
   void SendNext(int partition);
   void Send(int partition);
+  void StopAwaiting(Nanos now, Finished& finished);
   void Expire(int partition, Nanos now, Finished& finished);
   void Close(Lane& lane, uint64_t number, const absl::Status& status, Finished& finished);
   void Finish(const Finished& finished);
@@ -80,7 +85,7 @@ class Gateway {
   const size_t names_bytes_;  // of Calls with no record
 
   std::mutex mutex_;
-  std::vector<Lane> lanes_;
+  std::vector<Lane> lanes_;  // by partition, and then the fleet's
   bool stopping_ = false;
   std::atomic<int64_t> calls_ = 0;
   DropCounter dropped_;

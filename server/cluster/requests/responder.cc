@@ -8,7 +8,9 @@
 namespace tidemill::cluster {
 
 void Responder::Respond(StreamCommand& command) {
-  Answer answer{command.after.partition, command.number, shape_, command.status, command.loss};
+  const uint32_t partition = command.after.partition;
+  const uint32_t worker = partition == member_.fleet() ? member_.options.worker : 0;
+  Answer answer{partition + worker, command.number, shape_, command.status, command.loss};
   // Lent, so that the command keeps their memory.
   answer.results.resize(command.results.size());
   std::ranges::swap_ranges(answer.results, command.results);
@@ -22,7 +24,7 @@ void Responder::Respond(StreamCommand& command) {
   if (!command.repeated) member_.nats.Publish(member_.names.To(command.session, "answer"), bytes);
 
   const std::lock_guard lock(mutex_);
-  Kept& kept = kept_[{command.session, answer.partition}];
+  Kept& kept = kept_[{command.session, partition}];
   kept.answers.erase(kept.answers.begin(), kept.answers.lower_bound(command.settled));
   kept.answers[command.number] = std::move(bytes);
   kept.until = SteadyTime() + member_.options.answer_timeout;

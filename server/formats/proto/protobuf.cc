@@ -74,6 +74,7 @@ void ToProto(const Schema& schema, v1::Schema& out) {
   if (schema.kind().forecasts()) out.set_horizon(schema.horizon);
   Append(schema.labels, out.mutable_labels());
   Append(schema.classes, out.mutable_classes());
+  Append(schema.known_ahead, out.mutable_known_ahead());
   out.set_sequence(schema.sequence);
   out.set_text(schema.text);
   out.set_tokens(schema.tokens);
@@ -149,6 +150,7 @@ Schema FromProto(const v1::Schema& schema) {
   Assign(schema.targets(), out.targets);
   Assign(schema.labels(), out.labels);
   Assign(schema.classes(), out.classes);
+  Assign(schema.known_ahead(), out.known_ahead);
   out.sequence = schema.sequence();
   out.text = schema.text();
   out.tokens = schema.tokens();

@@ -17,9 +17,11 @@ void Transfer(Archive& archive, Label& label) {
   archive(label.time, label.device, label.id, label.values, label.problem);
 }
 
+void Transfer(Archive& archive, KnownValues& known) { archive(known.time, known.device, known.values, known.problem); }
+
 template <typename Item>
 void Transfer(Archive& archive, Reusable<Item>& items) {
-  constexpr size_t kLeastItemBytes = 24;
+  constexpr size_t kLeastItemBytes = 20;
   items.Resize(archive.Count(items.size(), kLeastItemBytes));
   for (Item& item : items) Transfer(archive, item);
 }
@@ -27,11 +29,12 @@ void Transfer(Archive& archive, Reusable<Item>& items) {
 void Transfer(Archive& archive, Command& command) {
   using Kind = Command::Kind;
   auto kind = static_cast<uint8_t>(command.kind);
-  archive.Within(kind, 0, static_cast<uint8_t>(Kind::kTrainBatch));
+  archive.Within(kind, 0, static_cast<uint8_t>(archive.version() >= 2 ? Kind::kKnownAhead : Kind::kTrainBatch));
   command.kind = static_cast<Kind>(kind);
   archive(command.from_broker);
   if (command.kind == Kind::kSamples || command.kind == Kind::kTrainBatch) Transfer(archive, command.samples);
   if (command.kind == Kind::kLabels) Transfer(archive, command.labels);
+  if (command.kind == Kind::kKnownAhead) Transfer(archive, command.known);
   if (command.kind == Kind::kResetDevice) archive(command.device);
   if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) archive(command.time);
 }
@@ -47,12 +50,14 @@ void WriteRecord(Command& command, std::string& record) {
 bool ReadRecord(std::string_view record, const Renamings& names, Command& command) {
   command.samples.Clear();
   command.labels.Clear();
+  command.known.Clear();
   Archive archive = Archive::Reading(record, names.version);
   Transfer(archive, command);
   for (Sample& sample : command.samples) {
     names.inputs.Apply(sample.values, kMissing);
     names.categories.Apply(sample.categories, std::string());
   }
+  for (KnownValues& known : command.known) names.known_ahead.Apply(known.values, kMissing);
   return archive.ok() && archive.at_end();
 }
 
@@ -68,6 +73,14 @@ absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner)
       command.answers.resize(command.labels.size());
       for (size_t i = begin; i < std::min(end, command.labels.size()); ++i) {
         TIDEMILL_ASSIGN_OR_RETURN(command.answers[i], learner.ApplyLabel(command.labels[i]));
+      }
+      return absl::OkStatus();
+    case Command::Kind::kKnownAhead:
+      command.answers.resize(command.known.size());
+      for (size_t i = begin; i < std::min(end, command.known.size()); ++i) {
+        TIDEMILL_ASSIGN_OR_RETURN(std::string reason, learner.SetKnownAhead(command.known[i]));
+        const LabelOutcome outcome = reason.empty() ? LabelOutcome::kMatched : LabelOutcome::kRejected;
+        command.answers[i] = {outcome, 0, std::move(reason)};
       }
       return absl::OkStatus();
     case Command::Kind::kResetDevice:

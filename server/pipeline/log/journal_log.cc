@@ -82,7 +82,7 @@ class JournalLog final : public SampleLog {
     thread_local std::string record;
     if (record.capacity() > kKeptRecordBytes) std::string().swap(record);
     WriteRecord(command, record);
-    const bool data = command.sample_count() > 0 || command.kind == Command::Kind::kLabels;
+    const bool data = command.sample_count() > 0 || command.answer_count() > 0;
     if (keeper_.refusing() && data && !command.from_broker) TIDEMILL_RETURN_IF_ERROR(keeper_.refusal());
 
     const std::lock_guard lock(mutex_);

@@ -13,6 +13,7 @@
 
 #include "base/limits.h"
 #include "base/status.h"
+#include "formats/proto/known_ahead.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 #include "transport/grpc/calls.h"
@@ -99,8 +100,9 @@ absl::Status CheckBatch(const v1::SampleBatch& batch, const Schema& schema) {
 // so a stranger's are not. A method that is missing here is served as UNIMPLEMENTED.
 using Checkpoints = Api::WithCallbackMethod_WriteCheckpoint<Api::WithCallbackMethod_ListCheckpoints<
     Api::WithCallbackMethod_Rollback<Api::WithCallbackMethod_LoadCheckpoint<Api::Service>>>>;
-using Controls = Api::WithCallbackMethod_PauseTraining<Api::WithCallbackMethod_ResumeTraining<
-    Api::WithCallbackMethod_ResetDevice<Api::WithRawCallbackMethod_AddLabels<Checkpoints>>>>;
+using Controls =
+    Api::WithCallbackMethod_PauseTraining<Api::WithCallbackMethod_ResumeTraining<Api::WithCallbackMethod_ResetDevice<
+        Api::WithRawCallbackMethod_AddLabels<Api::WithRawCallbackMethod_SetKnownAhead<Checkpoints>>>>>;
 using Queries =
     Api::WithRawCallbackMethod_Predict<Api::WithRawCallbackMethod_Watch<Api::WithCallbackMethod_GetStatus<Controls>>>;
 using Batches = Api::WithRawCallbackMethod_TrainOnBatch<Api::WithRawCallbackMethod_PredictOnBatch<Queries>>;
@@ -146,9 +148,10 @@ class Service final : public Methods {
         *context, kRead, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
           TIDEMILL_ASSIGN_OR_RETURN(const int top_k, ReadTopK(request.top_k(), model.schema(), 1));
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
+          TIDEMILL_ASSIGN_OR_RETURN(std::vector<KnownValues> what_if, ReadWhatIf(request.what_if(), model.schema()));
           const std::string device = DeviceOrDefault(request.device());
           for (Sample& sample : history) sample.device = device;
-          model.Predict(device, std::move(history), top_k,
+          model.Predict(device, std::move(history), top_k, std::move(what_if),
                         [this, &model, &reactor, out, lease](absl::StatusOr<Result> result) {
                           if (!result.ok()) return reactor.Finish(ToGrpc(state_.Refuse(std::move(result).status())));
                           v1::PredictResponse response;
@@ -214,6 +217,19 @@ class Service final : public Methods {
                          TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
                          return Submit(model, std::move(command));
                        });
+  }
+
+  Reactor* SetKnownAhead(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
+    v1::SetKnownAheadRequest request;
+    return WithRequest(
+        *context, kIngest, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+          TIDEMILL_ASSIGN_OR_RETURN(auto rows, ReadKnownAhead(request.known_ahead(), model.schema()));
+          auto command = std::make_unique<UnaryCommand>(Command::Kind::kKnownAhead, state_, reactor);
+          command->lease = lease;
+          command->respond = [out](const Command& done) { *out = ToBytes(KnownAheadResponse(done.answers)); };
+          for (KnownValues& row : rows) command->known.Add() = std::move(row);
+          return Submit(model, std::move(command));
+        });
   }
 
   Reactor* GetStatus(Context* context, const v1::GetStatusRequest* request, v1::GetStatusResponse* response) override {

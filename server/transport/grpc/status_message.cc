@@ -161,6 +161,7 @@ void Write(const ServedModel& served, v1::Topics& out) {
   out.set_results(served.output.topic);
   out.set_alerts(served.output.alert_topic);
   out.set_labels(served.source.label_topic);
+  out.set_known_ahead(served.source.ahead_topic);
   out.set_label_answers(served.output.label_answer_topic);
 }
 

@@ -78,7 +78,7 @@ absl::StatusOr<Result> AskForLatest(Model& model, const std::string& device) {
   // Shared, since the answer may come after the wait has ended.
   const auto promise = std::make_shared<std::promise<absl::StatusOr<Result>>>();
   std::future<absl::StatusOr<Result>> answer = promise->get_future();
-  model.Predict(device, {}, 0, [promise](absl::StatusOr<Result> latest) { promise->set_value(std::move(latest)); });
+  model.Predict(device, {}, 0, {}, [promise](absl::StatusOr<Result> latest) { promise->set_value(std::move(latest)); });
   if (answer.wait_for(kLongestWait) != std::future_status::ready) return absl::UnavailableError("the model is busy");
   return answer.get();
 }

@@ -1,5 +1,7 @@
 #include "transport/mqtt/mqtt_transport.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -8,6 +10,7 @@
 
 #include "base/status.h"
 #include "transport/mqtt/broker_connection.h"
+#include "transport/mqtt/seen_messages.h"
 #include "transport/routing/command_pool.h"
 #include "transport/routing/topics.h"
 #include "transport/sinks/mqtt_sink.h"
@@ -34,17 +37,28 @@ class Route final {
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
     TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
     for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
+    if (served_.source.ahead_topic.empty() || served_.folder.empty()) return absl::OkStatus();
+    TIDEMILL_ASSIGN_OR_RETURN(SeenMessages seen,
+                              SeenMessages::Open(Path(served_.folder) / "ahead-messages",
+                                                 StableHash(absl::StrJoin(schema_.known_ahead, "\n"))));
+    seen_.emplace(std::move(seen));
     return absl::OkStatus();
   }
 
   bool open() const { return !reader_.in_use() || served_.model->open_to_broker(); }
 
-  // False if the topic is not this model's.
-  bool Take(std::string_view topic, std::string_view payload) {
+  // False if the topic is not this model's, or the message is a retained one that it has had. Retained values known
+  // ahead may be the only copy of what was published during an outage, but old ones must not replace newer ones.
+  bool Take(const BrokerConnection::Message& message) {
+    const auto& [topic, payload, replayed] = message;
+    const bool remembered = seen_ && reader_.carries_known_ahead(topic);
+    const uint64_t fingerprint = remembered ? seen_->Fingerprint(topic, payload) : 0;
+    if (replayed && (!remembered || seen_->Has(fingerprint))) return false;
     if (!next_) next_ = pool_.Take();
     if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
     next_->route = this;
     Submit(std::move(next_));
+    if (remembered) seen_->Note(fingerprint);
     return true;
   }
 
@@ -80,6 +94,7 @@ class Route final {
   const ServedModel served_;
   const Schema& schema_;
   TopicReader reader_;
+  std::optional<SeenMessages> seen_;  // of `ahead_topic`
   LimitedLog losses_;
   CommandPool<MessageCommand> pool_;
   std::unique_ptr<MessageCommand> next_;  // for the next message that is this model's
@@ -144,9 +159,7 @@ class RoutedTransport final : public MqttTransport {
  private:
   void Receive(const BrokerConnection::Message& message) {
     bool taken = false;
-    if (!message.replayed) {
-      for (const auto& route : routes_) taken |= route->Take(message.topic, message.payload);
-    }
+    for (const auto& route : routes_) taken |= route->Take(message);
     if (!taken) ++ignored_;
     ++received_;
   }

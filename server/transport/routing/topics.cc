@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/status.h"
+#include "formats/messages/known_decoder.h"
 #include "formats/results/result_json.h"
 #include "transport/sinks/outbox.h"
 
@@ -22,6 +23,8 @@ absl::StatusOr<TopicReader> TopicReader::Create(const Schema& schema, const Sour
   TopicReader reader;
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.topic, reader.sample_pattern_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.label_topic, reader.label_pattern_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.ahead_topic, reader.ahead_pattern_));
+  if (reader.ahead_pattern_) reader.known_decoder_ = std::make_shared<KnownDecoder>(schema, source);
   if (reader.sample_pattern_) reader.decoder_ = MakeDecoder(schema, source);
   if (reader.label_pattern_) reader.label_decoder_ = MakeJsonLabelDecoder(schema, source);
   return reader;
@@ -31,19 +34,26 @@ std::vector<std::string> TopicReader::filters() const {
   std::vector<std::string> filters;
   if (sample_pattern_) filters.push_back(sample_pattern_->filter());
   if (label_pattern_) filters.push_back(label_pattern_->filter());
+  if (ahead_pattern_) filters.push_back(ahead_pattern_->filter());
   return filters;
 }
 
 bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command) {
   const auto labelled = label_pattern_ ? label_pattern_->Match(topic) : std::nullopt;
-  const auto device = labelled || !sample_pattern_ ? labelled : sample_pattern_->Match(topic);
+  const auto ahead = ahead_pattern_ ? ahead_pattern_->Match(topic) : std::nullopt;
+  const auto device = ahead ? ahead : labelled || !sample_pattern_ ? labelled : sample_pattern_->Match(topic);
   if (!device) return false;
 
   const Nanos start = SteadyTime();
   command.from_broker = true;
   command.samples.Clear();
   command.labels.Clear();
-  if (labelled) {
+  command.known.Clear();
+  if (ahead) {
+    command.kind = Command::Kind::kKnownAhead;
+    // An empty payload only clears what the broker retains.
+    if (!payload.empty()) known_decoder_->Decode(*device, payload, command.known);
+  } else if (labelled) {
     command.kind = Command::Kind::kLabels;
     const Nanos before = WallTime();
     label_decoder_->Decode(*device, payload, command.labels);

@@ -16,6 +16,7 @@
 
 namespace tidemill {
 
+class KnownDecoder;
 class Outbox;
 
 // Turns messages into commands. One thread at a time may use it.
@@ -25,14 +26,16 @@ class TopicReader {
 
   // What to subscribe to.
   std::vector<std::string> filters() const;
-  bool in_use() const { return sample_pattern_ || label_pattern_; }
-  // False if the topic is not this model's. One that matches both of its patterns carries labels.
+  bool in_use() const { return sample_pattern_ || label_pattern_ || ahead_pattern_; }
+  bool carries_known_ahead(std::string_view topic) const { return ahead_pattern_ && ahead_pattern_->Match(topic); }
+  // False if the topic is not this model's. One that matches two of its patterns carries no samples.
   bool Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command);
 
  private:
-  std::optional<TopicPattern> sample_pattern_, label_pattern_;
+  std::optional<TopicPattern> sample_pattern_, label_pattern_, ahead_pattern_;
   std::unique_ptr<MessageDecoder> decoder_;
   std::unique_ptr<LabelDecoder> label_decoder_;
+  std::shared_ptr<KnownDecoder> known_decoder_;  // shared only so that its type need not be known here
 };
 
 // Says that `schema`'s model lost a message of the broker.

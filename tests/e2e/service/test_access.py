@@ -9,6 +9,7 @@ from rig import FORECAST, Service, http_get, sample, tidemill, wait_for
 
 TOKENS = {role: f"{role}-0123456789abcdef" for role in ("ingest", "read", "admin")}
 NEEDS = {"Ingest": "ingest", "IngestStream": "ingest", "AddLabels": "ingest", "Predict": "read", "Watch": "read"}
+NEEDS |= {"SetKnownAhead": "ingest"}
 NEEDS |= {"TrainOnBatch": "ingest", "PredictOnBatch": "read"}
 
 

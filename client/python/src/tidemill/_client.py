@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
+from ._ahead import check_room, read_known, what_if_rows
 from ._api import Message, as_dict, enum_words, message_class
 from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
@@ -163,18 +164,44 @@ class Client:
         time: Any = None,
         columns: Sequence[str] | None = None,
         top_k: int | None = None,
+        what_if: Table | None = None,
     ) -> Result:
         """A device's latest result, or a prediction from the last 4,096 rows of `history`. It changes nothing.
 
         `time` and `columns` describe the history, as in `send_many`. If it has several devices, `device` picks one.
         `top_k` is how many `next_tokens` to give: by default the model's own `top_k`, or else 5.
+        `what_if` is a table as for `send_ahead`, which stands in for the values known ahead in this forecast alone.
         """
         name = to_name(device, "device")
         batch, rows = (None, []) if history is None else self._encoder.history(history, columns, name, time)
         count = _top_k(top_k)
+        others = None
+        if what_if is not None:
+            known = read_known(self.schema, self._fields, what_if, None)
+            whose = name or (batch and batch.samples[0].device) or "default"
+            others = {"columns": self.schema.known_ahead, "rows": what_if_rows(known, whose)}
         with naming_rows(rows, "the history"):
-            response = self._connection.call("Predict", model=self._model, device=name, history=batch, top_k=count)
+            response = self._connection.call(
+                "Predict", model=self._model, device=name, history=batch, top_k=count, what_if=others
+            )
         return Result(read_schema(response.schema), response.result)
+
+    def send_ahead(
+        self, table: Table, *, device: Any = None, time: Any = None, columns: Sequence[str] | None = None
+    ) -> int:
+        """Sends values known ahead, such as a weather forecast, and returns how many rows had any.
+
+        The table has times and some of the model's `known_ahead` columns. A row with no device is for the whole fleet.
+        Values replace those sent before for the same time; within the table, a column "issued" may say which is newer.
+        The other arguments are as in `send_many`. If a row cannot be read, none is sent.
+        """
+        rows = read_known(self.schema, self._fields, table, columns, device=device, time=time)
+        check_room(self.schema, rows)
+        for first in range(0, len(rows), MAX_BATCH):
+            known = {"columns": self.schema.known_ahead, "rows": rows[first : first + MAX_BATCH]}
+            if rejected := self._connection.call("SetKnownAhead", model=self._model, known_ahead=known).rejected:
+                raise RequestError(f"{len(rejected)} rows were rejected: {rejected[0].reason}", "INVALID_ARGUMENT")
+        return len(rows)
 
     def train_on_batch(self, x: Any, y: Any = None, *, lengths: Any = None) -> Trained:
         """Predicts a batch of sequences, and then takes one update on exactly these. It is never sent twice.

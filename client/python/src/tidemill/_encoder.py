@@ -33,6 +33,7 @@ class Encoder:
     def __init__(self, schema: Schema, fields: Mapping[str, str]) -> None:
         whole = "window" if schema.windows else schema.text or schema.tokens
         known = [*IDENTITY, *([whole] if whole else []), *schema.inputs, *schema.categories, *schema.labels]
+        known += schema.known_ahead
         if unknown := [name for name in fields if name not in known]:
             raise ValueError(f"`fields` has {unknown[0]!r}, which is not one of {known!r:.500}")
         self.schema = schema
@@ -58,18 +59,18 @@ class Encoder:
             raise ValueError(f"cannot read the sample: {error}") from None
 
     def samples(self, table: Table, columns: Sequence[str] | None, **given: Any) -> list[bytes]:
-        return _convert(self._samples.many(table, columns, **given), self._encode)
+        return convert_rows(self._samples.many(table, columns, **given), self._encode)
 
     def batch(self, samples: Iterable[bytes]) -> Message:
         return _SampleBatch.FromString(b"".join([self._heading, *samples]))
 
     def rows(self, table: Table) -> list[Row]:
         """Of samples that stand alone, so that no column can be mistaken for their time."""
-        return _convert(self._lone.many(table, None, time=0), dict)
+        return convert_rows(self._lone.many(table, None, time=0), dict)
 
     def lone_samples(self, rows: list[Row]) -> list[bytes]:
         """They have no device, time or id."""
-        return _convert(iter(rows), lambda row: self._serialize(self._contents(row), row))
+        return convert_rows(iter(rows), lambda row: self._serialize(self._contents(row), row))
 
     def batch_request(self, samples: Sequence[bytes]) -> bytes:
         """A request whose first field is a batch of these, made with one copy of them."""
@@ -82,7 +83,7 @@ class Encoder:
 
     def history(self, table: Table, columns: Sequence[str] | None, device: str, time: Any) -> tuple[Message, list[int]]:
         """The last rows of `device`, or of the table's only one, and their indexes."""
-        samples = _convert(self._history.many(table, columns, time=time), self._with_device)
+        samples = convert_rows(self._history.many(table, columns, time=time), self._with_device)
         devices = {owner for owner, _ in samples}
         if len(devices) > 1 and not device:
             raise ValueError("the history has several devices: name one with `device`")
@@ -101,7 +102,7 @@ class Encoder:
 
     def labels(self, table: Table, **given: Any) -> list[dict[str, Any]]:
         self._check_labelled()
-        return _convert(self._labels.many(table, None, **given), self._label_fields)
+        return convert_rows(self._labels.many(table, None, **given), self._label_fields)
 
     def _check_labelled(self) -> None:
         if not self.schema.labels:
@@ -137,7 +138,7 @@ class Encoder:
         if schema.tokens:
             fields["tokens"] = to_tokens(row.get(schema.tokens), schema.tokens)
         if self.schema.categories:
-            fields["categories"] = [_name(row.get(name), name) for name in self.schema.categories]
+            fields["categories"] = [checked_name(row.get(name), name) for name in self.schema.categories]
         if self.schema.labels or Key.LABEL in row:
             fields |= self._truth(row)
         return fields
@@ -176,9 +177,9 @@ def _reader(schema: Schema, labels: Sequence[str], fields: Mapping[str, str], in
 
 
 def _identity(row: Row) -> dict[str, Any]:
-    fields: dict[str, Any] = {"device": "", "id": _name(row[Key.ID], "id") if Key.ID in row else ""}
+    fields: dict[str, Any] = {"device": "", "id": checked_name(row[Key.ID], "id") if Key.ID in row else ""}
     if Key.DEVICE in row:
-        fields["device"] = _name(row[Key.DEVICE], "device")
+        fields["device"] = checked_name(row[Key.DEVICE], "device")
         if not fields["device"]:
             raise ValueError("its device is missing")
     if Key.TIME in row:
@@ -189,14 +190,14 @@ def _identity(row: Row) -> dict[str, Any]:
     return fields
 
 
-def _name(value: Any, name: str) -> str:
+def checked_name(value: Any, name: str) -> str:
     text = value if type(value) is str else to_name(value, name)
     if len(text.encode()) > _MAX_NAME_BYTES:
         raise ValueError(f"{name!r} is longer than {_MAX_NAME_BYTES} bytes")
     return text
 
 
-def _convert(rows: Iterator[Row], convert: Callable[[Row], T]) -> list[T]:
+def convert_rows(rows: Iterator[Row], convert: Callable[[Row], T]) -> list[T]:
     done: list[T] = []
     try:
         for row in rows:

@@ -33,6 +33,7 @@ class Schema:
     text: str = ""  # the name of the samples' text, if the model reads one
     tokens: str = ""  # likewise of their ids
     max_steps: int = 0
+    known_ahead: tuple[str, ...] = ()  # the numbers that are sent before their time
 
     @property
     def whole_sequences(self) -> bool:
@@ -48,6 +49,7 @@ class Schema:
 def read_schema(message: Message) -> Schema:
     parts = {name: getattr(message, name) for name in ("model", "horizon", "sequence", "text", "tokens", "max_steps")}
     parts |= {name: tuple(getattr(message, name)) for name in ("inputs", "categories", "targets", "labels", "classes")}
+    parts["known_ahead"] = tuple(message.known_ahead)
     return Schema(task=_TASKS.get(message.task, "unspecified"), **parts)
 
 
