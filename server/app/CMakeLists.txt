@@ -17,7 +17,8 @@ tidemill_library(tensorboard
   PRIVATE tidemill_pipeline)
 
 tidemill_library(replay
-  SOURCES replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
+  SOURCES replay/replay_ahead.cc
+          replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
           replay/replay_reader.cc replay/replay_report.cc replay/replay_store.cc replay/replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)
@@ -37,11 +38,13 @@ tidemill_library(serve
   PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
 
 tidemill_library(remote
-  SOURCES remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
+  SOURCES remote/ahead_command.cc
+          remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc
   PUBLIC tidemill_base
-  PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt)
+  PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
+          absl::flat_hash_map absl::flat_hash_set)
 
 add_executable(tidemill main.cc)
 # Optimising the parser of flags would double its compile time and gain nothing.

@@ -75,6 +75,7 @@ void ToProto(const Schema& schema, v1::Schema& out) {
   Append(schema.quantiles, out.mutable_quantiles());
   Append(schema.labels, out.mutable_labels());
   Append(schema.classes, out.mutable_classes());
+  Append(schema.known_ahead, out.mutable_known_ahead());
   out.set_sequence(schema.sequence);
   out.set_text(schema.text);
   out.set_tokens(schema.tokens);
@@ -152,6 +153,7 @@ Schema FromProto(const v1::Schema& schema) {
   Assign(schema.labels(), out.labels);
   Assign(schema.quantiles(), out.quantiles);
   Assign(schema.classes(), out.classes);
+  Assign(schema.known_ahead(), out.known_ahead);
   out.sequence = schema.sequence();
   out.text = schema.text();
   out.tokens = schema.tokens();

@@ -34,6 +34,7 @@ class Schema:
     tokens: str = ""  # likewise of their ids
     max_steps: int = 0
     quantiles: tuple[float, ...] = ()  # the levels that each forecast has, rising
+    known_ahead: tuple[str, ...] = ()  # the numbers that are sent before their time
 
     @property
     def whole_sequences(self) -> bool:
@@ -49,6 +50,7 @@ class Schema:
 def read_schema(message: Message) -> Schema:
     parts = {name: getattr(message, name) for name in ("model", "horizon", "sequence", "text", "tokens", "max_steps")}
     parts |= {name: tuple(getattr(message, name)) for name in ("inputs", "categories", "targets", "labels", "classes")}
+    parts["known_ahead"] = tuple(message.known_ahead)
     return Schema(task=_TASKS.get(message.task, "unspecified"), quantiles=tuple(message.quantiles), **parts)
 
 
