@@ -12,4 +12,7 @@ if(TIDEMILL_SERVICE)
   find_package(benchmark REQUIRED)
   add_executable(formats_bench formats_bench.cc)
   target_link_libraries(formats_bench PRIVATE tidemill_formats benchmark::benchmark_main)
+
+  add_executable(forecast_driver forecast_driver.cc)
+  target_link_libraries(forecast_driver PRIVATE tidemill_learn tidemill_simulator)
 endif()
