@@ -16,11 +16,18 @@ tidemill_library(tensorboard
   PUBLIC tidemill_formats tidemill_log
   PRIVATE tidemill_pipeline)
 
+tidemill_library(report
+  SOURCES replay/report/chart.cc replay/report/forecast_figure.cc replay/report/forecast_recorder.cc
+          replay/report/learning_curve.cc replay/report/replay_report.cc replay/report/report_plan.cc
+          replay/report/skill_tables.cc replay/report/step_trace.cc replay/report/worst_devices.cc
+  PUBLIC tidemill_config absl::flat_hash_map absl::time
+  PRIVATE tidemill_log fmt::fmt)
+
 tidemill_library(replay
   SOURCES replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc replay/replay_output.cc
-          replay/replay_reader.cc replay/replay_report.cc replay/replay_store.cc replay/replay_summary.cc
+          replay/replay_reader.cc replay/replay_store.cc replay/replay_summary.cc
   PUBLIC tidemill_config absl::flat_hash_map
-  PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_tensorboard fmt::fmt)
+  PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_report tidemill_tensorboard fmt::fmt)
 
 tidemill_library(start
   SOURCES init/decode_command.cc init/init_columns.cc init/init_command.cc init/init_messages.cc init/init_table.cc

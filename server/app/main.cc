@@ -89,6 +89,12 @@ void AddReplay(CommandLine& line) {
   command.add_option("--model", args.model, "The model to run, if there are several");
   AddOutput(command, args);
   command.add_option("--report", args.report, "An HTML page to write, with charts of predictions and of learning");
+  command.add_option("--report-at", args.report_times, "A time whose forecast the report draws; may be repeated")
+      ->allow_extra_args(false)
+      ->needs("--report");
+  command.add_option("--report-device", args.report_devices, "A device that the report draws; may be repeated")
+      ->allow_extra_args(false)
+      ->needs("--report");
   command.add_option("--labels", args.labels, "A file of labels by id, or of events");
   command.add_option("--label-delay", args.label_delay,
                      "How long each label stays unknown: a time (2h), or a number of its device's samples (10)");

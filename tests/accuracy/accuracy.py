@@ -4,7 +4,6 @@ import argparse
 import csv
 import json
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,10 +15,13 @@ from pathlib import Path
 from statistics import fmean, mode, pvariance
 from typing import Any
 
+import day_ahead
+import live
 import nab
+from fleets import AGES, FLEETS, Fleet
 from public_data import Folder, Stream
+from replayed import TIDEMILL
 
-TIDEMILL = os.environ.get("TIDEMILL", str(Path(__file__).resolve().parents[2] / "build/tidemill"))
 FORECAST = 'task = "forecast"\n'
 LONGEST_LIFE = 125
 
@@ -151,18 +153,57 @@ MEASURES: dict[str, Callable[[Folder], str]] = {
 }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments() -> argparse.Namespace:
+    parts = [*MEASURES, *AGES, "live"]
+    parser = argparse.ArgumentParser(prog="./dev accuracy", description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path, help="holds the public files, at any depth")
-    parser.add_argument("--only", nargs="+", choices=list(MEASURES), default=list(MEASURES))
-    args, missing = parser.parse_args(), 0
-    for name in args.only:
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
+    parser.add_argument(
+        "--fleets",
+        nargs="+",
+        choices=list(FLEETS),
+        metavar="FLEET",
+        help=f"of {', '.join(FLEETS)} (default: all for settled and young, and water for live)",
+    )
+    parser.add_argument("--days", type=int, help="for a quick trial, use only each fleet's first days; at least 16")
+    parser.add_argument("--chronos", action="store_true", help="score Chronos-2 too; it takes minutes for each fleet")
+    args = parser.parse_args()
+    if args.days is not None and args.days < 16:
+        parser.error("--days must be at least 16")
+    if args.chronos and not set(AGES) & set(args.only):
+        parser.error("--chronos needs the part settled or young")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    folder, failures = Folder(args.folder), []
+
+    def not_measured(name: str, error: Exception) -> None:
+        print(f"{name:<10} not measured: {error}", flush=True)
+        failures.append(name)
+
+    def fleets(default: list[str]) -> Iterator[Fleet]:
+        for name in dict.fromkeys(args.fleets or default):
+            try:
+                yield Fleet.read(folder.find(f"fleets/{name}.csv.gz")[0], FLEETS[name], args.days)
+            except (FileNotFoundError, ValueError) as error:
+                not_measured(name, error)
+
+    for name in (part for part in args.only if part in MEASURES):
         try:
-            print(f"{name:<10} {MEASURES[name](Folder(args.folder))}", flush=True)
+            print(f"{name:<10} {MEASURES[name](folder)}", flush=True)
         except FileNotFoundError as error:
-            print(f"{name:<10} not measured: {error}", flush=True)
-            missing += 1
-    return 1 if missing else 0
+            not_measured(name, error)
+    if ages := [age for age in AGES if age in args.only]:
+        day_ahead.report(list(fleets(list(FLEETS))), ages, args.chronos)
+    if "live" in args.only:
+        for fleet in fleets(["water"]):
+            comparison = live.compare(fleet)
+            print(f"\n{comparison}", flush=True)
+            if not comparison.held:
+                failures.append("live")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

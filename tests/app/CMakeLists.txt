@@ -2,6 +2,10 @@ tidemill_test(config
   SOURCES config/config_test.cc config/keys_test.cc
   LIBRARIES tidemill_config tidemill_pipeline)
 
+tidemill_test(report
+  SOURCES replay/report_test.cc
+  LIBRARIES tidemill_report rapidcheck)
+
 tidemill_test(app
   SOURCES replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
   LIBRARIES tidemill_pipeline tidemill_replay tidemill_tensorboard rapidcheck)

@@ -65,7 +65,12 @@ class Service:
                 raise RuntimeError(f"the service is not ready:\n{self.log.read_text()}")
             time.sleep(0.02)
 
-    def start_broker(self, port: int) -> None:
+    def start_broker(self, port: int = 0) -> None:
+        """By default on a free port."""
+        if port == 0:
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                port = probe.getsockname()[1]
         example = (ROOT / "deploy/examples/mosquitto.conf").read_text()
         (self.folder / "broker.conf").write_text(example.replace("listener 1883", f"listener {port}"))
         self.broker = self.start(shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", "broker.conf")
@@ -80,9 +85,12 @@ class Service:
 
     def serve(self, config: str) -> None:
         (self.folder / "config.toml").write_text(config)
-        self.pid = self.start(TIDEMILL, "serve", "--config", "config.toml").pid
-        self.wait_for(lambda: " and HTTP on" in self.log.read_text())
-        self.address = re.findall(r"serving gRPC on (\S+)", self.log.read_text())[0]
+        self.log.touch()
+        earlier = self.log.read_text().count(" and HTTP on")
+        self.process = self.start(TIDEMILL, "serve", "--config", "config.toml")
+        self.pid = self.process.pid
+        self.wait_for(lambda: self.log.read_text().count(" and HTTP on") > earlier)
+        self.address = re.findall(r"serving gRPC on (\S+)", self.log.read_text())[-1]
         self.wait_for(lambda: self.ask("status")["ready"])
 
     def ask(self, *command: object) -> Any:
@@ -108,12 +116,9 @@ def serving(mqtt: bool = False, keys: str = "", server: str = "") -> Iterator[Se
         config = f'[server]\ngrpc = "127.0.0.1:0"\nhttp = "127.0.0.1:0"\n{server}'
         config += f'[models.m]\ntask = "forecast"\ninputs = {json.dumps([f"x{i}" for i in range(VALUES)])}\n{keys}'
         if mqtt:
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                port = probe.getsockname()[1]
-            service.start_broker(port)
+            service.start_broker()
             config += '[models.m.source]\ntopic = "in/{device}"\n[models.m.output]\ntopic = "out/{device}"\n'
-            config += f'[mqtt]\nurl = "tcp://127.0.0.1:{port}"\n'
+            config += f'[mqtt]\nurl = "tcp://127.0.0.1:{service.broker_port}"\n'
         service.serve(config)
         yield service
 

@@ -4,9 +4,6 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 #include <optional>
 
 #include "app/config/config.h"
@@ -14,9 +11,9 @@
 #include "app/replay/replay_labels.h"
 #include "app/replay/replay_output.h"
 #include "app/replay/replay_reader.h"
-#include "app/replay/replay_report.h"
 #include "app/replay/replay_store.h"
 #include "app/replay/replay_summary.h"
+#include "app/replay/report/replay_report.h"
 #include "app/tensorboard.h"
 #include "base/limits.h"
 #include "base/log.h"
@@ -49,13 +46,16 @@ class Replay {
         results_(std::clamp<size_t>(kMaxBatchOutputs / std::max<size_t>(1, schema_.outputs() + model.learner.top_k), 1,
                                     args.report.empty() ? kChunkRows : kReportChunkRows)),
         origins_(results_.size()) {
-    if (!args.report.empty()) report_.emplace(schema_, model.learner.resample > 0);
     if (delay || !args.labels.empty()) {
       schedule_.emplace(delay.value_or(LabelDelay()), [this](const Label& label) { return ApplyLabel(label); });
     }
   }
 
   absl::Status Run() {
+    if (!args_.report.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(ReportPlan plan, ReportPlan::From(args_, model_));
+      report_.emplace(std::move(plan));
+    }
     learner_.ReadStats(earlier_);
     // The rows before a failure still get their results.
     absl::Status status = ReadSamples();
@@ -83,11 +83,7 @@ class Replay {
       TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint saved, store_->Save(nullptr));
       console_.Say(absl::StrCat("Saved as ", saved.path.string(), "\n"));
     }
-    if (!report_ || std::ofstream(args_.report, std::ios::binary)
-                        << report_->Page(args_.files, epoch_lines_ + summary_) << std::flush) {
-      return absl::OkStatus();
-    }
-    return absl::UnavailableError(absl::StrCat("cannot write to ", args_.report, ": ", std::strerror(errno)));
+    return report_ ? report_->Write(args_.report, args_.files, epoch_lines_ + summary_) : absl::OkStatus();
   }
 
  private:

@@ -20,6 +20,8 @@ struct ReplayArgs {
   int epochs = 1;
   int shuffle = 0;    // samples in the buffer; 0 keeps their order
   bool save = false;  // whether the model comes from, and goes to, the data_dir
+
+  std::vector<std::string> report_times, report_devices;  // what the report draws; none for its own choice
 };
 
 // Runs a model over files as if their rows came live, and writes a result for each row.
