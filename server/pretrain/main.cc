@@ -19,8 +19,8 @@ namespace {
 
 constexpr int kUsualMillions = 300;
 constexpr size_t kBatch = 512, kShuffled = 400'000;
-constexpr int kLessonsOfASeries = 400;
-constexpr size_t kUsesOfALesson = 2;
+constexpr int kLessonsOfASeries = 800;
+constexpr size_t kUsesOfALesson = 4;
 constexpr float kPeakRate = 3e-3F, kDecay = 0.03F, kWarmUpShare = 0.02F;
 
 // Adds lessons from one series, with more of them from its first days, where there is most to be unsure of.

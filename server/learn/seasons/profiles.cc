@@ -57,7 +57,7 @@ size_t Profiles::Bytes(size_t targets, Grid grid) {
 }
 
 Place::Slot Profiles::SlotAt(int64_t number) const {
-  const int week = kDaysInWeek * grid_.slots, of_week = static_cast<int>((number % week + week) % week);
+  const int week = kDaysInWeek * grid_.slots, rest = static_cast<int>(number % week), of_week = rest < 0 ? rest + week : rest;
   return {of_week % grid_.slots, of_week, grid_.calendar && of_week >= 5 * grid_.slots};
 }
 
