@@ -31,7 +31,8 @@ uint64_t SpareInControlGroups() {
     const bool unified = line.starts_with("0::");
     if (!unified && line.find(":memory:") == std::string::npos) continue;
     const std::filesystem::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    for (auto group = std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();; group = group.parent_path()) {
+    for (auto group = std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();;
+         group = group.parent_path()) {
       const auto limit = NumberIn(root / group / (unified ? "memory.max" : "memory.limit_in_bytes"));
       const auto used = NumberIn(root / group / "memory.stat", unified ? "anon" : "total_rss");
       if (limit && used) spare = std::min(spare, Spare(*limit, *used));

@@ -10,15 +10,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <cstdlib>
-#define TUNE(name, value) const float name = std::getenv(#name) ? std::atof(std::getenv(#name)) : value;
 
 namespace tidemill {
 
 inline constexpr int kOriginInputs = 80, kStepInputs = 48, kExperts = 16, kOffsetKinds = 3;
 inline constexpr int kMixerHidden = 64, kMixerOutputs = 32;
 // Where each output stands, after the logits.
-inline constexpr int kGateOutputs = kExperts, kMedianOutput = kGateOutputs + kOffsetKinds, kMeanOutput = kMedianOutput + 1;
+inline constexpr int kGateOutputs = kExperts, kMedianOutput = kGateOutputs + kOffsetKinds,
+                     kMeanOutput = kMedianOutput + 1;
 inline constexpr int kWidthOutputs = 24;
 
 // The quantiles that it gives, which are called knots since others are drawn between them.
@@ -61,9 +60,11 @@ struct MixerExample {
 // Weights, or anything that has a number for each. Matrices are [inputs, outputs].
 struct alignas(64) MixerWeights {
   static constexpr size_t kHidden = kMixerHidden;
-  static constexpr size_t kOfOrigin = 0, kOfStep = kOfOrigin + kOriginInputs * kHidden, kFirstBias = kOfStep + kStepInputs * kHidden;
+  static constexpr size_t kOfOrigin = 0, kOfStep = kOfOrigin + kOriginInputs * kHidden,
+                          kFirstBias = kOfStep + kStepInputs * kHidden;
   static constexpr size_t kSecond = kFirstBias + kHidden, kSecondBias = kSecond + kHidden * kHidden;
-  static constexpr size_t kOut = kSecondBias + kHidden, kOutBias = kOut + kHidden * kMixerOutputs, kSize = kOutBias + kMixerOutputs;
+  static constexpr size_t kOut = kSecondBias + kHidden, kOutBias = kOut + kHidden * kMixerOutputs,
+                          kSize = kOutBias + kMixerOutputs;
 
   std::array<float, kSize> values = {};
 };
@@ -86,9 +87,11 @@ class Mixer {
   virtual ~Mixer() = default;
 
   // Each origin has the same number of `steps`, in a row. A step's forecast does not depend on the others.
-  virtual void Predict(const MixerWeights& weights, std::span<const MixerOrigin> origins, std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) = 0;
+  virtual void Predict(const MixerWeights& weights, std::span<const MixerOrigin> origins,
+                       std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) = 0;
   // Returns the mean weighted loss, and sets `gradient` to its gradient.
-  virtual double Gradient(const MixerWeights& weights, std::span<const MixerExample> examples, MixerWeights& gradient) = 0;
+  virtual double Gradient(const MixerWeights& weights, std::span<const MixerExample> examples,
+                          MixerWeights& gradient) = 0;
   // Clips the gradient's norm to 1. One that is not finite changes nothing.
   virtual void Update(const MixerWeights& gradient, const MixerUpdate& update, MixerTraining& training) = 0;
 };

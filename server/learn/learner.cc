@@ -137,7 +137,8 @@ class OnlineLearner final : public Learner {
     return Drain();
   }
 
-  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k, std::span<const KnownValues> what_if) override {
+  absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k,
+                                 std::span<const KnownValues> what_if) override {
     TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
     TIDEMILL_RETURN_IF_ERROR(rules_.CheckWhatIf(what_if));
     TIDEMILL_RETURN_IF_ERROR(Drain());
@@ -224,13 +225,14 @@ class OnlineLearner final : public Learner {
     runner_.ReadStats(stats);
     stats.next_row_due = devices_.earliest_due();
     stats.devices_expired = counts_.devices_expired;
-    stats.snapshot_bytes = task_.grown_bytes() + snapshot_size_.Of({.samples_fed = fed_,
-                                              .devices = devices_.size(),
-                                              .windows = pool_.size(),
-                                              .waiting_samples = stats.waiting_samples,
-                                              .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
-                                              .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
-                                              .table_bytes = runner_.table_rows().trained_bytes()});
+    stats.snapshot_bytes =
+        task_.grown_bytes() + snapshot_size_.Of({.samples_fed = fed_,
+                                                 .devices = devices_.size(),
+                                                 .windows = pool_.size(),
+                                                 .waiting_samples = stats.waiting_samples,
+                                                 .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
+                                                 .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
+                                                 .table_bytes = runner_.table_rows().trained_bytes()});
   }
 
  private:
@@ -380,8 +382,8 @@ class OnlineLearner final : public Learner {
 
   uint64_t fed_ = 0;
   bool training_ = true;
-  // Of samples, labels, values known ahead, missing values and expired devices. `alerts` and `samples_trained` are what to add to the
-  // task's and the schedule's own, modulo 2^64.
+  // Of samples, labels, values known ahead, missing values and expired devices. `alerts` and `samples_trained` are what
+  // to add to the task's and the schedule's own, modulo 2^64.
   LearnerStats counts_;
   std::vector<Result> own_results_;
   size_t own_results_used_ = 0;

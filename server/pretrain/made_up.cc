@@ -25,7 +25,8 @@ struct Shape {
   float At(float time) const {
     const float place = (time - std::floor(time)) * static_cast<float>(points.size());
     const size_t before = std::min(static_cast<size_t>(place), points.size() - 1);
-    return points[before] + (place - static_cast<float>(before)) * (points[(before + 1) % points.size()] - points[before]);
+    return points[before] +
+           (place - static_cast<float>(before)) * (points[(before + 1) % points.size()] - points[before]);
   }
 
   Series points;
@@ -73,7 +74,10 @@ class Maker {
   // Near enough to normal, and several times as quick.
   float Noise() {
     const uint64_t bits = random_.Next();
-    return (static_cast<float>((bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48)) / 0x10000 - 2) * std::numbers::sqrt3_v<float>;
+    return (static_cast<float>((bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48)) /
+                0x10000 -
+            2) *
+           std::numbers::sqrt3_v<float>;
   }
   float TimeOf(size_t i) const { return static_cast<float>(made_.start) + static_cast<float>(i) / day_; }
   size_t DayOf(size_t i) const { return static_cast<size_t>(TimeOf(i) + 1e-4F); }
@@ -97,9 +101,11 @@ class Maker {
     const float style = Between(0, 1), decay = Between(0.7F, 2.2F), edge = Size(0.003F, 0.05F);
     const int parts = static_cast<int>(style < 0.45F ? Between(2, 10) : Between(1, style < 0.85F ? 6 : 3));
     for (int part = 1; part <= parts; ++part) {
-      const float centre = Between(0, 1), height = Size(0.3F, 1), width = Size(0.02F, 0.2F), wave = Noise() / std::pow(static_cast<float>(part), decay);
+      const float centre = Between(0, 1), height = Size(0.3F, 1), width = Size(0.02F, 0.2F),
+                  wave = Noise() / std::pow(static_cast<float>(part), decay);
       for (size_t i = 0; i < shape.points.size(); ++i) {
-        const float from = std::remainder(static_cast<float>(i) / static_cast<float>(shape.points.size()) - centre, 1.0F);
+        const float from =
+            std::remainder(static_cast<float>(i) / static_cast<float>(shape.points.size()) - centre, 1.0F);
         shape.points[i] += style < 0.45F   ? wave * std::cos(kTurn * from * static_cast<float>(part))
                            : style < 0.85F ? height * std::exp(-from * from / (2 * width * width))
                                            : height / (1 + std::exp((std::abs(from) - 1.5F * width) / edge));
@@ -133,7 +139,8 @@ class Maker {
     for (size_t column = 0; column < causes.size(); ++column) {
       const float error = column == 0 && Some(0.7F) ? Size(0.05F, 0.7F) * SpreadOf(causes[0]) : 0;
       const Series wrong = Wander(Size(0.05F, 0.5F));
-      for (size_t i = 0; i < y_.size(); ++i) made_.known[i * causes.size() + column] = causes[column][i] + error * wrong[i];
+      for (size_t i = 0; i < y_.size(); ++i)
+        made_.known[i * causes.size() + column] = causes[column][i] + error * wrong[i];
     }
   }
 
@@ -149,7 +156,10 @@ class Maker {
     const Shape usual = DrawShape(), other = DrawShape(), changing = DrawShape();
     const Series rest = RestDays(holidays), drift = Wander(Size(3, 60)), lateness = Wander(Size(0.3F, 10));
     const bool weekly = Some(0.65F);
-    const float kept = !weekly ? 1 : Some(0.7F) ? Between(0.7F, 1.15F) : Between(0, 0.7F), added = weekly ? Size(0.03F, 0.8F) : 0;
+    const float kept = !weekly      ? 1
+                       : Some(0.7F) ? Between(0.7F, 1.15F)
+                                    : Between(0, 0.7F),
+                added = weekly ? Size(0.03F, 0.8F) : 0;
     const float later = weekly && Some(0.5F) ? Between(0, 0.09F) : 0, drifting = Some(0.6F) ? Size(0.03F, 0.5F) : 0;
     const float jitter = Some(0.5F) ? Size(0.001F, 0.025F) : 0, boundary = Some(0.7F) ? 0.12F : Between(0, 1);
     std::array<float, kDaysInWeek> own;
@@ -160,7 +170,10 @@ class Maker {
       const auto day = static_cast<size_t>(std::max(0.0F, TimeOf(i) - boundary));
       resting += std::min(1.0F, 16 / day_) * (rest[day] - resting);
       const float time = TimeOf(i) + jitter * lateness[i] - later * resting;
-      y_[i] = floor + own[day % kDaysInWeek] * (usual.At(time) * (1 + resting * (kept - 1)) + resting * added * other.At(time)) + drifting * drift[i] * changing.At(time);
+      y_[i] =
+          floor +
+          own[day % kDaysInWeek] * (usual.At(time) * (1 + resting * (kept - 1)) + resting * added * other.At(time)) +
+          drifting * drift[i] * changing.At(time);
     }
   }
 
@@ -179,7 +192,8 @@ class Maker {
   void FeelWeather(const Series& holidays) {
     Series weather = Wander(Size(0.3F, 4)), felt(y_.size()), holiday(y_.size());
     const Series season = Wander(Size(10, 60));
-    const float daily = Between(0, 1.2F), phase = Between(0, 1), cold = Between(-1, 1), warm = Between(-1, 1), inertia = std::min(1.0F, 1 / (Size(0.01F, 0.3F) * day_));
+    const float daily = Between(0, 1.2F), phase = Between(0, 1), cold = Between(-1, 1), warm = Between(-1, 1),
+                inertia = std::min(1.0F, 1 / (Size(0.01F, 0.3F) * day_));
     float inside = weather[0];
     for (size_t i = 0; i < y_.size(); ++i) {
       weather[i] += 0.7F * season[i] + daily * std::sin(kTurn * (TimeOf(i) + phase));
@@ -199,7 +213,8 @@ class Maker {
   void MakeSunlit() {
     Series clouds = Wander(Size(0.3F, 2)), share(y_.size());
     const Series passing = Wander(Size(0.01F, 0.15F)), season = Wander(Size(40, 200));
-    const float noon = Between(0, 1), length = Between(-0.3F, 0.3F), clear = Between(-0.3F, 3), fickle = Size(0.2F, 1), steep = Between(1, 2.5F), power = Between(1, 1.6F), base = Some(0.2F) ? Size(0.05F, 1) : 0;
+    const float noon = Between(0, 1), length = Between(-0.3F, 0.3F), clear = Between(-0.3F, 3), fickle = Size(0.2F, 1),
+                steep = Between(1, 2.5F), power = Between(1, 1.6F), base = Some(0.2F) ? Size(0.05F, 1) : 0;
     for (size_t i = 0; i < y_.size(); ++i) {
       const float sun = std::max(0.0F, std::cos(kTurn * (TimeOf(i) - noon)) + length + 0.12F * season[i]);
       share[i] = 0.1F + 0.9F / (1 + std::exp(-clear - steep * (clouds[i] + fickle * passing[i])));
@@ -216,7 +231,8 @@ class Maker {
     LayDailyShape(Size(0.1F, 2), holidays);
     Multiply(Size(0.05F, 0.6F), Wander(Size(0.5F, 15)));
     const Series busy = y_;
-    const float mean = std::reduce(busy.begin(), busy.end()) / static_cast<float>(busy.size()) + 1e-3F, steady = Size(0.05F, 1), standing = Size(0.05F, 1);
+    const float mean = std::reduce(busy.begin(), busy.end()) / static_cast<float>(busy.size()) + 1e-3F,
+                steady = Size(0.05F, 1), standing = Size(0.05F, 1);
     for (float& value : y_) value = standing + steady * value / mean;
     for (int left = static_cast<int>(Between(1, 5)); left > 0; --left) {
       const float power = Size(0.3F, 5), often = Size(0.3F, 8) / day_, lasting = Size(0.01F, 0.15F) * day_;
@@ -241,7 +257,9 @@ class Maker {
     }
     if (Some(0.1F)) AddOtherCycle(size * Size(0.1F, 1));
     if (Some(0.5F)) Add(size * Size(0.02F, 0.4F), Wander(1e-5F));
-    if (Some(0.15F)) std::ranges::transform(y_, y_.begin(), [spread = SpreadOf(y_)](float value) { return std::exp(0.7F * value / spread); });
+    if (Some(0.15F))
+      std::ranges::transform(y_, y_.begin(),
+                             [spread = SpreadOf(y_)](float value) { return std::exp(0.7F * value / spread); });
     if (Some(0.05F)) {  // a meter's total
       const float least = std::ranges::min(y_);
       float total = 0;
@@ -285,22 +303,28 @@ class Maker {
       for (float& value : y_) value -= (1 - give) * side * std::max(0.0F, side * (value - limit));
     }
     if (Some(0.35F)) {  // bursts, which die away
-      const float often = Size(0.05F, 4) / day_, size = spread * Size(0.1F, 3) * (Some(0.7F) ? 1.0F : -1.0F), kept = std::exp(-1 / (Size(0.003F, 0.1F) * day_));
+      const float often = Size(0.05F, 4) / day_, size = spread * Size(0.1F, 3) * (Some(0.7F) ? 1.0F : -1.0F),
+                  kept = std::exp(-1 / (Size(0.003F, 0.1F) * day_));
       float burst = 0;
       for (float& value : y_) value += burst = kept * burst + (Some(often) ? size * Size(0.2F, 2) : 0);
     }
     if (Some(0.4F)) {  // changes of level or gain, which last or come back
-      const float often = Size(0.02F, 0.4F) / day_, ending = Some(0.5F) ? 1 / (Size(0.1F, 6) * day_) : 0, size = Size(0.05F, 0.8F);
+      const float often = Size(0.02F, 0.4F) / day_, ending = Some(0.5F) ? 1 / (Size(0.1F, 6) * day_) : 0,
+                  size = Size(0.05F, 0.8F);
       const bool of_gain = Some(0.6F), outages = Some(0.2F) && ending > 0;
       float change = 0;
       for (float& value : y_) {
         if (Some(often)) change = outages ? -4 : (ending > 0 ? 0 : 0.8F * change) + size * Noise();
         if (change != 0 && Some(ending)) change = 0;
-        if (change != 0) value = of_gain || outages ? least + (value - least) * std::exp(change) : value + 2 * spread * change;
+        if (change != 0)
+          value = of_gain || outages ? least + (value - least) * std::exp(change) : value + 2 * spread * change;
       }
     }
     if (least >= 0) std::ranges::replace_if(y_, [](float value) { return value < 0; }, 0);
-    if (Some(0.12F)) std::ranges::transform(y_, y_.begin(), [grain = spread * Size(0.02F, 0.6F)](float value) { return grain * std::round(value / grain); });
+    if (Some(0.12F))
+      std::ranges::transform(y_, y_.begin(), [grain = spread * Size(0.02F, 0.6F)](float value) {
+        return grain * std::round(value / grain);
+      });
   }
 
   void LeaveGaps() {

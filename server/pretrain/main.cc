@@ -44,12 +44,14 @@ void AddLessons(Random& random, std::vector<Lesson>& lessons) {
     std::fill(origin.inputs.begin() + kFleetOriginInputs, origin.inputs.end(), 0.0F);
     for (; count > 0; --count) {
       const double reach = random.Uniform(), kind = random.Uniform();
-      const auto steps = static_cast<int>(kind < 0.2 ? std::pow(series.per_day, reach) : 1 + reach * series.per_day * (kind < 0.92 ? 1 : kDaysInWeek));
+      const auto steps = static_cast<int>(kind < 0.2 ? std::pow(series.per_day, reach)
+                                                     : 1 + reach * series.per_day * (kind < 0.92 ? 1 : kDaysInWeek));
       if (i + steps >= length || std::isnan(series.values[i + steps])) continue;
       memory.Look(position(i + steps), steps, known(i + steps), outlook);
       memory.Describe(0, frame, outlook, step);
       std::fill(step.inputs.begin() + kFleetStepInputs, step.inputs.end(), 0.0F);
-      lessons.emplace_back(origin, step, memory.WeightOf(0, frame, steps)).SetActual((series.values[i + steps] - frame.zero) / frame.scale);
+      lessons.emplace_back(origin, step, memory.WeightOf(0, frame, steps))
+          .SetActual((series.values[i + steps] - frame.zero) / frame.scale);
     }
   }
 }
@@ -57,7 +59,8 @@ void AddLessons(Random& random, std::vector<Lesson>& lessons) {
 // The inputs that only a fleet gives meaning to start at 0 and stay there, and so does the last layer at first.
 void Initialise(Random& random, MixerWeights& weights) {
   const auto draw = [&](size_t first, size_t rows, double size) {
-    std::generate_n(&weights.values[first], rows * kMixerHidden, [&] { return static_cast<float>(size * random.Normal()); });
+    std::generate_n(&weights.values[first], rows * kMixerHidden,
+                    [&] { return static_cast<float>(size * random.Normal()); });
   };
   draw(MixerWeights::kOfOrigin, kFleetOriginInputs, 0.06);
   draw(MixerWeights::kOfStep, kFleetStepInputs, 0.12);
@@ -84,7 +87,11 @@ void Pretrain(size_t updates, MixerTraining& training) {
     }
     loss += mixer->Gradient(training.weights, batch, *gradient);
     const float done = static_cast<float>(update) / static_cast<float>(updates);
-    mixer->Update(*gradient, {.learning_rate = kPeakRate * std::min(done / kWarmUpShare, 1 - done), .weight_decay = kDecay, .averaging = 0.01F}, training);
+    mixer->Update(*gradient,
+                  {.learning_rate = kPeakRate * std::min(done / kWarmUpShare, 1 - done),
+                   .weight_decay = kDecay,
+                   .averaging = 0.01F},
+                  training);
     if (const size_t every = updates / 10; update % every == 0) {
       std::fprintf(stderr, "%3.0f%%  loss %.4f\n", 100 * done, std::exchange(loss, 0) / static_cast<double>(every));
     }

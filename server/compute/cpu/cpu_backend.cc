@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/status.h"
+#include "compute/cpu/cpu_mixer.h"
 #include "compute/cpu/kernels/flush_denormals.h"
 #include "compute/cpu/sequence/sequence_runner.h"
 #include "compute/cpu/step/predictor.h"
@@ -35,6 +36,7 @@ class CpuBackend : public Backend {
     return absl::StrCat(model_.kernels().name, ", ", team_.size(), team_.size() == 1 ? " thread" : " threads");
   }
   bool asynchronous() const override { return false; }
+  std::unique_ptr<Mixer> MakeMixer() const override { return MakeCpuMixer(model_.kernels()); }
 
   absl::Status Submit(const StepPlan& plan) override {
     TIDEMILL_ASSIGN_OR_RETURN(const int buffer, checker_.Submit(plan));

@@ -28,14 +28,16 @@ class CpuMixer final : public Mixer {
  public:
   explicit CpuMixer(const cpu::Kernels& kernels) : kernels_(kernels) {}
 
-  void Predict(const W& weights, std::span<const MixerOrigin> origins, std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) override {
+  void Predict(const W& weights, std::span<const MixerOrigin> origins, std::span<const MixerStep> steps,
+               std::span<MixerForecast> forecasts) override {
     const cpu::FlushDenormals flush;
     const float* const w = weights.values.data();
     const int count = static_cast<int>(origins.size()), rows = static_cast<int>(steps.size()), each = rows / count;
     Fit(rows);
     // An origin's share of the first layer is worked out once, and is then the bias of its steps.
     float* const shared = slopes_[0];
-    Multiply(count, kOriginInputs, kMixerHidden, RowsOf<MixerOrigin>(origins[0].inputs.data()), w + W::kOfOrigin, shared);
+    Multiply(count, kOriginInputs, kMixerHidden, RowsOf<MixerOrigin>(origins[0].inputs.data()), w + W::kOfOrigin,
+             shared);
     Multiply(rows, kStepInputs, kMixerHidden, RowsOf<MixerStep>(steps[0].inputs.data()), w + W::kOfStep, first_[0]);
     for (int origin = 0; origin < count; ++origin) {
       kernels_.add_scaled(w + W::kFirstBias, 1, kMixerHidden, slopes_[origin]);
@@ -63,16 +65,19 @@ class CpuMixer final : public Mixer {
     double loss = 0;
     std::fill_n(g + W::kOutBias, kMixerOutputs, 0.0F);
     for (int row = 0; row < rows; ++row) {
-      loss += kernels_.mixer_loss(examples[row], examples[row].weight / static_cast<float>(rows), w + W::kOutBias, outputs_[row]);
+      loss += kernels_.mixer_loss(examples[row], examples[row].weight / static_cast<float>(rows), w + W::kOutBias,
+                                  outputs_[row]);
       kernels_.add_scaled(outputs_[row], 1, kMixerOutputs, g + W::kOutBias);
     }
     Multiply(kMixerHidden, rows, kMixerOutputs, Hidden(second_).Transposed(), outputs_[0], g + W::kOut);
-    Multiply(rows, kMixerOutputs, kMixerHidden, {outputs_[0], kMixerOutputs}, Transposed(w + W::kOut, kMixerOutputs), slopes_[0]);
+    Multiply(rows, kMixerOutputs, kMixerHidden, {outputs_[0], kMixerOutputs}, Transposed(w + W::kOut, kMixerOutputs),
+             slopes_[0]);
 
     float* const of_second = second_[0];  // in place of its units
     kernels_.rectify_backward(rows, second_[0], first_[0], slopes_[0], of_second, g + W::kSecondBias);
     Multiply(kMixerHidden, rows, kMixerHidden, Hidden(first_).Transposed(), of_second, g + W::kSecond);
-    Multiply(rows, kMixerHidden, kMixerHidden, Hidden(second_), Transposed(w + W::kSecond, kMixerHidden), slopes_[0], /*accumulate=*/true);
+    Multiply(rows, kMixerHidden, kMixerHidden, Hidden(second_), Transposed(w + W::kSecond, kMixerHidden), slopes_[0],
+             /*accumulate=*/true);
 
     kernels_.rectify_backward(rows, first_[0], nullptr, slopes_[0], slopes_[0], g + W::kFirstBias);
     Multiply(kOriginInputs, rows, kMixerHidden, of_origin.Transposed(), slopes_[0], g + W::kOfOrigin);
@@ -86,14 +91,15 @@ class CpuMixer final : public Mixer {
     if (!std::isfinite(norm)) return;
     const Optimizer adam;
     const auto updates = static_cast<float>(++training.updates);
-    kernels_.update({.optimizer = adam,
-                     .gradient_scale = 1 / std::max(norm, 1.0F),
-                     .retained = 1 - update.learning_rate * update.weight_decay,
-                     .step_size = update.learning_rate / (1 - std::pow(adam.beta1, updates)),
-                     .second_scale = 1 / std::sqrt(1 - std::pow(adam.beta2, updates)),
-                     .averaging = update.averaging},
-                    {W::kSize, gradient.values.data(), training.weights.values.data(), training.first_moment.values.data(),
-                     training.second_moment.values.data(), training.averaged.values.data()});
+    kernels_.update(
+        {.optimizer = adam,
+         .gradient_scale = 1 / std::max(norm, 1.0F),
+         .retained = 1 - update.learning_rate * update.weight_decay,
+         .step_size = update.learning_rate / (1 - std::pow(adam.beta1, updates)),
+         .second_scale = 1 / std::sqrt(1 - std::pow(adam.beta2, updates)),
+         .averaging = update.averaging},
+        {W::kSize, gradient.values.data(), training.weights.values.data(), training.first_moment.values.data(),
+         training.second_moment.values.data(), training.averaged.values.data()});
   }
 
  private:
@@ -109,7 +115,8 @@ class CpuMixer final : public Mixer {
     const int panel = cpu::kPanelVectors * kernels_.lanes;
     const auto stride = static_cast<size_t>(columns);
     for (int column = 0; column < columns; column += panel) {
-      kernels_.multiply({rows, depth, std::min(panel, columns - column), a.first, a.row_stride, a.depth_stride, b + column, stride, c + column, stride, accumulate});
+      kernels_.multiply({rows, depth, std::min(panel, columns - column), a.first, a.row_stride, a.depth_stride,
+                         b + column, stride, c + column, stride, accumulate});
     }
   }
 

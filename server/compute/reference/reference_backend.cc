@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "compute/guard/call_checker.h"
 #include "compute/reference/reference_lstm.h"
+#include "compute/reference/reference_mixer.h"
 #include "compute/reference/reference_sequence.h"
 
 namespace tidemill {
@@ -35,6 +36,7 @@ class ReferenceBackend final : public Backend {
   std::string name() const override { return "reference"; }
   std::string description() const override { return "double precision, 1 thread"; }
   bool asynchronous() const override { return false; }
+  std::unique_ptr<Mixer> MakeMixer() const override { return MakeReferenceMixer(); }
 
   absl::Status Submit(const StepPlan& plan) override {
     TIDEMILL_ASSIGN_OR_RETURN(const int buffer, checker_.Submit(plan));

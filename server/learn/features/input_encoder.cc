@@ -96,7 +96,8 @@ InputEncoder::InputEncoder(const LearnerOptions& options)
 double InputEncoder::LevelOf(size_t input, const InputState& state) const {
   if (std::isnan(state.doubted)) return state.last;
   const JumpRecord::Size size = SizeOfJump(state);
-  return std::lerp(state.last, state.doubted, state.jumps.Share(size, fleet_jumps_[input].Share(size, JumpRecord::UsualShare(size))));
+  return std::lerp(state.last, state.doubted,
+                   state.jumps.Share(size, fleet_jumps_[input].Share(size, JumpRecord::UsualShare(size))));
 }
 
 double InputEncoder::Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const {
@@ -117,7 +118,8 @@ double InputEncoder::Believe(size_t input, double value, InputState& state, std:
       return kMissing;
     }
   } else {
-    const JumpOutcome& outcome = outcomes.emplace_back(input, SizeOfJump(state), size >= std::abs(state.doubted - state.last) / 4);
+    const JumpOutcome& outcome =
+        outcomes.emplace_back(input, SizeOfJump(state), size >= std::abs(state.doubted - state.last) / 4);
     state.jumps.Add(outcome.size, outcome.lasted);
     state.doubted = kMissing;
   }
@@ -152,8 +154,8 @@ float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, flo
   return static_cast<float>(missing ? kMissing : change);
 }
 
-void InputEncoder::Follow(std::span<const double> values, std::span<InputState> states,
-                          std::span<Unscaled> seen, std::vector<JumpOutcome>& outcomes) const {
+void InputEncoder::Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen,
+                          std::vector<JumpOutcome>& outcomes) const {
   outcomes.clear();
   for (size_t i = 0; i < values.size(); ++i) {
     InputState& state = states[i];
@@ -163,7 +165,8 @@ void InputEncoder::Follow(std::span<const double> values, std::span<InputState> 
   }
 }
 
-void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen, std::span<const JumpOutcome> outcomes) {
+void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen,
+                              std::span<const JumpOutcome> outcomes) {
   for (const auto [input, size, lasted] : outcomes) fleet_jumps_[input].Add(size, lasted);
   for (size_t i = 0; i < fleet_.size(); ++i) {
     if (std::isnan(seen[i].change)) continue;

@@ -94,8 +94,10 @@ class InputEncoder {
   };
 
   // The first changes only the device, and the second only what the fleet shares.
-  void Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen, std::vector<JumpOutcome>& outcomes) const;
-  void TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen, std::span<const JumpOutcome> outcomes);
+  void Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen,
+              std::vector<JumpOutcome>& outcomes) const;
+  void TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen,
+                  std::span<const JumpOutcome> outcomes);
   // Returns the change, or kMissing if `value` is not to be believed yet.
   double Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const;
   // Goes as far towards a doubted value as such jumps have lasted, in this device or failing that in the fleet.

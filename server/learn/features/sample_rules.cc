@@ -26,13 +26,17 @@ std::string SampleRules::ProblemWith(const KnownValues& known) const {
     return absl::StrCat("a device's name must be UTF-8 text of at most ", kMaxNameBytes, " bytes");
   }
   if (known.time == kNoTime) return "values known ahead need the time that they are for";
-  if (known.values.size() != columns) return absl::StrCat("it has ", known.values.size(), " values, and known_ahead has ", columns);
+  if (known.values.size() != columns)
+    return absl::StrCat("it has ", known.values.size(), " values, and known_ahead has ", columns);
   const auto given = [](double value) { return !std::isnan(UsableOrMissing(value)); };
-  return std::ranges::any_of(known.values, given) ? "" : "it has a value for none of known_ahead: " + absl::StrJoin(options_.schema.known_ahead, ", ");
+  return std::ranges::any_of(known.values, given)
+             ? ""
+             : "it has a value for none of known_ahead: " + absl::StrJoin(options_.schema.known_ahead, ", ");
 }
 
 absl::Status SampleRules::CheckWhatIf(std::span<const KnownValues> rows) const {
-  if (rows.size() > kMaxKnownForDevice) return absl::InvalidArgumentError(absl::StrCat("a what-if may have at most ", kMaxKnownForDevice, " rows"));
+  if (rows.size() > kMaxKnownForDevice)
+    return absl::InvalidArgumentError(absl::StrCat("a what-if may have at most ", kMaxKnownForDevice, " rows"));
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::string problem = ProblemWith(rows[i]);
     if (!problem.empty()) return absl::InvalidArgumentError(absl::StrCat("row ", i + 1, " of the what-if: ", problem));

@@ -39,7 +39,9 @@ class Scoreboard {
 
   Scoreboard(size_t columns, size_t classes);
 
-  void AddErrors(size_t column, const Errors& errors, double weight = 1) { pending_.columns[column].Add(errors, weight); }
+  void AddErrors(size_t column, const Errors& errors, double weight = 1) {
+    pending_.columns[column].Add(errors, weight);
+  }
   void AddClass(int actual, int predicted, int baseline);
   // Ends one sample.
   void AddLoss(double loss);

@@ -51,9 +51,15 @@ Skill SkillBoard::Sums::Read(bool one_target) const {
 }
 
 SkillBoard::SkillBoard(size_t targets, size_t horizon)
-    : targets_(targets), horizon_(horizon), bands_(NarrowBands::Count(horizon)), pending_(targets * bands_), recent_(pending_), lifetime_(pending_) {}
+    : targets_(targets),
+      horizon_(horizon),
+      bands_(NarrowBands::Count(horizon)),
+      pending_(targets * bands_),
+      recent_(pending_),
+      lifetime_(pending_) {}
 
-void SkillBoard::Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors, const AbsoluteErrors& capped) {
+void SkillBoard::Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors,
+                     const AbsoluteErrors& capped) {
   Sums& sums = pending_[target * bands_ + NarrowBands::Of(step)];
   sums.count += weight;
   sums.covered += covered ? weight : 0;
@@ -80,11 +86,13 @@ void SkillBoard::Rank(const std::string& device, const AbsoluteErrors& lately) {
   const double ratio = Over(lately.values[AbsoluteErrors::kMedian], lately.values[best]);
   if (std::isnan(ratio) || (worst_.size() == kRankedDevices && ratio <= worst_.back().mae_ratio)) return;
   if (worst_.size() == kRankedDevices) worst_.pop_back();
-  worst_.insert(std::ranges::upper_bound(worst_, ratio, std::greater(), &DeviceSkill::mae_ratio), {device, ratio, BaselineAt(best)});
+  worst_.insert(std::ranges::upper_bound(worst_, ratio, std::greater(), &DeviceSkill::mae_ratio),
+                {device, ratio, BaselineAt(best)});
 }
 
 void SkillBoard::Forget(const std::string& device) {
-  if (const auto found = std::ranges::find(worst_, device, &DeviceSkill::device); found != worst_.end()) worst_.erase(found);
+  if (const auto found = std::ranges::find(worst_, device, &DeviceSkill::device); found != worst_.end())
+    worst_.erase(found);
 }
 
 void SkillBoard::Read(const std::vector<Sums>& folded, Scores& scores) const {
@@ -101,7 +109,9 @@ void SkillBoard::Read(const std::vector<Sums>& folded, Scores& scores) const {
   for (const Sums& sums : by_target) scores.skill_by_target.push_back(sums.Read(true));
   scores.skill_by_step.clear();
   for (size_t band = 0; band < bands_; ++band) {
-    scores.skill_by_step.push_back({static_cast<int>(NarrowBands::Begin(band) + 1), static_cast<int>(NarrowBands::End(band, horizon_)), by_band[band].Read(targets_ == 1)});
+    scores.skill_by_step.push_back({static_cast<int>(NarrowBands::Begin(band) + 1),
+                                    static_cast<int>(NarrowBands::End(band, horizon_)),
+                                    by_band[band].Read(targets_ == 1)});
   }
 }
 

@@ -25,7 +25,8 @@ class SkillBoard {
 
   // `errors` are in the device's usual changes, each of which is `unit`, and `capped` are the same with a limit. They
   // stand for `weight` steps.
-  void Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors, const AbsoluteErrors& capped);
+  void Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors,
+           const AbsoluteErrors& capped);
   void EndSample();
   // `lately` are sums of one device's capped errors.
   void Rank(const std::string& device, const AbsoluteErrors& lately);

@@ -20,7 +20,9 @@ bool ShowsSeason(const Profiles& profiles, float ratio) {
   for (size_t target = 0; target < profiles.targets(); ++target) {
     const Profiles::Track& track = profiles.track(target);
     const Experts& errors = track.errors.back();
-    if (track.days >= 2 && track.judged > 0 && (track.shape_error < ratio * track.deviation || errors[kWeekMean] < ratio * errors[kDayLevel])) return true;
+    if (track.days >= 2 && track.judged > 0 &&
+        (track.shape_error < ratio * track.deviation || errors[kWeekMean] < ratio * errors[kDayLevel]))
+      return true;
   }
   return false;
 }
@@ -34,7 +36,8 @@ float DaysOf(const Profiles& profiles) {
 // Whether the clock's profiles hold a cycle of this length as well as its own would.
 bool ClockCovers(double length) {
   const double in_week = kDaysInWeek * kDay / length, in_day = kDay / length;
-  return in_day < 13 && (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.02 * in_day));
+  return in_day < 13 &&
+         (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.02 * in_day));
 }
 
 }  // namespace
@@ -68,17 +71,20 @@ double Cycles::PositionOf(const DeviceCycle& device, Nanos time) const {
   return static_cast<double>(Later(time, OffsetAt(time) - kFirstMonday)) / static_cast<double>(ClockPeriod(device));
 }
 
-void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times, std::span<double> positions) const {
+void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times,
+                       std::span<double> positions) const {
   const double now = PositionOf(device, time), stride = StrideOf(device);
   if (device.period > 0 || times.size() < positions.size()) {
-    for (size_t step = 0; step < positions.size(); ++step) positions[step] = now + static_cast<double>(step + 1) * stride;
+    for (size_t step = 0; step < positions.size(); ++step)
+      positions[step] = now + static_cast<double>(step + 1) * stride;
     return;
   }
   const Nanos last = times[positions.size() - 1];
   const bool same_offset = Between(time, last) < 30 * kDay && OffsetAt(time) == OffsetAt(last);
   const double per_period = 1 / static_cast<double>(ClockPeriod(device));
   for (size_t step = 0; step < positions.size(); ++step) {
-    positions[step] = same_offset ? now + static_cast<double>(Between(time, times[step])) * per_period : PositionOf(device, times[step]);
+    positions[step] = same_offset ? now + static_cast<double>(Between(time, times[step])) * per_period
+                                  : PositionOf(device, times[step]);
   }
 }
 
@@ -101,7 +107,8 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
     return;
   }
   if (profiles == nullptr && !needed && device.period == 0) {
-    if (device.watch == nullptr && static_cast<double>(device.ticks) * stride >= kWatchAfter) device.watch = std::make_unique<SeasonWatch>(targets_);
+    if (device.watch == nullptr && static_cast<double>(device.ticks) * stride >= kWatchAfter)
+      device.watch = std::make_unique<SeasonWatch>(targets_);
     if (device.watch == nullptr || !device.watch->ShowsSeason()) return;
   }
   int slots = static_cast<int>(std::clamp(std::round(1 / stride), 2.0, kMostSlots + 1.0));
@@ -115,7 +122,8 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   const size_t before = profiles != nullptr ? BytesOf(profiles->grid()) : 0, bytes = BytesOf(grid);
   if (!arrival.query && bytes > before && !room_.Take(bytes - before)) return;
   const double position = PositionOf(device, arrival.time);
-  device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position) : std::make_unique<Memory>(targets_, known_, grid, position);
+  device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position)
+                                      : std::make_unique<Memory>(targets_, known_, grid, position);
   device.watch.reset();
 }
 
@@ -132,9 +140,11 @@ void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
   ++device.searches;
   // Only a search that finds nothing is followed at once by one for a longer cycle.
   const bool rests = period > 0 || device.searches % 3 == 0;
-  device.next_search = device.ticks + (rests ? std::max<uint64_t>(device.ticks, 4 * PeriodSearch::kKept) : kReviewEvery);
+  device.next_search =
+      device.ticks + (rests ? std::max<uint64_t>(device.ticks, 4 * PeriodSearch::kKept) : kReviewEvery);
   const bool clock_will_do = ClockPeriod(device) > 0 && period > 0 &&
-      (ClockCovers(period * device.spacing) || (device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown)));
+                             (ClockCovers(period * device.spacing) ||
+                              (device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown)));
   if (period <= window_ || clock_will_do) return;
   device.period = std::abs(std::remainder(period, 1)) < 0.1 ? std::round(period) : period;
   device.memory.reset();
@@ -147,7 +157,8 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
   if (arrival.spacing > 0) {
     const float rate = 1 / static_cast<float>(std::clamp<uint32_t>(device.samples / 4, 1, 256));
     const auto spacing = static_cast<float>(arrival.spacing);
-    device.spacing = device.spacing > 0 ? device.spacing + rate * (std::min(spacing, 8 * device.spacing) - device.spacing) : spacing;
+    device.spacing =
+        device.spacing > 0 ? device.spacing + rate * (std::min(spacing, 8 * device.spacing) - device.spacing) : spacing;
   }
   const bool new_clock = device.period == 0 && ClockPeriod(device) != period_before;
   const bool review = ++device.samples % kReviewEvery == 0 || device.samples <= 8 || new_clock;
@@ -164,13 +175,17 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
     if (!arrival.query) Count(device, 1);
   }
   if (device.watch != nullptr && placed()) device.watch->Add(PositionOf(device, arrival.time), arrival.values);
-  if (device.memory != nullptr && placed()) device.memory->Add(PositionOf(device, arrival.time), StrideOf(device), arrival.values, arrival.known);
+  if (device.memory != nullptr && placed())
+    device.memory->Add(PositionOf(device, arrival.time), StrideOf(device), arrival.values, arrival.known);
 }
 
 void Cycles::Transfer(Archive& archive, const Renamings& names, DeviceCycle& device) {
   bool remembers = device.memory != nullptr, searches = device.search != nullptr, watches = device.watch != nullptr;
-  archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers, searches, watches);
-  if (!archive.Require((device.period == 0 || (device.period >= 1 && device.period < 1e9)) && (!remembers || StrideOf(device) > 0))) return;
+  archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers,
+          searches, watches);
+  if (!archive.Require((device.period == 0 || (device.period >= 1 && device.period < 1e9)) &&
+                       (!remembers || StrideOf(device) > 0)))
+    return;
   if (archive.reading() && remembers) device.memory = std::make_unique<Memory>();
   if (archive.reading() && searches) device.search = std::make_unique<PeriodSearch>();
   if (remembers) device.memory->Transfer(archive, names.targets, targets_, names.known_ahead, known_);

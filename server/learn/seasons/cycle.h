@@ -15,12 +15,12 @@ namespace tidemill::seasons {
 
 // Which cycle one device is taken to follow, and what it remembers of that.
 struct DeviceCycle {
-  uint64_t ticks = 0;  // steps so far, counting those that gaps have left out
+  uint64_t ticks = 0;        // steps so far, counting those that gaps have left out
   uint64_t next_search = 0;  // in ticks
   uint32_t samples = 0;
   uint8_t searches = 0;
-  float spacing = 0;    // the mean, in nanoseconds; 0 without times
-  double period = 0;    // in ticks, if one was found; otherwise the cycle is the clock's
+  float spacing = 0;  // the mean, in nanoseconds; 0 without times
+  double period = 0;  // in ticks, if one was found; otherwise the cycle is the clock's
   std::unique_ptr<Memory> memory;
   std::unique_ptr<SeasonWatch> watch;  // in its place, while it shows no season
   std::unique_ptr<PeriodSearch> search;
@@ -41,7 +41,8 @@ class Cycles {
 
   void Add(const Arrival& arrival, DeviceCycle& device);
   // Of the steps after the last sample, which came at `time`. `times` are theirs, if they have any.
-  void Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times, std::span<double> positions) const;
+  void Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times,
+                 std::span<double> positions) const;
   // Whether its days are the clock's, so that its yesterday and last week are baselines.
   bool FollowsDays(const DeviceCycle& device) const { return device.period == 0 && ClockPeriod(device) == kDay; }
 

@@ -7,8 +7,10 @@ namespace tidemill::seasons {
 namespace {
 
 constexpr size_t kKeptLessons = 8192;
-TUNE(kFreshInBatch, 16) TUNE(kLessonsInBatch, 64) TUNE(kMixerRate, 4e-4) TUNE(kMixerAveraging, 0.01) TUNE(kPull, 0.001) TUNE(kTrustLessons, 4000)
-constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
+TUNE(kFreshInBatch, 16)
+TUNE(kLessonsInBatch, 64)
+TUNE(kMixerRate, 4e-4) TUNE(kMixerAveraging, 0.01) TUNE(kPull, 0.001)
+    TUNE(kTrustLessons, 4000) constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
 constexpr float kLargestTrialError = 10;  // in scales
 
 }  // namespace
@@ -23,7 +25,9 @@ FleetMixer::Trial FleetMixer::Try(const MixerOrigin& origin, const MixerStep& st
   return {with(learning_->start), with(learning_->training.averaged)};
 }
 
-float FleetMixer::trust() const { return static_cast<float>(std::ranges::min_element(losses_) - losses_.begin()) / (kTrusts - 1); }
+float FleetMixer::trust() const {
+  return static_cast<float>(std::ranges::min_element(losses_) - losses_.begin()) / (kTrusts - 1);
+}
 
 void FleetMixer::Learn(const Lesson& lesson, const Trial& trial) {
   // Only the differences between the degrees count, so that those stay exact in floats.
@@ -39,7 +43,8 @@ void FleetMixer::Learn(const Lesson& lesson, const Trial& trial) {
 
   if (learning_ == nullptr) {
     learning_ = std::make_unique<Learning>();
-    learning_->start = learning_->serving = learning_->training.weights = learning_->training.averaged = PretrainedWeights();
+    learning_->start = learning_->serving = learning_->training.weights = learning_->training.averaged =
+        PretrainedWeights();
   }
   if (lessons_.size() < kKeptLessons) {
     fresh_.push_back(lessons_.size());
@@ -52,7 +57,8 @@ void FleetMixer::Learn(const Lesson& lesson, const Trial& trial) {
 
 void FleetMixer::Train() {
   batch_.resize(kLessonsInBatch);
-  for (size_t i = 0; i < batch_.size(); ++i) lessons_[i < fresh_.size() ? fresh_[i] : random_.Below(lessons_.size())].Unpack(batch_[i]);
+  for (size_t i = 0; i < batch_.size(); ++i)
+    lessons_[i < fresh_.size() ? fresh_[i] : random_.Below(lessons_.size())].Unpack(batch_[i]);
   fresh_.clear();
   MixerTraining& training = learning_->training;
   mixer_.Gradient(training.weights, batch_, learning_->gradient);
@@ -78,14 +84,16 @@ void FleetMixer::Transfer(Archive& archive) {
   if (!learning) return;
   if (archive.reading()) learning_ = std::make_unique<Learning>();
   MixerTraining& training = learning_->training;
-  for (MixerWeights* each : {&training.weights, &training.first_moment, &training.second_moment, &training.averaged, &learning_->start, &learning_->serving}) {
+  for (MixerWeights* each : {&training.weights, &training.first_moment, &training.second_moment, &training.averaged,
+                             &learning_->start, &learning_->serving}) {
     archive(each->values);
   }
   archive(training.updates);
   lessons_.resize(archive.Count(lessons_.size(), sizeof(Lesson)));
   archive.Each(lessons_);
   archive(fresh_);
-  archive.Require(lessons_.size() <= kKeptLessons && std::ranges::all_of(fresh_, [&](uint32_t place) { return place < lessons_.size(); }));
+  archive.Require(lessons_.size() <= kKeptLessons &&
+                  std::ranges::all_of(fresh_, [&](uint32_t place) { return place < lessons_.size(); }));
 }
 
 }  // namespace tidemill::seasons

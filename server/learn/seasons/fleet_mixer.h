@@ -25,7 +25,8 @@ class FleetMixer {
   // `mixer` must outlive it.
   FleetMixer(Mixer& mixer, uint64_t seed) : mixer_(mixer), random_(seed) {}
 
-  void Predict(std::span<const MixerOrigin> origins, std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) const {
+  void Predict(std::span<const MixerOrigin> origins, std::span<const MixerStep> steps,
+               std::span<MixerForecast> forecasts) const {
     mixer_.Predict(learning_ != nullptr ? learning_->serving : PretrainedWeights(), origins, steps, forecasts);
   }
   Trial Try(const MixerOrigin& origin, const MixerStep& step) const;
@@ -51,9 +52,9 @@ class FleetMixer {
 
   Mixer& mixer_;
   Random random_;
-  std::unique_ptr<Learning> learning_;  // from the first lesson on
-  std::vector<Lesson> lessons_;         // old ones are replaced at random
-  std::vector<uint32_t> fresh_;         // the places of those not yet learnt
+  std::unique_ptr<Learning> learning_;      // from the first lesson on
+  std::vector<Lesson> lessons_;             // old ones are replaced at random
+  std::vector<uint32_t> fresh_;             // the places of those not yet learnt
   std::array<float, kTrusts> losses_ = {};  // moving sums, at each degree of trust
   std::vector<MixerExample> batch_;
 };

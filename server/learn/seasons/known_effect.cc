@@ -30,7 +30,12 @@ struct Modulators {
 }  // namespace
 
 KnownEffect::KnownEffect(size_t columns, size_t targets, int slots)
-    : slots_(slots), moments_(columns), usual_(slots * columns), gram_(targets * width() * width()), cross_(targets * width()), weights_(cross_) {}
+    : slots_(slots),
+      moments_(columns),
+      usual_(slots * columns),
+      gram_(targets * width() * width()),
+      cross_(targets * width()),
+      weights_(cross_) {}
 
 size_t KnownEffect::Bytes(size_t columns, size_t targets, int slots) {
   const size_t width = (2 * kBends + 1) * columns;
@@ -44,7 +49,8 @@ std::array<float, KnownEffect::kBends> KnownEffect::Bent(size_t column, double v
   return {z, std::max(z, 0.0F), std::max(z - 1, 0.0F), std::min(z + 1, 0.0F)};
 }
 
-void KnownEffect::Describe(std::span<const double> values, const Place& place, std::span<float> terms, std::span<float> levels) const {
+void KnownEffect::Describe(std::span<const double> values, const Place& place, std::span<float> terms,
+                           std::span<float> levels) const {
   for (size_t column = 0; column < columns(); ++column) {
     const Usual& usual = usual_[place.slot.of_day * columns() + column];
     const bool known = !std::isnan(values[column]) && usual.count > 0;
@@ -54,16 +60,20 @@ void KnownEffect::Describe(std::span<const double> values, const Place& place, s
   }
 }
 
-float KnownEffect::EffectOn(size_t target, std::span<const float> terms, const Profiles::Track& track, const Profiles::Reading& reading, bool rest) const {
+float KnownEffect::EffectOn(size_t target, std::span<const float> terms, const Profiles::Track& track,
+                            const Profiles::Reading& reading, bool rest) const {
   const Modulators by(track, reading, rest);
   const float* const weights = &weights_[target * width()];
   float effect = 0;
-  for (size_t term = 0; term < terms.size(); ++term) effect += terms[term] * (weights[term] + by.level * weights[terms.size() + term]);
-  for (size_t column = 0; column < columns(); ++column) effect += terms[column * kBends] * by.gap * weights[2 * terms.size() + column];
+  for (size_t term = 0; term < terms.size(); ++term)
+    effect += terms[term] * (weights[term] + by.level * weights[terms.size() + term]);
+  for (size_t column = 0; column < columns(); ++column)
+    effect += terms[column * kBends] * by.gap * weights[2 * terms.size() + column];
   return std::isfinite(effect) ? effect : 0;
 }
 
-void KnownEffect::Learn(std::span<const double> values, std::span<const double> actuals, const Place& place, const Profiles& profiles) {
+void KnownEffect::Learn(std::span<const double> values, std::span<const double> actuals, const Place& place,
+                        const Profiles& profiles) {
   std::array<float, (2 * kBends + 1) * kMaxKnownAhead> row;
   std::array<float, kMaxKnownAhead> levels;
   Describe(values, place, row, levels);
@@ -78,7 +88,8 @@ void KnownEffect::Learn(std::span<const double> values, std::span<const double> 
     for (size_t term = 0; term < terms(); ++term) row[terms() + term] = by.level * row[term];
     for (size_t column = 0; column < columns(); ++column) row[2 * terms() + column] = by.gap * row[column * kBends];
     const double most = 20 * track.scale();
-    const auto residual = static_cast<float>(std::clamp(actuals[target] - track.origin - reading.experts[kRegressed], -most, most));
+    const auto residual =
+        static_cast<float>(std::clamp(actuals[target] - track.origin - reading.experts[kRegressed], -most, most));
     Eigen::Map<Eigen::MatrixXf>(&gram_[target * width() * width()], size, size).noalias() += x * x.transpose();
     Eigen::Map<Eigen::VectorXf>(&cross_[target * width()], size) += residual * x;
   }
@@ -102,13 +113,15 @@ void KnownEffect::Learn(std::span<const double> values, std::span<const double> 
 
 void KnownEffect::Refit() {
   const auto size = static_cast<Eigen::Index>(width());
-  const auto slots = static_cast<float>(slots_), kept = 1 - static_cast<float>(std::exchange(unfitted_, 0)) / (slots * kRegressionDays);
+  const auto slots = static_cast<float>(slots_),
+             kept = 1 - static_cast<float>(std::exchange(unfitted_, 0)) / (slots * kRegressionDays);
   for (size_t at = 0; at < cross_.size(); at += width()) {
     Eigen::Map<Eigen::MatrixXf> gram(&gram_[at * width()], size, size);
     Eigen::Map<Eigen::VectorXf> cross(&cross_[at], size);
     gram *= kept;
     cross *= kept;
-    const Eigen::LLT<Eigen::MatrixXf> factors(gram + kPenaltyDays * std::max(slots, 24.0F) * Eigen::MatrixXf::Identity(size, size));
+    const Eigen::LLT<Eigen::MatrixXf> factors(gram + kPenaltyDays * std::max(slots, 24.0F) *
+                                                         Eigen::MatrixXf::Identity(size, size));
     if (factors.info() == Eigen::Success) Eigen::Map<Eigen::VectorXf>(&weights_[at], size) = factors.solve(cross);
   }
 }

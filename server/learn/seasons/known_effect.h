@@ -23,12 +23,15 @@ class KnownEffect {
 
   // Sets `terms`, [columns, kBends], to the departures of `values`, and `levels` to the values in their own spreads.
   // One that is missing has 0 for all.
-  void Describe(std::span<const double> values, const Place& place, std::span<float> terms, std::span<float> levels) const;
+  void Describe(std::span<const double> values, const Place& place, std::span<float> terms,
+                std::span<float> levels) const;
   // `reading` is of no effect.
-  float EffectOn(size_t target, std::span<const float> terms, const Profiles::Track& track, const Profiles::Reading& reading, bool rest) const;
+  float EffectOn(size_t target, std::span<const float> terms, const Profiles::Track& track,
+                 const Profiles::Reading& reading, bool rest) const;
 
   // Once for each slot, before the profiles take `actuals`.
-  void Learn(std::span<const double> values, std::span<const double> actuals, const Place& place, const Profiles& profiles);
+  void Learn(std::span<const double> values, std::span<const double> actuals, const Place& place,
+             const Profiles& profiles);
 
   // It must have been made with the numbers that it was stored with.
   void Transfer(Archive& archive, const Renaming& targets);

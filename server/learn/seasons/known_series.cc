@@ -64,7 +64,8 @@ void KnownSeries::Column::Transfer(Archive& archive) {
     Nanos time = 0;
     double value = 0;
     archive(time, value);
-    if (archive.Require(time != kNoTime && !std::isnan(UsableOrMissing(value)))) values.emplace_hint(values.end(), time, value);
+    if (archive.Require(time != kNoTime && !std::isnan(UsableOrMissing(value))))
+      values.emplace_hint(values.end(), time, value);
   }
 }
 

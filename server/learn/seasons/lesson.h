@@ -13,8 +13,11 @@ namespace tidemill::seasons {
 class Lesson {
  public:
   Lesson() = default;
-  Lesson(const MixerOrigin& origin, const MixerStep& step, float weight) : offsets_(origin.offsets), experts_(step.experts), unit_(step.unit), weight_(weight) {
-    const auto packed = [](float input) { return static_cast<int16_t>(std::min(std::max(input, -kLargest), kLargest) * kPerUnit); };
+  Lesson(const MixerOrigin& origin, const MixerStep& step, float weight)
+      : offsets_(origin.offsets), experts_(step.experts), unit_(step.unit), weight_(weight) {
+    const auto packed = [](float input) {
+      return static_cast<int16_t>(std::min(std::max(input, -kLargest), kLargest) * kPerUnit);
+    };
     std::ranges::transform(origin.inputs, inputs_.begin(), packed);
     std::ranges::transform(step.inputs, inputs_.begin() + kOriginInputs, packed);
   }
@@ -26,7 +29,8 @@ class Lesson {
 
   void Unpack(MixerExample& example) const {
     for (int i = 0; i < kOriginInputs; ++i) example.origin.inputs[i] = static_cast<float>(inputs_[i]) / kPerUnit;
-    for (int i = 0; i < kStepInputs; ++i) example.step.inputs[i] = static_cast<float>(inputs_[kOriginInputs + i]) / kPerUnit;
+    for (int i = 0; i < kStepInputs; ++i)
+      example.step.inputs[i] = static_cast<float>(inputs_[kOriginInputs + i]) / kPerUnit;
     example.origin.offsets = offsets_;
     example.step.experts = experts_;
     example.step.unit = unit_;

@@ -57,7 +57,7 @@ class Memory {
   Profiles profiles_;
   KnownEffect effect_;
   float stride_ = 1;
-  bool rest_ = false;      // of the last sample
+  bool rest_ = false;     // of the last sample
   int learnt_slot_ = -1;  // of the week, that `effect_` last learnt from
 };
 

@@ -17,7 +17,8 @@ std::vector<float> Autocorrelation(std::span<const float> values) {
   std::ranges::sort(sorted);
   const float low = sorted[count / 200], high = sorted[count - 1 - count / 200];
   if (!(high > low)) return {};
-  Eigen::ArrayXf series = (Eigen::Map<const Eigen::ArrayXf>(values.data(), count).max(low).min(high) - low) / (high - low);
+  Eigen::ArrayXf series =
+      (Eigen::Map<const Eigen::ArrayXf>(values.data(), count).max(low).min(high) - low) / (high - low);
   const Eigen::ArrayXf ramp = Eigen::ArrayXf::LinSpaced(count, -1, 1);
   series -= series.mean() + ramp * ((series * ramp).sum() / ramp.square().sum());
   const float variance = series.square().mean();
@@ -32,9 +33,11 @@ std::vector<float> Autocorrelation(std::span<const float> values) {
 // The top of the parabola through the highest point within `reach` of `lag`, and its neighbours.
 double PeakNear(std::span<const float> correlation, size_t lag, size_t reach) {
   const auto first = correlation.begin() + static_cast<ptrdiff_t>(lag - reach);
-  const auto top = std::max_element(first, std::min(first + static_cast<ptrdiff_t>(2 * reach + 1), correlation.end() - 1));
+  const auto top =
+      std::max_element(first, std::min(first + static_cast<ptrdiff_t>(2 * reach + 1), correlation.end() - 1));
   const double bend = top[-1] - 2 * top[0] + top[1];
-  return static_cast<double>(top - correlation.begin()) + (bend < 0 ? std::clamp((top[-1] - top[1]) / (2 * bend), -0.5, 0.5) : 0);
+  return static_cast<double>(top - correlation.begin()) +
+         (bend < 0 ? std::clamp((top[-1] - top[1]) / (2 * bend), -0.5, 0.5) : 0);
 }
 
 }  // namespace
@@ -46,11 +49,13 @@ double FindPeriod(std::span<const float> values) {
   for (size_t lag = 1; 2 * lag + 2 < correlation.size(); ++lag) {
     const float here = correlation[lag];
     lowest = std::min(lowest, here);
-    if (here < kLeastPeak || here - lowest < kLeastDip || here < correlation[lag - 1] || here < correlation[lag + 1]) continue;
+    if (here < kLeastPeak || here - lowest < kLeastDip || here < correlation[lag - 1] || here < correlation[lag + 1])
+      continue;
     peaks.push_back(lag);
     highest = std::max(highest, here);
   }
-  const auto first = std::ranges::find_if(peaks, [&](size_t lag) { return correlation[lag] >= kNearlyHighest * highest; });
+  const auto first =
+      std::ranges::find_if(peaks, [&](size_t lag) { return correlation[lag] >= kNearlyHighest * highest; });
   if (first == peaks.end()) return 0;
 
   // Each multiple must be a peak too, and tells the length more exactly.

@@ -20,7 +20,8 @@ class PeriodSearch {
   // It keeps the means of `stride` samples each, and so finds cycles of up to a third of kKept times that.
   explicit PeriodSearch(uint32_t stride) : stride_(stride) {}
 
-  // `value`, which may be missing, came `steps` after the one before. Returns the period in samples once it is known, or else 0.
+  // `value`, which may be missing, came `steps` after the one before. Returns the period in samples once it is known,
+  // or else 0.
   double Add(double value, uint32_t steps);
   bool exhausted() const { return kept_.size() >= kKept; }
 

@@ -1,4 +1,5 @@
-// How samples change profiles. The pretrained mixer has learnt what these rates mean, so a change here needs new weights.
+// How samples change profiles. The pretrained mixer has learnt what these rates mean, so a change here needs new
+// weights.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -28,9 +29,13 @@ int16_t Rounded(float units) {
   return static_cast<int16_t>(std::clamp(units, -32767.0F, 32767.0F) + std::copysign(0.5F, units));
 }
 void Move(float& mean, float value, float rate) { mean += rate * (value - mean); }
-void Move(int16_t& mean, float value, float rate) { mean = Rounded(static_cast<float>(mean) + rate * (value - static_cast<float>(mean))); }
+void Move(int16_t& mean, float value, float rate) {
+  mean = Rounded(static_cast<float>(mean) + rate * (value - static_cast<float>(mean)));
+}
 // Of a moving mean over `span` days, which is a plain one of the first `count` values.
-float RateOf(float stride, float span, float count) { return std::min(std::max(stride / (span + stride / 2), 1 / count), 1.0F); }
+float RateOf(float stride, float span, float count) {
+  return std::min(std::max(stride / (span + stride / 2), 1 / count), 1.0F);
+}
 
 }  // namespace
 
@@ -42,7 +47,8 @@ void Profiles::Restart(size_t target) {
 
 void Profiles::Widen(size_t target, double value) {
   Track& track = tracks_[target];
-  double low = std::min<double>(value - track.origin, track.last), high = std::max<double>(value - track.origin, track.last);
+  double low = std::min<double>(value - track.origin, track.last),
+         high = std::max<double>(value - track.origin, track.last);
   const auto each_level = [&](const auto& visit) {
     for (int slot = 0; slot < grid_.slots; ++slot) {
       if (DayCell& cell = Day(slot, target); cell.count > 0) std::ranges::for_each(cell.levels, visit);
@@ -59,13 +65,16 @@ void Profiles::Widen(size_t target, double value) {
     high = std::max<double>(high, track.unit * static_cast<float>(level));
   });
   const auto shift = static_cast<float>((low + high) / 2);
-  const float unit = std::max({track.unit, static_cast<float>(high - low) / kLargestLevel, 1e-30F}), ratio = track.unit / unit;
+  const float unit = std::max({track.unit, static_cast<float>(high - low) / kLargestLevel, 1e-30F}),
+              ratio = track.unit / unit;
   each_level([&](int16_t& level) { level = Rounded(static_cast<float>(level) * ratio - shift / unit); });
   for (int slot = 0; slot < grid_.slots; ++slot) Move(Day(slot, target).spread, 0, 1 - ratio);
   for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) Move(Week(slot, target).offset, 0, 1 - ratio);
   track.origin += shift;
   track.unit = unit;
-  for (float* level : {&track.last, &track.short_level, &track.day_level, &track.lowest, &track.expected, &track.day_high, &track.day_low}) *level -= shift;
+  for (float* level : {&track.last, &track.short_level, &track.day_level, &track.lowest, &track.expected,
+                       &track.day_high, &track.day_low})
+    *level -= shift;
   for (Track::Gathered& gathered : track.gathered) gathered.sum -= shift * gathered.count;
 }
 
@@ -112,9 +121,11 @@ void Profiles::Follow(size_t target, const Place& place, float value, float effe
     }
     for (int span = 0; span < kErrorSpans; ++span) {
       const float rate = RateOf(stride, kErrorDays[span], track.judged);
-      for (int expert = 0; expert < kExperts; ++expert) Move(track.errors[span][expert], std::abs(residuals[expert]), rate);
+      for (int expert = 0; expert < kExperts; ++expert)
+        Move(track.errors[span][expert], std::abs(residuals[expert]), rate);
     }
-    Move(track.shape_error, std::abs(residuals[kSlow] - track.offsets[2][kSlow]), RateOf(stride, kUsualDays, track.judged));
+    Move(track.shape_error, std::abs(residuals[kSlow] - track.offsets[2][kSlow]),
+         RateOf(stride, kUsualDays, track.judged));
     const float rate = RateOf(stride, 0.5F, track.judged);
     Move(track.above, std::max(value - track.lowest, 0.0F), rate);
     Move(track.expected_above, std::max(experts[kDayType] - track.lowest, 0.0F), rate);
@@ -163,7 +174,8 @@ void Profiles::CommitWeek(size_t target, Place::Slot slot, float value) {
     const int16_t then = Week(before, target).last;
     if (then == kUnseen) continue;
     const float change = value - static_cast<float>(then);
-    const auto usual = static_cast<float>(cell.levels[DayCell::kSlow] - Day(before % grid_.slots, target).levels[DayCell::kSlow]);
+    const auto usual =
+        static_cast<float>(cell.levels[DayCell::kSlow] - Day(before % grid_.slots, target).levels[DayCell::kSlow]);
     Move(track.lag_errors[2 * lag], track.unit * std::abs(change), rate);
     Move(track.lag_errors[2 * lag + 1], track.unit * std::abs(change - usual), rate);
   }
@@ -171,7 +183,8 @@ void Profiles::CommitWeek(size_t target, Place::Slot slot, float value) {
   WeekCell& week = Week(slot.of_week, target);
   const float weeks = week.last == kUnseen ? 1 : std::max(2.0F, std::ceil(track.days / kDaysInWeek));
   Move(week.mean, value, 1 / std::min(weeks, kMeanWeeks));
-  if (cell.count > 0) Move(week.offset, value - static_cast<float>(cell.levels[DayCell::kFast]), 1 / std::min(weeks, kOffsetWeeks));
+  if (cell.count > 0)
+    Move(week.offset, value - static_cast<float>(cell.levels[DayCell::kFast]), 1 / std::min(weeks, kOffsetWeeks));
   week.last = Rounded(value);
 
   std::array<int16_t, kDaysInWeek> seen;

@@ -16,8 +16,9 @@ float Profiles::Track::scale() const {
 }
 
 void Profiles::Track::Transfer(Archive& archive) {
-  archive(origin, unit, days, samples, judged, slots, last, short_level, day_level, lowest, change, trend, step_error, quick_step_error,
-          deviation, shape_error, above, expected_above, expected, spread, outliers, flat_days, day_high, day_low);
+  archive(origin, unit, days, samples, judged, slots, last, short_level, day_level, lowest, change, trend, step_error,
+          quick_step_error, deviation, shape_error, above, expected_above, expected, spread, outliers, flat_days,
+          day_high, day_low);
   archive(offsets, errors, lag_errors);
   for (auto& [sum, error_sum, count] : gathered) archive(sum, error_sum, count);
 }
@@ -42,11 +43,12 @@ Profiles::Profiles(const Profiles& other, Grid grid, double position) : Profiles
       DayCell& cell = Day(slot, target) = from.count > 0 ? from : to;
       // What was learnt on a coarser grid soon gives way.
       if (ratio < 1) {
-cell.count = std::min<uint8_t>(cell.count, 1);
- cell.rest_count = 0;
-}
+        cell.count = std::min<uint8_t>(cell.count, 1);
+        cell.rest_count = 0;
+      }
       for (int level = 0; level < DayCell::kLevels && from.count > 0 && to.count > 0; ++level) {
-        cell.levels[level] = static_cast<int16_t>(std::lerp(static_cast<float>(from.levels[level]), static_cast<float>(to.levels[level]), place.toward_next));
+        cell.levels[level] = static_cast<int16_t>(
+            std::lerp(static_cast<float>(from.levels[level]), static_cast<float>(to.levels[level]), place.toward_next));
       }
     }
   }
@@ -57,7 +59,8 @@ size_t Profiles::Bytes(size_t targets, Grid grid) {
 }
 
 Place::Slot Profiles::SlotAt(int64_t number) const {
-  const int week = kDaysInWeek * grid_.slots, rest = static_cast<int>(number % week), of_week = rest < 0 ? rest + week : rest;
+  const int week = kDaysInWeek * grid_.slots, rest = static_cast<int>(number % week),
+            of_week = rest < 0 ? rest + week : rest;
   return {of_week % grid_.slots, of_week, grid_.calendar && of_week >= 5 * grid_.slots};
 }
 
@@ -66,7 +69,8 @@ Place Profiles::PlaceOf(double position) const {
   const auto number = static_cast<int64_t>(whole);
   const auto past = static_cast<float>(slots - whole);
   const Place::Slot slot = SlotAt(number);
-  return {slot, past > kOnSlot ? SlotAt(number + 1) : slot, past > kOnSlot ? (past - kOnSlot) / (1 - 2 * kOnSlot) : 0, slot.of_week / grid_.slots};
+  return {slot, past > kOnSlot ? SlotAt(number + 1) : slot, past > kOnSlot ? (past - kOnSlot) / (1 - 2 * kOnSlot) : 0,
+          slot.of_week / grid_.slots};
 }
 
 void Profiles::ReadSlot(size_t target, Place::Slot slot, Reading& reading) const {
@@ -83,7 +87,8 @@ void Profiles::ReadSlot(size_t target, Place::Slot slot, Reading& reading) const
     return;
   }
   std::array<float, DayCell::kLevels> levels;
-  for (int level = 0; level < DayCell::kLevels; ++level) levels[level] = track.unit * static_cast<float>(cell.levels[level]);
+  for (int level = 0; level < DayCell::kLevels; ++level)
+    levels[level] = track.unit * static_cast<float>(cell.levels[level]);
   const float slow = levels[DayCell::kSlow], fast = levels[DayCell::kFast];
   const WeekCell week = weeks_[slot.of_week * targets() + target];
   reading.week_unseen = week.last == kUnseen;
@@ -113,13 +118,15 @@ void Profiles::Read(size_t target, const Place& place, float effect, Reading& re
   if (place.toward_next > 0) {
     Reading next;
     ReadSlot(target, place.next, next);
-    for (int expert = 0; expert <= kHighest; ++expert) experts[expert] += place.toward_next * (next.experts[expert] - experts[expert]);
+    for (int expert = 0; expert <= kHighest; ++expert)
+      experts[expert] += place.toward_next * (next.experts[expert] - experts[expert]);
     reading.low += place.toward_next * (next.low - reading.low);
     reading.spread += place.toward_next * (next.spread - reading.spread);
   }
   const Track& track = tracks_[target];
   const float steadying = 0.05F * track.deviation + track.unit;
-  const float proportion = steadying > 0 ? std::min((track.above + steadying) / (track.expected_above + steadying), 3.0F) : 1;
+  const float proportion =
+      steadying > 0 ? std::min((track.above + steadying) / (track.expected_above + steadying), 3.0F) : 1;
   experts[kScaled] = track.lowest + proportion * (experts[kDayType] - track.lowest);
   experts[kRegressed] += effect;
   experts[kLast] = track.last;

@@ -17,9 +17,9 @@ inline constexpr int kMostSlots = 288;  // of a day
 
 // The forecasts that the mixer weighs. The first kSeasonalExperts follow the cycle, and the others stay level.
 enum Expert {
-  kSlow,        // the mean at this time of day, over about 12 days
-  kFast,        // over about 3
-  kMedian,      // of the last 7
+  kSlow,    // the mean at this time of day, over about 12 days
+  kFast,    // over about 3
+  kMedian,  // of the last 7
   kYesterday,
   kLastWeek,
   kWeekMean,    // at this time of the week
@@ -28,8 +28,8 @@ enum Expert {
   kDayType,     // the mean over working days, or over weekends
   kSmoothSlow,  // kSlow and kFast, averaged with the slots around
   kSmoothFast,
-  kHighest,     // of the last 7 days
-  kScaled,      // kDayType, in the proportion that the series has lately had to it
+  kHighest,  // of the last 7 days
+  kScaled,   // kDayType, in the proportion that the series has lately had to it
   kLast,
   kShortLevel,  // the mean over an eighth of a day
   kDayLevel,
@@ -159,8 +159,8 @@ class Profiles {
   void Smooth(size_t target, int slot);
 
   Grid grid_;
-  double anchor_ = 0;   // in slots, within half of one
-  int64_t newest_ = 0;  // the number of the slot that is being gathered
+  double anchor_ = 0;    // in slots, within half of one
+  int64_t newest_ = 0;   // the number of the slot that is being gathered
   bool closed_ = false;  // whether that has been committed already
   std::vector<Track> tracks_;
   std::vector<DayCell> days_;    // [slots, targets]

@@ -22,9 +22,9 @@ class Room {
       if (granted_ >= bytes) asked_ = 0;
     }
     if (most_ > 0 ? used_ + bytes <= most_ : bytes <= granted_) {
- granted_ -= std::min(granted_, bytes);
- return true;
-}
+      granted_ -= std::min(granted_, bytes);
+      return true;
+    }
     ++refused_;
     log_(Severity::kWarning, [&] {
       return "model " + model_ + " has no memory left for more seasons, so some devices go without: " +

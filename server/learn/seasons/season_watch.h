@@ -30,8 +30,8 @@ class SeasonWatch {
     double level = kMissing;  // the mean over about a cycle
     float sum = 0;            // of the distances from it, in the slot in hand
     uint16_t count = 0;
-    uint16_t judged = 0;                  // slots that came with a past
-    float deviation = 0, error = 0;       // the mean size of a slot's distance, and of that less its usual one
+    uint16_t judged = 0;                      // slots that came with a past
+    float deviation = 0, error = 0;           // the mean size of a slot's distance, and of that less its usual one
     std::array<uint16_t, kSlots> usual = {};  // the upper halves of floats; 0 for none yet
 
     void Close(int slot);

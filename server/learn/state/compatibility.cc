@@ -98,7 +98,8 @@ Renaming::Renaming(const std::vector<std::string>& stored, const std::vector<std
 }
 
 absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const Compatibility& now) {
-  if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size(), stored.known_ahead.size()}) > kMaxInputs) {
+  if (std::max({stored.inputs.size(), stored.categories.size(), stored.targets.size(), stored.known_ahead.size()}) >
+      kMaxInputs) {
     return absl::DataLossError("it names more columns than a model can have");
   }
   std::vector<std::string> differences;
@@ -118,10 +119,8 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
     differs("inputs, of which none is left,", Listed(stored.inputs), Listed(now.inputs));
   }
   if (!differences.empty()) return absl::InvalidArgumentError(absl::StrJoin(differences, "; "));
-  return Renamings{{stored.inputs, now.inputs},
-                   {stored.categories, now.categories},
-                   {stored.targets, now.targets},
-                   {TablesOf(stored), TablesOf(now)},
+  return Renamings{{stored.inputs, now.inputs},           {stored.categories, now.categories},
+                   {stored.targets, now.targets},         {TablesOf(stored), TablesOf(now)},
                    {stored.known_ahead, now.known_ahead}, stored.version};
 }
 

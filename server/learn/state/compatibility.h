@@ -34,7 +34,7 @@ struct Compatibility {
   // Those that may not. One that is not listed, as in state from before it existed, has its default.
   std::vector<Setting> fixed;
   std::vector<std::string> known_ahead;  // these may change too
-  uint32_t version = kFormatVersion;  // of the file that it came from
+  uint32_t version = kFormatVersion;     // of the file that it came from
 };
 
 // Where each of a stored list of columns now stands, going by their names.
@@ -87,7 +87,7 @@ struct Renamings {
   static absl::StatusOr<Renamings> Between(const Compatibility& stored, const Compatibility& now);
 
   Renaming inputs, categories, targets;
-  Renaming tables;                    // of embeddings: one if there are categories
+  Renaming tables;  // of embeddings: one if there are categories
   Renaming known_ahead;
   uint32_t version = kFormatVersion;  // of the stored bytes
 };

@@ -79,7 +79,7 @@ void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Resul
 }
 
 // Rows may be skipped, and an old forecast may have seen a gap, so their steps are found by time.
-size_t LiveFeed::StepDue(Nanos time, const Trace& trace) const {
+size_t LiveFeed::StepDue(Nanos time, Trace& trace) const {
   const std::vector<Nanos>& times = trace.ahead_times;
   if (resampled_) return times.empty() ? kMostSteps : std::ranges::find(times, time) - times.begin();
   if (times.empty() || times.size() == std::min<size_t>(schema_.horizon, kMostSteps)) return 0;

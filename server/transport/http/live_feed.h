@@ -77,7 +77,7 @@ class LiveFeed final : public Watcher {
   std::unique_ptr<Followed> StartFollowing(const std::string& device);
   void Append(Nanos time, const std::vector<double>& inputs, const Result& result, Trace& trace) const;
   // Which step of `trace.ahead` is for a point at `time` that is about to be added. It may lie past the last.
-  size_t StepDue(Nanos time, const Trace& trace) const;
+  size_t StepDue(Nanos time, Trace& trace) const;
   void KeepForecast(const Result& result, Trace& trace) const;
   void DropSteps(size_t count, Trace& trace) const;
 

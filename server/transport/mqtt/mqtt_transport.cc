@@ -50,7 +50,7 @@ class Route final {
   // False if the topic is not this model's, or the message is a retained one that it has had. Retained values known
   // ahead may be the only copy of what was published during an outage, but old ones must not replace newer ones.
   bool Take(const BrokerConnection::Message& message) {
-    const auto& [topic, payload, replayed] = message;
+    const auto& [topic, payload, replayed, retained] = message;
     const bool remembered = seen_ && reader_.carries_known_ahead(topic);
     const uint64_t fingerprint = remembered ? seen_->Fingerprint(topic, payload) : 0;
     if (replayed && (!remembered || seen_->Has(fingerprint))) return false;

@@ -38,9 +38,9 @@ Kernels Table() {
           .add_where_largest = AddWhereLargest,
           .update = Update,
           .rectify = Rectify,
- .rectify_backward = RectifyBackward,
- .mix_steps = MixSteps,
- .mixer_loss = MixerLoss,
+          .rectify_backward = RectifyBackward,
+          .mix_steps = MixSteps,
+          .mixer_loss = MixerLoss,
           .multiply_adds = MultiplyAdds};
 }
 

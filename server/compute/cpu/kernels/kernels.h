@@ -84,11 +84,14 @@ struct Kernels {
   // Its gradient: adds `slopes` to dh where `steps` holds the step.
   void (*add_where_largest)(const float* slopes, const float* steps, int step, size_t count, float* dh);
   void (*update)(const UpdateRule& rule, const UpdateSpan& span);
-  // The seasonal mixer's, on aligned rows of kMixerHidden or kMixerOutputs. sums = relu(sums + bias) + skip, which may be null.
+  // The seasonal mixer's, on aligned rows of kMixerHidden or kMixerOutputs. sums = relu(sums + bias) + skip, which may
+  // be null.
   void (*rectify)(int rows, const float* bias, const float* skip, float* sums);
   // From the `slopes` of the `units` that this gave, sets those of its sums and of its bias. `sums` may be `slopes`.
-  void (*rectify_backward)(int rows, const float* units, const float* skip, const float* slopes, float* sums, float* bias);
-  void (*mix_steps)(int rows, const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep* steps, MixerForecast* forecasts);
+  void (*rectify_backward)(int rows, const float* units, const float* skip, const float* slopes, float* sums,
+                           float* bias);
+  void (*mix_steps)(int rows, const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep* steps,
+                    MixerForecast* forecasts);
   // Returns `weight` times one example's loss, and replaces `sums` by the gradient of that.
   float (*mixer_loss)(const MixerExample& example, float weight, const float* bias, float* sums);
   // Does nothing but independent multiply-adds, and returns how many floating-point operations that was.

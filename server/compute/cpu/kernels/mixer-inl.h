@@ -21,12 +21,14 @@ inline void Rectify(int rows, const float* bias, const float* skip, float* sums)
   }
 }
 
-inline void RectifyBackward(int rows, const float* units, const float* skip, const float* slopes, float* sums, float* bias) {
+inline void RectifyBackward(int rows, const float* units, const float* skip, const float* slopes, float* sums,
+                            float* bias) {
   for (int at = 0; at < kMixerHidden; at += kLanes) {
     Vector total = hn::Zero(kFloats);
     for (int i = at; i < rows * kMixerHidden; i += kMixerHidden) {
       const Vector floor = skip != nullptr ? hn::Load(kFloats, skip + i) : hn::Zero(kFloats);
-      const Vector slope = hn::IfThenElseZero(hn::Gt(hn::Load(kFloats, units + i), floor), hn::Load(kFloats, slopes + i));
+      const Vector slope =
+          hn::IfThenElseZero(hn::Gt(hn::Load(kFloats, units + i), floor), hn::Load(kFloats, slopes + i));
       hn::Store(slope, kFloats, sums + i);
       total = hn::Add(total, slope);
     }
@@ -41,18 +43,21 @@ struct Mixture {
   float per_odds, mixed;
 };
 
-HWY_INLINE void MixStep(const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep& step, Mixture& mix, MixerForecast& forecast) {
+HWY_INLINE void MixStep(const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep& step,
+                        Mixture& mix, MixerForecast& forecast) {
   for (int at = 0; at < kMixerOutputs; at += kLanes) {
     const Vector output = hn::Add(hn::Load(kFloats, sums + at), hn::Load(kFloats, bias + at));
     hn::Store(output, kFloats, mix.outputs + at);
     // Logits are limited rather than shifted by their largest, which would take a pass of its own.
-    hn::Store(Exp(Limit(output, at < kExperts ? kLargestLogit : kLargestLogWidth)), kFloats, at < kExperts ? mix.odds + at : mix.powers + at);
+    hn::Store(Exp(Limit(output, at < kExperts ? kLargestLogit : kLargestLogWidth)), kFloats,
+              at < kExperts ? mix.odds + at : mix.powers + at);
   }
   Vector all_odds = hn::Zero(kFloats), weighted = hn::Zero(kFloats);
   for (int at = 0; at < kExperts; at += kLanes) {
     Vector expert = hn::LoadU(kFloats, step.experts.data() + at);
     for (int kind = 0; kind < kOffsetKinds; ++kind) {
-      expert = hn::MulAdd(Splat(mix.outputs[kGateOutputs + kind]), hn::LoadU(kFloats, origin.offsets[kind].data() + at), expert);
+      expert = hn::MulAdd(Splat(mix.outputs[kGateOutputs + kind]), hn::LoadU(kFloats, origin.offsets[kind].data() + at),
+                          expert);
     }
     hn::Store(expert, kFloats, mix.experts + at);
     const Vector odds = hn::Load(kFloats, mix.odds + at);
@@ -70,9 +75,11 @@ HWY_INLINE void MixStep(const float* sums, const float* bias, const MixerOrigin&
   for (int gap = kMedianKnot; gap-- > 0;) knots[gap] = knots[gap + 1] - width(gap);
 }
 
-inline void MixSteps(int rows, const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep* steps, MixerForecast* forecasts) {
+inline void MixSteps(int rows, const float* sums, const float* bias, const MixerOrigin& origin, const MixerStep* steps,
+                     MixerForecast* forecasts) {
   Mixture mix;
-  for (int row = 0; row < rows; ++row) MixStep(sums + row * kMixerOutputs, bias, origin, steps[row], mix, forecasts[row]);
+  for (int row = 0; row < rows; ++row)
+    MixStep(sums + row * kMixerOutputs, bias, origin, steps[row], mix, forecasts[row]);
 }
 
 inline float MixerLoss(const MixerExample& example, float weight, const float* bias, float* sums) {
@@ -81,7 +88,8 @@ inline float MixerLoss(const MixerExample& example, float weight, const float* b
   MixerForecast forecast;
   MixStep(sums, bias, example.origin, step, mix, forecast);
 
-  const float error = (forecast.mean - example.actual) / step.unit, limited = std::clamp(error, -kMeanDelta, kMeanDelta);
+  const float error = (forecast.mean - example.actual) / step.unit,
+              limited = std::clamp(error, -kMeanDelta, kMeanDelta);
   float loss = kMeanShare * step.unit * limited * (error - limited / 2);
   const float of_mean = weight * kMeanShare * limited;
   float of_median = of_mean;

@@ -44,7 +44,8 @@ BlendWeights BlendEvidence::Fit(const BlendEvidence& prior, float prior_count, f
   std::array<double, kRecentParts> cross, fitted;
   for (size_t a = 0, pair = 0; a < kRecentParts; ++a) {
     for (size_t b = 0; b <= a; ++b, ++pair) {
-      gram[a * kRecentParts + b] = gram[b * kRecentParts + a] = own * products_[pair] + borrowed * prior.products_[pair];
+      gram[a * kRecentParts + b] = gram[b * kRecentParts + a] =
+          own * products_[pair] + borrowed * prior.products_[pair];
     }
     double& square = gram[a * kRecentParts + a];
     square += kPenalty + (square > 0 ? square * doubt / (own + borrowed) : 0);

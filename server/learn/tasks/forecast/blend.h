@@ -13,7 +13,9 @@ namespace tidemill {
 // seasons' where a device has them, and otherwise the last value.
 inline constexpr size_t kRecentParts = kParts - 1;
 constexpr size_t PartOfRecent(size_t recent) { return recent < kSeasonsPart ? recent : recent + 1; }
-constexpr size_t StoredRecentParts(uint32_t version) { return StoredParts(version) - (StoredParts(version) > kSeasonsPart ? 1 : 0); }
+constexpr size_t StoredRecentParts(uint32_t version) {
+  return StoredParts(version) - (StoredParts(version) > kSeasonsPart ? 1 : 0);
+}
 
 // How far each of them lies from the base.
 using Corrections = std::array<float, kRecentParts>;
@@ -46,13 +48,14 @@ class BlendEvidence {
     count_ = std::min(count_ + weight, memory);
     const float rate = std::min(weight / count_, 1.0F);
     for (size_t a = 0, pair = 0; a < kRecentParts; ++a) {
-      for (size_t b = 0; b <= a; ++b, ++pair) products_[pair] += rate * (corrections[a] * corrections[b] - products_[pair]);
+      for (size_t b = 0; b <= a; ++b, ++pair)
+        products_[pair] += rate * (corrections[a] * corrections[b] - products_[pair]);
       with_actual_[a] += rate * (corrections[a] * actual - with_actual_[a]);
     }
   }
 
-  // The least-squares weights, counting `prior` as up to `prior_count` outcomes of one's own, and as if `doubt` more had
-  // shown the corrections to be of no use.
+  // The least-squares weights, counting `prior` as up to `prior_count` outcomes of one's own, and as if `doubt` more
+  // had shown the corrections to be of no use.
   BlendWeights Fit(const BlendEvidence& prior, float prior_count, float doubt = 0) const;
 
   void Transfer(Archive& archive) {
@@ -66,7 +69,7 @@ class BlendEvidence {
 
   float count_ = 0;
   // The lower triangle, by rows, so that a new part adds to its end.
-  std::array<float, kRecentParts * (kRecentParts + 1) / 2> products_ = {};
+  std::array<float, kRecentParts*(kRecentParts + 1) / 2> products_ = {};
   Corrections with_actual_ = {};
 };
 

@@ -9,7 +9,8 @@ namespace {
 // Keeps a long run of outcomes on one side from winding a factor up for good.
 constexpr float kLargestFactor = 30;
 constexpr float kLargestOffset = 0.5F;
-TUNE(kOffsetRate, 0.2) TUNE(kFollowingRate, 10)
+TUNE(kOffsetRate, 0.2)
+TUNE(kFollowingRate, 10)
 
 double Logit(double level) { return std::log(level / (1 - level)); }
 
@@ -22,11 +23,15 @@ void Stretch(float& factor, bool miss, float tail, float rate) {
 }  // namespace
 
 KnotPlace::KnotPlace(double level)
-    : below_(static_cast<int>(std::upper_bound(kKnotLevels.begin() + 1, kKnotLevels.end() - 1, level) - kKnotLevels.begin()) - 1),
-      toward_next_(static_cast<float>((Logit(level) - Logit(kKnotLevels[below_])) / (Logit(kKnotLevels[below_ + 1]) - Logit(kKnotLevels[below_])))) {}
+    : below_(static_cast<int>(std::upper_bound(kKnotLevels.begin() + 1, kKnotLevels.end() - 1, level) -
+                              kKnotLevels.begin()) -
+             1),
+      toward_next_(static_cast<float>((Logit(level) - Logit(kKnotLevels[below_])) /
+                                      (Logit(kKnotLevels[below_ + 1]) - Logit(kKnotLevels[below_])))) {}
 
 void Calibration::Apply(float shift, Knots& knots) const {
-  const float was = knots[kMedianKnot], median = was + following_ * shift + offset_ * (knots[kHighKnot] - knots[kLowKnot]);
+  const float was = knots[kMedianKnot],
+              median = was + following_ * shift + offset_ * (knots[kHighKnot] - knots[kLowKnot]);
   for (int knot = 0; knot < kKnots; ++knot) knots[knot] = median + factors_[knot] * (knots[knot] - was);
   for (int out = 2; out <= kMedianKnot; ++out) {
     knots[kMedianKnot - out] = std::min(knots[kMedianKnot - out], knots[kMedianKnot - out + 1]);
@@ -39,7 +44,8 @@ void Calibration::Adapt(const Outcome& outcome, float tail, float rate) {
     const bool above = (outcome.above >> knot & 1) != 0, below = (outcome.below >> knot & 1) != 0;
     if (!above && !below) continue;
     if (knot != kMedianKnot) {
-      Stretch(factors_[knot], knot < kMedianKnot ? below : above, std::min(kKnotLevels[knot], 1 - kKnotLevels[knot]), rate);
+      Stretch(factors_[knot], knot < kMedianKnot ? below : above, std::min(kKnotLevels[knot], 1 - kKnotLevels[knot]),
+              rate);
       continue;
     }
     const float push = above ? rate : -rate;

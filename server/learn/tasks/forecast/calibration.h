@@ -23,8 +23,8 @@ class KnotPlace {
 inline constexpr Knots kLaplaceKnots = {-3.912F, -2.303F, -1.609F, -0.693F, 0, 0.693F, 1.609F, 2.303F, 3.912F};
 inline constexpr int kLowKnot = 2, kHighKnot = 6;  // 0.1 and 0.9
 
-// Corrects a fleet's quantiles for one target and a few steps ahead. An outcome above a quantile raises it and one below
-// lowers it, in the proportion that balances at its level.
+// Corrects a fleet's quantiles for one target and a few steps ahead. An outcome above a quantile raises it and one
+// below lowers it, in the proportion that balances at its level.
 class Calibration {
  public:
   struct Outcome {

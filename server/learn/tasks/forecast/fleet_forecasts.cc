@@ -14,8 +14,7 @@ TUNE(kFleetMemoryOfADevice, 2000)
 constexpr double kOpenSteps = 32768, kLeastKept = 0.25, kMostKept = 32;
 
 // For each sample of the fleet, and over all those that are given out before the first outcome shows the change.
-TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15)
-constexpr float kLargestCalibration = 0.03F;
+TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15) constexpr float kLargestCalibration = 0.03F;
 
 constexpr uint64_t kRankEvery = 16;  // samples of a device
 
@@ -37,29 +36,36 @@ FleetForecasts::FleetForecasts(const LearnerOptions& options)
 double FleetForecasts::keeping_rate() const {
   // Devices that fell silent while the fleet was small still hold theirs.
   if (static_cast<double>(open_steps_) > 2 * kOpenSteps) return kLeastKept;
-  return std::clamp(2 * kOpenSteps / static_cast<double>((devices_ + 1) * evidence_.size() * horizon_), kLeastKept, kMostKept);
+  return std::clamp(2 * kOpenSteps / static_cast<double>((devices_ + 1) * evidence_.size() * horizon_), kLeastKept,
+                    kMostKept);
 }
 
 void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
   ++turns_;
   if (report.alert) ++alerts_;
-  const float seasonal_memory = std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
+  const float seasonal_memory =
+      std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
   for (const ForecastReport::Step& step : report.steps) {
     scoreboard_.AddErrors(step.target, step.errors, step.weight);
     if (step.errors.intervals == 0) continue;
     const bool covered = step.errors.covered > 0;
     skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);
-    if (training) evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight, kFleetMemory * OutcomesOfAForecast(horizon_));
+    if (training)
+      evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight,
+                                 kFleetMemory * OutcomesOfAForecast(horizon_));
     if (training && step.seasonal) {
       const auto& [corrections, actual, weight] = step.with_seasons;
-      seasonal_evidence_[step.target * wide_bands_ + WideBands::Of(step.step)].Add(corrections, actual, weight, seasonal_memory);
+      seasonal_evidence_[step.target * wide_bands_ + WideBands::Of(step.step)].Add(corrections, actual, weight,
+                                                                                   seasonal_memory);
     }
     const float meanwhile = report.turns * static_cast<float>(step.step + 1);
-    if (!step.seasonal && !step.outcome.resting) intervals_.Adapt(step.target * horizon_ + step.step, covered, meanwhile / step.weight);
+    if (!step.seasonal && !step.outcome.resting)
+      intervals_.Adapt(step.target * horizon_ + step.step, covered, meanwhile / step.weight);
     if (!step.has_knots) continue;
     const float samples = step.weight / NarrowBands::Size(NarrowBands::Of(step.step), horizon_);
     const float rate = samples * std::min<float>(kCalibrationRate, kCalibrationGain / meanwhile);
-    calibrations_[PlaceOf(step.target, step.step, step.seasonal)].Adapt(step.outcome, tail_, std::min(rate, kLargestCalibration));
+    calibrations_[PlaceOf(step.target, step.step, step.seasonal)].Adapt(step.outcome, tail_,
+                                                                        std::min(rate, kLargestCalibration));
   }
   if (!std::isnan(report.loss)) scoreboard_.AddLoss(report.loss);
   skill_.EndSample();
@@ -68,7 +74,8 @@ void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
 void FleetForecasts::Review(const ForecastReport& report, const std::string& name, const DeviceForecasts& device) {
   for (const ByPart<float>& weights : report.refitted) {
     weights_seen_ = std::min<float>(weights_seen_ + 1, 32 * evidence_.size());
-    for (size_t part = 0; part < kParts; ++part) usual_weights_[part] += (weights[part] - usual_weights_[part]) / weights_seen_;
+    for (size_t part = 0; part < kParts; ++part)
+      usual_weights_[part] += (weights[part] - usual_weights_[part]) / weights_seen_;
   }
   if (device.samples % kRankEvery == 0 && device.samples > horizon_ + kRankEvery) skill_.Rank(name, device.errors);
 }

@@ -46,9 +46,13 @@ class FleetForecasts {
   // The number of the next sample among the fleet's. A query takes none.
   uint64_t NextTurn(bool query) const { return turns_ + (query ? 0 : 1); }
   const BlendEvidence& evidence(size_t target) const { return evidence_[target]; }
-  const BlendEvidence& seasonal_evidence(size_t target, size_t band) const { return seasonal_evidence_[target * wide_bands_ + band]; }
+  const BlendEvidence& seasonal_evidence(size_t target, size_t band) const {
+    return seasonal_evidence_[target * wide_bands_ + band];
+  }
   const Intervals& intervals() const { return intervals_; }
-  const Calibration& calibration(size_t target, size_t step, bool seasonal) const { return calibrations_[PlaceOf(target, step, seasonal)]; }
+  const Calibration& calibration(size_t target, size_t step, bool seasonal) const {
+    return calibrations_[PlaceOf(target, step, seasonal)];
+  }
   // How many of a target's further steps a device should keep open from one forecast, on average.
   double keeping_rate() const;
   uint64_t open_bytes() const { return open_steps_ * sizeof(OpenStep); }
@@ -67,7 +71,9 @@ class FleetForecasts {
   void Transfer(Archive& archive, const Renaming& targets);
 
  private:
-  size_t PlaceOf(size_t target, size_t step, bool seasonal) const { return 2 * (target * narrow_bands_ + NarrowBands::Of(step)) + (seasonal ? 1 : 0); }
+  size_t PlaceOf(size_t target, size_t step, bool seasonal) const {
+    return 2 * (target * narrow_bands_ + NarrowBands::Of(step)) + (seasonal ? 1 : 0);
+  }
 
   size_t horizon_, narrow_bands_, wide_bands_;
   bool blend_;

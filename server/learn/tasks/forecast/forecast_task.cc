@@ -120,7 +120,8 @@ class ForecastTask final : public Task {
     if (!revises_) return;
     std::vector<float>& recent = forecasts.further->recent;
     recent.resize(kRecentParts * columns_.size() * horizon_);
-    EachRecentPart(recent, basis, [this](float* kept, const float* in_basis) { std::copy_n(in_basis, horizon_, kept); });
+    EachRecentPart(recent, basis,
+                   [this](float* kept, const float* in_basis) { std::copy_n(in_basis, horizon_, kept); });
   }
 
   std::string SetKnownAhead(const KnownValues& known, DeviceState* device) override {
@@ -143,7 +144,8 @@ class ForecastTask final : public Task {
       basis.targets.push_back({kMissing, own.from, own.size, device.inputs[columns_[target]].sign});
     }
     for (std::vector<float>& part : basis.parts) part.resize(columns_.size() * horizon_);
-    EachRecentPart(forecasts.further->recent, basis, [this](const float* from, float* in_basis) { std::copy_n(from, horizon_, in_basis); });
+    EachRecentPart(forecasts.further->recent, basis,
+                   [this](const float* from, float* in_basis) { std::copy_n(from, horizon_, in_basis); });
     LookAhead(state, horizon_, basis);
     for (size_t part = 0; part < kParts; ++part) parts_[part]->Revise(state.parts[part].get(), basis);
     forecaster_.Publish(basis, fleet_, forecasts, result);
@@ -231,7 +233,8 @@ class ForecastTask final : public Task {
   bool TakeTurn(const Result& result, DeviceForecasts& device) const {
     if (every_ == Cadence() || (every_.time > 0 && result.time == kNoTime)) return true;
     if (std::ranges::all_of(result.inputs, [](double value) { return std::isnan(value); })) return false;
-    const int64_t period = every_.time > 0 ? periods_.StartOf(result.time) : static_cast<int64_t>(device.samples / every_.samples);
+    const int64_t period =
+        every_.time > 0 ? periods_.StartOf(result.time) : static_cast<int64_t>(device.samples / every_.samples);
     return std::exchange(device.further->cadence, period) != period;
   }
 
@@ -249,7 +252,8 @@ class ForecastTask final : public Task {
   // Visits each target's forecast of each of the recent parts, in Further::recent and in the basis.
   void EachRecentPart(auto& kept, ForecastBasis& basis, auto visit) const {
     for (size_t target = 0; target < columns_.size(); ++target) {
-      for (size_t part = 0; part < kRecentParts; ++part) visit(&kept[(target * kRecentParts + part) * horizon_], &basis.parts[PartOfRecent(part)][target * horizon_]);
+      for (size_t part = 0; part < kRecentParts; ++part)
+        visit(&kept[(target * kRecentParts + part) * horizon_], &basis.parts[PartOfRecent(part)][target * horizon_]);
     }
   }
 

@@ -13,8 +13,10 @@ constexpr uint64_t kRefitEvery = 8;  // samples of a device
 // In samples.
 constexpr float kFleetPrior = 100;
 // With seasons, in samples for each step ahead, since errors that far ahead come in runs of about as many.
-TUNE(kSeasonalPrior, 100) TUNE(kSeasonalDoubt, 10)
-// Of a correction to the seasons, in distances from their 0.1 to their 0.9 quantile. It is thus nothing on a roof at night.
+TUNE(kSeasonalPrior, 100)
+TUNE(kSeasonalDoubt, 10)
+// Of a correction to the seasons, in distances from their 0.1 to their 0.9 quantile. It is thus nothing on a roof
+// at night.
 TUNE(kReach, 1)
 
 bool HasSeasons(const ForecastBasis& basis, const DeviceForecasts& device, size_t output) {
@@ -36,22 +38,28 @@ Forecaster::Forecaster(const LearnerOptions& options)
 }
 
 DeviceForecasts Forecaster::NewDevice() const {
-  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size()), .anomalies = AnomalyDetector(ranges_.size())};
+  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size()),
+          .anomalies = AnomalyDetector(ranges_.size())};
 }
 
-void Forecaster::Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, ForecastReport& report) const {
+void Forecaster::Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device,
+                       ForecastReport& report) const {
   for (size_t target = 0; target < ranges_.size(); ++target) {
     DeviceForecasts::Target& own = device.targets[target];
-    own.weights = blend_ ? own.evidence.Fit(fleet.evidence(target), kFleetPrior * OutcomesOfAForecast(horizon_)) : BlendWeights{1};
+    own.weights = blend_ ? own.evidence.Fit(fleet.evidence(target), kFleetPrior * OutcomesOfAForecast(horizon_))
+                         : BlendWeights{1};
     ByPart<float>& in_use = report.refitted.emplace_back();
-    for (size_t part = 0; part < kRecentParts && !basis.seasonal; ++part) in_use[PartOfRecent(part)] = own.weights[part];
+    for (size_t part = 0; part < kRecentParts && !basis.seasonal; ++part)
+      in_use[PartOfRecent(part)] = own.weights[part];
     for (size_t number = 0; number < bands_ && basis.seasonal; ++number) {
       DeviceForecasts::Band& band = device.further->bands[target * bands_ + number];
       const auto run = static_cast<float>(WideBands::End(number, horizon_) + 1);
-      band.weights = band.evidence.Fit(fleet.seasonal_evidence(target, number), kSeasonalPrior * run, kSeasonalDoubt * run);
+      band.weights =
+          band.evidence.Fit(fleet.seasonal_evidence(target, number), kSeasonalPrior * run, kSeasonalDoubt * run);
       const float share = WideBands::Size(number, horizon_) / static_cast<float>(horizon_);
       const float sum = std::reduce(band.weights.begin(), band.weights.end());
-      for (size_t part = 0; part < kRecentParts; ++part) in_use[PartOfRecent(part)] += share * (band.weights[part] /= std::max(sum, 1.0F));
+      for (size_t part = 0; part < kRecentParts; ++part)
+        in_use[PartOfRecent(part)] += share * (band.weights[part] /= std::max(sum, 1.0F));
       in_use[kSeasonsPart] += share * std::max(1 - sum, 0.0F);
     }
   }
@@ -64,21 +72,25 @@ void Forecaster::ComposeSeasonal(const Source& source, size_t step, OpenStep& op
   const float base = open.parts[kSeasonsPart];
   open.reach = kReach * (knots[kHighKnot] - knots[kLowKnot]) + 1e-20F;
   Corrections corrections;
-  for (size_t part = 0; part < kRecentParts; ++part) corrections[part] = std::clamp(open.parts[PartOfRecent(part)] - base, -open.reach, open.reach);
+  for (size_t part = 0; part < kRecentParts; ++part)
+    corrections[part] = std::clamp(open.parts[PartOfRecent(part)] - base, -open.reach, open.reach);
   const float shift = Blended(band.weights, corrections);
   open.value = base + shift;
   open.knots = knots;
   calibration.Apply(shift, open.knots);
   const float median = open.knots[kMedianKnot];
-  open.lower = std::min(open.value, median + band.widening * calibration.lower() * (lower_.Of(knots) - knots[kMedianKnot]));
-  open.upper = std::max(open.value, median + band.widening * calibration.upper() * (upper_.Of(knots) - knots[kMedianKnot]));
+  open.lower =
+      std::min(open.value, median + band.widening * calibration.lower() * (lower_.Of(knots) - knots[kMedianKnot]));
+  open.upper =
+      std::max(open.value, median + band.widening * calibration.upper() * (upper_.Of(knots) - knots[kMedianKnot]));
 }
 
 void Forecaster::Compose(const Source& source, size_t step, bool needed, OpenStep& open) const {
   const auto& [basis, fleet, device, target, range] = source;
   const size_t output = target * horizon_ + step;
   const bool seasonal = HasSeasons(basis, device, output);
-  for (size_t part = 0; part < kParts; ++part) open.parts[part] = part != kSeasonsPart || seasonal ? basis.parts[part][output] : 0;
+  for (size_t part = 0; part < kParts; ++part)
+    open.parts[part] = part != kSeasonsPart || seasonal ? basis.parts[part][output] : 0;
   // Where the bounds lie. A target that has not varied has no unit, and stays where it is.
   const double from = basis.targets[target].from, unit = basis.targets[target].step * roots_[step];
   const bool bounded = range.bounded() && unit > 0;
@@ -96,7 +108,8 @@ void Forecaster::Compose(const Source& source, size_t step, bool needed, OpenSte
     open.lower = open.value - half_width;
     open.upper = open.value + half_width;
     if (!needed) return;
-    for (int knot = 0; knot < kKnots; ++knot) open.knots[knot] = open.value + kLaplaceKnots[knot] * per_half_width_ * half_width;
+    for (int knot = 0; knot < kKnots; ++knot)
+      open.knots[knot] = open.value + kLaplaceKnots[knot] * per_half_width_ * half_width;
     fleet.calibration(target, step, /*seasonal=*/false).Apply(0, open.knots);
   }
   if (!bounded) return;
@@ -113,7 +126,8 @@ void Forecaster::Write(const Source& source, size_t step, const OpenStep& open, 
   // Floats have put what lies on a bound a little to either side of it.
   const double near = 1e-6 * std::abs(unit), half_turn = range.turn > 0 ? range.turn / 2 : INFINITY;
   const auto given = [&](float scaled) {
-    const double plain = std::min(std::max(from + scaled * unit, value - half_turn), value + half_turn), slack = near * std::abs(scaled);
+    const double plain = std::min(std::max(from + scaled * unit, value - half_turn), value + half_turn),
+                 slack = near * std::abs(scaled);
     return plain - slack <= range.min ? range.min : plain + slack >= range.max ? range.max : plain;
   };
   result.values[output] = given(open.value);
@@ -121,16 +135,19 @@ void Forecaster::Write(const Source& source, size_t step, const OpenStep& open, 
   result.upper[output] = given(open.upper);
   double below = -INFINITY;
   for (size_t level = 0; level < quantiles_.size(); ++level) {
-    below = result.quantiles[(source.target * quantiles_.size() + level) * horizon_ + step] = std::max(given(quantiles_[level].Of(open.knots)), below);
+    below = result.quantiles[(source.target * quantiles_.size() + level) * horizon_ + step] =
+        std::max(given(quantiles_[level].Of(open.knots)), below);
   }
 }
 
 void Forecaster::Shape(Result& result) const {
-  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper}) values->resize(ranges_.size() * horizon_);
+  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper})
+    values->resize(ranges_.size() * horizon_);
   result.quantiles.resize(quantiles_.size() * result.values.size());
 }
 
-void Forecaster::Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, Result& result) const {
+void Forecaster::Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device,
+                         Result& result) const {
   Shape(result);
   OpenStep open;
   for (size_t target = 0; target < ranges_.size(); ++target) {
@@ -142,7 +159,8 @@ void Forecaster::Publish(const ForecastBasis& basis, const FleetForecasts& fleet
   }
 }
 
-void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep& open, DeviceForecasts::Further& further) const {
+void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep& open,
+                      DeviceForecasts::Further& further) const {
   const ForecastBasis::Target& now = source.basis.targets[source.target];
   if (std::isnan(now.from)) return;
   open.from = now.from;
@@ -152,7 +170,8 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   open.target = source.target;
   open.step = step;
   const double last = source.range.Distance(now.from, source.device.targets[source.target].last);
-  open.baselines.fill(last != 0 && now.step > 0 ? static_cast<float>(std::clamp(last / (now.step * roots_[step]), -1e30, 1e30)) : 0);
+  open.baselines.fill(
+      last != 0 && now.step > 0 ? static_cast<float>(std::clamp(last / (now.step * roots_[step]), -1e30, 1e30)) : 0);
   if (open.seasonal()) {
     const SeasonalOutlook& outlook = source.basis.outlooks[source.target * horizon_ + step];
     if (!std::isnan(outlook.yesterday)) open.baselines[static_cast<size_t>(Baseline::kYesterday)] = outlook.yesterday;
@@ -164,7 +183,8 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   std::ranges::push_heap(further.open, DueLater);
 }
 
-void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device) const {
+void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet,
+                                  DeviceForecasts& device) const {
   const double stride = std::max(static_cast<double>(horizon_ - 1) / fleet.keeping_rate(), 1.0);
   Random random(Mix(basis.key) + device.samples);
   DeviceForecasts::Further& further = *device.further;
@@ -172,7 +192,8 @@ void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecas
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const Source source = SourceOf(basis, fleet, device, target);
     const double first = 1 + stride * random.Uniform();
-    for (size_t count = 0, step = first; step < horizon_; step = static_cast<size_t>(first + stride * static_cast<double>(++count))) {
+    for (size_t count = 0, step = first; step < horizon_;
+         step = static_cast<size_t>(first + stride * static_cast<double>(++count))) {
       Compose(source, step, /*needed=*/true, open);
       Keep(source, step, static_cast<float>(stride), open, further);
     }
@@ -180,9 +201,11 @@ void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecas
   if (further.open.capacity() > further.open.size() * 3 / 2 + 8) further.open.shrink_to_fit();
 }
 
-void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device, Result& result, ForecastReport& report) const {
+void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
+                      Result& result, ForecastReport& report) const {
   const bool holds_first = basis.seasonal || !quantiles_.empty();
-  if (device.further == nullptr && (holds_first || horizon_ > 1)) device.further = std::make_unique<DeviceForecasts::Further>();
+  if (device.further == nullptr && (holds_first || horizon_ > 1))
+    device.further = std::make_unique<DeviceForecasts::Further>();
   if (device.further != nullptr) device.further->holds_first = holds_first;
   if (basis.seasonal) device.further->bands.resize(ranges_.size() * bands_);
   report.refitted.clear();

@@ -10,8 +10,8 @@
 
 namespace tidemill {
 
-// Blends the parts of a device's forecast, and gives it an interval and quantiles. It has no state, and changes only the
-// device, so any number of threads may use it.
+// Blends the parts of a device's forecast, and gives it an interval and quantiles. It has no state, and changes only
+// the device, so any number of threads may use it.
 class Forecaster {
  public:
   explicit Forecaster(const LearnerOptions& options);
@@ -19,9 +19,11 @@ class Forecaster {
   DeviceForecasts NewDevice() const;
   // Fits the device's blends if that is due, and keeps what the Settler will need. If the forecast is `wanted`, sets it
   // in `result`.
-  void Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device, Result& result, ForecastReport& report) const;
+  void Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
+            Result& result, ForecastReport& report) const;
   // Only sets the forecast.
-  void Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, Result& result) const;
+  void Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device,
+               Result& result) const;
 
  private:
   // What all steps of one target's forecast share.
@@ -33,10 +35,12 @@ class Forecaster {
     TargetRange range;
   };
 
-  Source SourceOf(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device, size_t target) const {
+  Source SourceOf(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device,
+                  size_t target) const {
     return {basis, fleet, device, target, ranges_[target].With(basis.targets[target].sign)};
   }
-  void Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device, ForecastReport& report) const;
+  void Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device,
+             ForecastReport& report) const;
   // Sets the parts, the value and the interval of `open`, and with seasons or if they are `needed` its knots.
   void Compose(const Source& source, size_t step, bool needed, OpenStep& open) const;
   void ComposeSeasonal(const Source& source, size_t step, OpenStep& open) const;

@@ -10,7 +10,8 @@ namespace tidemill {
 namespace {
 
 std::string NoRoomForKnown(const char* whose, size_t most) {
-  return absl::StrCat(whose, " has ", most, " values known ahead in a column already; send more once its samples have passed the earliest");
+  return absl::StrCat(whose, " has ", most,
+                      " values known ahead in a column already; send more once its samples have passed the earliest");
 }
 
 }  // namespace
@@ -45,7 +46,8 @@ void KnownAhead::Fill(const Own& own, ForecastBasis& basis) const {
   basis.known.assign((1 + basis.times.size()) * columns_, kMissing);
   if (basis.time == kNoTime) return;
   const std::span<double> known(basis.known);
-  const std::array<const KnownSeries*, 3> sources = {basis.query ? &what_if_ : nullptr, basis.query ? supposed_ : own.get(), &fleet_};
+  const std::array<const KnownSeries*, 3> sources = {basis.query ? &what_if_ : nullptr,
+                                                     basis.query ? supposed_ : own.get(), &fleet_};
   for (const KnownSeries* series : sources) {
     if (series == nullptr) continue;
     series->Fill({&basis.time, 1}, known);

@@ -40,7 +40,8 @@ void ReadVersion1(Archive& archive, const Renaming& targets, size_t horizon, Dev
   }
 }
 
-void TransferFurther(Archive& archive, const Renaming& targets, size_t count, size_t horizon, DeviceForecasts::Further& further) {
+void TransferFurther(Archive& archive, const Renaming& targets, size_t count, size_t horizon,
+                     DeviceForecasts::Further& further) {
   bool has_bands = !further.bands.empty(), has_recent = !further.recent.empty();
   archive(further.clock, further.holds_first, further.cadence, has_bands, has_recent);
   if (has_bands) {

@@ -67,12 +67,12 @@ struct DeviceForecasts {
 
   // What a device with no seasons, no quantiles and only one step ahead can do without.
   struct Further {
-    uint32_t clock = 0;            // counts samples, and with seasons the gaps between them too; it wraps
-    bool holds_first = false;      // whether `open` has the newest forecast's first steps
-    int64_t cadence = kNoTime;     // of the last forecast under `forecast_every`: its sample's number, or its period
-    std::vector<OpenStep> open;    // a heap, with the first that is due on top
-    std::vector<Band> bands;       // [targets, bands], once it has had seasons
-    std::vector<float> recent;     // [targets, kRecentParts, horizon], if its forecast may have to be made again
+    uint32_t clock = 0;          // counts samples, and with seasons the gaps between them too; it wraps
+    bool holds_first = false;    // whether `open` has the newest forecast's first steps
+    int64_t cadence = kNoTime;   // of the last forecast under `forecast_every`: its sample's number, or its period
+    std::vector<OpenStep> open;  // a heap, with the first that is due on top
+    std::vector<Band> bands;     // [targets, bands], once it has had seasons
+    std::vector<float> recent;   // [targets, kRecentParts, horizon], if its forecast may have to be made again
   };
 
   uint64_t samples = 0;

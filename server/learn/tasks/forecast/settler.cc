@@ -34,7 +34,8 @@ void PlaceAmongKnots(const OpenStep& open, float actual, Calibration::Outcome& o
     outcome.below |= (actual < open.knots[knot] - tie ? 1 : 0) << knot;
   }
   const float spread = open.knots[kHighKnot] - open.knots[kLowKnot];
-  if (open.seasonal() && spread > 0) outcome.shift = std::clamp((open.value - open.parts[kSeasonsPart]) / spread, -1.0F, 1.0F);
+  if (open.seasonal() && spread > 0)
+    outcome.shift = std::clamp((open.value - open.parts[kSeasonsPart]) / spread, -1.0F, 1.0F);
 }
 
 }  // namespace
@@ -50,7 +51,8 @@ Settler::Settler(const LearnerOptions& options)
   for (size_t step = 1; step <= horizon_; ++step) roots_.push_back(std::sqrt(static_cast<float>(step)));
 }
 
-void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result, ForecastReport& report) const {
+void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
+                     ForecastReport& report) const {
   report.turns = static_cast<float>(turn - std::exchange(device.turn, turn));
   report.steps.clear();
   DeviceForecasts::Further* const further = device.further.get();
@@ -61,7 +63,8 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
     std::vector<OpenStep>& open = further->open;
     while (!open.empty() && static_cast<int32_t>(open.front().due - further->clock) <= 0) {
       const OpenStep& first = open.front();
-      if (first.due == further->clock) Score(first, first.size, /*has_knots=*/true, basis.targets[first.target], device, report);
+      if (first.due == further->clock)
+        Score(first, first.size, /*has_knots=*/true, basis.targets[first.target], device, report);
       std::ranges::pop_heap(open, DueLater);
       open.pop_back();
     }
@@ -74,7 +77,8 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
   report.alert = result.alert = alert;
 }
 
-double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device, ForecastReport& report) const {
+double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device,
+                                 ForecastReport& report) const {
   report.errors.assign(ranges_.size(), kMissing);
   report.actuals.resize(ranges_.size());
   double loss = 0, count = 0;
@@ -99,20 +103,23 @@ double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, Device
     open.value = open.knots[kMedianKnot] = own.value;
     open.lower = own.value - own.half_width;
     open.upper = own.value + own.half_width;
-    for (const int knot : {kLowKnot, kHighKnot}) open.knots[knot] = own.value + kLaplaceKnots[knot] * per_half_width_ * own.half_width;
+    for (const int knot : {kLowKnot, kHighKnot})
+      open.knots[knot] = own.value + kLaplaceKnots[knot] * per_half_width_ * own.half_width;
     open.baselines.fill(static_cast<float>(range.Distance(own.from, own.last) * per_unit));
     Score(open, own.size, /*has_knots=*/false, now, device, report);
   }
   return count > 0 ? loss / count : kMissing;
 }
 
-void Settler::Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now, DeviceForecasts& device, ForecastReport& report) const {
+void Settler::Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now,
+                    DeviceForecasts& device, ForecastReport& report) const {
   const TargetRange range = ranges_[open.target].With(now.sign);
   const float root = roots_[open.step];
   const double unit = size * root, error = range.Distance(open.from + open.value * unit, now.actual);
   if (std::isnan(error)) return;
   const double change = open.value * unit + error, last_error = range.Distance(open.baselines[0] * unit, change);
-  ForecastReport::Step& settled = report.steps.emplace_back(open.target, open.step, open.weight, open.seasonal(), has_knots);
+  ForecastReport::Step& settled =
+      report.steps.emplace_back(open.target, open.step, open.weight, open.seasonal(), has_knots);
   Scoreboard::Errors& errors = settled.errors;
   errors.count = 1;
   errors.ours = Square(error);
@@ -138,8 +145,10 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   auto& absolute = settled.absolute.values;
   const float median = Pinball(actual, open.knots, kMedianKnot);
   absolute[AbsoluteErrors::kMedian] = 2 * median;
-  absolute[AbsoluteErrors::kQuantileLoss] = 2 * (Pinball(actual, open.knots, kLowKnot) + median + Pinball(actual, open.knots, kHighKnot)) / 3;
-  for (size_t i = 0; i < open.baselines.size(); ++i) absolute[AbsoluteErrors::kFirstBaseline + i] = std::abs(actual - open.baselines[i]);
+  absolute[AbsoluteErrors::kQuantileLoss] =
+      2 * (Pinball(actual, open.knots, kLowKnot) + median + Pinball(actual, open.knots, kHighKnot)) / 3;
+  for (size_t i = 0; i < open.baselines.size(); ++i)
+    absolute[AbsoluteErrors::kFirstBaseline + i] = std::abs(actual - open.baselines[i]);
   for (size_t i = 0; i < absolute.size(); ++i) {
     settled.capped.values[i] = root * std::min(absolute[i], kLargestError);
     absolute[i] *= root;
@@ -166,14 +175,17 @@ void Settler::Learn(const OpenStep& open, float actual, DeviceForecasts& device,
   DeviceForecasts::Band& band = device.further->bands[open.target * WideBands::Count(horizon_) + number];
   ForecastReport::Evidence& seasonal = settled.with_seasons;
   const float base = open.parts[kSeasonsPart];
-  for (size_t part = 0; part < kRecentParts; ++part) seasonal.corrections[part] = Capped(std::clamp(plain.corrections[part] - base, -open.reach, open.reach));
+  for (size_t part = 0; part < kRecentParts; ++part)
+    seasonal.corrections[part] = Capped(std::clamp(plain.corrections[part] - base, -open.reach, open.reach));
   seasonal.actual = Capped(actual - base);
   seasonal.weight = open.weight / WideBands::Size(number, horizon_);
-  band.evidence.Add(seasonal.corrections, seasonal.actual, seasonal.weight, std::max(kDeviceMemory, kSeasonalHorizons * static_cast<float>(horizon_)));
+  band.evidence.Add(seasonal.corrections, seasonal.actual, seasonal.weight,
+                    std::max(kDeviceMemory, kSeasonalHorizons * static_cast<float>(horizon_)));
   if (settled.outcome.resting) return;
   // Errors that many steps ahead come in runs of about as many.
   const float rate = std::min(kWideningRate * seasonal.weight / roots_[open.step], 0.1F);
-  band.widening = std::clamp(band.widening * (1 + rate * ((covered ? 0.0F : 1.0F) - miss_rate_)), 1 / kLargestWidening, kLargestWidening);
+  band.widening = std::clamp(band.widening * (1 + rate * ((covered ? 0.0F : 1.0F) - miss_rate_)), 1 / kLargestWidening,
+                             kLargestWidening);
 }
 
 }  // namespace tidemill

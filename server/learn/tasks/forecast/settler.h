@@ -17,13 +17,16 @@ class Settler {
   explicit Settler(const LearnerOptions& options);
 
   // Sets the loss, the anomaly score and the alert of `result`, and `report` to what the fleet is to learn.
-  void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result, ForecastReport& report) const;
+  void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
+              ForecastReport& report) const;
 
  private:
   // Returns the mean loss, or kMissing. They are `scored` unless Further::open has them too.
-  double SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device, ForecastReport& report) const;
+  double SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device,
+                          ForecastReport& report) const;
   // `size` is `open.size`, if need be more exactly.
-  void Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now, DeviceForecasts& device, ForecastReport& report) const;
+  void Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now,
+             DeviceForecasts& device, ForecastReport& report) const;
   void Learn(const OpenStep& open, float actual, DeviceForecasts& device, ForecastReport::Step& settled) const;
 
   size_t horizon_;

@@ -19,8 +19,8 @@ class LstmPart final : public ForecastPart {
 
 }  // namespace
 
-ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options,
-                                                        const TrainingSchedule& schedule, Mixer& mixer) {
+ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, const TrainingSchedule& schedule,
+                                                        Mixer& mixer) {
   return {std::make_unique<LstmPart>(), MakeRidgePart(options, schedule), MakeSeasonPart(options, mixer)};
 }
 

@@ -9,7 +9,7 @@
 namespace tidemill {
 
 // `schedule` and `mixer` must outlive them.
-ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options,
-                                                        const TrainingSchedule& schedule, Mixer& mixer);
+ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, const TrainingSchedule& schedule,
+                                                        Mixer& mixer);
 
 }  // namespace tidemill

@@ -11,10 +11,9 @@ namespace {
 
 using seasons::Frame;
 
-// The mixer is taught one in this many outputs, but no more than kMostLessons for each target of a sample, and so few that
-// a whole fleet has about kOpenLessons waiting for their outcome.
-TUNE(kOutputsToALesson, 24) TUNE(kMostLessons, 1) TUNE(kOpenLessons, 4096)
-constexpr double kHurriedShare = 0.25;
+// The mixer is taught one in this many outputs, but no more than kMostLessons for each target of a sample, and so few
+// that a whole fleet has about kOpenLessons waiting for their outcome.
+TUNE(kOutputsToALesson, 24) TUNE(kMostLessons, 1) TUNE(kOpenLessons, 4096) constexpr double kHurriedShare = 0.25;
 
 // A lesson that waits for its outcome.
 struct OpenLesson {
@@ -23,7 +22,9 @@ struct OpenLesson {
   seasons::FleetMixer::Trial trial = {};
   seasons::Lesson lesson;
 
-  void Transfer(Archive& archive) { archive(identity, frame.zero, frame.scale, trial.pretrained, trial.learnt, lesson); }
+  void Transfer(Archive& archive) {
+    archive(identity, frame.zero, frame.scale, trial.pretrained, trial.learnt, lesson);
+  }
 };
 
 struct SeasonState : PartState {
@@ -98,7 +99,8 @@ class SeasonPart final : public ForecastPart {
     seasons::Outlook outlook;
     for (int step = 0; step < basis.steps; ++step) {
       memory.Look(positions_[step], step + 1, KnownAt(basis, step + 1), outlook);
-      for (size_t i = 0; i < ready_.size(); ++i) memory.Describe(ready_[i].target, ready_[i].frame, outlook, steps_[i * steps + step]);
+      for (size_t i = 0; i < ready_.size(); ++i)
+        memory.Describe(ready_[i].target, ready_[i].frame, outlook, steps_[i * steps + step]);
     }
     mixer_.Predict(std::span(origins_).first(ready_.size()), steps_, forecasts_);
     for (size_t i = 0; i < ready_.size(); ++i) Convert(i, cycles_.FollowsDays(cycle), basis);
@@ -139,18 +141,23 @@ class SeasonPart final : public ForecastPart {
     Frame frame;
   };
 
-  std::span<const double> KnownAt(const ForecastBasis& basis, int step) const { return std::span(basis.known).subspan(step * known_, known_); }
+  std::span<const double> KnownAt(const ForecastBasis& basis, int step) const {
+    return std::span(basis.known).subspan(step * known_, known_);
+  }
 
   // From the mixer's units to the blend's.
   void Convert(size_t ready, bool baselines, ForecastBasis& basis) const {
     const auto [target, frame] = ready_[ready];
     const ForecastBasis::Target& now = basis.targets[target];
     const double apart = frame.zero - now.from;
-    const auto zero = static_cast<float>(std::clamp((turns_[target] > 0 ? std::remainder(apart, turns_[target]) : apart) / now.step, -1e9, 1e9));
+    const auto zero = static_cast<float>(
+        std::clamp((turns_[target] > 0 ? std::remainder(apart, turns_[target]) : apart) / now.step, -1e9, 1e9));
     const auto scale = static_cast<float>(std::min(frame.scale / now.step, 1e9));
     for (int step = 0; step < basis.steps; ++step) {
       const size_t row = ready * basis.steps + step, output = target * horizon_ + step;
-      const auto converted = [shift = zero * inverse_roots_[step], factor = scale * inverse_roots_[step]](float value) { return shift + factor * value; };
+      const auto converted = [shift = zero * inverse_roots_[step], factor = scale * inverse_roots_[step]](float value) {
+        return shift + factor * value;
+      };
       const MixerForecast& forecast = forecasts_[row];
       const bool sound = std::isfinite(forecast.mean + forecast.knots.front() + forecast.knots.back());
       SeasonalOutlook& outlook = basis.outlooks[output];
@@ -158,8 +165,12 @@ class SeasonPart final : public ForecastPart {
       std::ranges::transform(forecast.knots, outlook.knots.begin(), converted);
       if (!sound) outlook.knots[0] = NAN;
       const auto& inputs = steps_[row].inputs;
-      outlook.yesterday = baselines && inputs[seasons::kDayUnseenInput] == 0 ? converted(steps_[row].experts[seasons::kYesterday]) : NAN;
-      outlook.last_week = baselines && inputs[seasons::kWeekUnseenInput] == 0 ? converted(steps_[row].experts[seasons::kLastWeek]) : NAN;
+      outlook.yesterday = baselines && inputs[seasons::kDayUnseenInput] == 0
+                              ? converted(steps_[row].experts[seasons::kYesterday])
+                              : NAN;
+      outlook.last_week = baselines && inputs[seasons::kWeekUnseenInput] == 0
+                              ? converted(steps_[row].experts[seasons::kLastWeek])
+                              : NAN;
     }
   }
 
@@ -168,7 +179,8 @@ class SeasonPart final : public ForecastPart {
       if (waiting.due > state.cycle.ticks) return false;
       OpenLesson& open = *waiting.open;
       const size_t target = std::ranges::find(identities_, open.identity) - identities_.begin();
-      if (waiting.due == state.cycle.ticks && basis.training && target < values_.size() && !std::isnan(values_[target])) {
+      if (waiting.due == state.cycle.ticks && basis.training && target < values_.size() &&
+          !std::isnan(values_[target])) {
         open.lesson.SetActual((values_[target] - open.frame.zero) / open.frame.scale);
         mixer_.Learn(open.lesson, open.trial);
       }
@@ -178,8 +190,10 @@ class SeasonPart final : public ForecastPart {
 
   void SetLessons(const ForecastBasis& basis, SeasonState& state) {
     if (ready_.empty()) return;
-    const double horizon = horizon_, open_at_rate_1 = static_cast<double>(cycles_.in_use() * values_.size()) * (horizon + 1) / 2;
-    const double rate = std::min<double>({horizon / kOutputsToALesson, kMostLessons, kOpenLessons / open_at_rate_1}) * (basis.hurried ? kHurriedShare : 1);
+    const double horizon = horizon_,
+                 open_at_rate_1 = static_cast<double>(cycles_.in_use() * values_.size()) * (horizon + 1) / 2;
+    const double rate = std::min<double>({horizon / kOutputsToALesson, kMostLessons, kOpenLessons / open_at_rate_1}) *
+                        (basis.hurried ? kHurriedShare : 1);
     const seasons::Memory& memory = *state.cycle.memory;
     Random random(Mix(basis.key + state.cycle.ticks));
     for (auto left = static_cast<int>(rate * static_cast<double>(ready_.size()) + random.Uniform()); left > 0; --left) {
@@ -187,12 +201,17 @@ class SeasonPart final : public ForecastPart {
       const auto [target, frame] = ready_[ready];
       // Near steps are few, and differ most from each other.
       const double reach = random.Uniform();
-      const int ahead = std::min(horizon_, static_cast<int>(random.Below(5) == 0 ? std::pow(horizon + 1, reach) : 1 + reach * horizon));
+      const int ahead = std::min(
+          horizon_, static_cast<int>(random.Below(5) == 0 ? std::pow(horizon + 1, reach) : 1 + reach * horizon));
       seasons::Outlook outlook;
       MixerStep step;
       memory.Look(positions_[ahead - 1], ahead, KnownAt(basis, ahead), outlook);
       memory.Describe(target, frame, outlook, step);
-      *state.waiting.emplace_back(state.cycle.ticks + ahead).open = {identities_[target], frame, mixer_.Try(origins_[ready], step), {origins_[ready], step, memory.WeightOf(target, frame, ahead)}};
+      *state.waiting.emplace_back(state.cycle.ticks + ahead).open = {
+          identities_[target],
+          frame,
+          mixer_.Try(origins_[ready], step),
+          {origins_[ready], step, memory.WeightOf(target, frame, ahead)}};
     }
   }
 
@@ -215,6 +234,8 @@ class SeasonPart final : public ForecastPart {
 
 }  // namespace
 
-std::unique_ptr<ForecastPart> MakeSeasonPart(const LearnerOptions& options, Mixer& mixer) { return std::make_unique<SeasonPart>(options, mixer); }
+std::unique_ptr<ForecastPart> MakeSeasonPart(const LearnerOptions& options, Mixer& mixer) {
+  return std::make_unique<SeasonPart>(options, mixer);
+}
 
 }  // namespace tidemill
