@@ -180,7 +180,7 @@ class Maker {
   void MakeDemand() {
     Series holidays;
     LayDailyShape(Some(0.3F) ? Size(0.01F, 0.3F) : Size(0.3F, 8), holidays);
-    const float noise = Size(0.01F, 0.25F);
+    const float noise = Some(0.1F) ? Size(0.001F, 0.01F) : Size(0.01F, 0.25F);
     for (const auto& [low, high] : {std::pair{0.01F, 0.1F}, {0.1F, 1.5F}, {1.5F, 40.0F}}) {
       if (Some(0.75F)) Multiply(noise * Size(0.2F, 1.5F), Wander(Size(low, high)));
       if (Some(0.3F)) Add(2 * noise * Size(0.2F, 2), Wander(Size(low, high)));
@@ -209,16 +209,21 @@ class Maker {
     if (Some(0.7F)) Publish(Some(0.6F) ? std::vector<Series>{weather, holiday} : std::vector<Series>{weather});
   }
 
-  // Nothing at night, and by day a share of what a clear sky would give.
+  // Nothing at night, and by day a share of what a clear sky would give. Some climates are clear for weeks on end.
   void MakeSunlit() {
     Series clouds = Wander(Size(0.3F, 2)), share(y_.size());
-    const Series passing = Wander(Size(0.01F, 0.15F)), season = Wander(Size(40, 200));
-    const float noon = Between(0, 1), length = Between(-0.3F, 0.3F), clear = Between(-0.3F, 3), fickle = Size(0.2F, 1),
-                steep = Between(1, 2.5F), power = Between(1, 1.6F), base = Some(0.2F) ? Size(0.05F, 1) : 0;
+    const Series passing = Wander(Size(0.01F, 0.15F)), haze = Wander(Size(0.3F, 5)), spell = Wander(Size(5, 40));
+    const float noon = Between(0, 1), length = Between(-0.3F, 0.3F),
+                clear = Some(0.35F) ? Between(2, 7) : Between(-0.3F, 2);
+    const float fickle = Size(0.2F, 1), steep = Between(1, 3), power = Between(1, 1.6F),
+                base = Some(0.2F) ? Size(0.05F, 1) : 0;
+    const float year = Between(0, 1), swing = Between(0, 0.35F), hazy = Size(0.005F, 0.08F), spells = Between(0, 1);
     for (size_t i = 0; i < y_.size(); ++i) {
-      const float sun = std::max(0.0F, std::cos(kTurn * (TimeOf(i) - noon)) + length + 0.12F * season[i]);
+      const float sun = std::max(
+          0.0F, std::cos(kTurn * (TimeOf(i) - noon)) + length + swing * std::sin(kTurn * (year + TimeOf(i) / 365)));
+      clouds[i] += spells * spell[i];
       share[i] = 0.1F + 0.9F / (1 + std::exp(-clear - steep * (clouds[i] + fickle * passing[i])));
-      y_[i] = sun > 0 ? std::pow(sun, power) * share[i] : 0;
+      y_[i] = sun > 0 ? std::pow(sun, power) * share[i] * (1 + hazy * haze[i]) : 0;
       clouds[i] = std::tanh(clouds[i] + clear / steep);
     }
     if (base > 0) Add(base * 0.1F, Wander(Size(0.01F, 1)));

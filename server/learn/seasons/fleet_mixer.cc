@@ -6,10 +6,11 @@
 namespace tidemill::seasons {
 namespace {
 
-constexpr size_t kKeptLessons = 8192;
+TUNE(kKeptLessons, 8192)
 TUNE(kFreshInBatch, 16)
 TUNE(kLessonsInBatch, 64)
-TUNE(kMixerRate, 4e-4) TUNE(kMixerAveraging, 0.01) TUNE(kPull, 0.001)
+TUNE(kMixerRate, 4e-4)
+TUNE(kMixerAveraging, 0.01) TUNE(kPull, 0.001)
     TUNE(kTrustLessons, 4000) constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
 constexpr float kLargestTrialError = 10;  // in scales
 

@@ -12,7 +12,7 @@ constexpr float kOnSlot = 0.1F;  // a position this near a slot's middle is read
 }  // namespace
 
 float Profiles::Track::scale() const {
-  return (judged > 0 ? (errors[1][kFast] + errors[2][kFast]) / 2 : deviation) + 0.03F * deviation + 2 * unit;
+  return (judged > 0 ? (errors[1][kFast] + errors[2][kFast]) / 2 : deviation) + 0.01F * deviation + 2 * unit;
 }
 
 void Profiles::Track::Transfer(Archive& archive) {

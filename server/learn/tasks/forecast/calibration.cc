@@ -8,7 +8,7 @@ namespace {
 
 // Keeps a long run of outcomes on one side from winding a factor up for good.
 constexpr float kLargestFactor = 30;
-constexpr float kLargestOffset = 0.5F;
+constexpr float kLargestOffset = 0.5F, kLargestWeight = 2;
 TUNE(kOffsetRate, 0.2)
 TUNE(kFollowingRate, 10)
 
@@ -40,15 +40,18 @@ void Calibration::Apply(float shift, Knots& knots) const {
 }
 
 void Calibration::Adapt(const Outcome& outcome, float tail, float rate) {
+  // An outcome counts as much as a change would move its quantiles. Nights would otherwise set a solar roof's days.
+  spread_ += (spread_ > 0 ? rate : 1) * (std::min(outcome.spread, spread_ > 0 ? 10 * spread_ : INFINITY) - spread_);
+  const float knot_rate = spread_ > 0 ? rate * std::min(outcome.spread / spread_, kLargestWeight) : 0;
   for (int knot = 0; knot < kKnots; ++knot) {
     const bool above = (outcome.above >> knot & 1) != 0, below = (outcome.below >> knot & 1) != 0;
     if (!above && !below) continue;
     if (knot != kMedianKnot) {
       Stretch(factors_[knot], knot < kMedianKnot ? below : above, std::min(kKnotLevels[knot], 1 - kKnotLevels[knot]),
-              rate);
+              knot_rate);
       continue;
     }
-    const float push = above ? rate : -rate;
+    const float push = above ? knot_rate : -knot_rate;
     offset_ = std::clamp(offset_ + kOffsetRate * push, -kLargestOffset, kLargestOffset);
     following_ = std::clamp(following_ + kFollowingRate * push * outcome.shift, 0.0F, 1.0F);
   }

@@ -31,6 +31,7 @@ class Calibration {
     uint16_t above = 0, below = 0;  // a bit for each knot; an outcome that rests on a bound with the knot is in neither
     bool over = false, under = false;  // the interval
     bool resting = false;              // on a bound, which tells nothing of the interval's width
+    float spread = 0;                  // from the 0.1 to the 0.9 quantile
     float shift = 0;                   // as in Apply, in units of the spread
   };
 
@@ -43,13 +44,14 @@ class Calibration {
   // `tail` is the share that should fall on each side of the interval.
   void Adapt(const Outcome& outcome, float tail, float rate);
 
-  void Transfer(Archive& archive) { archive(factors_, offset_, following_, lower_, upper_); }
+  void Transfer(Archive& archive) { archive(factors_, offset_, following_, lower_, upper_, spread_); }
 
  private:
   Knots factors_ = {1, 1, 1, 1, 1, 1, 1, 1, 1};  // of each knot's distance from the median
   float offset_ = 0;                             // of the median, in units of the spread
   float following_ = 0.7F;                       // the share of the shift that the median takes
   float lower_ = 1, upper_ = 1;
+  float spread_ = 0;  // the usual one
 };
 
 }  // namespace tidemill

@@ -58,9 +58,10 @@ struct DeviceForecasts {
     BlendEvidence evidence;
     BlendWeights weights = {};
     float widening = 1;  // of the interval
+    float reach = 0;     // the usual OpenStep::reach
 
     void Transfer(Archive& archive) {
-      archive(evidence, widening);
+      archive(evidence, widening, reach);
       TransferParts(archive, weights);
     }
   };

@@ -14,7 +14,7 @@ constexpr float kDeviceMemory = 1000, kDeviceSkillMemory = 500;
 TUNE(kSeasonalHorizons, 60)
 constexpr float kSkillHorizons = 7;
 
-constexpr float kWideningRate = 0.02F, kLargestWidening = 30;
+TUNE(kReachRate, 0.01) TUNE(kUsualReach, 1) constexpr float kWideningRate = 0.02F, kLargestWidening = 30;
 
 double Square(double x) { return x * x; }
 template <typename Real>
@@ -33,7 +33,7 @@ void PlaceAmongKnots(const OpenStep& open, float actual, Calibration::Outcome& o
     outcome.above |= (actual > open.knots[knot] + tie ? 1 : 0) << knot;
     outcome.below |= (actual < open.knots[knot] - tie ? 1 : 0) << knot;
   }
-  const float spread = open.knots[kHighKnot] - open.knots[kLowKnot];
+  const float spread = outcome.spread = open.knots[kHighKnot] - open.knots[kLowKnot];
   if (open.seasonal() && spread > 0)
     outcome.shift = std::clamp((open.value - open.parts[kSeasonsPart]) / spread, -1.0F, 1.0F);
 }
@@ -175,9 +175,12 @@ void Settler::Learn(const OpenStep& open, float actual, DeviceForecasts& device,
   DeviceForecasts::Band& band = device.further->bands[open.target * WideBands::Count(horizon_) + number];
   ForecastReport::Evidence& seasonal = settled.with_seasons;
   const float base = open.parts[kSeasonsPart];
+  // In units of the forecast's own spread, or else the large errors of a device's first days would count for months.
+  band.reach += kReachRate * (open.reach - band.reach);
+  const float per_reach = 1 / (open.reach + kUsualReach * band.reach);
   for (size_t part = 0; part < kRecentParts; ++part)
-    seasonal.corrections[part] = Capped(std::clamp(plain.corrections[part] - base, -open.reach, open.reach));
-  seasonal.actual = Capped(actual - base);
+    seasonal.corrections[part] = 4 * per_reach * std::clamp(plain.corrections[part] - base, -open.reach, open.reach);
+  seasonal.actual = Capped(4 * per_reach * (actual - base));
   seasonal.weight = open.weight / WideBands::Size(number, horizon_);
   band.evidence.Add(seasonal.corrections, seasonal.actual, seasonal.weight,
                     std::max(kDeviceMemory, kSeasonalHorizons * static_cast<float>(horizon_)));
