@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "bench"))
 from running import Service
 
 TOLERANCE = 0.05
-LEAST_SCORED = 0.8  # of the cases; a kill loses the results that were waiting to be published
+LEAST_SCORED = 0.8  # of the cases; a gap has no result, and a kill loses those that were waiting to be published
 PATIENCE = 120  # seconds with no progress
 # mosquitto_pub ends when it sees its last message's id acknowledged, and ids repeat after 65,535.
 MESSAGES_A_CLIENT = 20_000
@@ -29,7 +29,7 @@ class Comparison:
     fleet: str
     sent: int
     accepted: int
-    killed_after: int  # samples accepted
+    killed_after: int  # results received
     seconds: float
     cases: int
     scored: int  # the cases whose results came; both scores are of these
@@ -45,17 +45,18 @@ class Comparison:
         error, loss = (live / replay - 1 for live, replay in zip(self.live, self.replay, strict=True))
         return (
             f"{self.fleet} over MQTT: {self.accepted:,} of {self.sent:,} samples accepted in {self.seconds:.1f} s, "
-            f"with a kill after {self.killed_after:,}; {self.scored} of {self.cases} settled forecasts came\n"
+            f"with a kill after {self.killed_after:,} results; "
+            f"{self.scored} of {self.cases} settled forecasts came\n"
             f"live {self.live}, replay {self.replay}: {error:+.1%} / {loss:+.1%}, "
             f"which {'meets' if self.held else 'MISSES'} the goal of at most {TOLERANCE:+.0%} with nothing lost"
         )
 
 
-def wait_until(progress: Callable[[], int], goal: int) -> int:
+def wait_until(progress: Callable[[], int], goal: int, pause: float = 0.2) -> int:
     """Returns where `progress` then stands, which is short of `goal` if it has stalled."""
     reached, since = progress(), time.monotonic()
     while reached < goal and time.monotonic() - since < PATIENCE:
-        time.sleep(0.05)
+        time.sleep(pause)
         if (now := progress()) != reached:
             reached, since = now, time.monotonic()
     return reached
@@ -81,6 +82,7 @@ class Run:
             )
         stack.callback(subscriber.terminate)
         self.service.wait_for(self.subscribed)
+        self.unread, self.received = stack.enter_context(self.results.open("rb")), 0
 
     def subscribed(self) -> bool:
         self.publish(["{}"], "out")
@@ -91,6 +93,11 @@ class Run:
             lines = "".join(f"{message}\n" for message in messages[first : first + MESSAGES_A_CLIENT])
             command = ["mosquitto_pub", *self.broker, "-t", topic, "-q", "1", "-l"]
             subprocess.run(command, input=lines, text=True, check=True, timeout=PATIENCE)
+
+    def answered(self) -> int:
+        """Quicker than asking the service, so that the kill finds it at work."""
+        self.received += self.unread.read().count(b"\n")
+        return self.received
 
     def accepted(self) -> int:
         return int(self.service.model()["samples"])
@@ -121,13 +128,15 @@ class Run:
 def compare(whole: Fleet) -> Comparison:
     """Neither side is given the values known ahead. A tenth of the samples are sent while the service is down."""
     fleet = replace(whole, layout=replace(whole.layout, known=()))
-    messages = [json.dumps(row) for row in fleet.rows(fleet.targets)]
+    # The service rejects a message that has no value, so a gap in the file is a device's silence.
+    rows = (row for row in fleet.rows(fleet.targets) if any(row[name] is not None for name in fleet.targets))
+    messages = [json.dumps(row) for row in rows]
     cases, twentieth = fleet.cases("settled"), len(messages) // 20
     with ExitStack() as stack:
         run, began = Run(stack, fleet), time.monotonic()
         with ThreadPoolExecutor(1) as pool:
             sending = pool.submit(run.publish, messages[: 11 * twentieth])
-            killed_after = wait_until(run.accepted, 9 * twentieth)
+            killed_after = wait_until(run.answered, 9 * twentieth, pause=0.005)
             run.service.process.kill()
             run.service.process.wait()
             sending.result()

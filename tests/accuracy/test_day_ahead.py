@@ -60,6 +60,8 @@ def test_a_replay_beats_yesterday_on_a_noisy_cycle(tmp_path: Path) -> None:
 
 
 def test_a_killed_service_takes_every_sample_and_forecasts_on(tmp_path: Path) -> None:
-    comparison = live.compare(Fleet.read(write_fleet(tmp_path, 30), HOURLY))
-    assert 0 < comparison.killed_after < comparison.accepted == comparison.sent
+    fleet = Fleet.read(write_fleet(tmp_path, 30), HOURLY)
+    fleet.series["small", "flow"][400:403] = [None] * 3
+    comparison = live.compare(fleet)
+    assert 0 < comparison.killed_after < comparison.accepted == comparison.sent == 2 * 30 * 24 - 3
     assert comparison.scored >= live.LEAST_SCORED * comparison.cases and comparison.live.error < 1
