@@ -21,7 +21,7 @@ tidemill_library(report
           replay/report/learning_curve.cc replay/report/replay_report.cc replay/report/report_plan.cc
           replay/report/skill_tables.cc replay/report/step_trace.cc replay/report/worst_devices.cc
   PUBLIC tidemill_config absl::flat_hash_map absl::time
-  PRIVATE tidemill_log fmt::fmt)
+  PRIVATE tidemill_formats tidemill_log fmt::fmt)
 
 tidemill_library(replay
   SOURCES replay/replay_ahead.cc replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc

@@ -110,6 +110,65 @@ TEST(ForecastFigure, TheWorstTargetIsJudgedAgainstItsOwnBaseline) {
   }
 }
 
+TEST(ForecastFigure, GivesItsOwnErrorBesideThoseOfTheBaselines) {
+  const ReportPlan plan = HourlyPlan(6, {kStart + 5 * kHour, kStart + 30 * kHour, kStart + 39 * kHour});
+  ForecastRecorder recorder(plan, true);
+  for (int hour = 0; hour < 40; ++hour) {
+    Result result = ResultAt(plan, hour);
+    result.values[3] += 3;
+    recorder.Add(result);
+  }
+  const auto figure = [&](size_t index) { return ForecastFigure(plan, *recorder.At(index), 0, "b"); };
+  EXPECT_THAT(figure(0), HasSubstr("this forecast 0.500, the last value 3.50<"));
+  EXPECT_THAT(figure(1), HasSubstr("this forecast 0.500, yesterday 24.0, the last value 3.50<"));
+  EXPECT_THAT(figure(2), AllOf(HasSubstr("<svg"), Not(HasSubstr("MAE"))));
+}
+
+TEST(ForecastFigure, ACyclicTargetIsDrawnAndScoredByTheShorterWay) {
+  ReportPlan plan = HourlyPlan(6, {kStart + 357 * kHour});
+  const auto figure = [&] {
+    ForecastRecorder recorder(plan, true);
+    for (int hour = 300; hour < 370; ++hour) {
+      Result result = ResultAt(plan, hour);
+      for (std::vector<double>* numbers : {&result.inputs, &result.values, &result.lower, &result.upper}) {
+        for (double& number : *numbers) number = plan.turns[0] > 0 ? std::fmod(number, 360) : number;
+      }
+      recorder.Add(result);
+    }
+    return ForecastFigure(plan, *recorder.At(0), 0, "b");
+  };
+  const std::string on_a_line = figure();
+  plan.turns[0] = 360;
+  EXPECT_EQ(figure(), on_a_line);
+}
+
+TEST(ReplayReport, SaysFirstWhetherTheBestBaselineWasBeaten) {
+  ReplayReport report(HourlyPlan(4));
+  EXPECT_THAT(report.Page({}, ""), Not(HasSubstr("than the best plain baseline")));
+  LearnerStats stats;
+  stats.lifetime.skill = {.mae_ratio = 1, .best = Baseline::kLastWeek};
+  stats.recent.skill = {.mae_ratio = 0.5, .best = Baseline::kYesterday};
+  report.Score(stats);
+  const std::string page = report.Page({}, "");
+  EXPECT_THAT(page.substr(0, page.find("<h2>")),
+              AllOf(HasSubstr(">No better than"), HasSubstr("is 1.000 times that of the same time last week."),
+                    HasSubstr("Of late it is 0.500 times that of the same time yesterday.")));
+  stats.lifetime.skill.mae_ratio = 0.99;
+  report.Score(stats);
+  EXPECT_THAT(report.Page({}, ""), HasSubstr("<b>Better than"));
+}
+
+TEST(ReplayReport, ShowsATargetThatLosesThoughTheWholeWins) {
+  ReportPlan plan = HourlyPlan(4);
+  plan.schema.targets[1] = "<a>";
+  ReplayReport report(plan);
+  LearnerStats stats;
+  stats.lifetime.skill = {.mae_ratio = 0.9};
+  stats.lifetime.skill_by_target = {{.mae = 1, .mae_ratio = 0.5}, {.mae = 2, .mae_ratio = 1.25}};
+  report.Score(stats);
+  EXPECT_THAT(report.Page({}, ""), HasSubstr("<td>&lt;a&gt;</td><td>last value</td><td class=\"worse\">1.25"));
+}
+
 TEST(ReplayReport, DrawsAWorstDeviceThatComesLateInALargeFleet) {
   const ReportPlan plan = HourlyPlan(4);
   ReplayReport report(plan);
@@ -123,7 +182,7 @@ TEST(ReplayReport, DrawsAWorstDeviceThatComesLateInALargeFleet) {
   }
   EXPECT_THAT(report.Page({}, ""),
               AllOf(HasSubstr("<td>&lt;d99&gt;</td><td>yesterday</td><td class=\"worse\">2.50"),
-                    HasSubstr("<figcaption>&lt;d99&gt;: b, from 2026-03-27 11:00"),
+                    HasSubstr("<figcaption>&lt;d99&gt;: b, from Fri 2026-03-27 11:00"),
                     HasSubstr("<td>3–4</td><td>last week</td><td class=\"worse\">1.50"), Not(HasSubstr("<d99"))));
 }
 
@@ -132,6 +191,7 @@ TEST(ReplayReport, AnyTimesAndValuesGiveASmallPageWithOnlyFiniteNumbers) {
     Random random(seed);
     ReportPlan plan = HourlyPlan(1 + static_cast<int>(random.Below(5)));
     plan.timed = timed;
+    plan.turns[0] = random.Below(2) == 0 ? 0 : 360;
     if (timed && chosen) plan.times = {kNoTime + 1, kStart + 20 * kHour, kNever};
     ReplayReport report(plan);
     const std::vector<Nanos> times = {kNoTime, kNoTime + 1, kNever, kNever - kHour, 0, kStart};

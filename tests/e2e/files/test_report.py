@@ -1,5 +1,6 @@
 """The whole forecasts, the errors by step and the worst devices in the report of `replay`."""
 
+import json
 import math
 import random
 import re
@@ -21,7 +22,7 @@ def report(tmp_path):
     noise, lines = random.Random(1), ["device,time,flow"]
     for hour in range(12 * 24):
         time = (START + timedelta(hours=hour)).isoformat()
-        for device in ("d0", "d1", "d2", "d3", "d4", "<b>"):
+        for device in ("d0", "d1", "d2", "d3", "d4", "<i>"):
             lines.append(f"{device},{time},{50 + 10 * math.sin(hour * math.tau / 24) + noise.gauss(0, 0.5):.2f}")
     (tmp_path / "rows.csv").write_text("\n".join(lines))
 
@@ -52,7 +53,7 @@ def charts(page, heading):
 def test_whole_forecasts_are_spread_over_the_run(report):
     page, _ = report()
     drawn = charts(page, "Device d0")
-    days = [int(caption.split()[2][-2:]) for caption in drawn]
+    days = [int(caption.split()[3][-2:]) for caption in drawn]
     assert len(days) == 4 and days == sorted(days) and days[0] <= 8 and days[-1] >= 14
     for lines in drawn.values():
         assert [len(lines[kind]) for kind in ("predicted", "baseline", "band")] == [24, 24, 48]
@@ -69,15 +70,26 @@ def test_errors_by_step_and_the_worst_devices_are_listed(report):
     (lines,) = charts(page, "Error by step ahead").values()
     assert len(lines["predicted"]) == len(lines["quantile-loss"]) == 6
     listed = re.findall(r"<tr><td>(.*?)</td>", worst)
-    assert "&lt;b&gt;" in listed and "<b>" not in page
+    assert "&lt;i&gt;" in listed and "<i>" not in page
     assert [caption.split(":")[0] for caption in charts(page, "The worst devices")] == listed[:5]
 
 
 def test_times_and_devices_can_be_chosen(report):
     times = ("--report-at", "2026-01-12 06:30", "--report-at", "2026-01-10T00:00Z")
-    page, _ = report(*times, "--report-device", "<b>")
-    assert list(charts(page, "Device &lt;b&gt;")) == ["flow, from 2026-01-10 01:00", "flow, from 2026-01-12 06:00"]
+    page, _ = report(*times, "--report-device", "<i>")
+    captions = list(charts(page, "Device &lt;i&gt;"))
+    assert captions == ["flow, from Sat 2026-01-10 01:00", "flow, from Mon 2026-01-12 06:00"]
     assert "Device d0" not in page and "Times are in Europe/Rome" in page
+
+
+def test_the_errors_under_a_chart_are_those_of_the_results(report, tmp_path):
+    page, _ = report("--report-at", "2026-01-10T00:00Z", "--report-device", "d2")
+    results = [each for each in map(json.loads, (tmp_path / "out").read_text().splitlines()) if each["device"] == "d2"]
+    flows, now = [each["inputs"]["flow"] for each in results], 5 * 24
+    guesses = (results[now]["forecast"]["flow"]["value"], flows[now - 23 : now + 1], [flows[now]] * 24)
+    errors = [sum(abs(guess - flows[now + step]) for step, guess in enumerate(each, 1)) / 24 for each in guesses]
+    note = re.search(r"this forecast (\S+), yesterday (\S+), the last value (\S+?)<", page.split("<h2>Device d2")[1])
+    assert [float(number) for number in note.groups()] == pytest.approx(errors, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,10 @@ std::string ClockText(Nanos time, const absl::TimeZone& zone) {
   return std::string(absl::StripSuffix(text, ":00"));
 }
 
+std::string AmountText(double amount) {
+  return amount >= 99.95 && amount < 1e9 ? fmt::format("{:.0f}", amount) : fmt::format("{:#.3g}", amount);
+}
+
 void Chart::AddLine(const char* kind, std::vector<Dot> dots) {
   for (const Dot& dot : dots) Fit(dot.y);
   lines_.push_back({kind, std::move(dots)});
@@ -45,7 +49,7 @@ void Chart::FitBand() {
   }
 }
 
-std::string Chart::Figure(std::string_view caption) const {
+std::string Chart::Figure(std::string_view caption, std::string_view note) const {
   if (!(left_ < right_) || std::isnan(low_)) return "";
   std::string figure =
       absl::StrCat("<figure><figcaption>", Html(caption),
@@ -56,7 +60,7 @@ std::string Chart::Figure(std::string_view caption) const {
   }
   figure += Axes() + BandPath();
   for (const Line& line : lines_) figure += LinePath(line);
-  return figure + "</svg></figure>\n";
+  return figure + "</svg>" + (note.empty() ? "" : "<small>" + Html(note) + "</small>") + "</figure>\n";
 }
 
 double Chart::Margin() const {

@@ -14,6 +14,8 @@ namespace tidemill {
 std::string Html(std::string_view text);
 // On the clock of `zone`, to the minute or else the second.
 std::string ClockText(Nanos time, const absl::TimeZone& zone);
+// A finite number to three significant digits, or whole if it has more.
+std::string AmountText(double amount);
 
 // Lines and a band, as an SVG picture. The page's style sheet gives each kind of line its look.
 class Chart {
@@ -38,8 +40,8 @@ class Chart {
   void ShadeUpTo(double x) { shaded_ = x; }
   void AddLabel(double x, std::string text) { labels_.push_back({x, std::move(text)}); }
 
-  // Empty if there is nothing to draw.
-  std::string Figure(std::string_view caption) const;
+  // Empty if there is nothing to draw. A `note` goes under the picture.
+  std::string Figure(std::string_view caption, std::string_view note = "") const;
 
  private:
   struct Line {

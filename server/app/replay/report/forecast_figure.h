@@ -10,7 +10,7 @@ namespace tidemill {
 std::string ForecastLegend(const ReportPlan& plan);
 
 // One target's whole forecast with its interval, what then happened, and the same time yesterday. The caption begins
-// with `name`.
+// with `name`, and a note gives the errors.
 std::string ForecastFigure(const ReportPlan& plan, const RecordedForecast& forecast, size_t target,
                            const std::string& name);
 

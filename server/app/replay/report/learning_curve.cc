@@ -40,14 +40,14 @@ void LearningCurve::AddRatio(double ratio) {
   if (Chart::Dot* dot = ratios_.Next()) *dot = {static_cast<double>(rows_), ratio};
 }
 
-std::string LearningCurve::Figures(const std::string& ratio_caption) const {
+std::string LearningCurve::Figures(const std::string& loss_name, const std::string& ratio_caption) const {
   std::vector<Chart::Dot> means;
   means.reserve(losses_.size());
   for (const Losses& some : losses_) {
     means.push_back({static_cast<double>(std::min(rows_, (means.size() + 1) * rows_per_loss_)),
                      some.count > 0 ? some.sum / some.count : kMissing});
   }
-  return CurveFigure(means, kMissing, absl::StrCat("Loss, the mean of each ", rows_per_loss_, " rows")) +
+  return CurveFigure(means, kMissing, absl::StrCat(loss_name, ", the mean of each ", rows_per_loss_, " rows")) +
          CurveFigure(ratios_.items(), 1, ratio_caption);
 }
 

@@ -19,7 +19,7 @@ class LearningCurve {
 
   uint64_t rows() const { return rows_; }
   // Empty if too few rows were scored.
-  std::string Figures(const std::string& ratio_caption) const;
+  std::string Figures(const std::string& loss_name, const std::string& ratio_caption) const;
 
  private:
   // The losses of some rows in a row.

@@ -26,6 +26,11 @@ h2, p, figcaption, #worst td:first-child { overflow-wrap: anywhere }
 section { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 1em 2em }
 section > div { overflow-x: auto }
 figure { margin: 0 }
+figure > svg { display: block }
+figure > small { display: block; text-align: right }
+small { color: #55616e }
+code { white-space: nowrap }
+#verdict { font-size: 18px; background: #f3f5f7; padding: .7em 1em }
 table { border-collapse: collapse; width: 100%; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .1em .5em; border-bottom: 1px solid #e1e5ea; text-align: right; vertical-align: bottom }
 th:nth-child(-n+2), td:nth-child(-n+2) { text-align: left }
@@ -88,6 +93,7 @@ void ReplayReport::Score(const LearnerStats& stats) {
   curve_.AddRatio(forecasts() ? stats.recent.skill.mae_ratio : stats.recent.error_ratio);
   worst_.Rank(stats.worst_devices);
   lifetime_ = stats.lifetime;
+  recent_ = stats.recent.skill;
   fleet_size_ = stats.devices;
 }
 
@@ -124,23 +130,38 @@ std::string ReplayReport::SectionOf(const Device& device) const {
   return Headed("Device " + device.name, body);
 }
 
-std::string ReplayReport::Page(const std::vector<std::string>& files, const std::string& summary) const {
-  const std::string title = "Replay of " + Html(plan_.schema.model);
-  std::string page = absl::StrCat(kHead, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
-                                  Html(absl::StrJoin(files, ", ")), "</p>\n<pre>", Html(summary), "</pre>\n");
-  if (plan_.timed) absl::StrAppend(&page, "<p>Times are in ", Html(plan_.zone.name()), ".</p>\n");
-  if (forecasts()) page += Headed("Error by step ahead", SkillByStep(lifetime_));
-  const std::string ratio = forecasts() ? "Recent MAE over the best baseline's" : "Recent error over the baseline's";
-  page += Headed("Learning curve", Grid(curve_.Figures(ratio + "; below 1 is better")));
-  for (const Device& device : devices_) page += SectionOf(device);
+std::string ReplayReport::DeviceSections() const {
+  std::string sections;
+  for (const Device& device : devices_) sections += SectionOf(device);
   if (more_devices_) {
-    absl::StrAppend(&page, "<p>Only the first ", ReportPlan::kUsualDevices,
+    absl::StrAppend(&sections, "<p>Only the first ", ReportPlan::kUsualDevices,
                     " devices are drawn. To choose others, use <code>--report-device</code>.</p>\n");
   }
   if (plan_.schema.output_columns().size() > plan_.series) {
-    absl::StrAppend(&page, "<p>Only the first ", plan_.series, " series are drawn.</p>\n");
+    absl::StrAppend(&sections, "<p>Only the first ", plan_.series, " series are drawn.</p>\n");
   }
-  if (forecasts() && fleet_size_ > 1) page += Headed("The worst devices", worst_.Section());
+  return sections;
+}
+
+std::string ReplayReport::Page(const std::vector<std::string>& files, const std::string& summary) const {
+  const std::string title = "Replay of " + Html(plan_.schema.model), summed_up = "<pre>" + Html(summary) + "</pre>\n";
+  std::string page = absl::StrCat(kHead, "<title>", title, "</title></head><body>\n<h1>", title, "</h1>\n<p>",
+                                  Html(absl::StrJoin(files, ", ")), "</p>\n");
+  if (plan_.timed) absl::StrAppend(&page, "<p>Times are in ", Html(plan_.zone.name()), ".</p>\n");
+  if (forecasts()) {
+    const std::vector<std::string>& targets = plan_.schema.targets;
+    const std::string curves =
+        curve_.Figures("Loss one step ahead", "Recent MAE over the best baseline's; below 1 is better");
+    // A forecast's summary is long and says much that the charts do, so it comes last.
+    absl::StrAppend(
+        &page, Verdict(lifetime_.skill, recent_), Headed("Error by step ahead", SkillByStep(lifetime_)),
+        targets.size() > 1 ? Headed("Error by target", SkillByTarget(targets, lifetime_.skill_by_target)) : "",
+        Headed("Learning curve", Grid(curves)), fleet_size_ > 1 ? Headed("The worst devices", worst_.Section()) : "",
+        DeviceSections(), Headed("Summary", summed_up));
+  } else {
+    const std::string curves = curve_.Figures("Loss", "Recent error over the baseline's; below 1 is better");
+    absl::StrAppend(&page, summed_up, Headed("Learning curve", Grid(curves)), DeviceSections());
+  }
   return page + "</body></html>\n";
 }
 

@@ -45,6 +45,7 @@ class ReplayReport {
   Device* Drawn(const std::string& name);
   std::string ForecastsOf(const Device& device) const;
   std::string SectionOf(const Device& device) const;
+  std::string DeviceSections() const;
   // What the plan chose and the run did not have, or nothing.
   std::string Lacking() const;
 
@@ -56,6 +57,7 @@ class ReplayReport {
   LearningCurve curve_;
   WorstDevices worst_{plan_};
   Scores lifetime_;
+  Skill recent_;
   uint64_t fleet_size_ = 0;
 };
 

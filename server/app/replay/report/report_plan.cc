@@ -50,6 +50,9 @@ absl::StatusOr<ReportPlan> ReportPlan::From(const ReplayArgs& args, const ModelC
                   .timed = !model.files.time.empty(),
                   .coverage = model.learner.coverage,
                   .devices = args.report_devices};
+  for (size_t i = 0; i < plan.series && schema.kind().forecasts(); ++i) {
+    plan.turns[i] = TurnOf(model.learner, schema.targets[i]);
+  }
   if (!absl::LoadTimeZone(model.files.time_zone, &plan.zone) ||
       !absl::LoadTimeZone(model.learner.time_zone, &plan.season_zone)) {
     return absl::InvalidArgumentError("the report cannot load the source's `time_zone`");

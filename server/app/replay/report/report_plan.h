@@ -3,6 +3,8 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <array>
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -29,10 +31,16 @@ struct ReportPlan {
     const std::vector<double>& inputs = by_rows ? result.row_inputs : result.inputs;
     return columns[target] < inputs.size() ? inputs[columns[target]] : kMissing;
   }
+  // A cyclic target's `value`, moved by whole turns to lie nearest to `other`. Any other target's stays as it is.
+  double Beside(double other, double value, size_t target) const {
+    const double turn = turns[target];
+    return turn > 0 && std::isfinite(other) ? other + std::remainder(value - other, turn) : value;
+  }
 
   Schema schema;
-  size_t series = 0;            // how many of the schema's output columns are drawn
-  std::vector<size_t> columns;  // of the targets among the inputs
+  size_t series = 0;                           // how many of the schema's output columns are drawn
+  std::vector<size_t> columns;                 // of the targets among the inputs
+  std::array<double, kMostSeries> turns = {};  // by target; 0 unless it is cyclic
   bool by_rows = false, timed = false;
   double coverage = 0;
   absl::TimeZone zone;               // the files', in which times are chosen and shown

@@ -4,9 +4,11 @@
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "app/replay/report/chart.h"
+#include "formats/results/skill_text.h"
 
 namespace tidemill {
 namespace {
@@ -23,18 +25,22 @@ std::string RatioCell(double ratio) {
 }
 
 std::string AmountCell(double amount) {
-  if (!std::isfinite(amount)) return kEmptyCell;
-  return amount >= 100 && amount < 1e9 ? fmt::format("<td>{:.0f}</td>", amount)
-                                       : fmt::format("<td>{:#.3g}</td>", amount);
+  return std::isfinite(amount) ? "<td>" + AmountText(amount) + "</td>" : kEmptyCell;
 }
 
 std::string StepsText(const StepSkill& steps) {
   return steps.first == steps.last ? absl::StrCat(steps.first) : absl::StrCat(steps.first, "–", steps.last);
 }
 
+std::string SkillHeadings(const char* first, bool in_units) {
+  return absl::StrCat("<tr><th>", first, "</th><th>Best baseline</th><th>MAE ratio</th><th>Quantile loss ratio</th>",
+                      in_units ? "<th>MAE</th><th>Quantile loss</th><th>Baseline's MAE</th>" : "",
+                      "<th>In the interval</th></tr>\n");
+}
+
 std::string SkillRow(const std::string& name, const Skill& skill, bool in_units) {
   return absl::StrCat(
-      "<tr><td>", name, "</td>", BaselineCell(skill.best), RatioCell(skill.mae_ratio),
+      "<tr><td>", Html(name), "</td>", BaselineCell(skill.best), RatioCell(skill.mae_ratio),
       RatioCell(skill.quantile_loss_ratio),
       in_units ? AmountCell(skill.mae) + AmountCell(skill.quantile_loss) + AmountCell(skill.baseline_mae) : "",
       std::isfinite(skill.coverage) ? fmt::format("<td>{:.0f}%</td>", 100 * skill.coverage) : kEmptyCell, "</tr>\n");
@@ -60,6 +66,14 @@ std::string SkillFigure(const std::vector<StepSkill>& by_step) {
 
 }  // namespace
 
+std::string Verdict(const Skill& lifetime, const Skill& recent) {
+  if (!std::isfinite(lifetime.mae_ratio)) return "";
+  const bool better = lifetime.mae_ratio < 1;
+  return absl::StrCat("<p id=\"verdict\"><b", better ? ">Better" : " class=\"worse\">No better",
+                      " than the best plain baseline.</b> The mean absolute error is ", MaeRatioText(lifetime), ".",
+                      std::isfinite(recent.mae_ratio) ? " Of late it is " + MaeRatioText(recent) + "." : "", "</p>\n");
+}
+
 std::string SkillByStep(const Scores& scores) {
   if (!std::isfinite(scores.skill.mae_ratio)) return "";
   const bool in_units = std::isfinite(scores.skill.mae), several = scores.skill_by_step.size() > 1;
@@ -71,13 +85,24 @@ std::string SkillByStep(const Scores& scores) {
       "<p>The ratios are the mean absolute error (<b class=\"predicted\">MAE</b>) and the <b class=\"quantile-loss\">"
       "quantile loss</b>, each over the MAE of the <b class=\"baseline\">best plain baseline</b>: the last value, the "
       "same time yesterday or the same time last week. Below 1 is better. They cover all devices over the model's "
-      "whole "
-      "life.</p>\n<section>\n",
-      several ? SkillFigure(scores.skill_by_step) : "",
-      "<div><table id=\"steps\">\n<tr><th>Steps ahead</th><th>Best baseline</th><th>MAE ratio</th>"
-      "<th>Quantile loss ratio</th>",
-      in_units ? "<th>MAE</th><th>Quantile loss</th><th>Baseline's MAE</th>" : "", "<th>In the interval</th></tr>\n",
-      rows, SkillRow("All", scores.skill, in_units), "</table></div>\n</section>\n");
+      "whole life, with its untrained start.</p>\n<section>\n",
+      several ? SkillFigure(scores.skill_by_step) : "", "<div><table id=\"steps\">\n",
+      SkillHeadings("Steps ahead", in_units), rows, SkillRow("All", scores.skill, in_units),
+      "</table></div>\n</section>\n",
+      "<p><small>The MAE is that of the forecasts' median. Later steps may be scored on a sample of the forecasts. In "
+      "a "
+      "ratio, each device's errors are in units of its own usual change and wild ones are capped",
+      in_units ? ", so it need not equal the quotient of the amounts beside it" : "", ".</small></p>\n");
+}
+
+std::string SkillByTarget(std::span<const std::string> targets, std::span<const Skill> skills) {
+  std::string rows;
+  for (size_t i = 0; i < std::min(targets.size(), skills.size()); ++i) {
+    if (std::isfinite(skills[i].mae)) rows += SkillRow(targets[i], skills[i], true);
+  }
+  if (rows.empty()) return "";
+  return absl::StrCat("<section><div><table id=\"targets\">\n", SkillHeadings("Target", true), rows,
+                      "</table></div></section>\n");
 }
 
 std::string WorstDevicesTable(std::span<const DeviceSkill> devices) {

@@ -21,6 +21,8 @@ StepTrace::Point StepTrace::PointOf(const Result& result, const std::vector<doub
         series_[index].next,
         {.predicted = at(result.values, first), .lower = at(result.lower, first), .upper = at(result.upper, first)});
     point.actual = plan_.ActualOf(result, index);
+    const double shift = plan_.Beside(point.actual, point.predicted, index) - point.predicted;
+    for (double* number : {&point.predicted, &point.lower, &point.upper}) *number += shift;
     return point;
   }
   return {.actual = plan_.schema.kind().label == LabelForm::kNumbers || label.empty()

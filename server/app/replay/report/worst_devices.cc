@@ -48,10 +48,11 @@ std::string WorstDevices::Section() const {
     const size_t target = WorstTarget(plan_, *latest);
     figures += ForecastFigure(plan_, *latest, target, absl::StrCat(device.device, ": ", plan_.schema.targets[target]));
   }
-  return absl::StrCat("<p>These have lately done worst against their own best baselines.",
-                      figures.empty() ? "" : " The charts show one of their last forecasts.",
-                      " To draw more of a device, name it with <code>--report-device</code>.</p>\n<section>\n",
-                      WorstDevicesTable(worst_), figures, "</section>\n");
+  return absl::StrCat(
+      "<p>These have lately done worst against their own best baselines.",
+      figures.empty() ? "" : " The charts show one of their last forecasts, which need not be a bad one.",
+      " To draw more of a device, name it with <code>--report-device</code>.</p>\n",
+      figures.empty() ? "" : ForecastLegend(plan_), "<section>\n", WorstDevicesTable(worst_), figures, "</section>\n");
 }
 
 }  // namespace tidemill
