@@ -48,6 +48,9 @@ struct MixerStep {
 struct MixerForecast {
   Knots knots;  // in order
   float mean;
+  float mixed;  // the sum in the formula above, of these shares and gates
+  std::array<float, kExperts> shares;
+  std::array<float, kOffsetKinds> gates;
 };
 
 struct MixerExample {

@@ -10,8 +10,8 @@
 
 namespace tidemill {
 
-// The plain forecasts that a model is held against. A device that has no yesterday or last week yet repeats its last
-// value.
+// The plain forecasts that a model is held against. Only a device with seasons has a yesterday and a last week: for
+// any other, all three are the last value.
 enum class Baseline { kLastValue, kYesterday, kLastWeek };
 inline constexpr std::array kBaselineNames = {"last_value", "yesterday", "last_week"};
 constexpr const char* Name(Baseline baseline) { return kBaselineNames[static_cast<size_t>(baseline)]; }

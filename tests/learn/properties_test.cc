@@ -30,6 +30,11 @@ class AnyStream : public testing::TestWithParam<int> {
     options_.max_waiting = 1 + static_cast<int>(random_.Below(200));
     options_.label_wait = 30 * kMinute;
     if (kind == 1) options_.default_class = "ok";
+    if (kind == 0 && GetParam() % 2 == 1) {
+      options_.schema.quantiles = {0.02, 0.5, 0.7};
+      options_.schema.known_ahead = {"k"};  // which gives every device seasons
+      options_.cyclic = {{"x1", 1.5}};
+    }
     for (int i = 0; i < 1200; ++i) samples_.push_back(Unruly(i));
   }
 

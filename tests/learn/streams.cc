@@ -164,7 +164,7 @@ std::vector<std::string> Exactly(std::span<const Result> results) {
   for (const Result& r : results) {
     std::string line = absl::StrFormat("%s %s %d %s %s %d %a %a %d %d", r.device, r.id, r.time, Name(r.outcome),
                                        r.reason, r.model_step, r.loss, r.anomaly, r.alert, r.predicted_class);
-    for (const auto* list : {&r.inputs, &r.values, &r.lower, &r.upper}) {
+    for (const auto* list : {&r.inputs, &r.values, &r.lower, &r.upper, &r.quantiles}) {
       for (const double value : *list) absl::StrAppendFormat(&line, " %a", value);
     }
     for (const Nanos time : r.forecast_times) absl::StrAppend(&line, " ", time);

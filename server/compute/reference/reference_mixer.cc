@@ -41,8 +41,11 @@ class MixerPass {
   }
 
   MixerForecast forecast() const {
-    MixerForecast forecast{.mean = static_cast<float>(mean_)};
-    std::ranges::transform(knots_, forecast.knots.begin(), [](double knot) { return static_cast<float>(knot); });
+    const auto narrowed = [](double value) { return static_cast<float>(value); };
+    MixerForecast forecast{.mean = narrowed(mean_), .mixed = narrowed(mixed_)};
+    std::ranges::transform(knots_, forecast.knots.begin(), narrowed);
+    std::ranges::transform(shares_, forecast.shares.begin(), narrowed);
+    std::transform(&outputs_[kGateOutputs], &outputs_[kMedianOutput], forecast.gates.begin(), narrowed);
     return forecast;
   }
 

@@ -38,16 +38,22 @@ void SkillBoard::Sums::Add(const Sums& other, double weight) {
   }
 }
 
-Skill SkillBoard::Sums::Read(bool one_target) const {
-  const size_t best = BestBaseline(scaled);
-  const double counted = one_target ? count : 0;
-  return {.mae = Over(own_units[AbsoluteErrors::kMedian], counted),
-          .quantile_loss = Over(own_units[AbsoluteErrors::kQuantileLoss], counted),
-          .baseline_mae = Over(own_units[best], counted),
-          .mae_ratio = Over(scaled[AbsoluteErrors::kMedian], scaled[best]),
-          .quantile_loss_ratio = Over(scaled[AbsoluteErrors::kQuantileLoss], scaled[best]),
+Skill SkillBoard::SkillOf(std::span<const Sums> by_target) {
+  Sums all;
+  double of_best = 0;
+  for (const Sums& sums : by_target) {
+    all.Add(sums);
+    of_best += sums.scaled[BestBaseline(sums.scaled)];
+  }
+  const size_t best = BestBaseline(all.scaled);
+  const double counted = by_target.size() == 1 ? all.count : 0;
+  return {.mae = Over(all.own_units[AbsoluteErrors::kMedian], counted),
+          .quantile_loss = Over(all.own_units[AbsoluteErrors::kQuantileLoss], counted),
+          .baseline_mae = Over(all.own_units[best], counted),
+          .mae_ratio = Over(all.scaled[AbsoluteErrors::kMedian], of_best),
+          .quantile_loss_ratio = Over(all.scaled[AbsoluteErrors::kQuantileLoss], of_best),
           .best = BaselineAt(best),
-          .coverage = Over(covered, count)};
+          .coverage = Over(all.covered, all.count)};
 }
 
 SkillBoard::SkillBoard(size_t targets, size_t horizon)
@@ -96,23 +102,20 @@ void SkillBoard::Forget(const std::string& device) {
 }
 
 void SkillBoard::Read(const std::vector<Sums>& folded, Scores& scores) const {
-  Sums all;
-  std::vector<Sums> by_target(targets_), by_band(bands_);
-  for (size_t i = 0; i < folded.size(); ++i) {
-    for (Sums* sums : {&all, &by_target[i / bands_], &by_band[i % bands_]}) {
-      sums->Add(folded[i]);
-      sums->Add(pending_[i]);
-    }
-  }
-  scores.skill = all.Read(targets_ == 1);
-  scores.skill_by_target.clear();
-  for (const Sums& sums : by_target) scores.skill_by_target.push_back(sums.Read(true));
+  std::vector<Sums> by_target(targets_), in_band(targets_);
   scores.skill_by_step.clear();
   for (size_t band = 0; band < bands_; ++band) {
+    for (size_t target = 0; target < targets_; ++target) {
+      in_band[target] = folded[target * bands_ + band];
+      in_band[target].Add(pending_[target * bands_ + band]);
+      by_target[target].Add(in_band[target]);
+    }
     scores.skill_by_step.push_back({static_cast<int>(NarrowBands::Begin(band) + 1),
-                                    static_cast<int>(NarrowBands::End(band, horizon_)),
-                                    by_band[band].Read(targets_ == 1)});
+                                    static_cast<int>(NarrowBands::End(band, horizon_)), SkillOf(in_band)});
   }
+  scores.skill = SkillOf(by_target);
+  scores.skill_by_target.clear();
+  for (const Sums& sums : by_target) scores.skill_by_target.push_back(SkillOf({&sums, 1}));
 }
 
 void SkillBoard::Read(LearnerStats& stats) const {

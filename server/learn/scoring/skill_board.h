@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,10 +42,11 @@ class SkillBoard {
     std::array<double, AbsoluteErrors::kCount> scaled = {}, own_units = {};
 
     void Add(const Sums& other, double weight = 1);
-    Skill Read(bool one_target) const;
     void Transfer(Archive& archive) { archive(count, covered, scaled, own_units); }
   };
 
+  // Each target is held against its own best baseline.
+  static Skill SkillOf(std::span<const Sums> by_target);
   void Read(const std::vector<Sums>& folded, Scores& scores) const;
 
   size_t targets_, horizon_, bands_;

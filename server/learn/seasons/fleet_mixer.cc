@@ -6,12 +6,13 @@
 namespace tidemill::seasons {
 namespace {
 
-TUNE(kKeptLessons, 8192)
-TUNE(kFreshInBatch, 16)
-TUNE(kLessonsInBatch, 64)
+constexpr size_t kFreshInBatch = 16, kLessonsInBatch = 64;
 TUNE(kMixerRate, 4e-4)
-TUNE(kMixerAveraging, 0.01) TUNE(kPull, 0.001)
-    TUNE(kTrustLessons, 4000) constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
+TUNE(kMixerAveraging, 0.003) TUNE(kPull, 0.0001) TUNE(kTrustLessons, 50000)
+    // A few days' weather is one example however many devices saw it, so trust is earned no faster than this. In days.
+    constexpr float kTrustBegins = 7,
+                    kTrustGrows = 28;
+constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
 constexpr float kLargestTrialError = 10;  // in scales
 
 }  // namespace
@@ -27,10 +28,12 @@ FleetMixer::Trial FleetMixer::Try(const MixerOrigin& origin, const MixerStep& st
 }
 
 float FleetMixer::trust() const {
-  return static_cast<float>(std::ranges::min_element(losses_) - losses_.begin()) / (kTrusts - 1);
+  const float earned = static_cast<float>(std::ranges::min_element(losses_) - losses_.begin()) / (kTrusts - 1);
+  return std::min(earned, std::max(days_ - kTrustBegins, 0.0F) / kTrustGrows);
 }
 
-void FleetMixer::Learn(const Lesson& lesson, const Trial& trial) {
+void FleetMixer::Learn(const Lesson& lesson, const Trial& trial, float days, size_t room) {
+  days_ = std::max(days_, days);
   // Only the differences between the degrees count, so that those stay exact in floats.
   std::array<float, kTrusts> losses = {};
   for (int degree = 0; degree < kTrusts; ++degree) {
@@ -47,11 +50,11 @@ void FleetMixer::Learn(const Lesson& lesson, const Trial& trial) {
     learning_->start = learning_->serving = learning_->training.weights = learning_->training.averaged =
         PretrainedWeights();
   }
-  if (lessons_.size() < kKeptLessons) {
+  if (lessons_.size() < room) {
     fresh_.push_back(lessons_.size());
     lessons_.push_back(lesson);
   } else {
-    lessons_[fresh_.emplace_back(random_.Below(kKeptLessons))] = lesson;
+    lessons_[fresh_.emplace_back(random_.Below(lessons_.size()))] = lesson;
   }
   if (fresh_.size() >= kFreshInBatch) Train();
 }
@@ -81,7 +84,7 @@ void FleetMixer::Serve() {
 
 void FleetMixer::Transfer(Archive& archive) {
   bool learning = learning_ != nullptr;
-  archive(random_.state(), losses_, learning);
+  archive(random_.state(), losses_, days_, learning);
   if (!learning) return;
   if (archive.reading()) learning_ = std::make_unique<Learning>();
   MixerTraining& training = learning_->training;
@@ -93,7 +96,7 @@ void FleetMixer::Transfer(Archive& archive) {
   lessons_.resize(archive.Count(lessons_.size(), sizeof(Lesson)));
   archive.Each(lessons_);
   archive(fresh_);
-  archive.Require(lessons_.size() <= kKeptLessons &&
+  archive.Require(lessons_.size() <= kMostKept &&
                   std::ranges::all_of(fresh_, [&](uint32_t place) { return place < lessons_.size(); }));
 }
 

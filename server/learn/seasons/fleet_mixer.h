@@ -22,6 +22,8 @@ class FleetMixer {
     std::array<float, 3> pretrained, learnt;
   };
 
+  static constexpr size_t kMostKept = 32768;  // lessons
+
   // `mixer` must outlive it.
   FleetMixer(Mixer& mixer, uint64_t seed) : mixer_(mixer), random_(seed) {}
 
@@ -30,8 +32,9 @@ class FleetMixer {
     mixer_.Predict(learning_ != nullptr ? learning_->serving : PretrainedWeights(), origins, steps, forecasts);
   }
   Trial Try(const MixerOrigin& origin, const MixerStep& step) const;
-  // `lesson` now has its outcome.
-  void Learn(const Lesson& lesson, const Trial& trial);
+  // `lesson` now has its outcome, from a device of so many `days`. Unless fewer than `room` are kept for rehearsal, it
+  // takes the place of another.
+  void Learn(const Lesson& lesson, const Trial& trial, float days, size_t room);
 
   // From 0 for the pretrained weights to 1 for the learnt ones.
   float trust() const;
@@ -56,6 +59,7 @@ class FleetMixer {
   std::vector<Lesson> lessons_;             // old ones are replaced at random
   std::vector<uint32_t> fresh_;             // the places of those not yet learnt
   std::array<float, kTrusts> losses_ = {};  // moving sums, at each degree of trust
+  float days_ = 0;                          // of the oldest device that has taught it
   std::vector<MixerExample> batch_;
 };
 

@@ -30,9 +30,9 @@ float Nearness(const Profiles::Track& track, const Frame& frame, float steps) {
   return std::min(track.step_error * std::sqrt(steps) / frame.scale + 0.01F, 1.0F);
 }
 
-// The sine of a turn, from two parabolas.
+// The sine of a turn that is not negative, from two parabolas.
 float RoughSine(float turn) {
-  const float x = turn - std::floor(turn) - 0.5F;
+  const float x = turn - static_cast<float>(static_cast<int>(turn)) - 0.5F;
   return 16 * x * (std::abs(x) - 0.5F);
 }
 
@@ -119,7 +119,7 @@ void Memory::Look(double position, int steps, std::span<const double> known, Out
   const float turn = (static_cast<float>(outlook.place.slot.of_day) + outlook.place.toward_next) /
                      static_cast<float>(profiles_.grid().slots);
   outlook.time_of_day = {RoughSine(turn), RoughSine(turn + 0.25F), RoughSine(2 * turn), RoughSine(2 * turn + 0.25F)};
-  effect_.Describe(known, outlook.place, outlook.terms, outlook.levels);
+  if (effect_.columns() > 0) effect_.Describe(known, outlook.place, outlook.terms, outlook.levels);
 }
 
 void Memory::Describe(size_t target, const Frame& frame, const Outlook& outlook, MixerStep& step) const {
@@ -157,13 +157,13 @@ void Memory::Describe(size_t target, const Frame& frame, const Outlook& outlook,
   in[24] = 1 / outlook.steps;
   in[25] = Flag(place.slot.rest);
   in[26] = Flag(place.slot.rest != rest_);
-  in[27] = Flag(calendar && (place.weekday == 0 || place.weekday == 5));  // yesterday was another kind of day
+  in[27] = Flag(calendar && (place.slot.weekday == 0 || place.slot.weekday == 5));  // yesterday was another kind of day
   in[kWeekUnseenInput] = Flag(reading.week_unseen);
   in[kDayUnseenInput] = Flag(reading.day_unseen);
 
   static_assert(kFleetStepInputs == 30);
   std::ranges::copy(outlook.time_of_day, &in[30]);
-  for (int weekday = 0; weekday < 6; ++weekday) in[34 + weekday] = Flag(place.weekday == weekday);
+  for (int weekday = 0; weekday < 6; ++weekday) in[34 + weekday] = Flag(place.slot.weekday == weekday);
   std::fill(in.begin() + 40, in.end(), 0.0F);
   for (size_t column = 0; column < effect_.columns(); ++column) {
     in[40 + column % kKnownInputs] += outlook.levels[column];

@@ -38,6 +38,8 @@ class Memory {
   Memory(const Memory& other, size_t known, Grid grid, double position);
 
   const Profiles& profiles() const { return profiles_; }
+  // How many samples usually fall in one slot.
+  float samples_in_slot() const { return 1 / (stride_ * static_cast<float>(profiles_.grid().slots)); }
   static size_t Bytes(size_t targets, size_t known, Grid grid);
 
   // As Profiles::Add. `known` has the values that were known for this time.

@@ -229,6 +229,13 @@ void Profiles::Commit(size_t target, int64_t number, Track::Gathered& gathered) 
   Smooth(target, slot.of_day);
 }
 
+float Profiles::OffCentre(size_t target, const Place& place) {
+  const DayCell &before = Day(place.slot.of_day, target), &after = Day(place.next.of_day, target);
+  if (before.count == 0 || after.count == 0) return 0;
+  const float rise = tracks_[target].unit * static_cast<float>(after.levels[DayCell::kSmoothSlow] - before.levels[DayCell::kSmoothSlow]);
+  return rise * (place.toward_next < 0.5F ? place.toward_next : place.toward_next - 1);
+}
+
 void Profiles::Add(double position, double stride, std::span<const double> values, std::span<const float> effects) {
   const auto number = static_cast<int64_t>(std::floor(position * grid_.slots - anchor_ + 0.5));
   // Where many samples share a slot, forecasts are drawn between two slots. Both must then be as they were yesterday,
@@ -248,6 +255,7 @@ void Profiles::Add(double position, double stride, std::span<const double> value
     if (std::isnan(value)) continue;
     Follow(target, place, value, effects[target], static_cast<float>(stride));
     if (closed_ && !entered) gathered[0] = {};
+    if (!fine && place.toward_next > 0) gathered[0].sum -= gathered[0].count * OffCentre(target, place);
     if (!fine) Commit(target, number, gathered[0]);
   }
   newest_ = number;

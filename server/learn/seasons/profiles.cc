@@ -59,18 +59,19 @@ size_t Profiles::Bytes(size_t targets, Grid grid) {
 }
 
 Place::Slot Profiles::SlotAt(int64_t number) const {
-  const int week = kDaysInWeek * grid_.slots, rest = static_cast<int>(number % week),
-            of_week = rest < 0 ? rest + week : rest;
-  return {of_week % grid_.slots, of_week, grid_.calendar && of_week >= 5 * grid_.slots};
+  const int week = kDaysInWeek * grid_.slots, rest = static_cast<int>(number % week);
+  const int of_week = rest < 0 ? rest + week : rest, weekday = of_week / grid_.slots;
+  return {of_week - weekday * grid_.slots, of_week, weekday, grid_.calendar && weekday >= 5};
 }
 
 Place Profiles::PlaceOf(double position) const {
-  const double slots = position * grid_.slots - anchor_, whole = std::floor(slots + kOnSlot);
-  const auto number = static_cast<int64_t>(whole);
-  const auto past = static_cast<float>(slots - whole);
+  const double slots = position * grid_.slots - anchor_;
+  auto number = static_cast<int64_t>(slots + kOnSlot);
+  if (slots + kOnSlot < static_cast<double>(number)) --number;
+  const auto past = static_cast<float>(slots - static_cast<double>(number));
   const Place::Slot slot = SlotAt(number);
-  return {slot, past > kOnSlot ? SlotAt(number + 1) : slot, past > kOnSlot ? (past - kOnSlot) / (1 - 2 * kOnSlot) : 0,
-          slot.of_week / grid_.slots};
+  if (past <= kOnSlot) return {slot, slot, 0};
+  return {slot, SlotAt(number + 1), (past - kOnSlot) * (1 / (1 - 2 * kOnSlot))};
 }
 
 void Profiles::ReadSlot(size_t target, Place::Slot slot, Reading& reading) const {

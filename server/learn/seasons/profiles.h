@@ -49,12 +49,12 @@ struct Grid {
 struct Place {
   struct Slot {
     int of_day, of_week;
-    bool rest;  // whether it is in a weekend
+    int weekday;  // from 0 for Monday
+    bool rest;    // whether it is in a weekend
   };
 
   Slot slot, next;
   float toward_next;
-  int weekday;  // from 0 for Monday
 };
 
 // What one device remembers of the cycle of each of its targets. Its size depends on the grid alone, not on how often
@@ -156,6 +156,8 @@ class Profiles {
   void Follow(size_t target, const Place& place, float value, float effect, float stride);
   void Commit(size_t target, int64_t number, Track::Gathered& gathered);
   void CommitWeek(size_t target, Place::Slot slot, float value);
+  // How much higher the profile is at `place` than in the middle of the nearest slot.
+  float OffCentre(size_t target, const Place& place);
   void Smooth(size_t target, int slot);
 
   Grid grid_;

@@ -77,6 +77,9 @@ TEST(CpuMixer, PredictsAsTheReferenceDoesWithKnotsInOrder) {
       MakeReferenceMixer()->Predict(weights, origins, steps, wanted);
       for (size_t row = 0; row < steps.size(); ++row) {
         EXPECT_NEAR(got[row].mean, wanted[row].mean, 1e-4) << kernels.name;
+        EXPECT_NEAR(got[row].mixed, wanted[row].mixed, 1e-4);
+        EXPECT_NEAR(got[row].shares.back(), wanted[row].shares.back(), 1e-4);
+        EXPECT_NEAR(got[row].gates.back(), wanted[row].gates.back(), 1e-4);
         EXPECT_TRUE(std::ranges::is_sorted(got[row].knots));
         for (int knot = 0; knot < kKnots; ++knot)
           EXPECT_NEAR(got[row].knots[knot], wanted[row].knots[knot], 1e-3) << kernels.name;

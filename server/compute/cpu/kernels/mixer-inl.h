@@ -67,6 +67,11 @@ HWY_INLINE void MixStep(const float* sums, const float* bias, const MixerOrigin&
   mix.per_odds = 1 / Sum(all_odds);
   mix.mixed = Sum(weighted) * mix.per_odds;
 
+  forecast.mixed = mix.mixed;
+  for (int at = 0; at < kExperts; at += kLanes)
+    hn::StoreU(hn::Mul(hn::Load(kFloats, mix.odds + at), Splat(mix.per_odds)), kFloats, forecast.shares.data() + at);
+  std::copy_n(mix.outputs + kGateOutputs, kOffsetKinds, forecast.gates.begin());
+
   Knots& knots = forecast.knots;
   knots[kMedianKnot] = mix.mixed + step.unit * mix.outputs[kMedianOutput];
   forecast.mean = knots[kMedianKnot] + step.unit * mix.outputs[kMeanOutput];

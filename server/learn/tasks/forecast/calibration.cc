@@ -14,10 +14,15 @@ TUNE(kFollowingRate, 10)
 
 double Logit(double level) { return std::log(level / (1 - level)); }
 
+// Of each knot: the share of outcomes that should lie beyond it, and what makes up for how few those are.
+constexpr Knots kTails = {0.01F, 0.05F, 0.1F, 0.25F, 0.5F, 0.25F, 0.1F, 0.05F, 0.01F};
+constexpr Knots kTailGains = {5, 2.3F, 1.7F, 1.15F, 1, 1.15F, 1.7F, 2.3F, 5};
+constexpr float kIntervalGain = 2.3F;
+
 // `miss` is whether the outcome lay beyond a quantile that `tail` of them should.
 void Stretch(float& factor, bool miss, float tail, float rate) {
-  const float surprise = ((miss ? 1.0F : 0.0F) - tail) / (2 * std::sqrt(tail * (1 - tail)));
-  factor = std::clamp(factor * (1 + rate * surprise), 1 / kLargestFactor, kLargestFactor);
+  factor =
+      std::min(std::max(factor * (1 + rate * (static_cast<float>(miss) - tail)), 1 / kLargestFactor), kLargestFactor);
 }
 
 }  // namespace
@@ -44,20 +49,17 @@ void Calibration::Adapt(const Outcome& outcome, float tail, float rate) {
   spread_ += (spread_ > 0 ? rate : 1) * (std::min(outcome.spread, spread_ > 0 ? 10 * spread_ : INFINITY) - spread_);
   const float knot_rate = spread_ > 0 ? rate * std::min(outcome.spread / spread_, kLargestWeight) : 0;
   for (int knot = 0; knot < kKnots; ++knot) {
-    const bool above = (outcome.above >> knot & 1) != 0, below = (outcome.below >> knot & 1) != 0;
-    if (!above && !below) continue;
-    if (knot != kMedianKnot) {
-      Stretch(factors_[knot], knot < kMedianKnot ? below : above, std::min(kKnotLevels[knot], 1 - kKnotLevels[knot]),
-              knot_rate);
-      continue;
-    }
-    const float push = above ? knot_rate : -knot_rate;
-    offset_ = std::clamp(offset_ + kOffsetRate * push, -kLargestOffset, kLargestOffset);
-    following_ = std::clamp(following_ + kFollowingRate * push * outcome.shift, 0.0F, 1.0F);
+    const bool miss = ((knot < kMedianKnot ? outcome.below : outcome.above) >> knot & 1) != 0;
+    const bool counts = knot != kMedianKnot && ((outcome.above | outcome.below) >> knot & 1) != 0;
+    Stretch(factors_[knot], miss, kTails[knot], counts ? knot_rate * kTailGains[knot] : 0);
   }
+  const float push =
+      knot_rate * static_cast<float>((outcome.above >> kMedianKnot & 1) - (outcome.below >> kMedianKnot & 1));
+  offset_ = std::clamp(offset_ + kOffsetRate * push, -kLargestOffset, kLargestOffset);
+  following_ = std::clamp(following_ + kFollowingRate * push * outcome.shift, 0.0F, 1.0F);
   if (outcome.resting) return;
-  Stretch(lower_, outcome.under, tail, rate);
-  Stretch(upper_, outcome.over, tail, rate);
+  Stretch(lower_, outcome.under, tail, kIntervalGain * rate);
+  Stretch(upper_, outcome.over, tail, kIntervalGain * rate);
 }
 
 }  // namespace tidemill

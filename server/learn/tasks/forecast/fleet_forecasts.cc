@@ -11,7 +11,7 @@ constexpr float kFleetMemory = 4000, kLongestFleetMemory = 200'000;
 TUNE(kFleetMemoryOfADevice, 2000)
 
 // Steps kept open: in the whole fleet, and of each forecast of one target.
-constexpr double kOpenSteps = 32768, kLeastKept = 0.25, kMostKept = 32;
+constexpr double kOpenSteps = 32768, kLeastKept = 0.25, kMostKept = 32, kMostKeptUnderLoad = 4;
 
 // For each sample of the fleet, and over all those that are given out before the first outcome shows the change.
 TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15) constexpr float kLargestCalibration = 0.03F;
@@ -33,11 +33,11 @@ FleetForecasts::FleetForecasts(const LearnerOptions& options)
       scoreboard_(evidence_.size(), 0),
       skill_(evidence_.size(), horizon_) {}
 
-double FleetForecasts::keeping_rate() const {
+double FleetForecasts::keeping_rate(bool hurried) const {
   // Devices that fell silent while the fleet was small still hold theirs.
   if (static_cast<double>(open_steps_) > 2 * kOpenSteps) return kLeastKept;
   return std::clamp(2 * kOpenSteps / static_cast<double>((devices_ + 1) * evidence_.size() * horizon_), kLeastKept,
-                    kMostKept);
+                    hurried ? kMostKeptUnderLoad : kMostKept);
 }
 
 void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
@@ -49,7 +49,7 @@ void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
     scoreboard_.AddErrors(step.target, step.errors, step.weight);
     if (step.errors.intervals == 0) continue;
     const bool covered = step.errors.covered > 0;
-    skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);
+    if (step.size > 0) skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);
     if (training)
       evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight,
                                  kFleetMemory * OutcomesOfAForecast(horizon_));

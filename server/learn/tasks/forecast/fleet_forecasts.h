@@ -24,7 +24,7 @@ struct ForecastReport {
     bool seasonal, has_knots;
     Scoreboard::Errors errors;
     // These count only if `errors.intervals` does, which needs the forecast to have had a unit.
-    double size;
+    double size;  // 0 if it is not to be compared with the baselines
     AbsoluteErrors absolute, capped;
     Evidence plain, with_seasons;
     Calibration::Outcome outcome;
@@ -54,7 +54,7 @@ class FleetForecasts {
     return calibrations_[PlaceOf(target, step, seasonal)];
   }
   // How many of a target's further steps a device should keep open from one forecast, on average.
-  double keeping_rate() const;
+  double keeping_rate(bool hurried) const;
   uint64_t open_bytes() const { return open_steps_ * sizeof(OpenStep); }
 
   void Absorb(const ForecastReport& report, bool training);

@@ -172,20 +172,20 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   const double last = source.range.Distance(now.from, source.device.targets[source.target].last);
   open.baselines.fill(
       last != 0 && now.step > 0 ? static_cast<float>(std::clamp(last / (now.step * roots_[step]), -1e30, 1e30)) : 0);
-  if (open.seasonal()) {
+  if (source.basis.seasonal && source.basis.has_days) {
     const SeasonalOutlook& outlook = source.basis.outlooks[source.target * horizon_ + step];
-    if (!std::isnan(outlook.yesterday)) open.baselines[static_cast<size_t>(Baseline::kYesterday)] = outlook.yesterday;
-    if (!std::isnan(outlook.last_week)) open.baselines[static_cast<size_t>(Baseline::kLastWeek)] = outlook.last_week;
+    open.baselines[static_cast<size_t>(Baseline::kYesterday)] = outlook.yesterday;
+    open.baselines[static_cast<size_t>(Baseline::kLastWeek)] = outlook.last_week;
   }
   // A large fleet cannot afford lists that double.
   if (further.open.size() == further.open.capacity()) further.open.reserve(further.open.size() * 9 / 8 + 2);
   further.open.push_back(open);
-  std::ranges::push_heap(further.open, DueLater);
+  std::ranges::push_heap(further.open, DueLater());
 }
 
 void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet,
                                   DeviceForecasts& device) const {
-  const double stride = std::max(static_cast<double>(horizon_ - 1) / fleet.keeping_rate(), 1.0);
+  const double stride = std::max(static_cast<double>(horizon_ - 1) / fleet.keeping_rate(basis.hurried), 1.0);
   Random random(Mix(basis.key) + device.samples);
   DeviceForecasts::Further& further = *device.further;
   OpenStep open;
@@ -212,6 +212,7 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
   if (device.samples++ % kRefitEvery == 0) Refit(basis, fleet, device, report);
 
   if (wanted) Shape(result);
+  const float weight = holds_first ? basis.FirstStepWeight(device.samples) : 0;
   OpenStep open;
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const Source source = SourceOf(basis, fleet, device, target);
@@ -224,7 +225,7 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
     for (size_t part = 0; part < kRecentParts; ++part) own.parts[part] = open.parts[PartOfRecent(part)];
     own.value = open.value;
     own.half_width = open.upper - open.value;
-    if (holds_first) Keep(source, 0, 1, open, *device.further);
+    if (weight > 0) Keep(source, 0, weight, open, *device.further);
     for (size_t step = 0; wanted && step < horizon_; ++step) {
       if (step > 0) Compose(source, step, !quantiles_.empty(), open);
       Write(source, step, open, result);

@@ -85,7 +85,9 @@ struct DeviceForecasts {
 };
 
 // Orders Further::open.
-inline bool DueLater(const OpenStep& a, const OpenStep& b) { return static_cast<int32_t>(a.due - b.due) > 0; }
+struct DueLater {
+  bool operator()(const OpenStep& a, const OpenStep& b) const { return static_cast<int32_t>(a.due - b.due) > 0; }
+};
 
 void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device);
 

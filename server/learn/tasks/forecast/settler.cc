@@ -11,10 +11,9 @@ constexpr float kLargestError = 30;  // in steps
 // In samples.
 constexpr float kDeviceMemory = 1000, kDeviceSkillMemory = 500;
 // In horizons, for those that are longer.
-TUNE(kSeasonalHorizons, 60)
-constexpr float kSkillHorizons = 7;
+constexpr float kSeasonalHorizons = 60, kSkillHorizons = 7;
 
-TUNE(kReachRate, 0.01) TUNE(kUsualReach, 1) constexpr float kWideningRate = 0.02F, kLargestWidening = 30;
+constexpr float kReachRate = 0.01F, kWideningRate = 0.02F, kLargestWidening = 30;
 
 double Square(double x) { return x * x; }
 template <typename Real>
@@ -65,7 +64,7 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
       const OpenStep& first = open.front();
       if (first.due == further->clock)
         Score(first, first.size, /*has_knots=*/true, basis.targets[first.target], device, report);
-      std::ranges::pop_heap(open, DueLater);
+      std::ranges::pop_heap(open, DueLater());
       open.pop_back();
     }
   }
@@ -82,7 +81,7 @@ double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, Device
   report.errors.assign(ranges_.size(), kMissing);
   report.actuals.resize(ranges_.size());
   double loss = 0, count = 0;
-  OpenStep open;
+  OpenStep open{.weight = scored ? basis.FirstStepWeight(device.samples) : 0};
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const ForecastBasis::Target& now = basis.targets[target];
     const TargetRange& range = ranges_[target];
@@ -95,7 +94,7 @@ double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, Device
     const double per_unit = own.size > 0 ? 1 / own.size : 0, scaled_error = Capped(error * per_unit);
     loss += LossOf(loss_, scaled_error);
     if (own.size > 0) own.interval.AddError(static_cast<float>(scaled_error));
-    if (!scored) continue;
+    if (open.weight == 0) continue;
 
     open.from = own.from;
     open.target = target;
@@ -141,6 +140,9 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   errors.intervals = 1;
   errors.covered = outcome.over || outcome.under ? 0 : 1;
 
+  Learn(open, actual, device, settled);
+  // To set a device's first day against a yesterday that it has not had would flatter the model.
+  if (std::isnan(open.baselines.back())) return;
   settled.size = size;
   auto& absolute = settled.absolute.values;
   const float median = Pinball(actual, open.knots, kMedianKnot);
@@ -154,7 +156,6 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
     absolute[i] *= root;
     device.errors.values[i] += open.weight * settled.capped.values[i];
   }
-  Learn(open, actual, device, settled);
 }
 
 void Settler::Learn(const OpenStep& open, float actual, DeviceForecasts& device, ForecastReport::Step& settled) const {
@@ -177,10 +178,10 @@ void Settler::Learn(const OpenStep& open, float actual, DeviceForecasts& device,
   const float base = open.parts[kSeasonsPart];
   // In units of the forecast's own spread, or else the large errors of a device's first days would count for months.
   band.reach += kReachRate * (open.reach - band.reach);
-  const float per_reach = 1 / (open.reach + kUsualReach * band.reach);
+  const float per_reach = 4 / (open.reach + band.reach);
   for (size_t part = 0; part < kRecentParts; ++part)
-    seasonal.corrections[part] = 4 * per_reach * std::clamp(plain.corrections[part] - base, -open.reach, open.reach);
-  seasonal.actual = Capped(4 * per_reach * (actual - base));
+    seasonal.corrections[part] = per_reach * std::clamp(plain.corrections[part] - base, -open.reach, open.reach);
+  seasonal.actual = Capped(per_reach * (actual - base));
   seasonal.weight = open.weight / WideBands::Size(number, horizon_);
   band.evidence.Add(seasonal.corrections, seasonal.actual, seasonal.weight,
                     std::max(kDeviceMemory, kSeasonalHorizons * static_cast<float>(horizon_)));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/forecast_parts.h"
+#include "base/random.h"
 #include "compute/mixer.h"
 #include "learn/tasks/task.h"
 
@@ -12,8 +13,8 @@ namespace tidemill {
 
 // What seasons say of one output besides their forecast, in the same units.
 struct SeasonalOutlook {
-  Knots knots;                 // NaN if they have nothing to say
-  float yesterday, last_week;  // the baselines; NaN if there are none
+  Knots knots;                 // NaN if they have nothing to say, and then their part means nothing
+  float yesterday, last_week;  // the baselines; NaN on a device's first day
 };
 
 // What a forecast is made from. An output is one step ahead of one target. It is given as the change from `from`, in
@@ -33,6 +34,9 @@ struct ForecastBasis {
   bool query = false;  // nothing that devices share may change
   bool training = false, hurried = false;
 
+  // What the first step of a forecast stands for when it is scored, or 0 if it is not. Under load, a quarter are.
+  float FirstStepWeight(uint64_t sample) const { return !hurried ? 1.0F : Mix(key + sample) % 4 == 0 ? 4.0F : 0.0F; }
+
   // These are set once the network has run.
   int steps = 0;              // that are wanted: the horizon, or where `forecast_every` passes the sample over, 1
   std::vector<Nanos> times;   // [horizon], or none
@@ -41,6 +45,7 @@ struct ForecastBasis {
   // And these by the parts, each as [targets, horizon].
   ByPart<std::vector<float>> parts;
   bool seasonal = false;  // if not, the seasons' part and `outlooks` mean nothing
+  bool has_days = false;  // whether the seasons are the clock's, so that yesterday and last week are baselines
   std::vector<SeasonalOutlook> outlooks;
 };
 
