@@ -243,8 +243,9 @@ class JournalLog final : public SampleLog {
     }
   }
 
+  // Once the spool has caught up, Append may have taken `next_` further.
   void SkipLost(uint64_t position) {
-    if (position == next_) return;
+    if (position <= next_) return;
     Log(Severity::kError, Lost(model_, position - next_));
     lost_ += position - next_;
     next_ = position;

@@ -23,6 +23,7 @@ def test_results_come_back_in_order_through_a_tiny_queue(serve, broker, version,
     published = 500 + service.metric("alerts_total")
     wait_for(lambda: service.metric("mqtt_published_total") == published, "the count of publishes")
     assert (service.metric("mqtt_received_total"), service.metric("mqtt_outbox_dropped_total")) == (500, 0)
+    assert service.metric("journal_lost_total") == 0
 
 
 def test_broken_payloads_are_answered_counted_and_logged_sparingly(serve, broker):
