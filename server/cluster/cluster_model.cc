@@ -101,8 +101,8 @@ class ClusterModel final : public Model {
     const Nanos deadline = SteadyTime() + std::min(kLongestQuestion, member_.options.answer_timeout);
     const std::lock_guard lock(mutex_);
     const uint64_t number = ++questions_asked_;
-    Ask(questions_[number] = {
-            {member_.session, number, std::move(device), top_k, std::move(what_if)}, std::move(done), deadline});
+    Question question{member_.session, number, std::move(device), top_k, std::move(what_if), schema().known_ahead};
+    Ask(questions_[number] = {std::move(question), std::move(done), deadline});
   }
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
@@ -203,8 +203,11 @@ class ClusterModel final : public Model {
   // One that this worker cannot answer now is asked again.
   void OnQuestion(const Question& question) {
     if (runtime_.stopping() || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
+    std::vector<KnownValues> what_if = question.what_if;
+    const Renaming columns(question.known_ahead, schema().known_ahead);
+    for (KnownValues& row : what_if) columns.Apply(row.values, kMissing);
     runtime_.Predict(
-        question.device, {}, question.top_k, question.what_if,
+        question.device, {}, question.top_k, std::move(what_if),
         [this, question](absl::StatusOr<Result> result) { responder_.Respond(question, std::move(result)); });
   }
 

@@ -149,6 +149,7 @@ struct Question {
   void Transfer(Archive& archive) {
     archive(session, number, device, top_k);
     if (archive.reading() ? archive.at_end() : what_if.empty()) return;
+    archive(known_ahead);
     what_if.resize(archive.Count(what_if.size(), 12));
     for (KnownValues& row : what_if) archive(row.time, row.values);
   }
@@ -157,6 +158,7 @@ struct Question {
   std::string device;
   int32_t top_k = 0;
   std::vector<KnownValues> what_if;
+  std::vector<std::string> known_ahead;  // names the values of `what_if`, and is sent only with it
 };
 
 // For answers that have not come. NATS does not store them, so they go with a server that is lost.

@@ -59,5 +59,23 @@ TEST(Answers, OtherLevelsChangeTheShapeOfAnswersButNotOfWeights) {
   EXPECT_EQ(ShapeOf(with({0.1})), ShapeOf(with({})));
 }
 
+TEST(Requests, WithoutValuesKnownAheadTheyAreWhatEveryWorkerKnows) {
+  struct PlainQuestion {
+    void Transfer(Archive& archive) { archive(session, number, device, top_k); }
+
+    uint64_t session = 1, number = 2;
+    std::string device = "d";
+    int32_t top_k = 3;
+  };
+  struct PlainCalls {
+    void Transfer(Archive& archive) { archive(session, first, settled, inputs, categories, records); }
+
+    uint64_t session = 1, first = 2, settled = 3;
+    std::vector<std::string> inputs = {"a"}, categories, records = {"record"};
+  };
+  EXPECT_EQ(Encode(Question{1, 2, "d", 3, {}, {"price"}}), Encode(PlainQuestion()));
+  EXPECT_EQ(Encode(Calls{1, 2, 3, {"a"}, {}, {"record"}}), Encode(PlainCalls()));
+}
+
 }  // namespace
 }  // namespace tidemill::cluster

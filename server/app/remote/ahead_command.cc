@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<IssuedValues>> ReadKnownFiles(std::span<const std::st
   return rows;
 }
 
-// Past its limit a model drops the earliest values, which are the ones that it needs first.
+// A model would take some of the rows and reject the rest.
 absl::Status CheckKnownRoom(const std::vector<IssuedValues>& rows, const Schema& schema) {
   for (size_t column = 0; column < schema.known_ahead.size(); ++column) {
     absl::flat_hash_map<std::string, absl::flat_hash_set<Nanos>> times;

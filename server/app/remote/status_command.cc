@@ -115,6 +115,10 @@ std::string ModelReport(const v1::ModelStatus& model) {
               fmt::format("{} accepted, {} duplicate, {} late, {} rejected, {} dropped; {} queued",
                           Grouped(samples.accepted()), Grouped(samples.duplicate()), Grouped(samples.late()),
                           Grouped(samples.rejected()), Grouped(samples.dropped()), Grouped(model.queue_depth())));
+  if (model.has_known_ahead()) {
+    text += Row("ahead", fmt::format("{} rows taken, {} rejected", Grouped(model.known_ahead().taken()),
+                                     Grouped(model.known_ahead().rejected())));
+  }
   text +=
       Row("training", fmt::format("{} samples learnt in {} steps; {} steps shed, {} skipped, {} divergences",
                                   Grouped(model.samples_trained()), Grouped(model.steps()), Grouped(model.steps_shed()),

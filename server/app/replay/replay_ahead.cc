@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "formats/files/file_reader.h"
 #include "formats/mapping/record_mapper.h"
+#include "learn/features/input_encoder.h"
 
 namespace tidemill {
 namespace {
@@ -20,7 +21,7 @@ constexpr uint64_t kShownAheadProblems = 5;  // of each file
 // Times that are given together, since each gift ends the learner's batch. As many are left room behind a sample.
 constexpr size_t kAheadStride = 1024;
 
-bool IsGiven(double value) { return std::isfinite(value); }
+bool IsGiven(double value) { return !std::isnan(UsableOrMissing(value)); }
 
 }  // namespace
 
@@ -55,7 +56,8 @@ absl::Status AheadSchedule::ReadFile(const std::string& path, const SourceOption
         absl::StrAppend(&warnings_, "A row of ", path, " is rejected: ", row.problem, "\n");
       }
     } else if (std::ranges::any_of(row.values, IsGiven)) {
-      (row.device.empty() ? fleet_ : devices_[row.device]).rows.push_back({row.time, row.issued, values_.size()});
+      Series& series = row.device.empty() ? fleet_ : devices_[row.device];
+      series.rows.push_back({row.time, row.issued, row.issued, values_.size()});
       values_.insert(values_.end(), row.values.begin(), row.values.end());
     }
   }
@@ -69,15 +71,14 @@ absl::Status AheadSchedule::ReadFile(const std::string& path, const SourceOption
   return absl::OkStatus();
 }
 
-// Until now, `due` is when a row was issued.
 void AheadSchedule::Arrange(Series& series, size_t capacity) {
   std::vector<Row>& rows = series.rows;
   if (rows.empty()) return;
-  std::ranges::sort(rows, {}, [](const Row& row) { return std::tuple(row.time, row.due, row.first); });
+  std::ranges::sort(rows, {}, [](const Row& row) { return std::tuple(row.time, row.issued, row.first); });
   series.earliest = rows.front().time;
   series.latest = rows.back().time;
   for (size_t i = 1; i < rows.size(); ++i) {
-    if (rows[i].time != rows[i - 1].time || rows[i].due != rows[i - 1].due) continue;
+    if (rows[i].time != rows[i - 1].time || rows[i].issued != rows[i - 1].issued) continue;
     const double* const own = &values_[rows[i].first];
     conflicts_ += !std::equal(own, own + schema_.known_ahead.size(), &values_[rows[i - 1].first],
                               [](double a, double b) { return a == b || !IsGiven(a) || !IsGiven(b); });
@@ -88,6 +89,7 @@ void AheadSchedule::Arrange(Series& series, size_t capacity) {
   for (Row& row : rows) {
     if (times.empty() || times.back() != row.time) times.push_back(row.time);
     if (times.size() <= reach) continue;
+    series.outgrows = true;
     row.due = std::max(row.due, times[(times.size() - 1 - reach) / kAheadStride * kAheadStride]);
   }
   std::ranges::stable_sort(rows, {}, &Row::due);
@@ -109,26 +111,36 @@ absl::Status AheadSchedule::BeforeSample(const Sample& sample) {
   ++samples_;
   with_series_ += has_own || !fleet_.rows.empty();
   covered_ += covers(fleet_) || (has_own && covers(own->second));
+  NoteGoingBack(sample.time);
   if (!fleet_.rows.empty()) TIDEMILL_RETURN_IF_ERROR(Advance("", fleet_, sample.time));
   return has_own ? Advance(sample.device, own->second, sample.time) : absl::OkStatus();
+}
+
+// A learner cannot be made to forget the fleet's values, so only those that an earlier issue replaces are taken back.
+void AheadSchedule::NoteGoingBack(Nanos now) {
+  if (restarted_ || fleet_issued_ <= Later(now, kDay) || std::exchange(saw_later_issues_, true)) return;
+  warnings_ +=
+      "The samples go back in time, so their forecasts may use the fleet's values from a later issue of --ahead, for "
+      "times that no earlier issue has. For a fair test, sort the samples by time.\n";
 }
 
 absl::Status AheadSchedule::Advance(const std::string& device, Series& series, Nanos now) {
   const std::vector<Row>& rows = series.rows;
   if (series.met && (series.given == 0 || rows[series.given - 1].due <= now)) {
-    while (series.given < rows.size() && rows[series.given].due <= now) {
-      TIDEMILL_RETURN_IF_ERROR(Give(device, rows[series.given++]));
+    for (; series.given < rows.size() && rows[series.given].due <= now; ++series.given) {
+      TIDEMILL_ASSIGN_OR_RETURN(const bool given, Give(device, series, rows[series.given], now));
+      if (!given) break;
     }
     return absl::OkStatus();
   }
   // The first sample, or one from before rows that the learner has were due.
   series.given = std::ranges::upper_bound(rows, now, {}, &Row::due) - rows.begin();
   series.met = true;
-  return GiveAfresh(device, series);
+  return GiveAfresh(device, series, now);
 }
 
 // Leaves out the rows that had ceased to hold a day before the last was due.
-absl::Status AheadSchedule::GiveAfresh(const std::string& device, const Series& series) {
+absl::Status AheadSchedule::GiveAfresh(const std::string& device, Series& series, Nanos now) {
   const std::span<const Row> rows = std::span(series.rows).first(series.given);
   if (rows.empty()) return absl::OkStatus();
   const Nanos past = Later(rows.back().due, -kDay);
@@ -143,21 +155,30 @@ absl::Status AheadSchedule::GiveAfresh(const std::string& device, const Series& 
     for (size_t column = 0; column < holding.size(); ++column) {
       needed |= row.time >= holding[column] && IsGiven(values_[row.first + column]);
     }
-    if (needed) TIDEMILL_RETURN_IF_ERROR(Give(device, row));
+    if (!needed) continue;
+    TIDEMILL_ASSIGN_OR_RETURN(const bool given, Give(device, series, row, now));
+    if (given) continue;
+    series.given = &row - rows.data();
+    break;
   }
   return absl::OkStatus();
 }
 
-absl::Status AheadSchedule::Give(const std::string& device, const Row& row) {
+absl::StatusOr<bool> AheadSchedule::Give(const std::string& device, const Series& series, const Row& row, Nanos now) {
   scratch_.device = device;
   scratch_.time = row.time;
   scratch_.values.assign(&values_[row.first], &values_[row.first] + schema_.known_ahead.size());
   TIDEMILL_ASSIGN_OR_RETURN(const std::string reason, learner_.SetKnownAhead(scratch_));
-  if (!reason.empty() && refused_++ < kShownAheadProblems) {
+  if (device.empty()) fleet_issued_ = std::max(fleet_issued_, row.issued);
+  if (reason.empty()) return true;
+  // After a gap, there is room only once the learner has seen the samples that follow it. By then the past is of no
+  // use.
+  if (series.outgrows) return row.time <= now;
+  if (refused_++ < kShownAheadProblems) {
     absl::StrAppend(&warnings_, "A row of --ahead for ", device.empty() ? "the fleet" : Quoted(device),
                     " is rejected: ", reason, "\n");
   }
-  return absl::OkStatus();
+  return true;
 }
 
 std::string AheadSchedule::Mismatches() const {

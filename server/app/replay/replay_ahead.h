@@ -34,7 +34,7 @@ class AheadSchedule {
 
  private:
   struct Row {
-    Nanos time;
+    Nanos time, issued;
     Nanos due;     // the time of the first sample that may see it
     size_t first;  // in `values_`, which has the files' order
   };
@@ -42,15 +42,18 @@ class AheadSchedule {
   struct Series {
     std::vector<Row> rows;  // by `due`, and so that each comes after those it replaces
     Nanos earliest = kNever, latest = kNoTime;
-    size_t given = 0;  // of the rows
-    bool met = false;  // by a sample, since the last restart
+    size_t given = 0;       // of the rows
+    bool met = false;       // by a sample, since the last restart
+    bool outgrows = false;  // it has so many times that the learner may lack room for those that are due
   };
 
   absl::Status ReadFile(const std::string& path, const SourceOptions& source);
   void Arrange(Series& series, size_t capacity);
   absl::Status Advance(const std::string& device, Series& series, Nanos now);
-  absl::Status GiveAfresh(const std::string& device, const Series& series);
-  absl::Status Give(const std::string& device, const Row& row);
+  absl::Status GiveAfresh(const std::string& device, Series& series, Nanos now);
+  // False if the row must wait until the learner has room.
+  absl::StatusOr<bool> Give(const std::string& device, const Series& series, const Row& row, Nanos now);
+  void NoteGoingBack(Nanos now);
 
   const Schema& schema_;
   Streaming& learner_;
@@ -59,6 +62,8 @@ class AheadSchedule {
   std::vector<double> values_;
   KnownValues scratch_;
   bool restarted_ = false;
+  Nanos fleet_issued_ = kNoTime;  // the latest issue of the fleet's rows that were given in the first pass
+  bool saw_later_issues_ = false;
 
   std::string warnings_;
   uint64_t conflicts_ = 0, refused_ = 0;

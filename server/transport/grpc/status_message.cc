@@ -130,6 +130,10 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   out.set_training(stats.training);
   out.set_failure(WireText(status.failure));
   WriteCounts(stats, out);
+  if (!schema.known_ahead.empty()) {
+    out.mutable_known_ahead()->set_taken(stats.known_ahead_taken);
+    out.mutable_known_ahead()->set_rejected(stats.known_ahead_rejected);
+  }
   SetIfKnown(out, &v1::ModelStatus::set_drift, stats.drift);
   Write(schema, stats.recent, *out.mutable_recent());
   Write(schema, stats.lifetime, *out.mutable_lifetime());

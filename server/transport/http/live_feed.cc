@@ -98,10 +98,6 @@ void LiveFeed::KeepForecast(const Result& result, Trace& trace) const {
   }
   const std::vector<Nanos>& times = result.forecast_times;
   trace.ahead_times.assign(times.begin(), times.begin() + std::min(steps, times.size()));
-  // Predict may give a forecast that was made several samples ago.
-  if (!resampled_ && result.time != kNoTime) {
-    DropSteps(std::ranges::upper_bound(trace.ahead_times, result.time) - trace.ahead_times.begin(), trace);
-  }
 }
 
 void LiveFeed::DropSteps(size_t count, Trace& trace) const {

@@ -101,6 +101,11 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Counter("train_steps_skipped_total", "Steps not applied because they were not finite.", stats.steps_skipped);
   out.Counter("divergences_total", "Returns to the last good weights.", stats.divergences);
   out.Counter("drifts_total", "Times that the drift rose past its threshold.", stats.drifts);
+  if (!schema.known_ahead.empty()) {
+    constexpr auto kHelp = "Rows of values known ahead, by what became of them.";
+    out.Counter("known_ahead_total", kHelp, stats.known_ahead_taken, {{"outcome", "taken"}});
+    out.Counter("known_ahead_total", kHelp, stats.known_ahead_rejected, {{"outcome", "rejected"}});
+  }
   if (schema.kind().late_labels) {
     out.Counters("labels_total", "Labels sent apart from their samples, by what became of them.", "outcome",
                  kLabelOutcomeNames, stats.labels);

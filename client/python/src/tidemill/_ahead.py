@@ -61,7 +61,7 @@ def read_known(
 
 
 def check_room(schema: Schema, rows: list[dict[str, Any]]) -> None:
-    """Past its limit a model drops the earliest values, which are the ones that it needs first."""
+    """Refuses a table of which a model would take some rows and reject the rest."""
     for column, name in enumerate(schema.known_ahead if len(rows) > _MAX_FOR_DEVICE else ()):
         stated = {(row["device"], row["time_unix_nano"]) for row in rows if math.isfinite(row["values"][column])}
         for device, count in Counter(device for device, _ in stated).items():

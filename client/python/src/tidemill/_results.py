@@ -174,7 +174,7 @@ class Result:
     def forecast(self) -> dict[str, Forecast]:
         """By target. Empty for other tasks, and for a sample that was rejected, dropped or passed over.
 
-        With `forecast_every`, only some samples get a forecast. `Client.predict` gives the device's newest.
+        With `forecast_every`, only some samples get a forecast. `Client.predict` makes one at any time.
         """
         message, steps, levels = self._message, self._schema.horizon, self._schema.quantiles
         if not message.forecast:
