@@ -15,8 +15,8 @@ include(http/page/files.cmake)
 tidemill_library(transport
   SOURCES library_logs.cc service_state.cc
           auth/access.cc
-          grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/request_reader.cc
-          grpc/status_message.cc grpc/watch_call.cc
+          grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
+          grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc
           http/gpu_usage.cc http/http_server.cc http/live_feed.cc http/live_page.cc http/metrics.cc ${page_source}
           mqtt/mqtt_transport.cc routing/topics.cc sinks/outbox.cc
   PUBLIC tidemill_log

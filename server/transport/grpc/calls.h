@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 
 #include "formats/proto/protobuf.h"
 #include "pipeline/checkpoint/checkpointer.h"
@@ -102,6 +103,11 @@ class IngestCalls {
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* OpenWatch(const v1::WatchRequest& request, ServiceState& state,
                                                       OpenStreams& streams);
+
+// What to call to end a call of Predict. A `what_if` that has no value for the forecast's times is an error.
+Model::PredictionCallback FinishWithPrediction(ServiceState& state, const Schema& schema,
+                                               std::span<const KnownValues> what_if, grpc::ByteBuffer& out,
+                                               std::function<void(grpc::Status)> finish);
 
 void ToProto(const Checkpoint& checkpoint, v1::Checkpoint& out);
 // FailedPrecondition for a model that stores nothing.

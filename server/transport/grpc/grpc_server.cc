@@ -151,15 +151,9 @@ class Service final : public Methods {
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<KnownValues> what_if, ReadWhatIf(request.what_if(), model.schema()));
           const std::string device = DeviceOrDefault(request.device());
           for (Sample& sample : history) sample.device = device;
-          model.Predict(device, std::move(history), top_k, std::move(what_if),
-                        [this, &model, &reactor, out, lease](absl::StatusOr<Result> result) {
-                          if (!result.ok()) return reactor.Finish(ToGrpc(state_.Refuse(std::move(result).status())));
-                          v1::PredictResponse response;
-                          ToProto(model.schema(), *response.mutable_schema());
-                          ToProto(model.schema(), *result, *response.mutable_result());
-                          *out = ToBytes(response);
-                          reactor.Finish(grpc::Status::OK);
-                        });
+          auto done = FinishWithPrediction(state_, model.schema(), what_if, *out,
+                                           [&reactor, lease](const grpc::Status& status) { reactor.Finish(status); });
+          model.Predict(device, std::move(history), top_k, std::move(what_if), std::move(done));
           return absl::OkStatus();
         });
   }
