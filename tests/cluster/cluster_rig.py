@@ -12,6 +12,7 @@ import threading
 import time
 
 import paho.mqtt.client as paho
+from ahead_rig import with_ahead_topic
 from rig import PATIENCE, TIDEMILL, Service, listening, tidemill, wait_for
 
 PARTITIONS = 6
@@ -43,8 +44,10 @@ source = {{ topic = "pumps/{{device}}/#", label_topic = "pumps/{{device}}/label"
 output = {{ topic = "state/{{device}}", label_answer_topic = "answers/{{device}}" }}
 {SMALL}"""
 
+FLEET_AHEAD, OWN_AHEAD = with_ahead_topic("town", "prices"), with_ahead_topic("own", "prices/{device}")
+
 # Every model that is sent MQTT messages, since the servers are started once.
-MAPPED = PUMPS + with_topics("talk") + with_topics("topics") + with_topics("sparse")
+MAPPED = PUMPS + with_topics("talk") + with_topics("topics") + with_topics("sparse") + FLEET_AHEAD + OWN_AHEAD
 
 
 def partition_of(device):

@@ -17,7 +17,7 @@ NAMES = list({partition_of(f"d{number}"): f"d{number}" for number in range(50)}.
 def test_quantiles_come_through_any_worker_and_only_new_forecasts_are_published(nats, workers):
     cluster = workers(MODEL, averaging_interval="0s")
     a, b = cluster.start_all(2)
-    results = a.api.ingest([sample(step, name) for step in range(40) for name in NAMES])
+    results = a.api.ingest([sample(step, name) for step in range(41) for name in NAMES])
     assert {(len(r.forecast), len(r.upper), len(r.quantiles)) for r in results} == {(0, 0, 0), (6, 6, 12)}
     newest = {result.device: result for result in results if result.forecast}
     assert len(newest) == PARTITIONS
@@ -25,7 +25,7 @@ def test_quantiles_come_through_any_worker_and_only_new_forecasts_are_published(
         assert b.api.call("Predict", {"device": name}).result.quantiles == result.quantiles
 
     device = Device(cluster.stack, nats, 0, "out/sparse/#")
-    for step in range(12):
+    for step in range(9):
         device.publish("sparse/site/new", reading(step))
     published = device.take(3)
     assert all(list(each) == ["topic", "model", "device", "time", "outcome", "forecast"] for each in published)
@@ -37,4 +37,4 @@ def test_quantiles_come_through_any_worker_and_only_new_forecasts_are_published(
     b = cluster.start(1, 2, models=MODEL.replace("[0.1, 0.9]", "[0.25, 0.75]"))
     cluster.wait_until_settled()
     with pytest.raises(grpc.RpcError, match="another configuration"):
-        a.api.ingest([sample(40, name) for name in NAMES])
+        a.api.ingest([sample(41, name) for name in NAMES])

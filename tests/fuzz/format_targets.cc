@@ -5,6 +5,7 @@
 #include "formats/files/file_reader.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
+#include "formats/messages/known_decoder.h"
 #include "formats/messages/message_decoder.h"
 #include "formats/proto/protobuf.h"
 #include "formats/text/text.h"
@@ -20,6 +21,7 @@ const Schema kSchema{.model = "m",
                      .categories = {"mode"},
                      .labels = {"y"},
                      .classes = {"ok", "1"}};
+const Schema kKnowing{.model = "m", .known_ahead = {"a", "b"}};
 const SourceOptions kSource{.device = {"device"}, .time = {"time"}, .id = "id", .missing = {"-200"}};
 constexpr size_t kMaxSteps = 4;
 
@@ -28,6 +30,11 @@ void ExpectSound(const Sample& sample) {
   Expect(IsUtf8(sample.device) && IsUtf8(sample.id) && IsUtf8(sample.problem));
   Expect(std::ranges::all_of(sample.categories, IsUtf8));
   Expect(!sample.problem.empty() || (sample.values.size() == 2 && sample.categories.size() == 1));
+}
+
+void ExpectSoundKnown(const KnownValues& known) {
+  Expect(IsUtf8(known.problem));
+  Expect(!known.problem.empty() || (IsUtf8(known.device) && known.time != kNoTime && known.values.size() == 2));
 }
 
 void Decode(MessageDecoder& decoder, std::string_view input, std::string_view field = "") {
@@ -41,6 +48,10 @@ void ReadJson(std::string_view input) {
   Reusable<Label> labels;
   MakeJsonLabelDecoder(kSchema, kSource)->Decode("", input, labels);
   for (const Label& label : labels) Expect(IsUtf8(label.device) && IsUtf8(label.id) && IsUtf8(label.problem));
+  Reusable<KnownValues> rows;
+  KnownDecoder(kKnowing, kSource).Decode("", input, rows);
+  Expect(!rows.empty());
+  std::ranges::for_each(rows, ExpectSoundKnown);
 }
 
 void ReadNestedJson(std::string_view input) {
@@ -83,6 +94,9 @@ void ReadFile(std::string_view input) {
   }
   if (const auto reader = OpenLabelFile(AsFile(input), kSchema, kSource); reader.ok()) {
     for (Label label; (*reader)->Next(label).value_or(false);) Expect(IsUtf8(label.problem));
+  }
+  if (const auto reader = OpenKnownFile(AsFile(input), kKnowing, kSource); reader.ok()) {
+    for (IssuedValues row; (*reader)->Next(row).value_or(false);) ExpectSoundKnown(row);
   }
 }
 

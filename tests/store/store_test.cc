@@ -80,7 +80,8 @@ TEST_F(Checkpoints, NothingIsTouchedIfAllAreDamagedOrOneIsFromALaterRelease) {
   EXPECT_THAT(folder_.RestoreNewest(options_).status().ToString(), HasSubstr("every checkpoint"));
   Write(2);
   ASSERT_TRUE(FrameWriter::Create(scratch_.path() + "/checkpoint-00000003", kFormatVersion + 1).value()->Commit().ok());
-  EXPECT_THAT(folder_.RestoreNewest(options_).status().ToString(), HasSubstr("format version 2"));
+  EXPECT_THAT(folder_.RestoreNewest(options_).status().ToString(),
+              HasSubstr("has format version " + std::to_string(kFormatVersion + 1)));
   EXPECT_THAT(Ids(), ElementsAre(1, 2, 3));
 }
 

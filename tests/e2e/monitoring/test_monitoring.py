@@ -23,7 +23,7 @@ CLUSTER_METRICS = set(
 )
 PINNED = 'metric_devices = ["sim-0", "sim-1"]\n'
 MODELS = (
-    FORECAST
+    FORECAST.replace("inputs =", 'known_ahead = "price"\ninputs =')
     + PINNED
     + LABELLED.replace("[models.state.output]\n", f"[models.state.output]\n{PINNED}")
     + f"[models.life.output]\n{PINNED}"

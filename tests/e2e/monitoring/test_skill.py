@@ -29,7 +29,7 @@ def test_the_summary_of_a_replay_begins_with_it(tmp_path):
     (tmp_path / "c.toml").write_text(MODEL)
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in daily_rows()))
     told = tidemill("replay", "rows.jsonl", "--config", "c.toml", cwd=tmp_path).stderr
-    first = next(line for line in told.splitlines() if not re.match(r"\d+ rows", line))
+    first = next(line for line in told.splitlines() if not re.match(r"\d+ rows|\S+ info ", line))
     verdict, ratio = re.fullmatch(
         r"(Better|NO BETTER) than the best plain baseline: .* ([\d.]+) times that of the same time yesterday\.", first
     ).groups()

@@ -54,9 +54,10 @@ def test_the_pages_examples(serve, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     for claim in re.findall(r"  # (\w+\(.*\))$", PAGE, re.M):
         assert claim in printed
-    bearing, boiler, health, log = sorted(service.ask("status")["models"], key=lambda model: model["name"])
+    bearing, boiler, grid, health, log = sorted(service.ask("status")["models"], key=lambda model: model["name"])
     assert (boiler["samples"], health["labels"]["matched"]) == (1104, 2)
     assert (bearing["samples"], log["samples"]) == (641, 200)
+    assert (grid["samples"], grid["known_ahead"]["taken"]) == (24, 48)
     assert tidemill.__version__ == service.ask("status")["version"]
 
 

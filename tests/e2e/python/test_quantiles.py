@@ -21,7 +21,8 @@ def test_objects_arrays_frames_and_commands_agree(serve):
     made = [number for number, result in enumerate(results) if result.forecast]
     assert set(np.diff(made)) == {3}
     last = results[made[-1]]
-    assert newest.forecast == last.forecast and newest.forecast_times == last.forecast_times
+    assert made[-1] < 199 and newest.id == results[-1].id
+    assert newest.forecast_times[0] == last.forecast_times[199 - made[-1]] and newest.forecast != last.forecast
     assert newest.to_dict() == service.ask("predict", "--device", "d")
     assert list(newest.to_dict()["forecast"]["a"]["quantiles"]) == ["0.001", "0.5", "0.9"]
     assert pickle.loads(pickle.dumps(last)) == last
@@ -37,7 +38,7 @@ def test_objects_arrays_frames_and_commands_agree(serve):
 
     _, heading, *rows = (line.split() for line in service.run("predict", "--device", "d").stdout.splitlines())
     shown = [float(row[heading.index("q0.9")]) for row in rows]
-    assert shown == pytest.approx(quantiles[made[-1], :, 2].ravel(), rel=1e-6)
+    assert shown == pytest.approx(tidemill.Results([newest]).to_array("quantiles")[0, :, 2].ravel(), rel=1e-6)
 
 
 def test_send_writes_the_same_quantiles_as_csv_and_json(serve, tmp_path):

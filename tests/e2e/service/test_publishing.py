@@ -38,7 +38,7 @@ def test_only_new_forecasts_are_published_with_the_chosen_fields(serve, broker):
     last = published[-1]
     assert list(last) == ["topic", "model", "device", "id", "outcome", "forecast", "forecast_times"]
     assert last["forecast"]["b"] == {"quantiles": {"0.1": made[-1].quantiles[8:12], "0.9": made[-1].quantiles[12:]}}
-    assert service.ask("predict", "--device", "d")["forecast"]["b"]["quantiles"] == last["forecast"]["b"]["quantiles"]
+    assert service.ask("predict", "--device", "d")["forecast_times"][0] == last["forecast_times"][3]
     wait_for(lambda: service.metric("mqtt_outbox_depth") == 0, "the outbox to empty")
     wait_for(lambda: service.metric("mqtt_published_total") == 10 + service.metric("alerts_total"), "no others")
     assert retained(broker, "out/#") == {}
