@@ -38,8 +38,8 @@ def test_samples_that_a_kill_left_unanswered_are_learnt_once(serve):
 def test_events_that_share_a_time_are_learnt_once_after_a_kill(serve):
     service, results = serve(EVENTS + '[models.events.batch]\nmax_size = 256\nmax_delay = "10s"\n'), []
     with tidemill.Client(service.grpc) as client, client.stream(results.append) as stream:
-        for i in range(300):
-            stream.send({"event": f"e{i % 3}", "time": reading(0)["time"]})
+        # Together, since one at a time they could use up the requests in flight before they filled a batch.
+        stream.send_many([{"event": f"e{i % 3}", "time": reading(0)["time"]} for i in range(300)])
         wait_for(lambda: (now := service.model())["received"] == 300 and now["samples"] == 256, "the first batch")
         service.kill()
         start_again(service, EVENTS)
