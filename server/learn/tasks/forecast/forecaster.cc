@@ -166,7 +166,7 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   open.from = now.from;
   open.size = static_cast<float>(now.step);
   open.weight = weight;
-  open.due = further.clock + step + 1;
+  open.due = source.basis.Due(further.clock, step);
   open.target = source.target;
   open.step = step;
   const double last = source.range.Distance(now.from, source.device.targets[source.target].last);
@@ -204,8 +204,10 @@ void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecas
 void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
                       Result& result, ForecastReport& report) const {
   const bool holds_first = basis.seasonal || !quantiles_.empty();
-  if (device.further == nullptr && (holds_first || horizon_ > 1))
+  if (device.further == nullptr && (holds_first || horizon_ > 1)) {
     device.further = std::make_unique<DeviceForecasts::Further>();
+    basis.Advance(device.further->clock);
+  }
   if (device.further != nullptr) device.further->holds_first = holds_first;
   if (basis.seasonal) device.further->bands.resize(ranges_.size() * bands_);
   report.refitted.clear();

@@ -10,6 +10,7 @@
 #include "learn/scoring/skill_board.h"
 #include "learn/tasks/forecast/blend.h"
 #include "learn/tasks/forecast/intervals.h"
+#include "learn/tasks/forecast/parts/due_clock.h"
 
 namespace tidemill {
 
@@ -21,7 +22,7 @@ struct OpenStep {
   double from = kMissing;
   float size = 0;
   float weight = 1;
-  uint32_t due = 0;               // by Further::clock
+  int64_t due = 0;                // by Further::clock
   uint16_t target = 0, step = 0;  // from 0
   ByPart<float> parts = {};
   float reach = 0;  // the most by which a part may correct the seasons; 0 without them
@@ -68,7 +69,7 @@ struct DeviceForecasts {
 
   // What a device with no seasons, no quantiles and only one step ahead can do without.
   struct Further {
-    uint32_t clock = 0;          // counts samples, and with seasons the gaps between them too; it wraps
+    DueClock clock;
     bool holds_first = false;    // whether `open` has the newest forecast's first steps
     int64_t cadence = kNoTime;   // of the last forecast under `forecast_every`: its sample's number, or its period
     std::vector<OpenStep> open;  // a heap, with the first that is due on top
@@ -86,7 +87,7 @@ struct DeviceForecasts {
 
 // Orders Further::open.
 struct DueLater {
-  bool operator()(const OpenStep& a, const OpenStep& b) const { return static_cast<int32_t>(a.due - b.due) > 0; }
+  bool operator()(const OpenStep& a, const OpenStep& b) const { return a.due > b.due; }
 };
 
 void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device);

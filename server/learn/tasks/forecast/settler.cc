@@ -57,12 +57,11 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
   DeviceForecasts::Further* const further = device.further.get();
   report.loss = result.loss = SettleFirstSteps(basis, further == nullptr || !further->holds_first, device, report);
   if (further != nullptr) {
-    // Seasons forecast for a time, and the other parts for a sample.
-    further->clock += basis.seasonal ? basis.ticks : 1;
     std::vector<OpenStep>& open = further->open;
-    while (!open.empty() && static_cast<int32_t>(open.front().due - further->clock) <= 0) {
+    if (!basis.Advance(further->clock)) open.clear();
+    while (!open.empty() && further->clock.Reached(open.front().due)) {
       const OpenStep& first = open.front();
-      if (first.due == further->clock)
+      if (!further->clock.Missed(first.due))
         Score(first, first.size, /*has_knots=*/true, basis.targets[first.target], device, report);
       std::ranges::pop_heap(open, DueLater());
       open.pop_back();

@@ -7,6 +7,7 @@
 #include "base/forecast_parts.h"
 #include "base/random.h"
 #include "compute/mixer.h"
+#include "learn/tasks/forecast/parts/due_clock.h"
 #include "learn/tasks/task.h"
 
 namespace tidemill {
@@ -37,6 +38,14 @@ struct ForecastBasis {
   // What the first step of a forecast stands for when it is scored, or 0 if it is not. Under load, a quarter are.
   float FirstStepWeight(uint64_t sample) const { return !hurried ? 1.0F : Mix(key + sample) % 4 == 0 ? 4.0F : 0.0F; }
 
+  // These two serve a DueClock.
+  bool Advance(DueClock& clock) const {
+    return clock.Advance(seasonal && timed ? time : kNoTime, seasonal ? ticks : 1, spacing);
+  }
+  int64_t Due(const DueClock& clock, size_t step) const {
+    return clock.Due(static_cast<int64_t>(step) + 1, times.empty() ? kNoTime : times[step]);
+  }
+
   // These are set once the network has run.
   int steps = 0;              // that are wanted: the horizon, or where `forecast_every` passes the sample over, 1
   std::vector<Nanos> times;   // [horizon], or none
@@ -45,6 +54,7 @@ struct ForecastBasis {
   // And these by the parts, each as [targets, horizon].
   ByPart<std::vector<float>> parts;
   bool seasonal = false;  // if not, the seasons' part and `outlooks` mean nothing
+  bool timed = false;     // whether the seasons forecast for `times`, and not for a number of steps
   bool has_days = false;  // whether the seasons are the clock's, so that yesterday and last week are baselines
   std::vector<SeasonalOutlook> outlooks;
 };

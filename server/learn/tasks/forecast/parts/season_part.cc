@@ -35,14 +35,15 @@ struct OpenLesson {
 
 struct SeasonState : PartState {
   struct Waiting {
-    uint64_t due = 0;  // in ticks
+    int64_t due = 0;
     std::unique_ptr<OpenLesson> open = std::make_unique<OpenLesson>();
 
     void Transfer(Archive& archive) { archive(due, *open); }
   };
 
-  // Only of a device that has had seasons.
+  // Only of a device that has seasons.
   struct Extras {
+    DueClock clock;
     std::vector<Waiting> waiting;
     std::vector<seasons::Recipe> recipes;  // by target, or none
   };
@@ -83,9 +84,9 @@ class SeasonPart final : public ForecastPart {
       values_[target] = turns_[target] > 0 && !std::isnan(actual) ? from : actual;
     }
     cycles_.Add({basis.time, basis.spacing, basis.ticks, basis.query, values_, KnownAt(basis, 0)}, state.cycle);
-    if (state.held != nullptr) SettleLessons(basis, state);
-    if (!HasSeasons(state.cycle, basis)) return;
+    if (!HasSeasons(state.cycle, basis)) return state.held.reset();
     std::vector<seasons::Recipe>& recipes = state.extras().recipes;
+    SettleLessons(basis, state);
     if (horizon_ > 1 || known_ > 0 || state.cycle.memory->samples_in_slot() < kUsesOfARecipe / 2) {
       recipes.clear();
       RunMixer(state.cycle, basis);
@@ -132,7 +133,8 @@ class SeasonPart final : public ForecastPart {
     bool held = state.held != nullptr;
     archive(held);
     if (held) {
-      auto& [waiting, recipes] = state.extras();
+      auto& [clock, waiting, recipes] = state.extras();
+      archive(clock);
       waiting.resize(archive.Count(waiting.size(), sizeof(seasons::Lesson)));
       archive.Each(waiting);
       recipes.resize(archive.Count(recipes.size(), sizeof(MixerForecast)));
@@ -161,6 +163,7 @@ class SeasonPart final : public ForecastPart {
   bool HasSeasons(const seasons::DeviceCycle& cycle, ForecastBasis& basis) {
     basis.seasonal = cycle.memory != nullptr && (cycle.period > 0 || basis.time != kNoTime);
     if (!basis.seasonal) return false;
+    basis.timed = cycle.period == 0 && !basis.times.empty();
     basis.has_days = cycles_.FollowsDays(cycle);
     basis.outlooks.resize(values_.size() * horizon_);
     cycles_.Positions(cycle, basis.time, basis.times, positions_);
@@ -252,12 +255,13 @@ class SeasonPart final : public ForecastPart {
   }
 
   void SettleLessons(const ForecastBasis& basis, SeasonState& state) {
+    const DueClock& clock = state.held->clock;
+    if (!basis.Advance(state.held->clock)) state.held->waiting.clear();
     std::erase_if(state.held->waiting, [&](const SeasonState::Waiting& waiting) {
-      if (waiting.due > state.cycle.ticks) return false;
+      if (!clock.Reached(waiting.due)) return false;
       OpenLesson& open = *waiting.open;
       const size_t target = std::ranges::find(identities_, open.identity) - identities_.begin();
-      if (waiting.due == state.cycle.ticks && basis.training && state.cycle.memory != nullptr &&
-          target < values_.size() && !std::isnan(values_[target])) {
+      if (!clock.Missed(waiting.due) && basis.training && target < values_.size() && !std::isnan(values_[target])) {
         open.lesson.SetActual((values_[target] - open.frame.zero) / open.frame.scale);
         const bool few = cycles_.in_use() * values_.size() <= kFewTargets;
         mixer_.Learn(open.lesson, open.trial, state.cycle.memory->profiles().track(target).days,
@@ -287,7 +291,7 @@ class SeasonPart final : public ForecastPart {
       MixerStep step;
       memory.Look(positions_[ahead - 1], ahead, KnownAt(basis, ahead), outlook);
       memory.Describe(target, frame, outlook, step);
-      *state.held->waiting.emplace_back(state.cycle.ticks + ahead).open = {
+      *state.held->waiting.emplace_back(basis.Due(state.held->clock, ahead - 1)).open = {
           identities_[target],
           frame,
           mixer_.Try(origins_[ready], step),
