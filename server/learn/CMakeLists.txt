@@ -20,9 +20,10 @@ tidemill_library(learn
           state/compatibility.cc state/device_mover.cc state/records.cc state/snapshot.cc state/stored_weights.cc
           state/weights_in_out.cc
           tasks/choose_task.cc
+          tasks/forecast/awaited_windows.cc tasks/forecast/packed_forecast.cc
           tasks/forecast/blend.cc tasks/forecast/calibration.cc tasks/forecast/fleet_forecasts.cc
           tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc tasks/forecast/intervals.cc
-          tasks/forecast/known_ahead.cc tasks/forecast/open_forecasts.cc tasks/forecast/settler.cc
+          tasks/forecast/parts/known_ahead.cc tasks/forecast/open_forecasts.cc tasks/forecast/settler.cc
           tasks/forecast/parts/parts.cc tasks/forecast/parts/ridge.cc tasks/forecast/parts/ridge_part.cc
           tasks/forecast/parts/season_part.cc
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc

@@ -148,6 +148,7 @@ class OnlineLearner final : public Learner {
     if (device == nullptr || (!device->stepped() && device->row == nullptr)) return Unknown(name);
     if (!device->stepped()) return absl::NotFoundError("the first row of " + Quoted(name) + " has not closed yet");
     Result result = device->latest;
+    task_.Recall(*device, result);
     task_.Revise(*device, result);
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
@@ -360,6 +361,7 @@ class OnlineLearner final : public Learner {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     pool_.ReturnSlot(device.slot);
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(device, rules_.TopK(top_k), device.latest));
+    task_.Recall(device, device.latest);
     return std::move(device.latest);
   }
 

@@ -37,7 +37,7 @@ struct DeviceState {
   std::vector<InputState> inputs;
   std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
   std::unique_ptr<TaskState> task;
-  Result latest;  // whose `device` is its name
+  Result latest;  // whose `device` is its name; Task::Recall has its prediction
 };
 
 }  // namespace tidemill

@@ -69,8 +69,12 @@ void InputState::Transfer(Archive& archive) {
     if (last < 0) sign = Sign::kSigned;
     return;
   }
-  auto number = static_cast<uint8_t>(sign);
   archive(jumps);
+  TransferSign(archive, sign);
+}
+
+void TransferSign(Archive& archive, Sign& sign) {
+  auto number = static_cast<uint8_t>(sign);
   archive.Within(number, 0, static_cast<int>(Sign::kSigned));
   sign = static_cast<Sign>(number);
 }

@@ -24,6 +24,8 @@ enum class Sign : uint8_t {
   kSigned,       // it has been below 0
 };
 
+void TransferSign(Archive& archive, Sign& sign);
+
 // What one device keeps of one input.
 struct InputState {
   double last = kMissing;     // the newest value that was believed

@@ -37,6 +37,17 @@ class Task {
   virtual std::unique_ptr<TaskState> NewDevice() const = 0;
   virtual void Observe(const Observation& observation, DeviceState& device) = 0;
   virtual void Answer(std::span<const float> outputs, DeviceState& device, Result& result) = 0;
+  // Follows Answer at once, and makes `result`, which ends as it was, the device's latest. Its prediction may be kept
+  // elsewhere, so that is read with Recall.
+  virtual void Remember(Result& result, DeviceState& device) { device.latest = result; }
+  virtual void Recall(const DeviceState& device, Result& result) const {
+    result.values = device.latest.values;
+    result.lower = device.latest.lower;
+    result.upper = device.latest.upper;
+    result.quantiles = device.latest.quantiles;
+    result.forecast_times = device.latest.forecast_times;
+    result.predicted_class = device.latest.predicted_class;
+  }
 
   // `targets` is [window.length, outputs], and is NaN wherever nothing is written.
   virtual void WriteTargets(const Window& window, std::span<float> targets) const = 0;

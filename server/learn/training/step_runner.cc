@@ -20,15 +20,6 @@ constexpr double kAveragedUpdates = 50;
 // Past these, a plan's sequences gain nothing from more company.
 constexpr int64_t kEnoughSteps = 8192, kEnoughFloats = 1 << 21;
 
-void CopyPrediction(const Result& from, Result& to) {
-  to.values = from.values;
-  to.lower = from.lower;
-  to.upper = from.upper;
-  to.quantiles = from.quantiles;
-  to.forecast_times = from.forecast_times;
-  to.predicted_class = from.predicted_class;
-}
-
 }  // namespace
 
 StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool)
@@ -126,17 +117,16 @@ void StepRunner::Finish(const Entry& entry, size_t width) {
   result.model_step = static_cast<int64_t>(updates_);
   if (entry.row != kNoRow) {
     task_.Answer(output_.row_outputs.subspan(entry.row * width, entry.rows * width), *entry.device, result);
-    entry.device->latest = result;
+    task_.Remember(result, *entry.device);
     if (entry.closer != nullptr) {
       entry.closer->loss = result.loss;
       entry.closer->anomaly = result.anomaly;
       entry.closer->alert = result.alert;
-      if (!repeats_) CopyPrediction(result, *entry.closer);
+      if (!repeats_) task_.Recall(*entry.device, *entry.closer);
     }
   } else if (entry.device != nullptr) {
-    const Result& latest = entry.device->latest;
-    result.model_step = latest.model_step;
-    if (repeats_) CopyPrediction(latest, result);
+    result.model_step = entry.device->latest.model_step;
+    if (repeats_) task_.Recall(*entry.device, result);
   }
   if (entry.counted) ++answered_;
 }

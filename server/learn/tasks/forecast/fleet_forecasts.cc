@@ -11,7 +11,7 @@ constexpr float kFleetMemory = 4000, kLongestFleetMemory = 200'000;
 TUNE(kFleetMemoryOfADevice, 2000)
 
 // Steps kept open: in the whole fleet, and of each forecast of one target.
-constexpr double kOpenSteps = 32768, kLeastKept = 0.25, kMostKept = 32, kMostKeptUnderLoad = 4;
+constexpr double kOpenSteps = 24576, kLeastKept = 0.125, kMostKept = 32, kMostKeptUnderLoad = 4;
 
 // For each sample of the fleet, and over all those that are given out before the first outcome shows the change.
 TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15) constexpr float kLargestCalibration = 0.03F;

@@ -1,12 +1,12 @@
 #include "learn/tasks/forecast/forecast_task.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "base/ring.h"
+#include "learn/tasks/forecast/awaited_windows.h"
 #include "learn/tasks/forecast/forecaster.h"
-#include "learn/tasks/forecast/known_ahead.h"
+#include "learn/tasks/forecast/parts/known_ahead.h"
 #include "learn/tasks/forecast/parts/parts.h"
 #include "learn/tasks/forecast/settler.h"
 
@@ -14,57 +14,51 @@ namespace tidemill {
 namespace {
 
 struct ForecastState : TaskState {
-  // A window whose steps' targets have not all come.
-  struct Awaiting {
-    Window* window;
-    int rows;  // of its truth that are filled
-  };
-
   explicit ForecastState(DeviceForecasts blank) : forecasts(std::move(blank)) {}
 
   ByPart<std::unique_ptr<PartState>> parts;
-  Ring<Awaiting> awaiting;
+  AwaitedWindows::Own awaited;
   DeviceForecasts forecasts;
   KnownAhead::Own known;
+  std::unique_ptr<PackedForecast> latest;  // in place of the one in DeviceState::latest, if it has several steps
 };
 
 // In usual spacings. After a longer gap nothing that was open is of any use.
 constexpr double kLongestGap = 1 << 24;
+
+void SwapPredictions(Result& a, Result& b) {
+  a.values.swap(b.values);
+  a.lower.swap(b.lower);
+  a.upper.swap(b.upper);
+  a.quantiles.swap(b.quantiles);
+  a.forecast_times.swap(b.forecast_times);
+}
 
 LearnerOptions WithRowsOfCadence(LearnerOptions options) {
   options.resample = options.forecast_every.time;
   return options;
 }
 
-uint64_t HashOfLevels(std::span<const double> levels) {
-  uint64_t hash = 0;
-  for (const double level : levels) hash = Mix(hash + std::bit_cast<uint64_t>(level));
-  return hash;
-}
-
-// A window's truth is [window + horizon - 1, targets]: row r holds the change that the sample after step r brought.
-// A step's targets are running sums of these, so a window grows with the horizon rather than with horizon * length.
 class ForecastTask final : public Task {
  public:
   ForecastTask(const LearnerOptions& options, TrainingSchedule& schedule, Mixer& mixer)
       : schedule_(schedule),
-        window_(options.training.window),
         horizon_(options.schema.horizon),
         columns_(options.schema.target_columns()),
-        quantiles_(options.schema.quantiles),
         every_(options.forecast_every),
         revises_(!options.schema.known_ahead.empty() || every_ != Cadence()),
         parts_(MakeForecastParts(options, schedule, mixer)),
-        grid_(options),
+        windows_(options, schedule),
+        unpacker_(options),
         periods_(WithRowsOfCadence(options)),
         known_(options.schema.known_ahead.size()),
         settler_(options),
         forecaster_(options),
         fleet_(options) {
-    for (int step = 1; step <= horizon_; ++step) inverse_roots_.push_back(1 / std::sqrt(static_cast<float>(step)));
+    unpacker_.Shape(packed_);
   }
 
-  size_t truth_size() const override { return truth_rows() * columns_.size(); }
+  size_t truth_size() const override { return windows_.truth_size(); }
 
   std::unique_ptr<TaskState> NewDevice() const override {
     auto state = std::make_unique<ForecastState>(forecaster_.NewDevice());
@@ -74,7 +68,7 @@ class ForecastTask final : public Task {
 
   void Observe(const Observation& observation, DeviceState& device) override {
     auto& state = static_cast<ForecastState&>(*device.task);
-    if (observation.window != nullptr) FillTruth(observation, state);
+    if (observation.window != nullptr) windows_.Fill(observation, state.awaited);
 
     Pending& pending = pending_.Push();
     pending.confirmed = device.clock.confirmed();
@@ -111,17 +105,40 @@ class ForecastTask final : public Task {
     if (!basis.query) fleet_.Count(forecasts, -1);
     settler_.Settle(basis, fleet_.NextTurn(basis.query), forecasts, result, report_);
     if (!basis.query) fleet_.Absorb(report_, basis.training);
-    forecaster_.Give(basis, fleet_, wanted, forecasts, result, report_);
+    forecaster_.Give(basis, fleet_, wanted, forecasts, packed_, report_);
     if (!basis.query) {
       fleet_.Count(forecasts, 1);
       fleet_.Review(report_, result.device, forecasts);
     }
-    if (wanted) result.forecast_times = basis.times;
+    if (wanted) Unpack(basis, result);
     if (!revises_) return;
     std::vector<float>& recent = forecasts.further->recent;
     recent.resize(kRecentParts * columns_.size() * horizon_);
     EachRecentPart(recent, basis,
                    [this](float* kept, const float* in_basis) { std::copy_n(in_basis, horizon_, kept); });
+  }
+
+  void Remember(Result& result, DeviceState& device) override {
+    if (horizon_ == 1) return Task::Remember(result, device);
+    std::unique_ptr<PackedForecast>& latest = static_cast<ForecastState&>(*device.task).latest;
+    if (result.values.empty()) {
+      latest.reset();
+    } else {
+      if (latest == nullptr) latest = std::make_unique<PackedForecast>();
+      *latest = packed_;
+    }
+    Result aside;
+    SwapPredictions(result, aside);
+    if (!device.latest.values.empty()) device.latest = Result();  // one that was stored unpacked
+    device.latest = result;
+    SwapPredictions(result, aside);
+  }
+
+  void Recall(const DeviceState& device, Result& result) const override {
+    const PackedForecast* const latest = static_cast<const ForecastState&>(*device.task).latest.get();
+    if (latest == nullptr) return Task::Recall(device, result);
+    unpacker_.Unpack(*latest, result);
+    unpacker_.FindTimes(latest->time, latest->spacing, result.forecast_times);
   }
 
   std::string SetKnownAhead(const KnownValues& known, DeviceState* device) override {
@@ -148,24 +165,12 @@ class ForecastTask final : public Task {
                    [this](const float* from, float* in_basis) { std::copy_n(from, horizon_, in_basis); });
     LookAhead(state, horizon_, basis);
     for (size_t part = 0; part < kParts; ++part) parts_[part]->Revise(state.parts[part].get(), basis);
-    forecaster_.Publish(basis, fleet_, forecasts, result);
-    result.forecast_times = basis.times;
+    forecaster_.Publish(basis, fleet_, forecasts, packed_);
+    Unpack(basis, result);
   }
 
   void WriteTargets(const Window& window, std::span<float> targets) const override {
-    const size_t count = columns_.size();
-    float* out = targets.data();
-    for (int origin = 0; origin < window.length; ++origin) {
-      for (size_t target = 0; target < count; ++target) {
-        float total = 0;
-        for (int step = 0; step < horizon_; ++step, ++out) {
-          const float change = window.truth[(origin + step) * count + target];
-          if (std::isnan(change)) continue;
-          total += change;
-          *out = total * inverse_roots_[step];
-        }
-      }
-    }
+    windows_.WriteTargets(window, targets);
   }
 
   LabelAnswer ApplyLabel(const Label& /*label*/, DeviceState* /*device*/, bool /*training*/) override {
@@ -174,7 +179,7 @@ class ForecastTask final : public Task {
 
   void Forget(DeviceState& device) override {
     auto& state = static_cast<ForecastState&>(*device.task);
-    while (!state.awaiting.empty()) schedule_.StopAwaiting(*state.awaiting.Pop().window);
+    windows_.Forget(state.awaited);
     for (size_t part = 0; part < kParts; ++part) parts_[part]->Forget(state.parts[part].get());
     known_.Forget(state.known);
     fleet_.Forget(device.latest.device, state.forecasts);
@@ -202,23 +207,21 @@ class ForecastTask final : public Task {
     for (size_t part = 0; part < StoredParts(archive.version()); ++part) {
       parts_[part]->Transfer(archive, names, state.parts[part].get());
     }
-    const size_t count = archive.Count(state.awaiting.size());
-    for (size_t i = 0; i < count && archive.ok(); ++i) {
-      auto& [window, rows] = archive.reading() ? state.awaiting.Push() : state.awaiting[i];
-      schedule_.LinkAwaited(archive, window);
-      archive.Within(rows, 0, truth_rows());
-    }
+    windows_.Transfer(archive, state.awaited);
     TransferForecasts(archive, names.targets, horizon_, state.forecasts);
     if (archive.version() >= 2) known_.Transfer(archive, names.known_ahead, state.known);
     if (archive.reading()) fleet_.Count(state.forecasts, 1);
     if (!device.stepped()) return;
-    bool passed_over = !archive.reading() && state.forecasts.samples > 0 && device.latest.values.empty();
-    if (archive.version() >= 2) archive(passed_over);
-    if (!passed_over) TransferForecast(archive, names.targets, device.latest);
+    bool packed = state.latest != nullptr;
+    bool unpacked = archive.reading() || state.forecasts.samples == 0 || !device.latest.values.empty();
+    if (archive.version() >= 2) archive(packed, unpacked);
+    if (packed && archive.reading()) state.latest = std::make_unique<PackedForecast>();
+    if (packed) unpacker_.Transfer(archive, names.targets, *state.latest);
+    if (unpacked) unpacker_.Transfer(archive, names.targets, device.latest);
   }
 
   void Transfer(Archive& archive, const Renamings& names, Window& window) const override {
-    names.targets.Transfer(archive, window.truth, 1, truth_rows());
+    windows_.Transfer(archive, names.targets, window);
   }
 
  private:
@@ -227,7 +230,12 @@ class ForecastTask final : public Task {
     Nanos confirmed = kNoTime;  // as DeviceClock has it
   };
 
-  int truth_rows() const { return window_ + horizon_ - 1; }
+  void Unpack(const ForecastBasis& basis, Result& result) {
+    packed_.time = basis.time;
+    packed_.spacing = basis.spacing;
+    unpacker_.Unpack(packed_, result);
+    result.forecast_times = basis.times;
+  }
 
   // Whether `forecast_every` calls for a forecast from this sample. One with no value leaves it to the next.
   bool TakeTurn(const Result& result, DeviceForecasts& device) const {
@@ -241,9 +249,7 @@ class ForecastTask final : public Task {
   // Sets the times of the `steps` that are wanted, and what is known of them.
   void LookAhead(const ForecastState& state, int steps, ForecastBasis& basis) const {
     basis.steps = steps;
-    basis.times.resize(basis.time != kNoTime && (basis.spacing > 0 || grid_.in_use()) ? horizon_ : 0);
-    Nanos time = basis.time;
-    for (Nanos& next : basis.times) next = time = grid_.in_use() ? grid_.After(time) : Later(time, basis.spacing);
+    unpacker_.FindTimes(basis.time, basis.spacing, basis.times);
     if (!known_.in_use()) return;
     known_.Fill(state.known, basis);
     basis.known.resize((1 + horizon_) * known_.columns(), kMissing);
@@ -257,61 +263,23 @@ class ForecastTask final : public Task {
     }
   }
 
-  // Quantiles of other levels than the model now has are missing until the device's next sample.
-  void TransferForecast(Archive& archive, const Renaming& targets, Result& latest) const {
-    for (std::vector<double>* values : {&latest.values, &latest.lower, &latest.upper}) {
-      values->resize(columns_.size() * horizon_, kMissing);
-      targets.Transfer(archive, *values, horizon_);
-    }
-    archive(latest.forecast_times);
-    archive.Require(latest.forecast_times.empty() || latest.forecast_times.size() == horizon_);
-    const uint64_t levels = HashOfLevels(quantiles_);
-    uint64_t stored_levels = archive.reading() ? 0 : levels;
-    latest.quantiles.resize(quantiles_.size() * latest.values.size(), kMissing);
-    if (archive.version() >= 2) archive(stored_levels, latest.quantiles);
-    if (stored_levels != levels || !targets.same()) latest.quantiles.clear();
-    latest.quantiles.resize(quantiles_.size() * latest.values.size(), kMissing);
-  }
-
-  void FillTruth(const Observation& observation, ForecastState& state) {
-    auto& awaiting = state.awaiting;
-    for (size_t i = 0; i < awaiting.size(); ++i) {
-      auto& [window, rows] = awaiting[i];
-      if (rows == truth_rows()) continue;  // only a forged checkpoint leads here
-      schedule_.WillChange(*window);
-      float* const row = &window->truth[rows++ * columns_.size()];
-      if (!observation.training) continue;
-      for (size_t target = 0; target < columns_.size(); ++target) {
-        row[target] = observation.readings[columns_[target]].change;
-      }
-    }
-    // The newest of them holds the previous sample.
-    if (!awaiting.empty() && observation.training) schedule_.Teach(*awaiting.back().window);
-    if (!awaiting.empty() && awaiting.front().window != observation.window &&
-        awaiting.front().rows == awaiting.front().window->length + horizon_ - 1) {
-      schedule_.StopAwaiting(*awaiting.Pop().window);
-    }
-    if (observation.window->length == 1) {
-      TrainingSchedule::Await(*observation.window);
-      awaiting.Push() = {observation.window, 0};
-    }
-  }
-
   TrainingSchedule& schedule_;
-  int window_, horizon_;
+  int horizon_;
   std::vector<size_t> columns_;  // of the targets among the inputs
-  std::vector<double> quantiles_;
   Cadence every_;
   bool revises_;  // whether Predict may have to make a forecast again
-  std::vector<float> inverse_roots_;
   ByPart<std::unique_ptr<ForecastPart>> parts_;
   Ring<Pending> pending_;
-  RowGrid grid_, periods_;  // of `resample` and of `forecast_every`
+  AwaitedWindows windows_;
+  const ForecastUnpacker unpacker_;
+  RowGrid periods_;  // of `forecast_every`
   KnownAhead known_;
   const Settler settler_;
   const Forecaster forecaster_;
   FleetForecasts fleet_;
-  ForecastReport report_;  // of the sample in hand
+  // Of the sample in hand.
+  ForecastReport report_;
+  PackedForecast packed_;
 };
 
 }  // namespace

@@ -117,44 +117,28 @@ void Forecaster::Compose(const Source& source, size_t step, bool needed, OpenSte
   for (float& knot : open.knots) knot = std::clamp(knot, least, most);
 }
 
-void Forecaster::Write(const Source& source, size_t step, const OpenStep& open, Result& result) const {
+void Forecaster::Write(const Source& source, size_t step, const OpenStep& open, PackedForecast& packed) const {
   const ForecastBasis::Target& now = source.basis.targets[source.target];
-  const TargetRange& range = source.range;
-  const size_t output = source.target * horizon_ + step;
-  const double unit = now.step * roots_[step], unwound = now.from + open.value * unit;
-  const double from = now.from + range.Unwinding(unwound, now.sign), value = from + open.value * unit;
-  // Floats have put what lies on a bound a little to either side of it.
-  const double near = 1e-6 * std::abs(unit), half_turn = range.turn > 0 ? range.turn / 2 : INFINITY;
-  const auto given = [&](float scaled) {
-    const double plain = std::min(std::max(from + scaled * unit, value - half_turn), value + half_turn),
-                 slack = near * std::abs(scaled);
-    return plain - slack <= range.min ? range.min : plain + slack >= range.max ? range.max : plain;
-  };
-  result.values[output] = given(open.value);
-  result.lower[output] = given(open.lower);
-  result.upper[output] = given(open.upper);
-  double below = -INFINITY;
+  if (step == 0) packed.origins[source.target] = {now.from, now.step, now.sign};
+  float* const numbers = &packed.numbers[source.target * PackedForecast::kRows * horizon_ + step];
+  numbers[PackedForecast::kValue * horizon_] = open.value;
+  numbers[PackedForecast::kLower * horizon_] = open.lower;
+  numbers[PackedForecast::kUpper * horizon_] = open.upper;
+  float below = -INFINITY;
   for (size_t level = 0; level < quantiles_.size(); ++level) {
-    below = result.quantiles[(source.target * quantiles_.size() + level) * horizon_ + step] =
-        std::max(given(quantiles_[level].Of(open.knots)), below);
+    below = packed.quantiles[(source.target * quantiles_.size() + level) * horizon_ + step] =
+        std::max(quantiles_[level].Of(open.knots), below);
   }
 }
 
-void Forecaster::Shape(Result& result) const {
-  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper})
-    values->resize(ranges_.size() * horizon_);
-  result.quantiles.resize(quantiles_.size() * result.values.size());
-}
-
 void Forecaster::Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device,
-                         Result& result) const {
-  Shape(result);
+                         PackedForecast& packed) const {
   OpenStep open;
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const Source source = SourceOf(basis, fleet, device, target);
     for (size_t step = 0; step < horizon_; ++step) {
       Compose(source, step, !quantiles_.empty(), open);
-      Write(source, step, open, result);
+      Write(source, step, open, packed);
     }
   }
 }
@@ -198,11 +182,11 @@ void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecas
       Keep(source, step, static_cast<float>(stride), open, further);
     }
   }
-  if (further.open.capacity() > further.open.size() * 3 / 2 + 8) further.open.shrink_to_fit();
+  if (further.open.capacity() > further.open.size() * 5 / 4 + 4) further.open.shrink_to_fit();
 }
 
 void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
-                      Result& result, ForecastReport& report) const {
+                      PackedForecast& packed, ForecastReport& report) const {
   const bool holds_first = basis.seasonal || !quantiles_.empty();
   if (device.further == nullptr && (holds_first || horizon_ > 1)) {
     device.further = std::make_unique<DeviceForecasts::Further>();
@@ -213,7 +197,6 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
   report.refitted.clear();
   if (device.samples++ % kRefitEvery == 0) Refit(basis, fleet, device, report);
 
-  if (wanted) Shape(result);
   const float weight = holds_first ? basis.FirstStepWeight(device.samples) : 0;
   OpenStep open;
   for (size_t target = 0; target < ranges_.size(); ++target) {
@@ -230,7 +213,7 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
     if (weight > 0) Keep(source, 0, weight, open, *device.further);
     for (size_t step = 0; wanted && step < horizon_; ++step) {
       if (step > 0) Compose(source, step, !quantiles_.empty(), open);
-      Write(source, step, open, result);
+      Write(source, step, open, packed);
     }
   }
   if (wanted && horizon_ > 1) KeepFurtherSteps(basis, fleet, device);

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/result.h"
 #include "learn/tasks/forecast/fleet_forecasts.h"
+#include "learn/tasks/forecast/packed_forecast.h"
 #include "learn/tasks/forecast/parts/forecast_part.h"
 #include "learn/tasks/forecast/target_range.h"
 
@@ -18,12 +18,12 @@ class Forecaster {
 
   DeviceForecasts NewDevice() const;
   // Fits the device's blends if that is due, and keeps what the Settler will need. If the forecast is `wanted`, sets it
-  // in `result`.
+  // in `packed`, which has its shape.
   void Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
-            Result& result, ForecastReport& report) const;
+            PackedForecast& packed, ForecastReport& report) const;
   // Only sets the forecast.
   void Publish(const ForecastBasis& basis, const FleetForecasts& fleet, const DeviceForecasts& device,
-               Result& result) const;
+               PackedForecast& packed) const;
 
  private:
   // What all steps of one target's forecast share.
@@ -44,11 +44,10 @@ class Forecaster {
   // Sets the parts, the value and the interval of `open`, and with seasons or if they are `needed` its knots.
   void Compose(const Source& source, size_t step, bool needed, OpenStep& open) const;
   void ComposeSeasonal(const Source& source, size_t step, OpenStep& open) const;
-  void Write(const Source& source, size_t step, const OpenStep& open, Result& result) const;
+  void Write(const Source& source, size_t step, const OpenStep& open, PackedForecast& packed) const;
   // Adds a composed step to those that wait for their outcome.
   void Keep(const Source& source, size_t step, float weight, OpenStep& open, DeviceForecasts::Further& further) const;
   void KeepFurtherSteps(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device) const;
-  void Shape(Result& result) const;
 
   size_t horizon_, bands_;
   bool blend_;

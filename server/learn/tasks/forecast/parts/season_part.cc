@@ -14,7 +14,7 @@ using seasons::Frame;
 
 // The mixer is taught one in this many outputs, but no more than one lesson for so many steps of `rehearsal`, and so
 // few that a whole fleet has about kOpenLessons waiting for their outcome.
-constexpr double kOutputsToALesson = 3, kRehearsalToALesson = 4, kOpenLessons = 4096;
+constexpr double kOutputsToALesson = 3, kRehearsalToALesson = 4, kOpenLessons = 3072;
 constexpr double kHurriedShare = 1 / 64.0;  // of the first two limits
 // A fleet of more targets than this has no lack of new lessons, and keeps fewer old ones.
 constexpr uint64_t kFewTargets = 256;

@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/known_ahead.h"
+#include "learn/tasks/forecast/parts/known_ahead.h"
 
 #include <absl/strings/str_cat.h>
 

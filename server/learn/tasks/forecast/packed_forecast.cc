@@ -1,0 +1,92 @@
+#include "learn/tasks/forecast/packed_forecast.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/random.h"
+
+namespace tidemill {
+
+ForecastUnpacker::ForecastUnpacker(const LearnerOptions& options)
+    : horizon_(options.schema.horizon),
+      levels_(options.schema.quantiles.size()),
+      grid_(options),
+      ranges_(TargetRange::Of(options)) {
+  for (size_t step = 1; step <= horizon_; ++step) roots_.push_back(std::sqrt(static_cast<float>(step)));
+  for (const double level : options.schema.quantiles) levels_hash_ = Mix(levels_hash_ + std::bit_cast<uint64_t>(level));
+}
+
+void ForecastUnpacker::Shape(PackedForecast& packed) const {
+  packed.origins.resize(ranges_.size());
+  packed.numbers.resize(ranges_.size() * PackedForecast::kRows * horizon_);
+  packed.quantiles.resize(ranges_.size() * levels_ * horizon_);
+}
+
+void ForecastUnpacker::FindTimes(Nanos time, Nanos spacing, std::vector<Nanos>& times) const {
+  times.resize(time != kNoTime && (spacing > 0 || grid_.in_use()) ? horizon_ : 0);
+  for (Nanos& next : times) next = time = grid_.in_use() ? grid_.After(time) : Later(time, spacing);
+}
+
+void ForecastUnpacker::Unpack(const PackedForecast& packed, Result& result) const {
+  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper})
+    values->resize(ranges_.size() * horizon_);
+  result.quantiles.resize(packed.quantiles.size());
+  for (size_t target = 0; target < ranges_.size(); ++target) {
+    const PackedForecast::Origin& origin = packed.origins[target];
+    const TargetRange range = ranges_[target].With(origin.sign);
+    const bool free = !range.bounded() && range.turn == 0;
+    const double half_turn = range.turn > 0 ? range.turn / 2 : INFINITY;
+    for (size_t step = 0; step < horizon_; ++step) {
+      const float* const numbers = &packed.numbers[target * PackedForecast::kRows * horizon_ + step];
+      const double unit = origin.size * roots_[step], change = numbers[PackedForecast::kValue] * unit;
+      const double from = origin.from + range.Unwinding(origin.from + change, origin.sign);
+      const auto unpacked = [&](float scaled) {
+        if (free) return from + scaled * unit;
+        const double plain = from + std::min(std::max(scaled * unit, change - half_turn), change + half_turn);
+        // Floats have put what lies on a bound a little to either side of it.
+        const double slack = 1e-6 * std::abs(scaled * unit);
+        return plain - slack <= range.min ? range.min : plain + slack >= range.max ? range.max : plain;
+      };
+      const size_t output = target * horizon_ + step;
+      result.values[output] = unpacked(numbers[PackedForecast::kValue * horizon_]);
+      result.lower[output] = unpacked(numbers[PackedForecast::kLower * horizon_]);
+      result.upper[output] = unpacked(numbers[PackedForecast::kUpper * horizon_]);
+      for (size_t level = 0; level < levels_; ++level) {
+        const size_t at = (target * levels_ + level) * horizon_ + step;
+        result.quantiles[at] = unpacked(packed.quantiles[at]);
+      }
+    }
+  }
+}
+
+template <typename Real>
+void ForecastUnpacker::TransferQuantiles(Archive& archive, const Renaming& targets,
+                                         std::vector<Real>& quantiles) const {
+  const size_t count = ranges_.size() * levels_ * horizon_;
+  uint64_t stored_hash = archive.reading() ? 0 : levels_hash_;
+  quantiles.resize(count, NAN);
+  if (archive.version() >= 2) archive(stored_hash, quantiles);
+  if (stored_hash != levels_hash_ || !targets.same()) quantiles.clear();
+  quantiles.resize(count, NAN);
+}
+
+void ForecastUnpacker::Transfer(Archive& archive, const Renaming& targets, PackedForecast& packed) const {
+  Shape(packed);
+  archive(packed.time, packed.spacing);
+  targets.Transfer(archive, packed.origins);
+  targets.Transfer(archive, packed.numbers, PackedForecast::kRows * horizon_);
+  TransferQuantiles(archive, targets, packed.quantiles);
+}
+
+void ForecastUnpacker::Transfer(Archive& archive, const Renaming& targets, Result& result) const {
+  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper}) {
+    values->resize(ranges_.size() * horizon_, kMissing);
+    targets.Transfer(archive, *values, horizon_);
+  }
+  archive(result.forecast_times);
+  archive.Require(result.forecast_times.empty() || result.forecast_times.size() == horizon_);
+  TransferQuantiles(archive, targets, result.quantiles);
+}
+
+}  // namespace tidemill
