@@ -32,7 +32,7 @@ tidemill_library(learn
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
   PUBLIC tidemill_compute tidemill_log tidemill_seasonal_memory
          absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
-  PRIVATE Eigen3::Eigen)
+  PRIVATE absl::cleanup Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Demo)
   target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math -include learn/tune.h)

@@ -45,7 +45,7 @@ void EncodeCalendar(Nanos time, std::span<float> features) {
 }
 
 JumpRecord::Size SizeOfJump(const InputState& state) {
-  return JumpRecord::SizeOf(std::abs(state.doubted - state.last) / state.largest_change);
+  return JumpRecord::SizeOf(state.doubted, std::abs(state.doubted - state.last) / state.largest_change);
 }
 
 // Takes the value on the side of the circle where the input usually is, and returns the change by the shorter way.
@@ -100,8 +100,8 @@ InputEncoder::InputEncoder(const LearnerOptions& options)
 double InputEncoder::LevelOf(size_t input, const InputState& state) const {
   if (std::isnan(state.doubted)) return state.last;
   const JumpRecord::Size size = SizeOfJump(state);
-  return std::lerp(state.last, state.doubted,
-                   state.jumps.Share(size, fleet_jumps_[input].Share(size, JumpRecord::UsualShare(size))));
+  const double in_fleet = fleet_jumps_[input].Share(size, JumpRecord::UsualShare(size));
+  return state.jumps.Share(size, in_fleet) > 0.5 ? state.doubted : state.last;
 }
 
 double InputEncoder::Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const {

@@ -102,7 +102,7 @@ class InputEncoder {
                   std::span<const JumpOutcome> outcomes);
   // Returns the change, or kMissing if `value` is not to be believed yet.
   double Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const;
-  // Goes as far towards a doubted value as such jumps have lasted, in this device or failing that in the fleet.
+  // Takes a doubted value if most such jumps have lasted, in this device or failing that in the fleet.
   double LevelOf(size_t input, const InputState& state) const;
   // Returns the scaled change.
   float WriteFeatures(const Unscaled& input, const Scale& scale, float* features) const;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,10 +16,12 @@ class JumpRecord {
  public:
   enum Size : uint8_t { kLarge, kHuge, kWild };
 
-  // `changes` is the jump in units of the largest change of late.
-  static Size SizeOf(double changes) { return changes < 12 ? kLarge : changes < 3000 ? kHuge : kWild; }
-  // With no evidence at all. Most jumps in real series last, and most fault codes lie far out.
-  static double UsualShare(Size size) { return size == kLarge ? 1 : 0; }
+  // Of a jump to `value`, by so many times the largest change of late.
+  static Size SizeOf(double value, double changes) {
+    return changes < 12 ? kLarge : changes < 1e5 && !IsFaultCode(value) ? kHuge : kWild;
+  }
+  // With no evidence at all. Most jumps in real series last.
+  static double UsualShare(Size size) { return size == kWild ? 0 : 1; }
 
   void Add(Size size, bool lasted) {
     uint8_t& outcomes = outcomes_[size];
@@ -34,6 +38,13 @@ class JumpRecord {
 
  private:
   static constexpr int kFull = 128;
+
+  // All nines, or the end of an integer's range.
+  static bool IsFaultCode(double value) {
+    constexpr std::array kCodes = {999.0,   999.9,   9999.0,  9999.9,     99999.0, 999999.0,
+                                   32767.0, 32768.0, 65535.0, 0x1p31 - 1, 0x1p31,  0x1p32 - 1};
+    return std::ranges::find(kCodes, std::abs(value)) != kCodes.end();
+  }
 
   std::array<uint8_t, 3> outcomes_ = {1, 1, 1};  // after the highest bit that is set, a bit for each of up to 7 jumps
 };

@@ -124,17 +124,21 @@ TEST(Cyclic, AShaftThatKeepsTurningIsForecastPastItsEnd) {
     ASSERT_LT(std::abs(std::remainder(results[i].values[0] - samples[i + 1].values[0], 360)), 10);
 }
 
-TEST(Jumps, AreFollowedAtOnceWhereTheFleetsHaveLastedAndNotWhereTheyHaveNot) {
+TEST(Jumps, AreFollowedAtOnceUnlessTheFleetsHaveComeBack) {
   for (const bool lasting : {true, false}) {
     const auto learner = Make(QuickForecast(1));
-    std::vector<Result> results;
-    for (int device = 0; device < 8; ++device) {
+    for (int device = 0; device < 4; ++device) {
       auto samples = Wave(220, device, std::to_string(device));
       for (size_t i = 200; i < (lasting ? samples.size() : 201); ++i) samples[i].values[0] += 100;
-      results = FeedAll(*learner, samples);
+      EXPECT_NEAR(FeedAll(*learner, samples)[200].values[0], lasting || device == 0 ? 100 : 0, 5) << device;
     }
-    EXPECT_NEAR(results[200].values[0], lasting ? 100 : 0, lasting ? 15 : 2);
   }
+}
+
+TEST(Jumps, AFaultCodeIsNotFollowedEvenTheFirstTime) {
+  auto samples = Wave(220);
+  samples[200].values[0] = -999;
+  EXPECT_NEAR(Replay(QuickForecast(1), samples)[200].values[0], 0, 2);
 }
 
 }  // namespace

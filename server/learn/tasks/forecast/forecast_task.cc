@@ -1,5 +1,7 @@
 #include "learn/tasks/forecast/forecast_task.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -96,6 +98,14 @@ class ForecastTask final : public Task {
     DeviceForecasts& forecasts = state.forecasts;
     Pending& pending = pending_.Pop();
     ForecastBasis& basis = pending.basis;
+    // What is filled from here on has one place, not one for each sample that waits.
+    const auto lend = [&] {
+      basis.times.swap(lent_.times);
+      basis.known.swap(lent_.known);
+      basis.outlooks.swap(lent_.outlooks);
+    };
+    lend();
+    const absl::Cleanup take_back = lend;
     if (revises_ && forecasts.further == nullptr) forecasts.further = std::make_unique<DeviceForecasts::Further>();
     const bool wanted = basis.query || TakeTurn(result, forecasts);
     LookAhead(state, wanted ? horizon_ : 1, basis);
@@ -278,6 +288,7 @@ class ForecastTask final : public Task {
   const Forecaster forecaster_;
   FleetForecasts fleet_;
   // Of the sample in hand.
+  ForecastBasis lent_;
   ForecastReport report_;
   PackedForecast packed_;
 };
