@@ -35,6 +35,6 @@ tidemill_library(learn
   PRIVATE absl::cleanup Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Demo)
-  target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math -include learn/tune.h)
+  target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math)
   target_compile_options(tidemill_seasonal_memory PRIVATE -O3 -fno-trapping-math)
 endif()

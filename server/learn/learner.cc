@@ -80,9 +80,10 @@ class OnlineLearner final : public Learner {
   absl::StatusOr<std::string> SetKnownAhead(const KnownValues& known) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     std::string problem = rules_.ProblemWith(known);
+    const size_t before = devices_.size();
     DeviceState* const device = problem.empty() && !known.device.empty() ? FindOrAdd(known.device, problem) : nullptr;
-    // Values known ahead may come first, but do not keep a device alive that has gone silent.
-    if (device != nullptr && !device->stepped()) devices_.NoteSample(*device);
+    // Values known ahead may come first, but do not keep a device alive that sends nothing.
+    if (devices_.size() > before) devices_.NoteSample(*device);
     if (problem.empty()) problem = task_.SetKnownAhead(known, device);
     ++(problem.empty() ? counts_.known_ahead_taken : counts_.known_ahead_rejected);
     return problem;

@@ -55,7 +55,9 @@ class Maker {
       MakeSunlit();
     } else if (kind < 0.74F) {
       MakeAppliances();
-    } else if (kind < 0.94F) {
+    } else if (kind < 0.78F) {
+      MakeTimer();
+    } else if (kind < 0.95F) {
       MakeWandering();
     } else {
       MakeEvents();
@@ -249,6 +251,23 @@ class Maker {
       }
     }
     AddScatter(Size(0.03F, 0.3F));
+  }
+
+  // A load that is switched on at the same times each day, perhaps not at weekends, and is now and then skipped.
+  void MakeTimer() {
+    Series holidays;
+    const Series rest = RestDays(holidays), drift = Wander(Size(0.01F, 10));
+    const float skipped = Some(0.4F) ? Size(0.01F, 0.2F) : 0, varying = Size(0.0003F, 0.1F);
+    const bool weekly = Some(0.4F);
+    for (int left = static_cast<int>(Between(1, 4)); left > 0; --left) {
+      const float start = Between(0, 1), length = std::max(Size(0.005F, 0.4F), 1 / day_), power = Size(0.3F, 1);
+      Series on(rest.size());
+      for (size_t day = 0; day < on.size(); ++day) on[day] = Some(skipped) || (weekly && rest[day] > 0.5F) ? 0 : power;
+      for (size_t i = 0; i < y_.size(); ++i) {
+        if (std::fmod(TimeOf(i) + start, 1.0F) < length) y_[i] += on[DayOf(i)] * (1 + varying * drift[i]);
+      }
+    }
+    Add(Size(0.0001F, 0.03F), Wander(Size(1e-5F, 0.01F)));
   }
 
   // A temperature, a level or a price: it wanders on several time scales, with a weak cycle or none.

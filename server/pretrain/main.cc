@@ -17,7 +17,7 @@
 namespace tidemill::seasons {
 namespace {
 
-constexpr int kUsualMillions = 400;
+constexpr int kUsualMillions = 200;
 constexpr size_t kBatch = 512, kShuffled = 400'000;
 constexpr int kLessonsOfASeries = 800;
 constexpr size_t kUsesOfALesson = 4;

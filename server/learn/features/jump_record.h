@@ -11,6 +11,13 @@
 
 namespace tidemill {
 
+// All nines, or the end of an integer's range.
+inline bool IsFaultCode(double value) {
+  constexpr std::array kCodes = {999.0,   999.9,   9999.0,  9999.9,     99999.0, 999999.0,
+                                 32767.0, 32768.0, 65535.0, 0x1p31 - 1, 0x1p31,  0x1p32 - 1};
+  return std::ranges::find(kCodes, std::abs(value)) != kCodes.end();
+}
+
 // How many of an input's recent jumps have lasted, rather than come straight back, for each size of jump.
 class JumpRecord {
  public:
@@ -38,13 +45,6 @@ class JumpRecord {
 
  private:
   static constexpr int kFull = 128;
-
-  // All nines, or the end of an integer's range.
-  static bool IsFaultCode(double value) {
-    constexpr std::array kCodes = {999.0,   999.9,   9999.0,  9999.9,     99999.0, 999999.0,
-                                   32767.0, 32768.0, 65535.0, 0x1p31 - 1, 0x1p31,  0x1p32 - 1};
-    return std::ranges::find(kCodes, std::abs(value)) != kCodes.end();
-  }
 
   std::array<uint8_t, 3> outcomes_ = {1, 1, 1};  // after the highest bit that is set, a bit for each of up to 7 jumps
 };

@@ -9,9 +9,9 @@ namespace {
 constexpr Nanos kFirstMonday = 4 * kDay;
 constexpr uint32_t kReviewEvery = 32;  // samples
 constexpr int kSlotsForNearSteps = 96;
-// In cycles. A horizon that reaches this far has a memory from the start, and keeps it.
+// In cycles. A horizon that reaches this far has a memory from the start.
 constexpr double kFarReach = 1 / 8.0, kWatchAfter = 1 / 2.0;
-constexpr float kTrialDays = 9;
+constexpr double kDullDays = 16;  // without a season, after which a memory is given up
 // The profile's error over that of a level line: below the first a season is plain, and above the second it is dropped.
 constexpr float kSeasonShown = 0.85F, kSeasonLost = 0.98F;
 constexpr uint64_t kMostSearches = 64;  // at a time, in a fleet
@@ -38,6 +38,13 @@ bool ClockCovers(double length) {
   const double in_week = kDaysInWeek * kDay / length, in_day = kDay / length;
   return in_day < 13 &&
          (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.02 * in_day));
+}
+
+void GiveUp(DeviceCycle& device) {
+  device.period = 0;
+  device.dull_reviews = 0;
+  device.lapsed = true;
+  device.memory.reset();
 }
 
 }  // namespace
@@ -96,15 +103,17 @@ void Cycles::Count(const DeviceCycle& device, int sign) {
 }
 
 void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
-  const double stride = StrideOf(device);
+  // Once the mean spacing has come near a new steady one, the grid may follow.
+  const auto spacing = static_cast<float>(arrival.spacing);
+  const bool steady = std::abs(spacing - device.spacing) < 0.03F * spacing;
+  const double stride = StrideOf(device) * (steady && device.period == 0 ? spacing / device.spacing : 1);
   const bool far = horizon_ * stride >= kFarReach;
   const Profiles* const profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
   const float days = profiles != nullptr ? DaysOf(*profiles) : 0;
-  const bool needed = device.period == 0 && (far || known_ > 0);
-  if (profiles != nullptr && !needed && days >= kTrialDays && !ShowsSeason(*profiles, kSeasonLost)) {
-    device.period = 0;
-    device.memory.reset();
-    return;
+  const bool needed = device.period == 0 && ((far && !device.lapsed) || known_ > 0);
+  if (profiles != nullptr && known_ == 0) {
+    device.dull_reviews = ShowsSeason(*profiles, kSeasonLost) ? 0 : device.dull_reviews + 1;
+    if (device.dull_reviews >= std::clamp(kDullDays / (kReviewEvery * stride), 16.0, 65'000.0)) return GiveUp(device);
   }
   if (profiles == nullptr && !needed && device.period == 0) {
     if (device.watch == nullptr && static_cast<double>(device.ticks) * stride >= kWatchAfter)
@@ -117,10 +126,10 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   if (profiles != nullptr) {
     // A new grid costs the week, so an older memory keeps its own unless the spacing has changed much.
     const double ratio = static_cast<double>(grid.slots) / profiles->grid().slots;
-    if (std::max(ratio, 1 / ratio) < (days < 1.5F ? 1.15 : 2.5)) return;
+    if (std::max(ratio, 1 / ratio) < (days < 1.5F || steady ? 1.15 : 2.5)) return;
   }
-  const size_t before = profiles != nullptr ? BytesOf(profiles->grid()) : 0, bytes = BytesOf(grid);
-  if (!arrival.query && bytes > before && !room_.Take(bytes - before)) return;
+  const bool grows = profiles == nullptr || grid.slots > profiles->grid().slots;
+  if (!arrival.query && grows && !room_.Take(BytesOf(grid))) return;
   const double position = PositionOf(device, arrival.time);
   device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position)
                                       : std::make_unique<Memory>(targets_, known_, grid, position);
@@ -145,7 +154,17 @@ void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
   const bool clock_will_do = ClockPeriod(device) > 0 && period > 0 &&
                              (ClockCovers(period * device.spacing) ||
                               (device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown)));
-  if (period <= window_ || clock_will_do) return;
+  if (period == 0 || clock_will_do) return;
+  if (period <= window_) {
+    // The LSTM sees such a cycle, and the seasons would only hold it back. A daily one may be yet to show.
+    const bool judged = device.memory != nullptr && DaysOf(device.memory->profiles()) >= 4;
+    if (judged && known_ == 0) GiveUp(device);
+    if (!judged && device.memory != nullptr) {
+      --device.searches;  // to make the same search again
+      device.next_search = device.ticks + static_cast<uint64_t>(2 / StrideOf(device));
+    }
+    return;
+  }
   device.period = std::abs(std::remainder(period, 1)) < 0.1 ? std::round(period) : period;
   device.memory.reset();
   device.watch.reset();
@@ -180,6 +199,7 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
 }
 
 void Cycles::Transfer(Archive& archive, const Renamings& names, DeviceCycle& device) {
+  archive(device.lapsed, device.dull_reviews);
   bool remembers = device.memory != nullptr, searches = device.search != nullptr, watches = device.watch != nullptr;
   archive(device.ticks, device.next_search, device.samples, device.searches, device.spacing, device.period, remembers,
           searches, watches);

@@ -19,8 +19,10 @@ struct DeviceCycle {
   uint64_t next_search = 0;  // in ticks
   uint32_t samples = 0;
   uint8_t searches = 0;
-  float spacing = 0;  // the mean, in nanoseconds; 0 without times
-  double period = 0;  // in ticks, if one was found; otherwise the cycle is the clock's
+  bool lapsed = false;        // whether it has had a memory in vain
+  uint16_t dull_reviews = 0;  // in a row, at which its memory has shown no season
+  float spacing = 0;          // the mean, in nanoseconds; 0 without times
+  double period = 0;          // in ticks, if one was found; otherwise the cycle is the clock's
   std::unique_ptr<Memory> memory;
   std::unique_ptr<SeasonWatch> watch;  // in its place, while it shows no season
   std::unique_ptr<PeriodSearch> search;

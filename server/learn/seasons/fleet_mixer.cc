@@ -7,11 +7,10 @@ namespace tidemill::seasons {
 namespace {
 
 constexpr size_t kFreshInBatch = 16, kLessonsInBatch = 64;
-TUNE(kMixerRate, 4e-4)
-TUNE(kMixerAveraging, 0.003) TUNE(kPull, 0.0001) TUNE(kTrustLessons, 50000)
-    // A few days' weather is one example however many devices saw it, so trust is earned no faster than this. In days.
-    constexpr float kTrustBegins = 7,
-                    kTrustGrows = 28;
+constexpr float kMixerRate = 5e-4F, kMixerAveraging = 0.003F, kPull = 1e-4F;  // for each update
+constexpr float kTrustLessons = 50'000;
+// A few days' weather is one example however many devices saw it, so trust is earned no faster than this. In days.
+constexpr float kTrustBegins = 7, kTrustGrows = 28;
 constexpr std::array<int, 3> kTriedKnots = {2, kMedianKnot, 6};
 constexpr float kLargestTrialError = 10;  // in scales
 

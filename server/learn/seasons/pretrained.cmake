@@ -15,7 +15,6 @@ file(CONFIGURE OUTPUT ${pretrained_source} @ONLY CONTENT [[
 const tidemill::MixerWeights& tidemill::seasons::PretrainedWeights() {
   static constexpr uint32_t kWords[] = {@words@};
   static constexpr MixerWeights kWeights = std::bit_cast<MixerWeights>(kWords);
-  if (getenv("MIXER")) { static MixerWeights w = [] { MixerWeights w; if (!fread(&w, sizeof w.values, 1, fopen(getenv("MIXER"), "r"))) abort(); return w; }(); return w; } //TUNE
   return kWeights;
 }
 ]])

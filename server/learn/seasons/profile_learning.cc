@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "learn/features/jump_record.h"
 #include "learn/seasons/profiles.h"
 
 namespace tidemill::seasons {
@@ -19,11 +20,11 @@ constexpr float kSlowDays = 12, kFastDays = 3, kWorkDays = 6, kRestDays = 4, kSp
 // In weeks.
 constexpr float kMeanWeeks = 4, kOffsetWeeks = 6;
 
-// A value this many times past the range of the units is garbage, unless it lasts, and then the profiles are of no use.
-constexpr float kOutlying = 16;
-constexpr float kYoungDays = 1.5F;  // before which nothing is known to be garbage
-// A young target whose days all lie within so few units had garbage in its first.
-constexpr float kFlatUnits = 32, kFlatDays = 3, kFlatBefore = 10;
+// A value this many times past the range of the units is garbage, unless one within as many times of it came lately.
+constexpr double kOutlying = 16;
+constexpr float kOutlierDays = 8;
+// If so many days in a row lie within so few units, garbage has made those far too coarse.
+constexpr float kFlatUnits = 32, kFlatDays = 9, kYoungFlatDays = 3, kYoungDays = 10;
 
 int16_t Rounded(float units) {
   return static_cast<int16_t>(std::clamp(units, -32767.0F, 32767.0F) + std::copysign(0.5F, units));
@@ -45,7 +46,7 @@ void Profiles::Restart(size_t target) {
   for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) Week(slot, target) = {};
 }
 
-void Profiles::Widen(size_t target, double value) {
+void Profiles::Rescale(size_t target, double value) {
   Track& track = tracks_[target];
   double low = std::min<double>(value - track.origin, track.last),
          high = std::max<double>(value - track.origin, track.last);
@@ -64,35 +65,57 @@ void Profiles::Widen(size_t target, double value) {
     low = std::min<double>(low, track.unit * static_cast<float>(level));
     high = std::max<double>(high, track.unit * static_cast<float>(level));
   });
+  const bool fits = std::max(-low, high) <= kLargestLevel * track.unit;
+  if (fits && high - low > kLargestLevel * track.unit / 2) return;
   const auto shift = static_cast<float>((low + high) / 2);
-  const float unit = std::max({track.unit, static_cast<float>(high - low) / kLargestLevel, 1e-30F}),
+  const float unit = std::max({track.unit / 2, static_cast<float>(high - low) / kLargestLevel, 1e-30F}),
               ratio = track.unit / unit;
   each_level([&](int16_t& level) { level = Rounded(static_cast<float>(level) * ratio - shift / unit); });
   for (int slot = 0; slot < grid_.slots; ++slot) Move(Day(slot, target).spread, 0, 1 - ratio);
   for (int slot = 0; slot < kDaysInWeek * grid_.slots; ++slot) Move(Week(slot, target).offset, 0, 1 - ratio);
   track.origin += shift;
   track.unit = unit;
-  for (float* level : {&track.last, &track.short_level, &track.day_level, &track.lowest, &track.expected,
-                       &track.day_high, &track.day_low})
+  for (float* level : {&track.last, &track.short_level, &track.day_level, &track.lowest, &track.expected})
     *level -= shift;
   for (Track::Gathered& gathered : track.gathered) gathered.sum -= shift * gathered.count;
 }
 
-float Profiles::Admit(size_t target, double value, float stride) {
+bool Profiles::Believes(size_t target, double value, float stride) {
   Track& track = tracks_[target];
-  const double range = kLargestLevel * track.unit;
-  if (range > 0 && track.days > kYoungDays && std::abs(value - track.origin) > kOutlying * range) {
-    if (++track.outliers < std::max(8.0F, 0.25F / stride)) return std::numeric_limits<float>::quiet_NaN();
-    Restart(target);
-  } else if (track.days < kFlatBefore && std::floor(track.days) != std::floor(track.days + stride)) {
-    const float covered = track.day_high - track.day_low;
-    track.flat_days = covered > 0 && covered < kFlatUnits * track.unit ? track.flat_days + 1 : 0;
-    track.day_high = track.day_low = track.last;
-    if (track.flat_days >= kFlatDays) Restart(target);
+  const double distance = std::abs(value - track.origin);
+  const bool code = IsFaultCode(value);
+  track.outlier_days += stride;
+  if (track.samples == 0 ? !code : distance <= kOutlying * kLargestLevel * track.unit) return true;
+  const bool recurs =
+      track.outlier_days < kOutlierDays && distance < kOutlying * track.outlier && track.outlier < kOutlying * distance;
+  const bool first_was_odd = track.samples < 3 && std::abs(distance - track.outlier) < distance / 1000;
+  if (!code) {
+    track.outlier = static_cast<float>(distance);
+    track.outlier_days = 0;
   }
+  const bool lasts = ++track.outliers >= std::max(8.0F, 0.25F / stride), confirmed = recurs && !code;
+  if (lasts || (confirmed && first_was_odd)) Restart(target);
+  return lasts || confirmed;
+}
+
+float Profiles::Admit(size_t target, double value, float stride) {
+  if (!Believes(target, value, stride)) return std::numeric_limits<float>::quiet_NaN();
+  Track& track = tracks_[target];
   track.outliers = 0;
-  if (track.samples == 0) track.origin = value;
-  if (std::abs(value - track.origin) > kLargestLevel * track.unit) Widen(target, value);
+  track.day_high = std::max(track.day_high, value);
+  track.day_low = std::min(track.day_low, value);
+  track.into_day += stride;
+  const bool day_ends = track.into_day >= 1;
+  if (day_ends) {
+    const double covered = track.day_high - track.day_low;
+    track.flat_days = covered > 0 && covered < kFlatUnits * track.unit ? track.flat_days + 1 : 0;
+    track.day_high = track.day_low = value;
+    track.into_day = 0;
+    if (track.flat_days >= (track.days < kYoungDays ? kYoungFlatDays : kFlatDays)) Restart(target);
+  }
+  if (track.samples == 0) track.origin = track.day_high = track.day_low = value;
+  if (std::abs(value - track.origin) > kLargestLevel * track.unit || (day_ends && track.unit > 0))
+    Rescale(target, value);
   return static_cast<float>(value - track.origin);
 }
 
@@ -139,8 +162,6 @@ void Profiles::Follow(size_t target, const Place& place, float value, float effe
   Move(track.deviation, std::abs(value - track.day_level), usual_rate);
   // The floor rises slowly, so that one low reading is not remembered for ever.
   track.lowest = value < track.lowest ? value : track.lowest + stride / 200 * (value - track.lowest);
-  track.day_high = std::max(track.day_high, value);
-  track.day_low = std::min(track.day_low, value);
   track.last = value;
   track.expected = experts[kSlow];
   track.spread = reading.spread;
@@ -232,7 +253,8 @@ void Profiles::Commit(size_t target, int64_t number, Track::Gathered& gathered) 
 float Profiles::OffCentre(size_t target, const Place& place) {
   const DayCell &before = Day(place.slot.of_day, target), &after = Day(place.next.of_day, target);
   if (before.count == 0 || after.count == 0) return 0;
-  const float rise = tracks_[target].unit * static_cast<float>(after.levels[DayCell::kSmoothSlow] - before.levels[DayCell::kSmoothSlow]);
+  const float rise = tracks_[target].unit *
+                     static_cast<float>(after.levels[DayCell::kSmoothSlow] - before.levels[DayCell::kSmoothSlow]);
   return rise * (place.toward_next < 0.5F ? place.toward_next : place.toward_next - 1);
 }
 

@@ -12,13 +12,15 @@ constexpr float kOnSlot = 0.1F;  // a position this near a slot's middle is read
 }  // namespace
 
 float Profiles::Track::scale() const {
-  return (judged > 0 ? (errors[1][kFast] + errors[2][kFast]) / 2 : deviation) + 0.01F * deviation + 2 * unit;
+  // The profiles span at most 2^16 units, and the mixer's experts may lie 500 scales apart.
+  return std::max((judged > 0 ? (errors[1][kFast] + errors[2][kFast]) / 2 : deviation) + 0.01F * deviation, 132 * unit);
 }
 
 void Profiles::Track::Transfer(Archive& archive) {
   archive(origin, unit, days, samples, judged, slots, last, short_level, day_level, lowest, change, trend, step_error,
           quick_step_error, deviation, shape_error, above, expected_above, expected, spread, outliers, flat_days,
           day_high, day_low);
+  archive(outlier, outlier_days, into_day);
   archive(offsets, errors, lag_errors);
   for (auto& [sum, error_sum, count] : gathered) archive(sum, error_sum, count);
 }

@@ -76,14 +76,17 @@ class Profiles {
     float judged = 0;   // samples that came to a slot with a past
     float slots = 0;
     float last = 0, short_level = 0, day_level = 0, lowest = 0;
-    float change = 0, trend = 0;                     // from one sample to the next
-    float step_error = 0, quick_step_error = 0;      // the size of that, less the profile's own
-    float deviation = 0;                             // from `day_level`
-    float shape_error = 0;                           // the same, less the profile's
-    float above = 0, expected_above = 0;             // `lowest`, for kScaled
-    float expected = 0, spread = 0;                  // kSlow and its usual error, at the last sample
-    float outliers = 0;                              // in a row
-    float flat_days = 0, day_high = 0, day_low = 0;  // tell that garbage has made `unit` far too coarse
+    float change = 0, trend = 0;                 // from one sample to the next
+    float step_error = 0, quick_step_error = 0;  // the size of that, less the profile's own
+    float deviation = 0;                         // from `day_level`
+    float shape_error = 0;                       // the same, less the profile's
+    float above = 0, expected_above = 0;         // `lowest`, for kScaled
+    float expected = 0, spread = 0;              // kSlow and its usual error, at the last sample
+    float outliers = 0;                          // in a row
+    float outlier = 0, outlier_days = 0;         // the size of the last, and how long ago it came
+    // These tell that garbage has made `unit` far too coarse.
+    float flat_days = 0, into_day = 0;
+    double day_high = 0, day_low = 0;
     std::array<Experts, kOffsetKinds> offsets = {};
     std::array<Experts, kErrorSpans> errors = {};
     std::array<float, 2 * kLags> lag_errors = {};  // how well the value, and its distance from kSlow, have lasted
@@ -151,7 +154,9 @@ class Profiles {
 
   // Returns the value's distance from the origin, or NaN if it is to be passed over.
   float Admit(size_t target, double value, float stride);
-  void Widen(size_t target, double value);
+  bool Believes(size_t target, double value, float stride);
+  // Fits the unit to the profiles and to `value`.
+  void Rescale(size_t target, double value);
   void Restart(size_t target);
   void Follow(size_t target, const Place& place, float value, float effect, float stride);
   void Commit(size_t target, int64_t number, Track::Gathered& gathered);

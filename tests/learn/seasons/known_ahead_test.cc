@@ -86,6 +86,16 @@ TEST_F(Heated, BadRowsAreRejectedWithTheirCauseAndCounted) {
   EXPECT_THAT(Make(QuickForecast(1))->SetKnownAhead({"d", kAMonday, {}}).value(), HasSubstr("no `known_ahead`"));
 }
 
+TEST_F(Heated, ValuesAloneDoNotKeepADeviceAlive) {
+  options_.device_expiry = 10 * kSecond;
+  const auto learner = Make(options_);
+  for (int i = 0; i < 12; ++i) {
+    Tell(*learner, Known("misspelt", kHours));
+    ASSERT_TRUE(learner->Expire(kSecond).ok());
+  }
+  EXPECT_EQ(StatsOf(*learner).devices_expired, 1);
+}
+
 TEST(KnownSeries, AValueHoldsUntilTheNextAndTheLastAsLongAsTheOneBefore) {
   KnownSeries series(1);
   for (const auto& [time, value] : {std::pair{10, 1.0}, {40, 9.0}, {20, 2.0}, {40, 3.0}})

@@ -141,6 +141,46 @@ TEST(Seasons, AFaultCodeSpoilsNeitherTheNextForecastsNorTheNextDays) {
   }
 }
 
+TEST(Seasons, AFaultCodeDoesNoHarmToAYoungOrConstantTargetEither) {
+  for (const auto& [at, code] :
+       {std::pair{0, 0x1p32 - 1}, {0, 3e17}, {12, 0x1p31 - 1}, {12, 1e30}, {150, 0x1p32 - 1}}) {
+    auto samples = Daily(21 * 24, kAnHour);
+    for (int i = 0; at > 100 && i < at + 9; ++i) samples[i].values[0] = 20;
+    samples[at].values[0] = code;
+    EXPECT_LT(MaeAt(Replay(QuickForecast(24), samples), size_t{16} * 24, 12), 3 * kBestMae) << at << " " << code;
+  }
+}
+
+TEST(Seasons, ATimersShortLoadIsForecastAtItsHeightEvenAfterIdleDays) {
+  for (const int idle_days : {0, 2}) {
+    Random random(7);
+    const auto samples = Series(14 * 96, 15 * kMinute, [&](int i) {
+      return (i % 96 == 72 && i > 96 * idle_days ? 3000 : 5) + random.Normal();
+    });
+    const auto results = Replay(QuickForecast(96), samples);
+    EXPECT_NEAR(results.back().values[72], 3000, 300) << idle_days;
+    EXPECT_LT(MaeAt(results, size_t{12} * 96, 50), 6) << idle_days;
+  }
+}
+
+TEST(Seasons, TheirGridFollowsANewSamplingRate) {
+  const auto learner = Make(QuickForecast(96)), steady = Make(QuickForecast(96));
+  const auto samples = Daily(20 * 96, 15 * kMinute);
+  for (size_t i = 0; i < samples.size(); i += i < 288 ? 2 : 1) FeedAll(*learner, std::span(samples).subspan(i, 1));
+  FeedAll(*steady, std::span(samples).first(20));
+  EXPECT_EQ(StatsOf(*learner).season_bytes, StatsOf(*steady).season_bytes);
+}
+
+TEST(Seasons, ALongHorizonGivesThemUpForNoiseOrACycleThatTheLstmSees) {
+  Random random(8);
+  for (const double pulse : {0.0, 100.0}) {
+    const auto learner = Make(QuickForecast(96));
+    FeedAll(*learner, Series((pulse > 0 ? 12 : 30) * 96, 15 * kMinute,
+                             [&](int i) { return (i % 17 == 0 ? pulse : 0) + random.Normal(); }));
+    EXPECT_EQ(StatsOf(*learner).seasonal_devices, 0) << pulse;
+  }
+}
+
 TEST(Skill, IsAgainstTheBestBaselineAndNamesTheWorstDevice) {
   Random random(6);
   const auto learner = Make(QuickForecast(24));
@@ -173,6 +213,7 @@ TEST(ForecastEvery, PassesSamplesOverAndPredictStillAnswers) {
     const auto results = FeedAll(*learner, samples);
     for (size_t i = 0; i < results.size(); ++i) ASSERT_EQ(results[i].values.size(), i % 6 == 0 ? 24 : 0) << i;
     EXPECT_GT(results.back().loss, 0);
+    EXPECT_NE(StatsOf(*learner).lifetime.skill.best, Baseline::kLastValue);
     const Result asked = learner->Predict("d", {}).value();
     EXPECT_EQ(asked.forecast_times.at(11), samples.back().time + 12 * kAnHour);
     EXPECT_NEAR(asked.values.at(11), TwoPeaks(11 / 24.0), 3 * kNoise);

@@ -9,8 +9,7 @@ namespace {
 // Keeps a long run of outcomes on one side from winding a factor up for good.
 constexpr float kLargestFactor = 30;
 constexpr float kLargestOffset = 0.5F, kLargestWeight = 2;
-TUNE(kOffsetRate, 0.2)
-TUNE(kFollowingRate, 10)
+constexpr float kOffsetRate = 0.2F, kFollowingRate = 10;  // beside that of the factors
 
 double Logit(double level) { return std::log(level / (1 - level)); }
 

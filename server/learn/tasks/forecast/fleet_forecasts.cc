@@ -8,13 +8,14 @@ namespace {
 
 // In samples. With seasons it is longer in a large fleet, which would otherwise remember only one time of day.
 constexpr float kFleetMemory = 4000, kLongestFleetMemory = 200'000;
-TUNE(kFleetMemoryOfADevice, 2000)
+constexpr float kFleetMemoryOfADevice = 2000;
 
 // Steps kept open: in the whole fleet, and of each forecast of one target.
 constexpr double kOpenSteps = 24576, kLeastKept = 0.125, kMostKept = 32, kMostKeptUnderLoad = 4;
 
 // For each sample of the fleet, and over all those that are given out before the first outcome shows the change.
-TUNE(kCalibrationRate, 0.005) TUNE(kCalibrationGain, 0.15) constexpr float kLargestCalibration = 0.03F;
+constexpr float kCalibrationRate = 0.004F, kCalibrationGain = 0.07F;
+constexpr float kLargestCalibration = 0.03F;
 
 constexpr uint64_t kRankEvery = 16;  // samples of a device
 
@@ -46,7 +47,7 @@ void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
   const float seasonal_memory =
       std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
   for (const ForecastReport::Step& step : report.steps) {
-    scoreboard_.AddErrors(step.target, step.errors, step.weight);
+    if (step.given) scoreboard_.AddErrors(step.target, step.errors, step.weight);
     if (step.errors.intervals == 0) continue;
     const bool covered = step.errors.covered > 0;
     if (step.size > 0) skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);

@@ -21,7 +21,7 @@ struct ForecastReport {
   struct Step {
     uint32_t target, step;
     float weight;
-    bool seasonal, has_knots;
+    bool seasonal, has_knots, given;
     Scoreboard::Errors errors;
     // These count only if `errors.intervals` does, which needs the forecast to have had a unit.
     double size;  // 0 if it is not to be compared with the baselines

@@ -13,11 +13,7 @@ constexpr uint64_t kRefitEvery = 8;  // samples of a device
 // In samples.
 constexpr float kFleetPrior = 100;
 // With seasons, in samples for each step ahead, since errors that far ahead come in runs of about as many.
-TUNE(kSeasonalPrior, 100)
-TUNE(kSeasonalDoubt, 10)
-// Of a correction to the seasons, in distances from their 0.1 to their 0.9 quantile. It is thus nothing on a roof
-// at night.
-TUNE(kReach, 1)
+constexpr float kSeasonalPrior = 100, kSeasonalDoubt = 10;
 
 bool HasSeasons(const ForecastBasis& basis, const DeviceForecasts& device, size_t output) {
   return basis.seasonal && !std::isnan(basis.outlooks[output].knots[0]) && !device.further->bands.empty();
@@ -70,7 +66,8 @@ void Forecaster::ComposeSeasonal(const Source& source, size_t step, OpenStep& op
   const Calibration& calibration = source.fleet.calibration(source.target, step, /*seasonal=*/true);
   const Knots& knots = source.basis.outlooks[source.target * horizon_ + step].knots;
   const float base = open.parts[kSeasonsPart];
-  open.reach = kReach * (knots[kHighKnot] - knots[kLowKnot]) + 1e-20F;
+  // On a roof at night, nothing is corrected.
+  open.reach = knots[kHighKnot] - knots[kLowKnot] + 1e-20F;
   Corrections corrections;
   for (size_t part = 0; part < kRecentParts; ++part)
     corrections[part] = std::clamp(open.parts[PartOfRecent(part)] - base, -open.reach, open.reach);
@@ -150,6 +147,7 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   open.from = now.from;
   open.size = static_cast<float>(now.step);
   open.weight = weight;
+  open.given = further.given;
   open.due = source.basis.Due(further.clock, step);
   open.target = source.target;
   open.step = step;
@@ -192,7 +190,10 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
     device.further = std::make_unique<DeviceForecasts::Further>();
     basis.Advance(device.further->clock);
   }
-  if (device.further != nullptr) device.further->holds_first = holds_first;
+  if (device.further != nullptr) {
+    device.further->holds_first = holds_first;
+    device.further->given = wanted;
+  }
   if (basis.seasonal) device.further->bands.resize(ranges_.size() * bands_);
   report.refitted.clear();
   if (device.samples++ % kRefitEvery == 0) Refit(basis, fleet, device, report);

@@ -43,7 +43,7 @@ void ReadVersion1(Archive& archive, const Renaming& targets, size_t horizon, Dev
 void TransferFurther(Archive& archive, const Renaming& targets, size_t count, size_t horizon,
                      DeviceForecasts::Further& further) {
   bool has_bands = !further.bands.empty(), has_recent = !further.recent.empty();
-  archive(further.clock, further.holds_first, further.cadence, has_bands, has_recent);
+  archive(further.clock, further.holds_first, further.given, further.cadence, has_bands, has_recent);
   if (has_bands) {
     further.bands.resize(count * WideBands::Count(horizon));
     targets.Transfer(archive, further.bands, WideBands::Count(horizon));

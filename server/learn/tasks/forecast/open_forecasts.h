@@ -24,6 +24,7 @@ struct OpenStep {
   float weight = 1;
   int64_t due = 0;                // by Further::clock
   uint16_t target = 0, step = 0;  // from 0
+  bool given = true;              // if not, `forecast_every` passed it over, and it is learnt from but not scored
   ByPart<float> parts = {};
   float reach = 0;  // the most by which a part may correct the seasons; 0 without them
   float value = 0, lower = 0, upper = 0;
@@ -34,7 +35,7 @@ struct OpenStep {
   void Transfer(Archive& archive) {
     archive(from, size, weight, due, target, step, reach, value, lower, upper);
     TransferParts(archive, parts);
-    archive(knots, baselines);
+    archive(given, knots, baselines);
   }
 };
 
@@ -71,6 +72,7 @@ struct DeviceForecasts {
   struct Further {
     DueClock clock;
     bool holds_first = false;    // whether `open` has the newest forecast's first steps
+    bool given = true;           // as in OpenStep, of the newest
     int64_t cadence = kNoTime;   // of the last forecast under `forecast_every`: its sample's number, or its period
     std::vector<OpenStep> open;  // a heap, with the first that is due on top
     std::vector<Band> bands;     // [targets, bands], once it has had seasons

@@ -80,7 +80,8 @@ double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, Device
   report.errors.assign(ranges_.size(), kMissing);
   report.actuals.resize(ranges_.size());
   double loss = 0, count = 0;
-  OpenStep open{.weight = scored ? basis.FirstStepWeight(device.samples) : 0};
+  OpenStep open{.weight = scored ? basis.FirstStepWeight(device.samples) : 0,
+                .given = device.further == nullptr || device.further->given};
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const ForecastBasis::Target& now = basis.targets[target];
     const TargetRange& range = ranges_[target];
@@ -117,7 +118,7 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   if (std::isnan(error)) return;
   const double change = open.value * unit + error, last_error = range.Distance(open.baselines[0] * unit, change);
   ForecastReport::Step& settled =
-      report.steps.emplace_back(open.target, open.step, open.weight, open.seasonal(), has_knots);
+      report.steps.emplace_back(open.target, open.step, open.weight, open.seasonal(), has_knots, open.given);
   Scoreboard::Errors& errors = settled.errors;
   errors.count = 1;
   errors.ours = Square(error);
@@ -141,7 +142,7 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
 
   Learn(open, actual, device, settled);
   // To set a device's first day against a yesterday that it has not had would flatter the model.
-  if (std::isnan(open.baselines.back())) return;
+  if (std::isnan(open.baselines.back()) || !open.given) return;
   settled.size = size;
   auto& absolute = settled.absolute.values;
   const float median = Pinball(actual, open.knots, kMedianKnot);

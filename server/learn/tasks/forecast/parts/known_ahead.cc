@@ -9,6 +9,8 @@
 namespace tidemill {
 namespace {
 
+constexpr uint64_t kMostOwnValues = uint64_t{1} << 26;  // of all devices together
+
 std::string NoRoomForKnown(const char* whose, size_t most) {
   return absl::StrCat(whose, " has ", most,
                       " values known ahead in a column already; send more once its samples have passed the earliest");
@@ -21,6 +23,10 @@ std::string KnownAhead::SetForFleet(const KnownValues& known) {
 }
 
 std::string KnownAhead::SetForDevice(const KnownValues& known, Nanos now, Own& own) {
+  if (own_values_ >= kMostOwnValues) {
+    return absl::StrCat("the model's devices have ", kMostOwnValues,
+                        " values known ahead already; send those that they share for the whole fleet");
+  }
   if (own == nullptr) own = std::make_unique<KnownSeries>(columns_);
   Forget(own);
   const bool taken = own->Set(known, kMaxKnownForDevice, now);

@@ -60,7 +60,7 @@ class SeasonPart final : public ForecastPart {
       : on_(options.seasons && options.blend),
         horizon_(options.schema.horizon),
         known_(options.schema.known_ahead.size()),
-        most_lessons_(getenv("ML") ? atof(getenv("ML")) : options.training.rehearsal / kRehearsalToALesson) /*TUNE*/,
+        most_lessons_(options.training.rehearsal / kRehearsalToALesson),
         cycles_(options),
         mixer_(mixer, options.training.seed),
         positions_(horizon_) {
