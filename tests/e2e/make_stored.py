@@ -25,6 +25,11 @@ MODELS = f"""[models.f]
 task = "forecast"
 targets = ["b"]
 horizon = 2{SMALL}
+[models.d]
+task = "forecast"
+horizon = 3
+quantiles = [0.2, 0.8]
+known_ahead = ["k"]{SMALL}
 [models.c]
 task = "classify"
 label = "y"
@@ -49,7 +54,7 @@ task = "next_token"
 text = "note"
 context = 2{SEQUENCES}"""
 LEAK, NUMBER = {"label_class": "leak"}, {"label_values": [2.5]}
-LABELS = {"f": {}, "c": LEAK, "r": NUMBER, "s": LEAK, "w": NUMBER, "n": {}}
+LABELS = {"f": {}, "d": {}, "c": LEAK, "r": NUMBER, "s": LEAK, "w": NUMBER, "n": {}}
 
 
 def feed(service, model, steps):
@@ -60,6 +65,9 @@ def feed(service, model, steps):
     for i, row in zip(steps, rows, strict=True):
         row.update({"text": f"valve {i % 7}"} if model in "sn" else {"values": [i, 1, 2, -i]} if model == "w" else {})
     columns = {"category_columns": ["mode"], "label_columns": ["y"] if model in "rw" else []}
+    if model == "d":
+        known = [{**sample(i + 4, "d0" if i % 2 else ""), "values": [i % 5]} for i in steps]
+        service.api.call("SetKnownAhead", {"model": model, "known_ahead": {"columns": ["k"], "rows": known}})
     service.api.ingest(rows, model=model, **columns)
     if model in "sw":
         batch = {"model": model, "columns": ["a", "b"], "samples": rows[1:2], **columns}
@@ -68,7 +76,7 @@ def feed(service, model, steps):
 
 def numbers_of(result):
     next_tokens = [each.probability for each in result.next_tokens]
-    return [*result.forecast, *result.upper, *result.prediction, *result.probabilities, *next_tokens]
+    return [*result.forecast, *result.upper, *result.quantiles, *result.prediction, *result.probabilities, *next_tokens]
 
 
 def main(out):
