@@ -9,6 +9,7 @@
 #include <cmath>
 #include <iostream>
 #include <span>
+#include <tuple>
 
 #include "base/limits.h"
 #include "base/log.h"
@@ -16,6 +17,7 @@
 #include "formats/files/file_reader.h"
 #include "formats/mapping/record_mapper.h"
 #include "formats/proto/known_ahead.h"
+#include "formats/text/time_text.h"
 
 namespace tidemill {
 namespace {
@@ -36,6 +38,9 @@ absl::StatusOr<std::vector<IssuedValues>> ReadKnownFiles(std::span<const std::st
       if (!row.problem.empty()) return InFile(path, absl::FailedPreconditionError(row.problem + "; nothing was sent"));
       if (std::ranges::any_of(row.values, [](double value) { return std::isfinite(value); })) rows.push_back(row);
     }
+    if (const absl::Status numbers = reader->CheckNumbers(); !numbers.ok()) {
+      return InFile(path, absl::FailedPreconditionError(Message(numbers) + "; nothing was sent"));
+    }
     for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
     if (rows.size() == before) {
       return InFile(path, absl::FailedPreconditionError("no row has a number for " + QuotedList(schema.known_ahead)));
@@ -43,6 +48,33 @@ absl::StatusOr<std::vector<IssuedValues>> ReadKnownFiles(std::span<const std::st
   }
   std::ranges::stable_sort(rows, {}, &IssuedValues::issued);
   return rows;
+}
+
+// Two values for one device, time and issue are most often those of two devices, under a column that is not read.
+absl::Status CheckKnownAgree(const std::vector<IssuedValues>& rows, const Schema& schema) {
+  for (size_t column = 0; column < schema.known_ahead.size(); ++column) {
+    absl::flat_hash_map<std::tuple<std::string, Nanos, Nanos>, double> stated;
+    for (const IssuedValues& row : rows) {
+      const double value = row.values[column];
+      if (!std::isfinite(value)) continue;
+      const double earlier = stated.try_emplace(std::tuple(row.device, row.time, row.issued), value).first->second;
+      if (earlier == value) continue;
+      std::string time;
+      AppendTime(row.time, time);
+      return absl::FailedPreconditionError(absl::StrCat(
+          "two rows ", row.device.empty() ? "with no device" : "of " + Quoted(row.device), " give ",
+          Quoted(schema.known_ahead[column]), " as ", earlier, " and ", value, " for ", time,
+          ", so nothing was sent. If they are for different devices, or were issued at different times, name that "
+          "column \"device\" or \"issued\""));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Leaves the rows with no device, and then those of `device`, which so replace them.
+void KeepRowsFor(const std::string& device, std::vector<IssuedValues>& rows) {
+  std::erase_if(rows, [&](const IssuedValues& row) { return !row.device.empty() && row.device != device; });
+  std::ranges::stable_partition(rows, [](const IssuedValues& row) { return row.device.empty(); });
 }
 
 // A model would take some of the rows and reject the rest.
@@ -70,12 +102,11 @@ absl::Status RunAhead(const AheadArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<IssuedValues> rows, ReadKnownFiles(args.files, schema, remote.files));
+  if (!args.device.empty()) KeepRowsFor(args.device, rows);
+  if (rows.empty()) return absl::NotFoundError("there are no rows of " + Quoted(args.device));
+  TIDEMILL_RETURN_IF_ERROR(CheckKnownAgree(rows, schema));
   for (IssuedValues& row : rows) {
     if (row.device.empty()) row.device = args.device;
-  }
-  if (!args.device.empty()) {
-    std::erase_if(rows, [&](const IssuedValues& row) { return row.device != args.device; });
-    if (rows.empty()) return absl::NotFoundError("there are no rows of " + Quoted(args.device));
   }
   TIDEMILL_RETURN_IF_ERROR(CheckKnownRoom(rows, schema));
 
@@ -108,9 +139,9 @@ absl::Status ReadWhatIfFile(const std::string& path, const Remote& remote, v1::P
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
   TIDEMILL_ASSIGN_OR_RETURN(std::vector<IssuedValues> rows, ReadKnownFiles({&path, 1}, schema, remote.files));
   const std::string device = request.device().empty() ? "default" : request.device();
-  std::erase_if(rows, [&](const IssuedValues& row) { return !row.device.empty() && row.device != device; });
+  KeepRowsFor(device, rows);
   if (rows.empty()) return InFile(path, absl::NotFoundError("there are no rows of " + Quoted(device)));
-  std::ranges::stable_partition(rows, [](const IssuedValues& row) { return row.device.empty(); });
+  TIDEMILL_RETURN_IF_ERROR(CheckKnownAgree(rows, schema));
   for (const IssuedValues& row : rows) AddRow(schema, row, *request.mutable_what_if());
   return absl::OkStatus();
 }

@@ -45,7 +45,7 @@ absl::Status AheadSchedule::Read(const std::vector<std::string>& paths, const So
 absl::Status AheadSchedule::ReadFile(const std::string& path, const SourceOptions& source) {
   TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenKnownFile(path, schema_, source));
   const size_t before = values_.size();
-  uint64_t rejected = 0;
+  uint64_t rejected = 0, usable = 0, late = 0;
   std::string first_problem;
   for (IssuedValues row;;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(row));
@@ -56,6 +56,8 @@ absl::Status AheadSchedule::ReadFile(const std::string& path, const SourceOption
         absl::StrAppend(&warnings_, "A row of ", path, " is rejected: ", row.problem, "\n");
       }
     } else if (std::ranges::any_of(row.values, IsGiven)) {
+      ++usable;
+      late += row.issued > row.time;
       Series& series = row.device.empty() ? fleet_ : devices_[row.device];
       series.rows.push_back({row.time, row.issued, row.issued, values_.size()});
       values_.insert(values_.end(), row.values.begin(), row.values.end());
@@ -67,6 +69,11 @@ absl::Status AheadSchedule::ReadFile(const std::string& path, const SourceOption
                                                                          QuotedList(schema_.known_ahead)));
   }
   if (rejected > kShownAheadProblems) absl::StrAppend(&warnings_, path, ": ", rejected, " rows are rejected in all\n");
+  if (2 * late > usable) {
+    absl::StrAppend(&warnings_, path, ": ", late, " of ", usable,
+                    " rows were issued after the time that they are for, too late for its forecasts. If \"issued\" is "
+                    "only the date of a download, remove that column.\n");
+  }
   for (const std::string& warning : reader->warnings()) warnings_ += warning + "\n";
   return absl::OkStatus();
 }
@@ -165,6 +172,7 @@ absl::Status AheadSchedule::GiveAfresh(const std::string& device, Series& series
 }
 
 absl::StatusOr<bool> AheadSchedule::Give(const std::string& device, const Series& series, const Row& row, Nanos now) {
+  ++offered_;
   scratch_.device = device;
   scratch_.time = row.time;
   scratch_.values.assign(&values_[row.first], &values_[row.first] + schema_.known_ahead.size());
@@ -197,6 +205,8 @@ std::string AheadSchedule::Mismatches() const {
   }
   if (with_series_ > 0 && covered_ == 0) {
     lines += "No sample is within the times of --ahead: check their years, `time_unit` and `time_zone`.\n";
+  } else if (with_series_ > 0 && offered_ == 0) {
+    lines += "No row of --ahead was used, since each was issued after the last sample that it could serve.\n";
   } else if (with_series_ > 0 && covered_ < samples_ - samples_ / 10) {
     absl::StrAppend(&lines, "Only ", covered_, " of ", samples_,
                     " samples are within the times that --ahead has for their device.\n");

@@ -66,7 +66,7 @@ class AheadSchedule {
   bool saw_later_issues_ = false;
 
   std::string warnings_;
-  uint64_t conflicts_ = 0, refused_ = 0;
+  uint64_t conflicts_ = 0, refused_ = 0, offered_ = 0;
   uint64_t samples_ = 0, with_series_ = 0, covered_ = 0;
 };
 

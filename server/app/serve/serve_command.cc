@@ -101,7 +101,7 @@ absl::Status RunServe(const ServeArgs& args) {
   ServiceState state(served, std::move(access));
   std::unique_ptr<MqttTransport> mqtt;
   if (config.mqtt) {
-    TIDEMILL_ASSIGN_OR_RETURN(mqtt, MqttTransport::Create(served));
+    TIDEMILL_ASSIGN_OR_RETURN(mqtt, MqttTransport::Create(served, config.store.journal || nats != nullptr));
     state.SetBroker([&mqtt] { return mqtt->status(); });
   }
   std::unique_ptr<HttpServer> http;

@@ -75,7 +75,29 @@ class MappedFile final : public FileReader<Row> {
       if (!label && !absent.required && (absent.choice == 0 || !absent.numeric)) continue;
       warn("there is no ", label ? "label " : "", noun_, " ", Quoted(absent.name));
     }
+    if constexpr (std::is_same_v<Row, IssuedValues>) {
+      const std::vector<int> absent = records_->AbsentFields();
+      for (int field = 0; field < std::ssize(oddities_); ++field) {
+        const Oddity& odd = oddities_[field];
+        if (!mapper_.fields()[field].numeric || odd.has_number || odd.count > 0 ||
+            std::ranges::count(absent, field) > 0)
+          continue;
+        warn("the ", noun_, " ", Quoted(mapper_.fields()[field].name), " has no value in any row");
+      }
+      if (const std::vector<std::string> unused = records_->UnusedNames(); !unused.empty()) {
+        warn("the ", noun_, unused.size() == 1 ? " " : "s ", QuotedList(unused), unused.size() == 1 ? " is" : " are",
+             " not used. A device goes under \"device\", and a time of issue under \"issued\"");
+      }
+    }
     return warnings;
+  }
+
+  absl::Status CheckNumbers() const override {
+    const auto odd = std::ranges::find_if(oddities_, [](const Oddity& each) { return each.count > 0; });
+    if (odd == oddities_.end()) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrCat("the ", noun_, " ",
+                                                      Quoted(mapper_.fields()[odd - oddities_.begin()].name),
+                                                      " has text that is no number, such as ", odd->first));
   }
 
  private:
@@ -83,12 +105,16 @@ class MappedFile final : public FileReader<Row> {
   struct Oddity {
     uint64_t count = 0;
     std::string first;
+    bool has_number = false;  // in any row of the field
   };
 
   void NoteOddities() {
     for (size_t field = 0; field < oddities_.size(); ++field) {
       const std::string_view text = record_.texts[field];
-      if (!mapper_.WantsNumber(field, text) || !std::isnan(ParseNumber(text)) || MeansMissing(text)) continue;
+      if (!mapper_.WantsNumber(field, text)) continue;
+      const bool number = !std::isnan(ParseNumber(text));
+      oddities_[field].has_number |= number;
+      if (number || MeansMissing(text)) continue;
       if (oddities_[field].count++ == 0) oddities_[field].first = absl::StrCat(Quoted(text), " on line ", record_.line);
     }
   }

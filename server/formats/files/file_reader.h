@@ -24,6 +24,8 @@ class FileReader {
   virtual double progress() const = 0;
   // What the user should know about the rows read so far, though it spoilt none of them.
   virtual std::vector<std::string> warnings() const { return {}; }
+  // An error if those rows have text, such as "21 C", that was taken as missing for being no number.
+  virtual absl::Status CheckNumbers() const { return absl::OkStatus(); }
 };
 
 class RepeatedHour;

@@ -33,6 +33,8 @@ class RecordFile {
   virtual double progress() const = 0;
   // The fields that the file has not had so far.
   virtual std::vector<int> AbsentFields() const = 0;
+  // The columns that no field reads, or such keys of the first rows.
+  virtual std::vector<std::string> UnusedNames() const = 0;
   // About what was passed over so far, and may have been meant as data.
   virtual std::vector<std::string> Warnings() const = 0;
 };

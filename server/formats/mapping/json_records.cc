@@ -103,6 +103,12 @@ class Picker final : public JsonRecords {
     return Record(texts_).subspan((index + listed_) * fields_.size(), fields_.size());
   }
 
+  bool HasNullNumber(size_t index) const override {
+    const size_t width = fields_.size();
+    const auto own = std::ranges::equal_range(nulls_, index + 1, {}, [&](size_t at) { return at / width; });
+    return std::ranges::any_of(own, [&](size_t at) { return fields_[at % width].numeric; });
+  }
+
  private:
   // The wanted names form a tree.
   struct Node {

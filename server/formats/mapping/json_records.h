@@ -29,6 +29,8 @@ class JsonRecords {
   // absent or null has no data().
   virtual absl::StatusOr<size_t> Read(std::string_view text) = 0;
   virtual Record record(size_t index) const = 0;
+  // Whether a record of a list has null, or a bare NaN, for any numeric field.
+  virtual bool HasNullNumber(size_t index) const = 0;
 };
 
 // An error if `name` starts as a JSON pointer does, and is none.

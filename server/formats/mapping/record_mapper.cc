@@ -103,6 +103,7 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
 RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& source) {
   using Names = std::vector<std::string>;
   RecordMapper mapper(schema, source);
+  mapper.time_parser_.AllowIso();
   const bool names_device = !source.device.empty();
   mapper.device_ = mapper.AddFields(names_device ? source.device : Names{"device"}, /*numeric=*/false, names_device);
   mapper.id_ = mapper.AddFields({source.id.empty() ? "id" : source.id}, false, /*required=*/false);
@@ -114,6 +115,7 @@ RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& 
 
 RecordMapper RecordMapper::ForKnown(const Schema& schema, const SourceOptions& source) {
   RecordMapper mapper(schema, source);
+  mapper.time_parser_.AllowIso();
   const std::vector<std::string> columns = Located(schema.known_ahead, source);
   const auto plain = [&](const std::string& name) {
     return std::ranges::count(columns, name) > 0 ? std::vector<int>() : mapper.AddFields({name}, false, false);

@@ -1,11 +1,15 @@
 #include "formats/messages/known_decoder.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "base/limits.h"
+#include "base/log.h"
 #include "base/status.h"
+#include "formats/text/text.h"
 
 namespace tidemill {
 
@@ -22,27 +26,37 @@ void KnownDecoder::Decode(std::string_view topic_device, std::string_view payloa
   }
   const absl::StatusOr<std::string_view> text = text_.Of(payload);
   const absl::StatusOr<size_t> count = text.ok() ? records_->Read(*text) : text.status();
-  std::vector<IssuedValues> read(count.value_or(0));
-  mapper_.BeginKnownRows();
-  for (size_t i = 0; i < read.size(); ++i) {
-    // Given any name, the mapper does not read a device from the record.
-    mapper_.Map(for_fleet_ ? "fleet" : topic_device, records_->record(i), read[i]);
-    if (for_fleet_) read[i].device.clear();
-  }
-  const auto has_value = [](const IssuedValues& row) {
-    return std::ranges::any_of(row.values, [](double value) { return std::isfinite(value); });
+  const auto no_value = [&](const char* what) {
+    return absl::StrCat(what, " has no usable value under ", QuotedList(mapper_.InputNames()));
   };
-  if (std::ranges::none_of(read, has_value)) {
+  std::vector<IssuedValues> read;
+  mapper_.BeginKnownRows();
+  for (size_t i = 0; i < count.value_or(0); ++i) {
+    const Record record = records_->record(i);
+    IssuedValues row;
+    // Given any name, the mapper does not read a device from the record.
+    mapper_.Map(for_fleet_ ? "fleet" : topic_device, record, row);
+    if (for_fleet_) row.device.clear();
+    bool stated = records_->HasNullNumber(i);
+    for (size_t field = 0; field < record.size(); ++field) {
+      stated |= mapper_.fields()[field].numeric && !record[field].empty();
+      if (row.problem.empty() && mapper_.WantsNumber(field, record[field]) && std::isnan(ParseNumber(record[field]))) {
+        row.problem =
+            absl::StrCat(Quoted(mapper_.fields()[field].name), " is ", Quoted(record[field]), ", which is no number");
+      }
+    }
+    if (!stated) row.problem = no_value(*count == 1 ? "the message" : "an object of the list");
+    const bool has_value = std::ranges::any_of(row.values, [](double value) { return std::isfinite(value); });
+    if (has_value || !row.problem.empty()) read.push_back(std::move(row));
+  }
+  if (read.empty()) {
     KnownValues& row = rows.Add();
     if (topic_device.size() <= kMaxNameBytes) row.device = topic_device;
-    row.problem = count.ok() ? "the message has no usable value under " + QuotedList(mapper_.InputNames())
-                             : Message(count.status());
+    row.problem = count.ok() ? no_value("the message") : Message(count.status());
     return;
   }
   std::ranges::stable_sort(read, {}, &IssuedValues::issued);
-  for (IssuedValues& row : read) {
-    if (has_value(row)) rows.Add() = std::move(static_cast<KnownValues&>(row));
-  }
+  for (IssuedValues& row : read) rows.Add() = std::move(static_cast<KnownValues&>(row));
 }
 
 }  // namespace tidemill

@@ -184,6 +184,12 @@ absl::StatusOr<TimeParser> TimeParser::Create(const SourceOptions& source) {
   return parser;
 }
 
+void TimeParser::AllowIso() {
+  // With the year, the day and then the month, only the dates after the 12th would be seen not to fit.
+  const size_t day = std::min(format_.find("%d"), format_.find("%e"));
+  or_iso_ = !(format_.find('Y') < day && day < format_.find("%m"));
+}
+
 absl::StatusOr<Nanos> TimeParser::Parse(std::string_view text) const { return ParseIn(text, zone_); }
 
 absl::StatusOr<TimeParser::Instant> TimeParser::ParseInstant(std::string_view text) const {
@@ -211,10 +217,13 @@ absl::StatusOr<Nanos> TimeParser::ParseIn(std::string_view text, const absl::Tim
   Wide time = 0;
   if (!format_.empty()) {
     absl::Time parsed;
-    if (!absl::ParseTime(format_, ToAbsl(text), zone, &parsed, nullptr)) {
-      return refuse("does not fit time_format " + Quoted(format_));
+    if (absl::ParseTime(format_, ToAbsl(text), zone, &parsed, nullptr)) {
+      time = absl::ToUnixNanos(parsed);  // which stops at the ends of the range
+    } else if (const std::optional<Wide> iso = or_iso_ ? FromIso(text, zone) : std::nullopt) {
+      time = *iso;
+    } else {
+      return refuse("does not fit time_format " + Quoted(format_) + (or_iso_ ? ", and is not ISO 8601" : ""));
     }
-    time = absl::ToUnixNanos(parsed);  // which stops at the ends of the range
   } else if (const std::optional<Decimal> number = ParseDecimal(text.substr(negative))) {
     time = FromNumber(*number, negative, unit_, zone);
   } else if (const std::optional<Wide> iso = FromIso(text, zone)) {

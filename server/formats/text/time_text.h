@@ -24,6 +24,9 @@ class TimeParser {
   // The default SourceOptions always succeed.
   static absl::StatusOr<TimeParser> Create(const SourceOptions& source);
 
+  // Also takes ISO 8601 where a text does not fit `time_format`, unless the two could be mistaken for each other.
+  void AllowIso();
+
   // `text` must be trimmed. A local time that occurs twice is the earlier of the two.
   absl::StatusOr<Instant> ParseInstant(std::string_view text) const;
   absl::StatusOr<Nanos> Parse(std::string_view text) const;
@@ -35,6 +38,7 @@ class TimeParser {
   absl::StatusOr<Nanos> ParseIn(std::string_view text, const absl::TimeZone& zone) const;
 
   std::string format_;
+  bool or_iso_ = false;
   TimeUnit unit_ = TimeUnit::kBySize;
   absl::TimeZone zone_;
 };

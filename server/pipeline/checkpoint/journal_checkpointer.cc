@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "pipeline/model_runtime.h"
 #include "store/frames.h"
+#include "store/seen_messages.h"
 
 namespace tidemill {
 namespace {
@@ -158,6 +159,7 @@ absl::StatusOr<Checkpoint> JournalCheckpointer::Replace(const Path& path, const 
   }
   TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint undo, WriteNow());
   runtime_.Replace(std::move(read->learner));
+  SeenMessages::ForgetAll(writer_.folder().path());
   Log(Severity::kWarning,
       absl::StrCat("model ", model, " now runs from ", name, "; checkpoint ", undo.id, " has it as it was before"));
   // Twice, or falling back from a damaged checkpoint would bring back what was replaced.

@@ -15,10 +15,8 @@ namespace {
 // A what-if for other times, such as one in the wrong year, would seem to show that its values make no difference.
 absl::Status CheckWhatIfApplies(const KnownSeries& what_if, const Schema& schema, const Result& result) {
   if (result.forecast_times.empty()) return absl::OkStatus();
-  std::vector<Nanos> times = {result.time};
-  times.insert(times.end(), result.forecast_times.begin(), result.forecast_times.end());
-  std::vector<double> values(times.size() * schema.known_ahead.size(), kMissing);
-  what_if.Fill(times, values);
+  std::vector<double> values(result.forecast_times.size() * schema.known_ahead.size(), kMissing);
+  what_if.Fill(result.forecast_times, values);
   if (std::ranges::any_of(values, [](double value) { return !std::isnan(value); })) return absl::OkStatus();
   std::string first, last;
   AppendTime(result.forecast_times.front(), first);

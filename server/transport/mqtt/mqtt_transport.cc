@@ -9,8 +9,9 @@
 #include <optional>
 
 #include "base/status.h"
+#include "pipeline/checkpoint/checkpointer.h"
+#include "store/seen_messages.h"
 #include "transport/mqtt/broker_connection.h"
-#include "transport/mqtt/seen_messages.h"
 #include "transport/routing/command_pool.h"
 #include "transport/routing/topics.h"
 #include "transport/sinks/mqtt_sink.h"
@@ -32,15 +33,18 @@ struct MessageCommand final : Command {
 // One model's source topics. Messages come in on the connection's thread, and are done on the model's delivery thread.
 class Route final {
  public:
-  explicit Route(ServedModel served) : served_(std::move(served)), schema_(served_.model->schema()) {}
+  Route(ServedModel served, bool journalled)
+      : served_(std::move(served)), schema_(served_.model->schema()), journalled_(journalled) {}
 
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
     TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
     for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
     if (served_.source.ahead_topic.empty() || served_.folder.empty()) return absl::OkStatus();
+    const Checkpointer* const checkpointer = served_.model->checkpointer();
+    const std::vector<Checkpoint> stored = checkpointer ? checkpointer->List() : std::vector<Checkpoint>();
     TIDEMILL_ASSIGN_OR_RETURN(SeenMessages seen,
-                              SeenMessages::Open(Path(served_.folder) / "ahead-messages",
-                                                 StableHash(absl::StrJoin(schema_.known_ahead, "\n"))));
+                              SeenMessages::Open(served_.folder, StableHash(absl::StrJoin(schema_.known_ahead, "\n")),
+                                                 stored.empty() ? kNoTime : stored.back().header.time));
     seen_.emplace(std::move(seen));
     return absl::OkStatus();
   }
@@ -52,13 +56,14 @@ class Route final {
   bool Take(const BrokerConnection::Message& message) {
     const auto& [topic, payload, replayed, retained] = message;
     const bool remembered = seen_ && reader_.carries_known_ahead(topic);
-    const uint64_t fingerprint = remembered ? seen_->Fingerprint(topic, payload) : 0;
-    if (replayed && (!remembered || seen_->Has(fingerprint))) return false;
+    if (remembered ? retained && seen_->IsLast(topic, payload) : replayed) return false;
     if (!next_) next_ = pool_.Take();
     if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
     next_->route = this;
-    Submit(std::move(next_));
-    if (remembered) seen_->Note(fingerprint);
+    // One that could not be read at all gets another chance, since the configuration may be mended by then.
+    const auto sound = [](const KnownValues& row) { return row.problem.empty(); };
+    const bool readable = payload.empty() || std::any_of(next_->known.begin(), next_->known.end(), sound);
+    if (Submit(std::move(next_)) && remembered && readable) seen_->Note(topic, payload, journalled_);
     return true;
   }
 
@@ -75,8 +80,8 @@ class Route final {
 
  private:
   // Returns once the command is in the journal or, with none, in the queue. Until then the message is not acknowledged
-  // and no other is read.
-  void Submit(std::unique_ptr<MessageCommand> command) {
+  // and no other is read. False if the model did not take it.
+  bool Submit(std::unique_ptr<MessageCommand> command) {
     MessageCommand* sent = command.release();  // until OnDone
     const absl::StatusOr<Admission> admission = served_.model->Submit(*sent);
     if (!admission.ok()) {
@@ -89,10 +94,12 @@ class Route final {
       queued_changed_.wait(lock, [this] { return queued_; });
       queued_ = false;
     }
+    return admission.ok();
   }
 
   const ServedModel served_;
   const Schema& schema_;
+  const bool journalled_;
   TopicReader reader_;
   std::optional<SeenMessages> seen_;  // of `ahead_topic`
   LimitedLog losses_;
@@ -117,9 +124,9 @@ class RoutedTransport final : public MqttTransport {
     if (publisher_) publisher_->Close();
   }
 
-  absl::Status Add(const ServedModel& served) {
+  absl::Status Add(const ServedModel& served, bool journalled) {
     models_.push_back(served);
-    routes_.push_back(std::make_unique<Route>(served));
+    routes_.push_back(std::make_unique<Route>(served, journalled));
     return routes_.back()->Prepare(subscriptions_);
   }
 
@@ -176,9 +183,10 @@ class RoutedTransport final : public MqttTransport {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MqttTransport>> MqttTransport::Create(const std::vector<ServedModel>& models) {
+absl::StatusOr<std::unique_ptr<MqttTransport>> MqttTransport::Create(const std::vector<ServedModel>& models,
+                                                                     bool journalled) {
   auto transport = std::make_unique<RoutedTransport>();
-  for (const ServedModel& served : models) TIDEMILL_RETURN_IF_ERROR(transport->Add(served));
+  for (const ServedModel& served : models) TIDEMILL_RETURN_IF_ERROR(transport->Add(served, journalled));
   return transport;
 }
 

@@ -14,7 +14,8 @@ namespace tidemill {
 // the models, destroy.
 class MqttTransport {
  public:
-  static absl::StatusOr<std::unique_ptr<MqttTransport>> Create(const std::vector<ServedModel>& models);
+  // `journalled` is whether what a model has taken outlasts a crash.
+  static absl::StatusOr<std::unique_ptr<MqttTransport>> Create(const std::vector<ServedModel>& models, bool journalled);
   // Publishes what is left in the outbox.
   virtual ~MqttTransport() = default;
 

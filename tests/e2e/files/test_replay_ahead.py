@@ -131,6 +131,31 @@ def test_values_that_miss_the_samples_are_reported(replay, text, warning):
     assert len(results) == NOW and (warning in said if warning else "--ahead" not in said)
 
 
+def test_rows_that_were_issued_too_late_are_reported(replay):
+    def said(issued):
+        return replay(table("issued,time,price", ((time_of(issued), time_of(hour), 1) for hour in HOURS)))[1]
+
+    assert "No row of --ahead was used" in said(NOW + 100)
+    late = said(200)
+    assert "200 of 304 rows were issued after" in late and "No row" not in late
+    assert "issued" not in said(10)
+
+
+def test_iso_times_are_read_whatever_the_samples_format_unless_they_could_be_mistaken(replay):
+    def written(form, hour):
+        return datetime.fromtimestamp(time_of(hour), UTC).strftime(form)
+
+    def run(own, other, code=0):
+        model = MODEL.replace('time = "time"', f'time = "time", time_format = "{own}"')
+        samples = table("device,time,load", (("d", written(own, hour), load(hour)) for hour in range(NOW)))
+        ahead = table("time,price", ((written(other, hour), price(hour)) for hour in HOURS))
+        return replay(ahead, samples=samples, model=model, code=code)
+
+    local = "%d/%m/%Y %H:%M"
+    assert run(local, "%Y-%m-%dT%H:%M:%SZ")[0] == run(local, local)[0] == replay(PLAIN)[0]
+    assert "does not fit time_format" in run("%Y-%d-%m %H:%M", "%Y-%m-%d %H:%M", code=1)[1]
+
+
 def test_a_file_or_a_call_that_cannot_work_is_refused(replay):
     for text, cause in (
         ("time,prize\n1,1\n", '"price"'),

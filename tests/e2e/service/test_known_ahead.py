@@ -197,6 +197,115 @@ def test_a_retained_message_counts_after_a_restart_only_if_it_was_missed(serve, 
     assert holds(service, "d", 4) and holds(service, "e", 3)
 
 
+def retain(broker, value):
+    """At QoS 0, so that a service that is down can get it only as the retained message."""
+    client = broker.client()
+    client.publish("m/prices/d", json.dumps(coming_json(value)), qos=0, retain=True)
+    client.publish("elsewhere", "").wait_for_publish()
+
+
+def restarted(serve, broker, model=MODEL, **options):
+    """Once the retained message has been dealt with."""
+    service = serve(model, broker, **options)
+    wait_for(lambda: service.metric("mqtt_received_total") == 1, "the retained message")
+    give(service, prices([0]))
+    return service
+
+
+def test_a_retained_message_that_returns_to_an_earlier_value_counts(serve, broker):
+    service = teach(serve(MODEL, broker))
+    for count, value in enumerate((1, 3), 1):
+        retain(broker, value)
+        wait_for_rows(service, NOW + count * HORIZON)
+    service.kill()
+    retain(broker, 1)
+    assert holds(restarted(serve, broker), "d", 1)
+
+
+def test_a_new_session_does_not_bring_back_an_old_retained_message(serve, broker):
+    service = teach(serve(MODEL, broker, mqtt='session_expiry = "0s"'))
+    retain(broker, 1)
+    wait_for_rows(service, NOW + HORIZON)
+    give(service, coming(3, "d"))
+    service.kill()
+    assert holds(restarted(serve, broker, mqtt='session_expiry = "0s"'), "d", 3)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_with_no_journal_a_retained_message_counts_again_only_if_it_was_lost(serve, broker, stored):
+    service = teach(serve(MODEL, broker, server="journal = false"))
+    service.run("checkpoint")
+    retain(broker, 1)
+    wait_for_rows(service, NOW + HORIZON)
+    give(service, coming(3, "d"))
+    if stored:
+        service.run("checkpoint")
+    service.kill()
+    assert holds(restarted(serve, broker, server="journal = false"), "d", 3 if stored else 1)
+
+
+def test_a_retained_message_counts_again_after_a_rollback(serve, broker):
+    service = teach(serve(MODEL, broker))
+    service.run("checkpoint")
+    retain(broker, 1)
+    wait_for_rows(service, NOW + HORIZON)
+    service.run("rollback", "1")
+    service.kill()
+    assert holds(restarted(serve, broker), "d", 1)
+
+
+def test_a_retained_message_that_was_unreadable_counts_once_the_configuration_is_mended(serve, broker):
+    service = teach(serve(MODEL.replace('time = "time" }\nout', 'fields = { price = "eur" } }\nout'), broker))
+    retain(broker, 1)
+    wait_for_rows(service, HORIZON, "rejected")
+    service.kill()
+    assert holds(restarted(serve, broker), "d", 1)
+
+
+def test_each_object_of_a_list_is_taken_or_rejected_unless_it_is_null(serve, broker):
+    service = serve(MODEL, broker)
+    values = [
+        {"price": 1},
+        {"price": None},
+        {"price": "2 EUR"},
+        {"prize": 1},
+        {"price": 1, "temp": "mild"},
+        {"temp": 1},
+    ]
+    rows = [{"time": time_of(hour)} | each for hour, each in enumerate(values)]
+    broker.client().publish("m/prices/d", json.dumps(rows))
+    wait_for_rows(service, 2)
+    status = service.model()
+    reasons = " ".join(each["reason"] for each in status["rejections"])
+    assert status["known_ahead"] == {"taken": 2, "rejected": 3}
+    assert all(cause in reasons for cause in ('"2 EUR"', '"mild"', "no usable value"))
+
+
+def test_the_commands_refuse_what_they_would_misread_and_name_what_they_leave_out(serve, tmp_path):
+    service, now = teach(serve(MODEL)), time_of(NOW)
+
+    def run(args, text, code):
+        (tmp_path / "p").write_text(text)
+        return service.run(*args, tmp_path / "p", "--config", service.config, code=code).stderr
+
+    what_if = ["predict", "--device", "d", "--what-if"]
+    for args in (["ahead"], ["ahead", "--device", "d"], what_if):
+        said = run(args, f"meter,time,price\nd,{now},1\ne,{now},2\n", 1)
+        assert '"meter" is not used' in said and 'give "price" as 1 and 2' in said
+        assert '"2.6 °C" on line 2' in run(args, f"time,price,temp\n{now},1,2.6 °C\n", 1)
+    assert "which run from" in run(what_if, f"time,price\n{time_of(NOW - 2)},1\n{time_of(NOW - 1)},1\n", 2)
+    assert service.model()["known_ahead"]["taken"] == NOW
+
+    for args in (["ahead"], what_if):
+        assert '"tmp" is not used' in run(args, f"time,price,tmp\n{now},1,2\n{now},1,3\n", 0)
+        assert '"tmp" is not used' in run(args, json.dumps({"time": now, "Price": 1, "tmp": 2}), 0)
+        assert '"temp" has no value' in run(args, f"time,price,temp\n{now},1,\n", 0)
+        assert not run(args, f"Issued,time,price,temp\n{now - 2},{now},1,0\n{now - 1},{now},2,\n", 0)
+    rows = (f"{device},{row['time']},{value}\n" for device, value in (("d", 3), ("", 0)) for row in coming_json(value))
+    run(["ahead", "--device", "d"], "device,time,price\n" + "".join(rows), 0)
+    assert holds(service, "d", 3)
+
+
 def test_the_commands_send_files_and_ask_what_if(serve, tmp_path):
     service = teach(serve(MODEL), "de")
 

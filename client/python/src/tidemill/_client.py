@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from weakref import WeakSet
 
-from ._ahead import check_room, read_known, what_if_rows
+from ._ahead import check_room, read_known
 from ._api import Message, as_dict, enum_words, message_class
 from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
@@ -177,9 +177,10 @@ class Client:
         count = _top_k(top_k)
         others = None
         if what_if is not None:
-            known = read_known(self.schema, self._fields, what_if, None)
             whose = name or (batch and batch.samples[0].device) or "default"
-            others = {"columns": self.schema.known_ahead, "rows": what_if_rows(known, whose)}
+            if not (known := read_known(self.schema, self._fields, what_if, None, device=whose)):
+                raise ValueError("`what_if` has no rows")
+            others = {"columns": self.schema.known_ahead, "rows": known}
         with naming_rows(rows, "the history"):
             response = self._connection.call(
                 "Predict", model=self._model, device=name, history=batch, top_k=count, what_if=others
@@ -193,7 +194,9 @@ class Client:
 
         The table has times and some of the model's `known_ahead` columns. A row with no device is for the whole fleet.
         Values replace those sent before for the same time; within the table, a column "issued" may say which is newer.
-        The other arguments are as in `send_many`. If a row cannot be read, none is sent.
+        With one `device`, the rows without a device are for it, and other devices' rows are left out.
+        The other arguments are as in `send_many`. If a row cannot be read, or two contradict each other, none is sent.
+        A column that is not used gives a warning.
         """
         rows = read_known(self.schema, self._fields, table, columns, device=device, time=time)
         check_room(self.schema, rows)

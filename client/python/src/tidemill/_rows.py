@@ -100,6 +100,7 @@ class RowReader:
                 moment, reading = getattr(reading, "Index", None), reading._asdict()
             else:
                 reading = self._name_values(reading, columns)
+        reading = self._renamed(reading)
         if not any(source in reading for source in self._needed) and not self._has_window(reading):
             raise ValueError(f"it has none of {self._needed!r:.200}, but {list(reading)!r:.200}")
         row = {key: reading[source] for key, source in self._sources.items() if source in reading}
@@ -110,6 +111,9 @@ class RowReader:
             row.setdefault(Key.TIME, moment)
         self._check_named(row, stated)
         return row
+
+    def _renamed(self, reading: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        return reading
 
     def _has_window(self, names: Container[Any]) -> bool:
         return Key.WINDOW in self._sources and self._sources[Key.WINDOW] in names

@@ -83,6 +83,14 @@ class CsvRecords final : public RecordFile {
     return absent;
   }
 
+  std::vector<std::string> UnusedNames() const override {
+    std::vector<std::string> unused;
+    for (int column = 0; column < std::ssize(layout_.header); ++column) {
+      if (std::ranges::count(layout_.columns, column) == 0) unused.push_back(layout_.header[column]);
+    }
+    return unused;
+  }
+
   std::vector<std::string> Warnings() const override {
     if (swallowing_ == 0) return {};
     return {absl::StrCat(first_swallowing_,

@@ -79,6 +79,11 @@ class JsonFile final : public RecordFile {
     const std::vector<Field> fields = Respelt(mapper.fields(), keys);
     records_ = JsonRecords::Create(fields, options);
     near_keys_.Want(fields);
+    absl::flat_hash_set<std::string> used;
+    for (const Field& field : fields) used.insert(field.name);
+    for (const std::string& key : keys) {
+      if (!used.contains(key) && !used.contains("/" + key)) unused_.push_back(key);
+    }
 
     TimeSurvey times(mapper);
     absl::Status first_error;
@@ -121,6 +126,8 @@ class JsonFile final : public RecordFile {
   double progress() const override { return rows_.progress(); }
 
   std::vector<std::string> Warnings() const override { return near_keys_.warnings(); }
+
+  std::vector<std::string> UnusedNames() const override { return unused_; }
 
   std::vector<int> AbsentFields() const override {
     std::vector<int> absent;
@@ -219,6 +226,7 @@ class JsonFile final : public RecordFile {
   size_t next_ = 0, count_ = 0;  // of the row's records
   const std::vector<std::string_view> blank_;
   std::vector<bool> met_, lacking_;  // by field
+  std::vector<std::string> unused_;
   NearKeys near_keys_;
 };
 
