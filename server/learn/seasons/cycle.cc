@@ -54,6 +54,7 @@ Cycles::Cycles(const LearnerOptions& options)
       known_(options.schema.known_ahead.size()),
       horizon_(options.schema.horizon),
       window_(options.training.window),
+      quantiles_(!options.schema.quantiles.empty()),
       room_(options) {
   absl::LoadTimeZone(options.time_zone, &zone_);
 }
@@ -111,7 +112,8 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   const Profiles* const profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
   const float days = profiles != nullptr ? DaysOf(*profiles) : 0;
   const bool needed = device.period == 0 && ((far && !device.lapsed) || known_ > 0);
-  if (profiles != nullptr && known_ == 0) {
+  // Far ahead, the mixer gives better quantiles even of a series with no season.
+  if (profiles != nullptr && known_ == 0 && !(far && quantiles_ && device.period == 0)) {
     device.dull_reviews = ShowsSeason(*profiles, kSeasonLost) ? 0 : device.dull_reviews + 1;
     if (device.dull_reviews >= std::clamp(kDullDays / (kReviewEvery * stride), 16.0, 65'000.0)) return GiveUp(device);
   }

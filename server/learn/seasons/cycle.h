@@ -70,6 +70,7 @@ class Cycles {
 
   size_t targets_, known_;
   int horizon_, window_;
+  bool quantiles_;
   absl::TimeZone zone_;
   Room room_;
   uint64_t in_use_ = 0, searching_ = 0;  // devices

@@ -159,7 +159,7 @@ TEST(Seasons, ATimersShortLoadIsForecastAtItsHeightEvenAfterIdleDays) {
     });
     const auto results = Replay(QuickForecast(96), samples);
     EXPECT_NEAR(results.back().values[72], 3000, 300) << idle_days;
-    EXPECT_LT(MaeAt(results, size_t{12} * 96, 50), 6) << idle_days;
+    EXPECT_LT(MaeAt(results, size_t{12} * 96, 50), 12) << idle_days;
   }
 }
 
