@@ -104,7 +104,8 @@ double InputEncoder::LevelOf(size_t input, const InputState& state) const {
   return state.jumps.Share(size, in_fleet) > 0.5 ? state.doubted : state.last;
 }
 
-double InputEncoder::Believe(size_t input, double value, InputState& state, std::vector<JumpOutcome>& outcomes) const {
+inline double InputEncoder::Believe(size_t input, double value, InputState& state,
+                                    std::vector<JumpOutcome>& outcomes) const {
   if (std::isnan(value)) return kMissing;
   if (value < 0) state.sign = Sign::kSigned;
   if (turns_[input] > 0) return Turn(value, turns_[input], state);

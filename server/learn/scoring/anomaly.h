@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "learn/devices/prefetch.h"
 #include "learn/state/compatibility.h"
 
 namespace tidemill {
@@ -26,6 +27,8 @@ class AnomalyDetector {
 
   // A missing value is passed over. Where an error is missing, the change from the last value stands in.
   Verdict Add(std::span<const double> values, std::span<const double> errors, double threshold);
+
+  void Prefetch() const { tidemill::Prefetch<Input>(inputs_); }
 
   void Transfer(Archive& archive, const Renaming& inputs) {
     inputs.Transfer(archive, inputs_);

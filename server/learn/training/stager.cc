@@ -6,6 +6,7 @@
 
 #include "base/extend.h"
 #include "base/limits.h"
+#include "learn/devices/prefetch.h"
 #include "learn/scoring/scoreboard.h"
 
 namespace tidemill {
@@ -39,7 +40,12 @@ class StepStager final : public Stager {
     const bool opens = query ? !device.stepped() : device.window == nullptr;
     if (opens && !query) OpenWindow(device);
     const int32_t to = opens ? pool_.TakeSlot() : device.slot;
-    if (!query) pool_.WillChange(*device.window);
+    if (!query) {
+      pool_.WillChange(*device.window);
+      const size_t kept = encoder_.kept_size();
+      Prefetch<int16_t>(std::span(device.window->inputs).subspan(device.window->length * kept, kept));
+    }
+    Prefetch<InputState>(device.inputs);
 
     const Result& result = staging.result;
     const StepRunner::Row row = runner_.AddRow(device, to, staging.result, staging.counted, staging.closer);

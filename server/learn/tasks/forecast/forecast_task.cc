@@ -91,6 +91,10 @@ class ForecastTask final : public Task {
       basis.parts[part].resize(columns_.size() * horizon_);
       parts_[part]->Observe(observation, state.parts[part].get(), basis.parts[part]);
     }
+    // For Answer.
+    Prefetch<DeviceForecasts::Target>(state.forecasts.targets);
+    state.forecasts.anomalies.Prefetch();
+    __builtin_prefetch(state.parts[kSeasonsPart].get());
   }
 
   void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {

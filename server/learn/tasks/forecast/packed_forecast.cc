@@ -35,14 +35,22 @@ void ForecastUnpacker::Unpack(const PackedForecast& packed, Result& result) cons
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const PackedForecast::Origin& origin = packed.origins[target];
     const TargetRange range = ranges_[target].With(origin.sign);
-    const bool free = !range.bounded() && range.turn == 0;
+    const float* const first = &packed.numbers[target * PackedForecast::kRows * horizon_];
+    if (!range.bounded() && range.turn == 0 && levels_ == 0) {
+      for (size_t step = 0, output = target * horizon_; step < horizon_; ++step, ++output) {
+        const double unit = origin.size * roots_[step];
+        result.values[output] = origin.from + first[PackedForecast::kValue * horizon_ + step] * unit;
+        result.lower[output] = origin.from + first[PackedForecast::kLower * horizon_ + step] * unit;
+        result.upper[output] = origin.from + first[PackedForecast::kUpper * horizon_ + step] * unit;
+      }
+      continue;
+    }
     const double half_turn = range.turn > 0 ? range.turn / 2 : INFINITY;
     for (size_t step = 0; step < horizon_; ++step) {
-      const float* const numbers = &packed.numbers[target * PackedForecast::kRows * horizon_ + step];
+      const float* const numbers = first + step;
       const double unit = origin.size * roots_[step], change = numbers[PackedForecast::kValue] * unit;
       const double from = origin.from + range.Unwinding(origin.from + change, origin.sign);
       const auto unpacked = [&](float scaled) {
-        if (free) return from + scaled * unit;
         const double plain = from + std::min(std::max(scaled * unit, change - half_turn), change + half_turn);
         // Floats have put what lies on a bound a little to either side of it.
         const double slack = 1e-6 * std::abs(scaled * unit);
