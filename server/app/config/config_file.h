@@ -42,6 +42,7 @@ class ConfigTable {
   template <typename Choice, typename Value>
   bool ReadChoice(const std::string& key, Value& value, const std::vector<std::pair<const char*, Choice>>& choices) {
     std::vector<std::string> names;
+    names.reserve(choices.size());
     for (const auto& choice : choices) names.emplace_back(choice.first);
     const int chosen = Choose(key, names);
     if (chosen >= 0) value = choices.begin()[chosen].second;

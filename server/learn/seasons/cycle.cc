@@ -37,7 +37,7 @@ float DaysOf(const Profiles& profiles) {
 bool ClockCovers(double length) {
   const double in_week = kDaysInWeek * kDay / length, in_day = kDay / length;
   return in_day < 13 &&
-         (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.02 * in_day));
+         (std::abs(in_week - 1) < 0.02 || (in_day > 0.5 && std::abs(std::remainder(in_day, 1)) < 0.03 * in_day));
 }
 
 void GiveUp(DeviceCycle& device) {
@@ -182,7 +182,8 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
         device.spacing > 0 ? device.spacing + rate * (std::min(spacing, 8 * device.spacing) - device.spacing) : spacing;
   }
   const bool new_clock = device.period == 0 && ClockPeriod(device) != period_before;
-  const bool review = ++device.samples % kReviewEvery == 0 || device.samples <= 8 || new_clock;
+  ++device.samples;
+  const bool review = device.samples % kReviewEvery == 0 || device.samples <= 8 || new_clock;
   const bool search = device.search != nullptr || (review && device.ticks >= device.next_search);
   const auto placed = [&] { return device.period > 0 || (arrival.time != kNoTime && ClockPeriod(device) > 0); };
   if (review || search) {

@@ -8,6 +8,7 @@ namespace tidemill::seasons {
 namespace {
 
 constexpr float kLeastPeak = 0.5F, kLeastDip = 0.5F;
+constexpr double kCyclesSeen = 6;
 constexpr float kNearlyHighest = 0.85F;  // a multiple of the period peaks as high as the period itself
 
 // Of `values` with their trend taken out and their outliers drawn in, for each lag up to two thirds of their number.
@@ -84,7 +85,9 @@ double PeriodSearch::Add(double value, uint32_t steps) {
   }
   if (kept_.size() < std::clamp<size_t>(next_look_, 96, kKept)) return 0;
   next_look_ = 3 * kept_.size() / 2;
-  return stride_ * FindPeriod(kept_);
+  // Three cycles tell the length too roughly for a profile to keep in step.
+  const double period = FindPeriod(kept_);
+  return kCyclesSeen * period <= static_cast<double>(kept_.size()) || exhausted() ? stride_ * period : 0;
 }
 
 }  // namespace tidemill::seasons

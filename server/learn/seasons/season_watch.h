@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/sample.h"
 #include "learn/state/compatibility.h"
 
 namespace tidemill::seasons {

@@ -73,6 +73,19 @@ TEST(Seasons, AMachinesCycleIsFoundWithOrWithoutTimes) {
   }
 }
 
+TEST(Seasons, AShortHorizonTakesUnevenDaysForTheClocksAndNotForAMachines) {
+  for (int seed = 0; seed < 12; ++seed) {
+    Random random(seed);
+    double lateness = 0;
+    const auto samples = Series(16 * 48, 30 * kMinute, [&](int i) {
+      return TwoPeaks(i / 48.0 + (lateness = 0.97 * lateness + 0.004 * random.Normal()));
+    });
+    const auto learner = Make(QuickForecast(5));
+    FeedAll(*learner, samples);
+    EXPECT_NE(StatsOf(*learner).recent.skill_by_step.back().skill.best, Baseline::kLastValue) << seed;
+  }
+}
+
 TEST(Seasons, PeriodsOfAnyLengthAreFoundAndNoneInARandomWalk) {
   Random random(4);
   std::vector<float> values(2000);

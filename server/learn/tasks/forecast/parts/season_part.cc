@@ -87,7 +87,7 @@ class SeasonPart final : public ForecastPart {
     if (!HasSeasons(state.cycle, basis)) return state.held.reset();
     std::vector<seasons::Recipe>& recipes = state.extras().recipes;
     SettleLessons(basis, state);
-    if (horizon_ > 1 || known_ > 0 || state.cycle.memory->samples_in_slot() < kUsesOfARecipe / 2) {
+    if (horizon_ > 1 || known_ > 0 || state.cycle.memory->samples_in_slot() < kUsesOfARecipe / 2.0) {
       recipes.clear();
       RunMixer(state.cycle, basis);
       SetLessons(basis, 1, state);
