@@ -62,11 +62,12 @@ SkillBoard::SkillBoard(size_t targets, size_t horizon)
       bands_(NarrowBands::Count(horizon)),
       pending_(targets * bands_),
       recent_(pending_),
-      lifetime_(pending_) {}
+      lifetime_(pending_),
+      first_days_(pending_) {}
 
-void SkillBoard::Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors,
-                     const AbsoluteErrors& capped) {
-  Sums& sums = pending_[target * bands_ + NarrowBands::Of(step)];
+void SkillBoard::Add(size_t target, size_t step, float weight, bool covered, bool first_day, double unit,
+                     const AbsoluteErrors& errors, const AbsoluteErrors& capped) {
+  Sums& sums = (first_day ? first_days_ : pending_)[target * bands_ + NarrowBands::Of(step)];
   sums.count += weight;
   sums.covered += covered ? weight : 0;
   for (size_t i = 0; i < AbsoluteErrors::kCount; ++i) {
@@ -119,14 +120,17 @@ void SkillBoard::Read(const std::vector<Sums>& folded, Scores& scores) const {
 }
 
 void SkillBoard::Read(LearnerStats& stats) const {
-  Read(recent_, stats.recent);
-  Read(lifetime_, stats.lifetime);
+  const auto any = [](const Sums& sums) { return sums.count > 0; };
+  const bool begun = std::ranges::any_of(lifetime_, any) || std::ranges::any_of(pending_, any);
+  Read(begun ? recent_ : first_days_, stats.recent);
+  Read(begun ? lifetime_ : first_days_, stats.lifetime);
   const auto shown = std::span(worst_).first(std::min(worst_.size(), kShownDevices));
   stats.worst_devices.assign(shown.begin(), shown.end());
 }
 
 void SkillBoard::Transfer(Archive& archive, const Renaming& targets) {
-  for (std::vector<Sums>* sums : {&pending_, &recent_, &lifetime_}) targets.Transfer(archive, *sums, bands_);
+  for (std::vector<Sums>* sums : {&pending_, &recent_, &lifetime_, &first_days_})
+    targets.Transfer(archive, *sums, bands_);
   auto count = static_cast<uint32_t>(worst_.size());
   archive(pending_samples_);
   archive.Within(count, 0, kRankedDevices);

@@ -25,9 +25,10 @@ class SkillBoard {
   SkillBoard(size_t targets, size_t horizon);
 
   // `errors` are in the device's usual changes, each of which is `unit`, and `capped` are the same with a limit. They
-  // stand for `weight` steps.
-  void Add(size_t target, size_t step, float weight, bool covered, double unit, const AbsoluteErrors& errors,
-           const AbsoluteErrors& capped);
+  // stand for `weight` steps. A device's `first_day` has only the last value for a baseline, which would flatter the
+  // model, so it is shown only until there is anything else.
+  void Add(size_t target, size_t step, float weight, bool covered, bool first_day, double unit,
+           const AbsoluteErrors& errors, const AbsoluteErrors& capped);
   void EndSample();
   // `lately` are sums of one device's capped errors.
   void Rank(const std::string& device, const AbsoluteErrors& lately);
@@ -50,7 +51,7 @@ class SkillBoard {
   void Read(const std::vector<Sums>& folded, Scores& scores) const;
 
   size_t targets_, horizon_, bands_;
-  std::vector<Sums> pending_, recent_, lifetime_;  // [targets, bands]
+  std::vector<Sums> pending_, recent_, lifetime_, first_days_;  // [targets, bands]
   uint32_t pending_samples_ = 0;
   std::vector<DeviceSkill> worst_;  // the worst first; more than are shown, since some will improve
 };

@@ -42,7 +42,6 @@ bool ClockCovers(double length) {
 
 void GiveUp(DeviceCycle& device) {
   device.period = 0;
-  device.dull_reviews = 0;
   device.lapsed = true;
   device.memory.reset();
 }
@@ -108,8 +107,10 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   const auto spacing = static_cast<float>(arrival.spacing);
   const bool steady = std::abs(spacing - device.spacing) < 0.03F * spacing;
   const double stride = StrideOf(device) * (steady && device.period == 0 ? spacing / device.spacing : 1);
-  const bool far = horizon_ * stride >= kFarReach;
   const Profiles* const profiles = device.memory != nullptr ? &device.memory->profiles() : nullptr;
+  // With a margin, so that jitter does not change the grid back and forth.
+  const bool far =
+      horizon_ * stride >= kFarReach * (profiles != nullptr && profiles->grid().slots == kMostSlots ? 0.9 : 1);
   const float days = profiles != nullptr ? DaysOf(*profiles) : 0;
   const bool needed = device.period == 0 && ((far && !device.lapsed) || known_ > 0);
   // Far ahead, the mixer gives better quantiles even of a series with no season.
@@ -132,6 +133,7 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   }
   const bool grows = profiles == nullptr || grid.slots > profiles->grid().slots;
   if (!arrival.query && grows && !room_.Take(BytesOf(grid))) return;
+  if (profiles == nullptr) device.dull_reviews = 0;
   const double position = PositionOf(device, arrival.time);
   device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position)
                                       : std::make_unique<Memory>(targets_, known_, grid, position);

@@ -86,8 +86,10 @@ bool Profiles::Believes(size_t target, double value, float stride) {
   const bool code = IsFaultCode(value);
   track.outlier_days += stride;
   if (track.samples == 0 ? !code : distance <= kOutlying * kLargestLevel * track.unit) return true;
-  const bool recurs =
-      track.outlier_days < kOutlierDays && distance < kOutlying * track.outlier && track.outlier < kOutlying * distance;
+  // A target that has shown a cycle is not idle, so there only one that comes back the next day is believed.
+  const bool settled = track.days >= 2 && track.shape_error < 0.85F * track.deviation;
+  const bool lately = settled ? std::abs(track.outlier_days - 1) < 0.3F : track.outlier_days < kOutlierDays;
+  const bool recurs = lately && distance < kOutlying * track.outlier && track.outlier < kOutlying * distance;
   const bool first_was_odd = track.samples < 3 && std::abs(distance - track.outlier) < distance / 1000;
   if (!code) {
     track.outlier = static_cast<float>(distance);
@@ -111,7 +113,10 @@ float Profiles::Admit(size_t target, double value, float stride) {
     track.flat_days = covered > 0 && covered < kFlatUnits * track.unit ? track.flat_days + 1 : 0;
     track.day_high = track.day_low = value;
     track.into_day = 0;
-    if (track.flat_days >= (track.days < kYoungDays ? kYoungFlatDays : kFlatDays)) Restart(target);
+    if (track.flat_days >= (track.days < kYoungDays && !track.was_flat ? kYoungFlatDays : kFlatDays)) {
+      Restart(target);
+      track.was_flat = true;
+    }
   }
   if (track.samples == 0) track.origin = track.day_high = track.day_low = value;
   if (std::abs(value - track.origin) > kLargestLevel * track.unit || (day_ends && track.unit > 0))

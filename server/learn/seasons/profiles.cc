@@ -20,7 +20,7 @@ void Profiles::Track::Transfer(Archive& archive) {
   archive(origin, unit, days, samples, judged, slots, last, short_level, day_level, lowest, change, trend, step_error,
           quick_step_error, deviation, shape_error, above, expected_above, expected, spread, outliers, flat_days,
           day_high, day_low);
-  archive(outlier, outlier_days, into_day);
+  archive(outlier, outlier_days, into_day, was_flat);
   archive(offsets, errors, lag_errors);
   for (auto& [sum, error_sum, count] : gathered) archive(sum, error_sum, count);
 }

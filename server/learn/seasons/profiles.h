@@ -86,6 +86,7 @@ class Profiles {
     float outlier = 0, outlier_days = 0;         // the size of the last, and how long ago it came
     // These tell that garbage has made `unit` far too coarse.
     float flat_days = 0, into_day = 0;
+    bool was_flat = false;  // since long weekends look the same, it starts again in haste only once
     double day_high = 0, day_low = 0;
     std::array<Experts, kOffsetKinds> offsets = {};
     std::array<Experts, kErrorSpans> errors = {};

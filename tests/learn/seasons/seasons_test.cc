@@ -176,6 +176,41 @@ TEST(Seasons, ATimersShortLoadIsForecastAtItsHeightEvenAfterIdleDays) {
   }
 }
 
+TEST(Seasons, ALoadThatRestsThreeDaysAWeekKeepsThem) {
+  Random random(9);
+  const auto samples = Series(6 * 168, kAnHour, [&](int i) {
+    return (i % 168 < 96 && i % 24 >= 8 && i % 24 < 17 ? 3000 : 5) + 0.2 * random.Normal();
+  });
+  EXPECT_LT(MaeAt(Replay(QuickForecast(24), samples), size_t{5} * 168, 12), 100);
+}
+
+TEST(Seasons, GarbageThatComesWeeklyOrInPairsIsNotBelieved) {
+  auto samples = Daily(5 * 168, kAnHour);
+  for (const int at : {200, 368, 536, 537}) samples[at].values[0] = 1e6;
+  EXPECT_LT(MaeAt(Replay(QuickForecast(24), samples), 540, 12), 3 * kBestMae);
+}
+
+TEST(Seasons, JitterDoesNotChangeTheirGrid) {
+  Random random(10);
+  auto samples = Daily(900, kMinute);
+  for (Sample& sample : samples) sample.time += random.Below(50'000'000);
+  const auto learner = Make(QuickForecast(180));
+  uint64_t bytes = 0;
+  for (size_t first = 0; first < samples.size(); first += 30) {
+    FeedAll(*learner, std::span(samples).subspan(first, 30));
+    ASSERT_GE(StatsOf(*learner).season_bytes, bytes);
+    bytes = StatsOf(*learner).season_bytes;
+  }
+  EXPECT_GT(bytes, 0);
+}
+
+TEST(Seasons, ACycleThatBeginsLateIsFound) {
+  Random random(11);
+  const auto samples =
+      Series(6500, kMinute, [&](int i) { return (i < 2100 ? 21 : TwoPeaks(i / 107.0)) + kNoise * random.Normal(); });
+  EXPECT_LT(MaeAt(Replay(QuickForecast(200), samples), 6000, 150), 3 * kBestMae);
+}
+
 TEST(Seasons, TheirGridFollowsANewSamplingRate) {
   const auto learner = Make(QuickForecast(96)), steady = Make(QuickForecast(96));
   const auto samples = Daily(20 * 96, 15 * kMinute);
@@ -215,6 +250,13 @@ TEST(Skill, IsAgainstTheBestBaselineAndNamesTheWorstDevice) {
   EXPECT_EQ(StatsOf(*learner).worst_devices.at(0).device, "walk");
   ASSERT_TRUE(learner->ResetDevice("walk").ok());
   EXPECT_THAT(StatsOf(*learner).worst_devices, testing::ElementsAre(testing::Field(&DeviceSkill::device, "d")));
+}
+
+TEST(Skill, IsAgainstTheLastValueOnTheFirstDay) {
+  const auto learner = Make(QuickForecast(24));
+  FeedAll(*learner, Daily(20, kAnHour));
+  EXPECT_EQ(StatsOf(*learner).lifetime.skill.best, Baseline::kLastValue);
+  EXPECT_GT(StatsOf(*learner).lifetime.skill.mae_ratio, 0);
 }
 
 TEST(ForecastEvery, PassesSamplesOverAndPredictStillAnswers) {

@@ -50,7 +50,8 @@ void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
     if (step.given) scoreboard_.AddErrors(step.target, step.errors, step.weight);
     if (step.errors.intervals == 0) continue;
     const bool covered = step.errors.covered > 0;
-    if (step.size > 0) skill_.Add(step.target, step.step, step.weight, covered, step.size, step.absolute, step.capped);
+    if (step.size > 0)
+      skill_.Add(step.target, step.step, step.weight, covered, step.first_day, step.size, step.absolute, step.capped);
     if (training)
       evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight,
                                  kFleetMemory * OutcomesOfAForecast(horizon_));

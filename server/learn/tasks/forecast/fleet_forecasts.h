@@ -24,7 +24,8 @@ struct ForecastReport {
     bool seasonal, has_knots, given;
     Scoreboard::Errors errors;
     // These count only if `errors.intervals` does, which needs the forecast to have had a unit.
-    double size;  // 0 if it is not to be compared with the baselines
+    double size;     // 0 if it is not to be compared with the baselines
+    bool first_day;  // of a device that is yet to have a yesterday
     AbsoluteErrors absolute, capped;
     Evidence plain, with_seasons;
     Calibration::Outcome outcome;

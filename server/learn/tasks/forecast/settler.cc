@@ -141,8 +141,8 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   errors.covered = outcome.over || outcome.under ? 0 : 1;
 
   Learn(open, actual, device, settled);
-  // To set a device's first day against a yesterday that it has not had would flatter the model.
-  if (std::isnan(open.baselines.back()) || !open.given) return;
+  if (!open.given) return;
+  settled.first_day = std::isnan(open.baselines.back());
   settled.size = size;
   auto& absolute = settled.absolute.values;
   const float median = Pinball(actual, open.knots, kMedianKnot);
@@ -150,11 +150,11 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   absolute[AbsoluteErrors::kQuantileLoss] =
       2 * (Pinball(actual, open.knots, kLowKnot) + median + Pinball(actual, open.knots, kHighKnot)) / 3;
   for (size_t i = 0; i < open.baselines.size(); ++i)
-    absolute[AbsoluteErrors::kFirstBaseline + i] = std::abs(actual - open.baselines[i]);
+    absolute[AbsoluteErrors::kFirstBaseline + i] = std::abs(actual - open.baselines[settled.first_day ? 0 : i]);
   for (size_t i = 0; i < absolute.size(); ++i) {
     settled.capped.values[i] = root * std::min(absolute[i], kLargestError);
     absolute[i] *= root;
-    device.errors.values[i] += open.weight * settled.capped.values[i];
+    if (!settled.first_day) device.errors.values[i] += open.weight * settled.capped.values[i];
   }
 }
 
