@@ -53,8 +53,6 @@ tidemill_library(remote
           absl::flat_hash_map absl::flat_hash_set)
 
 add_executable(tidemill main.cc)
-# Optimising the parser of flags would double its compile time and gain nothing.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
 set_target_properties(tidemill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(tidemill PRIVATE
   absl::synchronization

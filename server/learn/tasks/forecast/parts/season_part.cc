@@ -19,7 +19,7 @@ constexpr double kHurriedShare = 1 / 64.0;  // of the first two limits
 // A fleet of more targets than this has no lack of new lessons, and keeps fewer old ones.
 constexpr uint64_t kFewTargets = 256;
 
-constexpr uint32_t kUsesOfARecipe = 8;
+constexpr uint32_t kUsesOfARecipe = 16;
 
 // A lesson that waits for its outcome.
 struct OpenLesson {
