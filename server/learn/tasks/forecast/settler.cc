@@ -154,7 +154,7 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
   for (size_t i = 0; i < absolute.size(); ++i) {
     settled.capped.values[i] = root * std::min(absolute[i], kLargestError);
     absolute[i] *= root;
-    if (!settled.first_day) device.errors.values[i] += open.weight * settled.capped.values[i];
+    device.errors.values[i] += open.weight * settled.capped.values[i];
   }
 }
 
