@@ -16,7 +16,7 @@ namespace tidemill {
 static_assert(std::endian::native == std::endian::little, "stored numbers are copied as they lie in memory");
 
 // Of checkpoints and journals alike. A release reads every version up to its own.
-inline constexpr uint32_t kFormatVersion = 2;
+inline constexpr uint32_t kFormatVersion = 3;
 
 template <typename T>
 concept Number = std::is_arithmetic_v<T> && !std::same_as<T, bool>;

@@ -33,6 +33,7 @@ struct Result {
   double loss = kMissing;     // of the earlier prediction that this sample, or its label, settled
   double anomaly = kMissing;  // from 0 to 1
   bool alert = false;
+  bool stale = false;  // forecast: it rests on data that are overdue, so its interval has been widened
 
   // forecast: [targets, horizon], or none if `forecast_every` passed this sample over. regress: [labels]. classify: the
   // probabilities, [classes].
@@ -56,7 +57,7 @@ struct Result {
     model_step = 0;
     inputs.clear();
     loss = anomaly = kMissing;
-    alert = false;
+    alert = stale = false;
     values.clear();
     lower.clear();
     upper.clear();

@@ -68,7 +68,7 @@ class ClusterModel final : public Model {
   absl::StatusOr<Admission> Submit(Command& command) override {
     using Kind = Command::Kind;
     command.submitted = SteadyTime();
-    if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) {
+    if (command.is_tick()) {
       TIDEMILL_RETURN_IF_ERROR(runtime_.Enter());
       absl::StatusOr<Admission> admission = log_.Append(command);
       if (!admission.ok()) runtime_.Leave();

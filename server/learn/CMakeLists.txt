@@ -6,6 +6,10 @@ tidemill_library(seasonal_memory
   PUBLIC tidemill_compute
   PRIVATE absl::inlined_vector Eigen3::Eigen)
 
+tidemill_library(incidents
+  SOURCES incidents/incident_watch.cc
+  PUBLIC tidemill_compute absl::time)
+
 include(seasons/pretrained.cmake)
 
 tidemill_library(learn
@@ -30,7 +34,7 @@ tidemill_library(learn
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
           training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
-  PUBLIC tidemill_compute tidemill_log tidemill_seasonal_memory
+  PUBLIC tidemill_compute tidemill_incidents tidemill_log tidemill_seasonal_memory
          absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
   PRIVATE absl::cleanup Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.

@@ -37,7 +37,9 @@ std::unique_ptr<Mixer> MixerOf(const Backend& backend) {
 class OnlineLearner final : public Learner {
  public:
   OnlineLearner(LearnerOptions options, std::unique_ptr<Backend> backend)
-      : options_(std::move(options)), mixer_(MixerOf(*backend)), runner_(options_, std::move(backend), task_, pool_) {
+      : options_(std::move(options)),
+        mixer_(MixerOf(*backend)),
+        runner_(options_, std::move(backend), task_, *watch_, pool_) {
     pool_.SetTruthSize(task_.truth_size());
   }
 
@@ -93,7 +95,7 @@ class OnlineLearner final : public Learner {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     DeviceState* const device = devices_.Find(name);
     if (device == nullptr) return Unknown(name);
-    Forget(*device);
+    Retire(*device);
     return absl::OkStatus();
   }
 
@@ -105,7 +107,7 @@ class OnlineLearner final : public Learner {
     for (; expired < kMostExpired; ++expired) {
       DeviceState* const device = devices_.NextIdle();
       if (device == nullptr) break;
-      Forget(*device);
+      Retire(*device);
     }
     counts_.devices_expired += expired;
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
@@ -153,6 +155,29 @@ class OnlineLearner final : public Learner {
     task_.Revise(*device, result);
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
+  }
+
+  void TakeIncidents(std::vector<Incident>& records) override {
+    std::ranges::move(watch_->records(), std::back_inserter(records));
+    watch_->records().clear();
+  }
+
+  absl::StatusOr<std::vector<Incident>> OpenIncidents() override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    std::vector<Incident> open;
+    for (size_t place = 0; place < devices_.size(); ++place) {
+      if (const auto& watch = devices_[place].watch) std::ranges::copy(watch->open, std::back_inserter(open));
+    }
+    return open;
+  }
+
+  absl::Status CheckOverdue(Nanos /*elapsed*/, Nanos /*now*/) override { return Drain(); }
+
+  absl::Status MarkFalse(const Incident& incident) override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    DeviceState* const device = FindToChange(incident.device);
+    if (device != nullptr && device->watch != nullptr) watch_->MarkFalse(incident, device->latest.time, *device->watch);
+    return absl::OkStatus();
   }
 
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
@@ -244,6 +269,13 @@ class OnlineLearner final : public Learner {
             .task = task_.NewDevice()};
   }
 
+  // Of a device that is gone for good, and has not just moved.
+  void Retire(DeviceState& device) {
+    devices_.WillChange(device);
+    if (device.watch != nullptr) watch_->Forget(device.latest.time, *device.watch);
+    Forget(device);
+  }
+
   void Forget(DeviceState& device) {
     devices_.WillChange(device);
     task_.Forget(device);
@@ -295,6 +327,7 @@ class OnlineLearner final : public Learner {
     }
     DeviceState* const device = FindOrAdd(sample.device, result.reason);
     if (device == nullptr) return nullptr;
+    if (device->watch == nullptr) device->watch = watch_->NewDevice();
     devices_.NoteSample(*device);
     rules_.CopyInputs(sample, result);
     result.outcome =
@@ -379,6 +412,7 @@ class OnlineLearner final : public Learner {
   TrainingSchedule schedule_{pool_, options_};
   ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_, *mixer_);
   Task& task_ = *chosen_.task;
+  std::unique_ptr<IncidentWatch> watch_ = IncidentWatch::Create(stepwise_);
   StepRunner runner_;
   std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
   DeviceTable devices_{[this] { return NewDevice(); }};
@@ -393,7 +427,7 @@ class OnlineLearner final : public Learner {
 
   BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
   WeightsInOut weights_{options_, encoder_, sequences_, task_, runner_, devices_};
-  Records records_{options_, resampler_, task_, *stager_, schedule_, runner_};
+  Records records_{options_, resampler_, task_, *watch_, *stager_, schedule_, runner_};
   DeviceMover mover_{records_, devices_, gate_, sequences_, pool_, runner_};
   Snapshot snapshot_{std::bind_front(&OnlineLearner::TransferShared, this),
                      records_,

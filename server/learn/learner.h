@@ -12,7 +12,12 @@ namespace tidemill {
 
 // One model, as its owner holds it. Unless rehearsal is put off, the results depend only on the options and the order
 // of samples, labels and resets, not on when Flush, Drain or a query is called.
-class Learner : public Streaming, public Batches, public Weights, public MovingDevices, public Snapshots {
+class Learner : public Streaming,
+                public Watching,
+                public Batches,
+                public Weights,
+                public MovingDevices,
+                public Snapshots {
  public:
   static absl::StatusOr<std::unique_ptr<Learner>> Create(const LearnerOptions& options);
   // On a back end made from BackendOptionsFor(options).

@@ -57,6 +57,18 @@ struct TrainingOptions {
   int negatives = 64;                         // next_token: drawn for each step
 };
 
+// [models.NAME.alerts]
+struct AlertOptions {
+  double per_month = 1;                      // `anomaly` incidents to be expected of a healthy input
+  std::vector<std::string> kinds;            // of incidents that may open; by default all
+  std::vector<std::string> ignore;           // inputs that are held only to their limits
+  std::map<std::string, Bounds> limits;      // by input
+  std::map<std::string, double> classes;     // the probability that opens an incident
+  std::map<std::string, double> hysteresis;  // by input or class: how far back inside its limit it must come
+  Nanos least_duration = 0;                  // for which a limit or a class's probability must be passed
+  double forecast_probability = 0.6;         // of passing a limit, that opens a `forecast_limit`
+};
+
 // [models.NAME]. Each member is the key of its name, and has an entry in learn/keys/learner_keys.cc.
 struct LearnerOptions {
   Schema schema;
@@ -92,6 +104,7 @@ struct LearnerOptions {
   std::string default_class;  // given to samples whose wait ends without a label
   int max_waiting = 200'000;  // samples waiting for labels, of all devices together
 
+  AlertOptions alerts;
   NetworkOptions network;
   TrainingOptions training;
 };

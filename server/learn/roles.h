@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/incident.h"
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
@@ -68,6 +69,24 @@ class Streaming {
   virtual bool owes_rehearsal() const = 0;
   // Takes one owed step.
   virtual absl::Status Rehearse() = 0;
+};
+
+// Watches the stream for trouble. Resetting or expiring a device resolves its incidents; moving it does not.
+class Watching {
+ public:
+  virtual ~Watching() = default;
+
+  // Appends the records that have come about since the last call, in order. They include all those of answered samples.
+  virtual void TakeIncidents(std::vector<Incident>& records) = 0;
+
+  // These drain first.
+  virtual absl::StatusOr<std::vector<Incident>> OpenIncidents() = 0;
+  // Notes that the service has listened for `elapsed` more, until `now`, and looks for devices that have fallen silent.
+  // Samples that have no arrival are a file's, and need no such calls: their own times are the clock.
+  virtual absl::Status CheckOverdue(Nanos elapsed, Nanos now) = 0;
+  // Resolves `incident`, given as it opened, and makes its like less likely for its device. Marking it again, or one of
+  // a device that is gone, does nothing.
+  virtual absl::Status MarkFalse(const Incident& incident) = 0;
 };
 
 // For ModelKind::sequence_network(). Each sample stands alone: it has no device, and is never a duplicate. One that is

@@ -89,10 +89,11 @@ struct LearnerStats {
   double drift = kMissing;  // recent loss over its long-run level: about 1 on a steady stream
   uint64_t devices = 0;
   uint64_t devices_expired = 0;
-  Nanos next_row_due = kNever;   // by the wall clock; no `resample` row is to be closed before
-  uint64_t snapshot_bytes = 0;   // about how large one would now be
-  uint64_t waiting_samples = 0;  // for their labels
-  bool training = true;          // false while paused
+  Nanos next_row_due = kNever;    // by the wall clock; no `resample` row is to be closed before
+  Nanos overdue_period = kNever;  // how often CheckOverdue is worth calling
+  uint64_t snapshot_bytes = 0;    // about how large one would now be
+  uint64_t waiting_samples = 0;   // for their labels
+  bool training = true;           // false while paused
 
   Scores recent;  // over the last few thousand samples
   Scores lifetime;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/incident.h"
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
@@ -27,7 +28,9 @@ class Command {
     kExpire,
     kCloseRows,
     kTrainBatch,
-    kKnownAhead
+    kKnownAhead,
+    kCheckOverdue,
+    kMarkFalse
   };
 
   virtual ~Command() = default;
@@ -38,6 +41,9 @@ class Command {
   // Called once for every command that Submit took, in the order of the stream, on the model's delivery thread, so
   // encoding the results here costs the worker nothing. It may come before Submit has returned. It must not block.
   virtual void OnDone() = 0;
+
+  // Whether the model's own clock sent it.
+  bool is_tick() const { return kind == Kind::kExpire || kind == Kind::kCloseRows || kind == Kind::kCheckOverdue; }
 
   // The room that it takes in the queue.
   size_t weight() const { return std::max<size_t>(1, kind == Kind::kSamples ? samples.size() : answer_count()); }
@@ -54,8 +60,10 @@ class Command {
   Reusable<Sample> samples;
   Reusable<Label> labels;
   Reusable<KnownValues> known;
-  std::string device;     // to reset
-  Nanos time = 0;         // as Learner::Expire or CloseRows takes it
+  std::string device;     // to reset, or of the incident that is `marked`
+  Incident marked;        // as false
+  Nanos time = 0;         // as Learner::Expire, CloseRows or CheckOverdue takes it
+  Nanos elapsed = 0;      // as Learner::CheckOverdue takes it
   Nanos decode_time = 0;  // spent on reading the message
   // Its sender cannot be made to wait, and is answered through a Watcher, after a restart too.
   bool from_broker = false;
@@ -71,6 +79,8 @@ class Command {
   absl::Status status;     // unless it is ok, there are no results or answers
   Reusable<Result> results;
   std::vector<LabelAnswer> answers;  // of labels, or of known values, which are either matched or rejected
+  // Records that it brought about. Some may be those of later commands in its batch.
+  std::vector<Incident> incidents;
 };
 
 // What became of a command that was taken.

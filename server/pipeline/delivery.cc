@@ -50,6 +50,11 @@ void Delivery::Run() {
 }
 
 void Delivery::Deliver(Command& command) {
+  if (!command.incidents.empty()) {
+    const std::lock_guard lock(watchers_mutex_);
+    for (Watcher* watcher : watchers_) watcher->OnIncidents(command.incidents);
+    command.incidents.clear();
+  }
   if (!command.repeated) Announce(command);
   decode_time_ += command.decode_time;
   const bool from_log = command.from_log;

@@ -23,6 +23,8 @@ class Watcher {
  public:
   virtual ~Watcher() = default;
   virtual void OnResults(std::span<const Result> results) = 0;
+  // Before the command that brought them about counts as answered. A recovery gives them again, from the checkpoint on.
+  virtual void OnIncidents(std::span<const Incident> /*records*/) {}
   // After OnResults, for a command that is `from_broker`, or whose results are of rows that the clock closed.
   virtual void OnBrokerCommand(const Command& /*command*/) {}
 };

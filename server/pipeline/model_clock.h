@@ -8,8 +8,8 @@
 
 namespace tidemill {
 
-// The thread that tells a model how time passes, so that idle devices expire and `resample` rows close. It does so by
-// commands, which the journal keeps, so that a recovery does the same at the same point.
+// The thread that tells a model how time passes, so that idle devices expire, `resample` rows close and silence is
+// noticed. It does so by commands, which the journal keeps, so that a recovery does the same at the same point.
 class ModelClock final : private Command {
  public:
   ModelClock(Model& model, const LearnerOptions& options);
@@ -28,7 +28,7 @@ class ModelClock final : private Command {
   Model& model_;
   const Nanos expiry_period_, grace_, longest_wait_;
   Nanos told_ = SteadyTime();
-  Nanos ready_since_ = told_;
+  Nanos ready_since_ = told_, listened_ = told_;
   std::atomic<bool> sent_ = false, more_ = false, stopping_ = false;
   Doorbell doorbell_;
   std::thread thread_;

@@ -224,6 +224,7 @@ void Worker::RunBatch(std::span<const MicroBatcher::Piece> batch) {
     if (piece.begin == 0) {
       command.results.Clear();
       command.answers.clear();
+      command.incidents.clear();
       command.expired = 0;
     }
     command.status = failure_.ok() ? Apply(command, piece.begin, piece.end, *learner_) : failure_;
@@ -232,8 +233,7 @@ void Worker::RunBatch(std::span<const MicroBatcher::Piece> batch) {
     if (!piece.ends_command()) continue;
     unanswered_.Push() = {&command, fed_};
     position_ = command.position;
-    const bool tick = command.kind == Command::Kind::kExpire || command.kind == Command::Kind::kCloseRows;
-    if (!tick || command.expired > 0 || !command.results.empty()) ++changes_;
+    if (!command.is_tick() || command.expired > 0 || !command.results.empty()) ++changes_;
   }
   if (failure_.ok()) Note(learner_->Flush());
   if (fed_ == fed_before) return;
@@ -275,6 +275,8 @@ void Worker::Settle(Nanos began, Stage stage) {
       command.results.Clear();
       command.answers.clear();
     }
+    if (failure_.ok()) learner_->TakeIncidents(command.incidents);
+    if (!command.incidents.empty()) ++changes_;
     delivery_.Add(command);
   }
   if (unanswered_.size() < before) delivery_.Wake();

@@ -8,6 +8,7 @@
 #include "learn/devices/device_clock.h"
 #include "learn/devices/resampler.h"
 #include "learn/features/input_encoder.h"
+#include "learn/incidents/incident_watch.h"
 #include "learn/training/window_pool.h"
 
 namespace tidemill {
@@ -37,7 +38,8 @@ struct DeviceState {
   std::vector<InputState> inputs;
   std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
   std::unique_ptr<TaskState> task;
-  Result latest;  // whose `device` is its name; Task::Recall has its prediction
+  std::unique_ptr<WatchState> watch;  // null for the device of a query
+  Result latest;                      // whose `device` is its name; Task::Recall has its prediction
 };
 
 }  // namespace tidemill

@@ -7,11 +7,12 @@
 
 namespace tidemill {
 
-Records::Records(const LearnerOptions& options, Resampler& resampler, Task& task, Stager& stager,
+Records::Records(const LearnerOptions& options, Resampler& resampler, Task& task, IncidentWatch& watch, Stager& stager,
                  TrainingSchedule& schedule, StepRunner& runner)
     : options_(options),
       resampler_(resampler),
       task_(task),
+      watch_(watch),
       stager_(stager),
       schedule_(schedule),
       runner_(runner),
@@ -37,6 +38,8 @@ void Records::Transfer(Archive& archive, const Renamings& names, DeviceState& de
     names.inputs.Transfer(archive, latest.inputs);
   }
   task_.Transfer(archive, names, device);
+  if (device.watch == nullptr) device.watch = watch_.NewDevice();
+  if (archive.version() >= 3) watch_.Transfer(archive, names.inputs, *device.watch);
 }
 
 void Records::Transfer(Archive& archive, const Renamings& names, Window& window) {

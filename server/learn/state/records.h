@@ -8,8 +8,8 @@ namespace tidemill {
 // it.
 class Records {
  public:
-  Records(const LearnerOptions& options, Resampler& resampler, Task& task, Stager& stager, TrainingSchedule& schedule,
-          StepRunner& runner);
+  Records(const LearnerOptions& options, Resampler& resampler, Task& task, IncidentWatch& watch, Stager& stager,
+          TrainingSchedule& schedule, StepRunner& runner);
 
   const Compatibility& compatibility() const { return compatibility_; }
   // For bytes that are written now.
@@ -30,6 +30,7 @@ class Records {
   const LearnerOptions& options_;
   Resampler& resampler_;
   Task& task_;
+  IncidentWatch& watch_;
   Stager& stager_;
   TrainingSchedule& schedule_;
   StepRunner& runner_;

@@ -22,7 +22,8 @@ constexpr int64_t kEnoughSteps = 8192, kEnoughFloats = 1 << 21;
 
 }  // namespace
 
-StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool)
+StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task,
+                       IncidentWatch& watch, WindowPool& pool)
     : model_(options.schema.model),
       shape_(BackendOptionsFor(options)),
       learning_rate_(options.training.learning_rate),
@@ -30,6 +31,7 @@ StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> b
       backend_(std::move(backend)),
       backend_name_(backend_->name()),
       task_(task),
+      watch_(watch),
       pool_(pool),
       guard_(model_, shape_),
       table_rows_(shape_.network),
@@ -117,6 +119,7 @@ void StepRunner::Finish(const Entry& entry, size_t width) {
   result.model_step = static_cast<int64_t>(updates_);
   if (entry.row != kNoRow) {
     task_.Answer(output_.row_outputs.subspan(entry.row * width, entry.rows * width), *entry.device, result);
+    if (entry.device->watch != nullptr) watch_.Judge(result, *entry.device->watch);
     task_.Remember(result, *entry.device);
     if (entry.closer != nullptr) {
       entry.closer->loss = result.loss;

@@ -28,8 +28,9 @@ class StepRunner {
   // Samples in one plan, at most.
   static constexpr size_t kMostEntries = 256;
 
-  // `task` and `pool` must outlive it.
-  StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, WindowPool& pool);
+  // `task`, `watch` and `pool` must outlive it.
+  StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task, IncidentWatch& watch,
+             WindowPool& pool);
 
   const BackendOptions& shape() const { return shape_; }
   // The one being gathered.
@@ -117,6 +118,7 @@ class StepRunner {
   std::unique_ptr<Backend> backend_;
   std::string backend_name_;
   Task& task_;
+  IncidentWatch& watch_;
   WindowPool& pool_;
   WeightGuard guard_;
   TableRows table_rows_;

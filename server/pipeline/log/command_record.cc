@@ -1,6 +1,7 @@
 #include "pipeline/log/command_record.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/status.h"
 
@@ -29,7 +30,8 @@ void Transfer(Archive& archive, Reusable<Item>& items) {
 void Transfer(Archive& archive, Command& command) {
   using Kind = Command::Kind;
   auto kind = static_cast<uint8_t>(command.kind);
-  archive.Within(kind, 0, static_cast<uint8_t>(archive.version() >= 2 ? Kind::kKnownAhead : Kind::kTrainBatch));
+  constexpr std::array<Kind, kFormatVersion> kLastKinds = {Kind::kTrainBatch, Kind::kKnownAhead, Kind::kMarkFalse};
+  archive.Within(kind, 0, static_cast<uint8_t>(kLastKinds[std::clamp(archive.version(), 1U, kFormatVersion) - 1]));
   command.kind = static_cast<Kind>(kind);
   archive(command.from_broker);
   if (command.kind == Kind::kSamples || command.kind == Kind::kTrainBatch) Transfer(archive, command.samples);
@@ -37,6 +39,8 @@ void Transfer(Archive& archive, Command& command) {
   if (command.kind == Kind::kKnownAhead) Transfer(archive, command.known);
   if (command.kind == Kind::kResetDevice) archive(command.device);
   if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) archive(command.time);
+  if (command.kind == Kind::kCheckOverdue) archive(command.time, command.elapsed);
+  if (command.kind == Kind::kMarkFalse) archive(command.marked);
 }
 
 }  // namespace
@@ -94,6 +98,10 @@ absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner)
     }
     case Command::Kind::kCloseRows:
       return learner.CloseRows(command.time, command.results);
+    case Command::Kind::kCheckOverdue:
+      return learner.CheckOverdue(command.elapsed, command.time);
+    case Command::Kind::kMarkFalse:
+      return learner.MarkFalse(command.marked);
     case Command::Kind::kTrainBatch: {
       TIDEMILL_ASSIGN_OR_RETURN(command.loss,
                                 learner.TrainBatch({command.samples.begin(), command.samples.end()}, command.results));
