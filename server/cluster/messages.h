@@ -100,7 +100,12 @@ inline void Transfer(Archive& archive, Result& result) {
   auto outcome = static_cast<uint8_t>(result.outcome);
   archive.Within(outcome, 0, kOutcomeNames.size() - 1);
   result.outcome = static_cast<Outcome>(outcome);
-  archive(result.time, result.model_step, result.loss, result.anomaly, result.predicted_class, result.row_time);
+  // A forecast has no class, and workers that know of no staleness take any negative one for none.
+  constexpr int kStale = -2;
+  int chosen = result.stale ? kStale : result.predicted_class;
+  archive(result.time, result.model_step, result.loss, result.anomaly, chosen, result.row_time);
+  result.stale = chosen == kStale;
+  result.predicted_class = std::max(chosen, -1);
   archive(result.device, result.id, result.reason, result.inputs, result.alert, result.values, result.lower);
   TransferUpperAndQuantiles(archive, result);
   archive(result.forecast_times, result.row_inputs);

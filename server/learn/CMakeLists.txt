@@ -7,8 +7,11 @@ tidemill_library(seasonal_memory
   PRIVATE absl::inlined_vector Eigen3::Eigen)
 
 tidemill_library(incidents
-  SOURCES incidents/incident_watch.cc
-  PUBLIC tidemill_compute absl::time)
+  SOURCES incidents/anomaly_rule.cc incidents/departures.cc incidents/envelopes.cc incidents/incident_watch.cc
+          incidents/ledger.cc incidents/limit_rules.cc incidents/silence.cc incidents/stuck_rule.cc
+          incidents/usual_hours.cc incidents/wording.cc
+  PUBLIC tidemill_compute absl::time
+  PRIVATE absl::str_format)
 
 include(seasons/pretrained.cmake)
 
@@ -17,8 +20,8 @@ tidemill_library(learn
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
           features/sample_rules.cc features/vocabulary.cc features/words.cc
-          keys/key.cc keys/learner_keys.cc
-          scoring/anomaly.cc scoring/scoreboard.cc scoring/skill_board.cc
+          keys/alert_keys.cc keys/key.cc keys/learner_keys.cc
+          scoring/scoreboard.cc scoring/skill_board.cc
           seasons/cycle.cc seasons/fleet_mixer.cc seasons/known_series.cc seasons/period_search.cc
           seasons/season_watch.cc
           state/compatibility.cc state/device_mover.cc state/records.cc state/snapshot.cc state/stored_weights.cc
@@ -39,6 +42,7 @@ tidemill_library(learn
   PRIVATE absl::cleanup Eigen3::Eigen)
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Demo)
-  target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math)
-  target_compile_options(tidemill_seasonal_memory PRIVATE -O3 -fno-trapping-math)
+  foreach(library learn incidents seasonal_memory)
+    target_compile_options(tidemill_${library} PRIVATE -O3 -fno-trapping-math)
+  endforeach()
 endif()

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
+#include "learn/incidents/fleet_watch.h"
 #include "learn/state/device_mover.h"
 #include "learn/state/snapshot.h"
 #include "learn/state/snapshot_size.h"
@@ -39,7 +40,7 @@ class OnlineLearner final : public Learner {
   OnlineLearner(LearnerOptions options, std::unique_ptr<Backend> backend)
       : options_(std::move(options)),
         mixer_(MixerOf(*backend)),
-        runner_(options_, std::move(backend), task_, *watch_, pool_) {
+        runner_(options_, std::move(backend), task_, watch_, pool_) {
     pool_.SetTruthSize(task_.truth_size());
   }
 
@@ -47,6 +48,7 @@ class OnlineLearner final : public Learner {
     ++fed_;
     DeviceState* const device = Admit(sample, result);
     ++counts_.samples[static_cast<size_t>(result.outcome)];
+    if (device != nullptr) TIDEMILL_RETURN_IF_ERROR(watch_.Hear(sample, *device->watch));
     if (result.outcome != Outcome::kAccepted) {
       runner_.AddRepeat(device, result);
     } else if (!resampler_.in_use()) {
@@ -95,7 +97,8 @@ class OnlineLearner final : public Learner {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     DeviceState* const device = devices_.Find(name);
     if (device == nullptr) return Unknown(name);
-    Retire(*device);
+    watching_.ResolveAll(*device, "the device was reset");
+    Forget(*device);
     return absl::OkStatus();
   }
 
@@ -107,7 +110,8 @@ class OnlineLearner final : public Learner {
     for (; expired < kMostExpired; ++expired) {
       DeviceState* const device = devices_.NextIdle();
       if (device == nullptr) break;
-      Retire(*device);
+      watching_.ResolveAll(*device, "the device has been idle for device_expiry, and is forgotten");
+      Forget(*device);
     }
     counts_.devices_expired += expired;
     TIDEMILL_RETURN_IF_ERROR(TrainIfDue());
@@ -153,32 +157,15 @@ class OnlineLearner final : public Learner {
     Result result = device->latest;
     task_.Recall(*device, result);
     task_.Revise(*device, result);
+    runner_.AllowForMissed(*device, result, watch_.Overdue(*device->watch));
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
   }
 
-  void TakeIncidents(std::vector<Incident>& records) override {
-    std::ranges::move(watch_->records(), std::back_inserter(records));
-    watch_->records().clear();
-  }
-
-  absl::StatusOr<std::vector<Incident>> OpenIncidents() override {
-    TIDEMILL_RETURN_IF_ERROR(Drain());
-    std::vector<Incident> open;
-    for (size_t place = 0; place < devices_.size(); ++place) {
-      if (const auto& watch = devices_[place].watch) std::ranges::copy(watch->open, std::back_inserter(open));
-    }
-    return open;
-  }
-
-  absl::Status CheckOverdue(Nanos /*elapsed*/, Nanos /*now*/) override { return Drain(); }
-
-  absl::Status MarkFalse(const Incident& incident) override {
-    TIDEMILL_RETURN_IF_ERROR(Drain());
-    DeviceState* const device = FindToChange(incident.device);
-    if (device != nullptr && device->watch != nullptr) watch_->MarkFalse(incident, device->latest.time, *device->watch);
-    return absl::OkStatus();
-  }
+  void TakeIncidents(std::vector<Incident>& records) override { watching_.TakeIncidents(records); }
+  absl::StatusOr<std::vector<Incident>> OpenIncidents() override { return watching_.OpenIncidents(); }
+  absl::Status CheckOverdue(Nanos elapsed, Nanos now) override { return watching_.CheckOverdue(elapsed, now); }
+  absl::Status MarkFalse(const Incident& incident) override { return watching_.MarkFalse(incident); }
 
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
     return batches_.PredictBatch(samples, top_k, results);
@@ -249,36 +236,32 @@ class OnlineLearner final : public Learner {
     stats.training = training_;
     task_.ReadStats(stats);
     stats.alerts += counts_.alerts;
+    watch_.ReadStats(stats);
     runner_.ReadStats(stats);
     stats.next_row_due = devices_.earliest_due();
     stats.devices_expired = counts_.devices_expired;
-    stats.snapshot_bytes =
-        task_.grown_bytes() + snapshot_size_.Of({.samples_fed = fed_,
-                                                 .devices = devices_.size(),
-                                                 .windows = pool_.size(),
-                                                 .waiting_samples = stats.waiting_samples,
-                                                 .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
-                                                 .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
-                                                 .table_bytes = runner_.table_rows().trained_bytes()});
+    stats.snapshot_bytes = task_.grown_bytes() + watch_.grown_bytes() +
+                           snapshot_size_.Of({.samples_fed = fed_,
+                                              .devices = devices_.size(),
+                                              .windows = pool_.size(),
+                                              .waiting_samples = stats.waiting_samples,
+                                              .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
+                                              .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
+                                              .table_bytes = runner_.table_rows().trained_bytes()});
   }
 
  private:
   DeviceState NewDevice() const {
     return {.row = resampler_.in_use() ? std::make_unique<OpenRow>(resampler_.NewRow()) : nullptr,
             .inputs = std::vector<InputState>(stepwise_.schema.inputs.size()),
-            .task = task_.NewDevice()};
-  }
-
-  // Of a device that is gone for good, and has not just moved.
-  void Retire(DeviceState& device) {
-    devices_.WillChange(device);
-    if (device.watch != nullptr) watch_->Forget(device.latest.time, *device.watch);
-    Forget(device);
+            .task = task_.NewDevice(),
+            .watch = watch_.NewDevice()};
   }
 
   void Forget(DeviceState& device) {
     devices_.WillChange(device);
     task_.Forget(device);
+    watch_.Forget(*device.watch);
     if (device.window != nullptr) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
     pool_.ReturnSlot(device.slot);
     devices_.Remove(device);
@@ -289,6 +272,7 @@ class OnlineLearner final : public Learner {
     archive(counts_.alerts, counts_.samples_trained);
     if (archive.version() >= 2) archive(counts_.known_ahead_taken, counts_.known_ahead_rejected);
     archive(devices_, gate_, schedule_, sequences_);
+    if (archive.version() >= 3) watch_.Transfer(archive);
     encoder_.Transfer(archive, names.inputs);
     task_.Transfer(archive, names, devices_);
     return runner_.Transfer(archive, names, options_);
@@ -327,7 +311,6 @@ class OnlineLearner final : public Learner {
     }
     DeviceState* const device = FindOrAdd(sample.device, result.reason);
     if (device == nullptr) return nullptr;
-    if (device->watch == nullptr) device->watch = watch_->NewDevice();
     devices_.NoteSample(*device);
     rules_.CopyInputs(sample, result);
     result.outcome =
@@ -412,7 +395,8 @@ class OnlineLearner final : public Learner {
   TrainingSchedule schedule_{pool_, options_};
   ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_, *mixer_);
   Task& task_ = *chosen_.task;
-  std::unique_ptr<IncidentWatch> watch_ = IncidentWatch::Create(stepwise_);
+  FleetWatch watching_{stepwise_, devices_, runner_};
+  IncidentWatch& watch_ = watching_.watch();
   StepRunner runner_;
   std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
   DeviceTable devices_{[this] { return NewDevice(); }};
@@ -427,7 +411,7 @@ class OnlineLearner final : public Learner {
 
   BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
   WeightsInOut weights_{options_, encoder_, sequences_, task_, runner_, devices_};
-  Records records_{options_, resampler_, task_, *watch_, *stager_, schedule_, runner_};
+  Records records_{options_, resampler_, task_, watch_, *stager_, schedule_, runner_};
   DeviceMover mover_{records_, devices_, gate_, sequences_, pool_, runner_};
   Snapshot snapshot_{std::bind_front(&OnlineLearner::TransferShared, this),
                      records_,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/incident.h"
 #include "base/schema.h"
 #include "compute/backend.h"
 
@@ -59,14 +60,14 @@ struct TrainingOptions {
 
 // [models.NAME.alerts]
 struct AlertOptions {
-  double per_month = 1;                      // `anomaly` incidents to be expected of a healthy input
-  std::vector<std::string> kinds;            // of incidents that may open; by default all
+  double per_month = 1;  // `anomaly` incidents to be expected of a healthy input
+  std::vector<std::string> kinds = {kIncidentKindNames.begin(), kIncidentKindNames.end()};  // that may open
   std::vector<std::string> ignore;           // inputs that are held only to their limits
   std::map<std::string, Bounds> limits;      // by input
   std::map<std::string, double> classes;     // the probability that opens an incident
   std::map<std::string, double> hysteresis;  // by input or class: how far back inside its limit it must come
   Nanos least_duration = 0;                  // for which a limit or a class's probability must be passed
-  double forecast_probability = 0.6;         // of passing a limit, that opens a `forecast_limit`
+  double forecast_probability = 0.5;         // of passing a limit, that opens a `forecast_limit`
 };
 
 // [models.NAME]. Each member is the key of its name, and has an entry in learn/keys/learner_keys.cc.

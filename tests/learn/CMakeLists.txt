@@ -10,3 +10,8 @@ tidemill_test(learn
           tasks/blend_test.cc tasks/forecast_test.cc tasks/labels_test.cc
           tasks/next_token_test.cc tasks/sequences_test.cc
   LIBRARIES tidemill_test_streams)
+
+tidemill_test(watch
+  SOURCES incidents/anomaly_test.cc incidents/limits_test.cc incidents/overdue_test.cc incidents/stream_test.cc
+          incidents/stuck_test.cc
+  LIBRARIES tidemill_test_streams)

@@ -39,6 +39,7 @@ std::string Heading(const Result& result) {
   if (!std::isnan(result.loss)) line += fmt::format("  loss {:.3f}", result.loss);
   if (!std::isnan(result.anomaly)) line += fmt::format("  anomaly {:.2f}", result.anomaly);
   if (result.alert) line += "  ALERT";
+  if (result.stale) line += "  STALE";
   return line;
 }
 

@@ -95,6 +95,7 @@ void ToProto(const Schema& schema, const Result& result, v1::Result& out) {
   if (!std::isnan(result.loss)) out.set_loss(result.loss);
   if (!std::isnan(result.anomaly)) out.set_anomaly(result.anomaly);
   out.set_alert(result.alert);
+  out.set_stale(result.stale);
   switch (schema.kind().answer) {
     case AnswerForm::kForecast:
       Append(result.values, out.mutable_forecast());
@@ -175,6 +176,7 @@ void FromProto(const Schema& schema, const v1::Result& result, Result& out) {
   if (result.has_loss()) out.loss = result.loss();
   if (result.has_anomaly()) out.anomaly = result.anomaly();
   out.alert = result.alert();
+  out.stale = result.stale();
   const AnswerForm answer = schema.kind().answer;
   Assign(answer == AnswerForm::kForecast  ? result.forecast()
          : answer == AnswerForm::kNumbers ? result.prediction()

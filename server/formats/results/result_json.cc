@@ -71,7 +71,7 @@ void AppendForecast(const Schema& schema, const Result& result, ResultFields fie
   if (fields.has_any(kValue, kLower, kUpper, kQuantiles)) {
     out += ",\"forecast\":{";
     for (size_t target = 0; target < schema.targets.size(); ++target) AppendTarget(schema, result, fields, target, out);
-    out += '}';
+    out += result.stale ? "},\"stale\":true" : "}";
   }
   if (fields.has(kForecastTimes)) AppendList<Nanos>("forecast_times", result.forecast_times, AppendJsonTime, out);
 }

@@ -38,8 +38,8 @@ struct DeviceState {
   std::vector<InputState> inputs;
   std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
   std::unique_ptr<TaskState> task;
-  std::unique_ptr<WatchState> watch;  // null for the device of a query
-  Result latest;                      // whose `device` is its name; Task::Recall has its prediction
+  std::unique_ptr<WatchState> watch;
+  Result latest;  // whose `device` is its name; Task::Recall has its prediction
 };
 
 }  // namespace tidemill

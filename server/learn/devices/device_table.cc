@@ -15,6 +15,7 @@ DeviceState* DeviceTable::Find(const std::string& name) const {
 
 DeviceState& DeviceTable::Make(uint64_t serial) {
   DeviceState& device = *devices_.emplace_back(std::make_unique<DeviceState>(make_()));
+  device.watch->device = &device;
   device.serial = serial;
   device.place = times_.size();
   device.epoch = epoch_;

@@ -1,85 +1,291 @@
 #include "learn/incidents/incident_watch.h"
 
-#include <absl/strings/str_cat.h>
+#include <absl/time/time.h>
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+
+#include "base/random.h"
+#include "base/utf8.h"
+#include "learn/devices/prefetch.h"
+#include "learn/incidents/anomaly_rule.h"
+#include "learn/incidents/device_time.h"
+#include "learn/incidents/limit_rules.h"
+#include "learn/incidents/missing_rule.h"
+#include "learn/incidents/silence.h"
+#include "learn/incidents/stuck_rule.h"
+#include "learn/state/compatibility.h"
+#include "learn/stats.h"
 
 namespace tidemill {
 namespace {
 
+constexpr size_t kRememberedMarks = 64;
+constexpr size_t kAllocationBytes = 16;
+
+struct WatchedInput {
+  Envelopes envelopes;
+  AnomalyRule anomaly;
+  StuckRule stuck;
+  MissingRule missing;
+
+  void Transfer(Archive& archive) { archive(envelopes, anomaly, stuck, missing); }
+};
+
+struct WatchedDevice final : WatchState {
+  void ReadEnvelopes(Archive& archive, const Renaming& columns, std::span<const size_t> places) override {
+    std::vector<Envelopes> stored(places.size());
+    columns.Transfer(archive, stored);
+    archive(hushed);
+    for (size_t i = 0; i < places.size() && !inputs.empty(); ++i) inputs[places[i]].envelopes = stored[i];
+  }
+  void Prefetch() const override { tidemill::Prefetch<WatchedInput>(inputs); }
+
+  std::vector<WatchedInput> inputs;
+  DeviceTime time;
+  SilenceWatch::Sender sender;
+  LimitRules::Latches latches;
+  OptionalPart<std::vector<uint64_t>> marks;  // the hashes of the last ids that were marked false
+  bool seasoned = false;                      // whether it is old enough to have a memory of its hours
+  uint32_t hushed = 0;  // samples for which an event of another input is taken to be the one that has alerted
+};
+
+// Sequences and next tokens have no inputs that go on from one sample to the next.
+size_t InputsToWatch(const Schema& schema) { return schema.kind().sequence_network() ? 0 : schema.inputs.size(); }
+
+IncidentKinds KindsOf(const LearnerOptions& options) {
+  IncidentKinds kinds;
+  const std::vector<std::string>& chosen = options.alerts.kinds;
+  for (size_t kind = 0; kind < kinds.size(); ++kind)
+    kinds[kind] = std::ranges::count(chosen, kIncidentKindNames[kind]) > 0;
+  return kinds;
+}
+
+constexpr size_t Bit(IncidentKind kind) { return static_cast<size_t>(kind); }
+
 class Watch final : public IncidentWatch {
  public:
-  explicit Watch(const LearnerOptions& options) : options_(options) {}
-
-  std::unique_ptr<WatchState> NewDevice() const override { return std::make_unique<WatchState>(); }
-
-  void Judge(Result& result, WatchState& device) override {
-    const Schema& schema = options_.schema;
-    for (const auto& [input, limit] : options_.alerts.limits) {
-      const double value = result.inputs[std::ranges::find(schema.inputs, input) - schema.inputs.begin()];
-      Hold(IncidentKind::kLimit, input, value, limit, result, device);
-    }
-    for (const auto& [name, limit] : options_.alerts.classes) {
-      const double value = result.values[std::ranges::find(schema.classes, name) - schema.classes.begin()];
-      Hold(IncidentKind::kClass, name, value, {.max = limit}, result, device);
+  Watch(const LearnerOptions& options, WatchHost& host)
+      : options_(options), host_(host), kinds_(KindsOf(options)), limits_(options), silence_(host, kinds_, records_) {
+    absl::LoadTimeZone(options.time_zone, &zone_);
+    for (size_t i = 0; i < InputsToWatch(options.schema); ++i) {
+      const std::string& name = options.schema.inputs[i];
+      ignored_.push_back(std::ranges::count(options.alerts.ignore, name) > 0);
+      IncidentKinds& own = input_kinds_.emplace_back(ignored_.back() ? 0 : kinds_);
+      if (options.cyclic.contains(name)) own.reset(Bit(IncidentKind::kAnomaly));
     }
   }
 
-  void MarkFalse(const Incident& incident, Nanos now, WatchState& device) override {
-    const auto open = std::ranges::find(device.open, incident.id, &Incident::id);
-    if (open != device.open.end()) Resolve(open, now, device);
+  std::unique_ptr<WatchState> NewDevice() const override {
+    auto device = std::make_unique<WatchedDevice>();
+    device->inputs.resize(input_kinds_.size());
+    device->sender.state = device.get();
+    device->latches = limits_.Arrange({});
+    return device;
   }
 
-  void Forget(Nanos now, WatchState& device) override {
-    while (!device.open.empty()) Resolve(device.open.begin(), now, device);
+  absl::Status Hear(const Sample& sample, WatchState& state) override {
+    if (options_.schema.sequence) return absl::OkStatus();
+    return silence_.Hear(sample, static_cast<WatchedDevice&>(state).sender);
   }
 
-  void Transfer(Archive& archive, const Renaming& /*inputs*/, WatchState& device) const override {
-    archive(device.open);
+  void Score(const Step& step, WatchState& state) override {
+    auto& device = static_cast<WatchedDevice&>(state);
+    const double previous = device.time.now().age;
+    if (!step.empty) device.time.Advance(step.result.time, zone_);
+    if (!device.seasoned && device.time.now().hour >= 0) Season(device);
+    if (device.inputs.empty()) return;
+    const Moment& now = device.time.now();
+    Ledger ledger = LedgerOf(device);
+    const double threshold = options_.alert_threshold;
+    float worst = Envelopes::kInside;
+    bool begins = false, overdue = false;
+    for (size_t i = 0; i < device.inputs.size(); ++i) {
+      WatchedInput& input = device.inputs[i];
+      const std::string& name = options_.schema.inputs[i];
+      const double value = step.values[i];
+      const IncidentKinds kinds = input_kinds_[i];
+      float excess = input.envelopes.TrackEvent(std::isnan(value) ? Envelopes::kInside
+                                                                  : input.envelopes.Follow(value, step.errors[i]));
+      if (!std::isnan(value)) {
+        input.missing.Present(name, value, now, ledger);
+        if (kinds[Bit(IncidentKind::kStuck)])
+          input.stuck.Judge(name, step.result.inputs[i], input.envelopes, now, ledger);
+        if (kinds[Bit(IncidentKind::kAnomaly)])
+          excess = input.anomaly.Judge(
+              {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
+      } else if (!step.empty) {
+        Ledger own = ledger.Only(kinds);
+        input.missing.Absent(name, previous, now, own);
+        overdue = overdue || input.missing.Overdue(now) > 0;
+      }
+      if (ignored_[i]) continue;
+      worst = std::max(worst, excess);
+      if ((excess >= 0 || threshold < 0.5) && Envelopes::ScoreOf(excess) >= threshold && input.envelopes.BeginAlert())
+        begins = true;
+    }
+    if (device.hushed > 0) --device.hushed;
+    step.result.anomaly = Envelopes::ScoreOf(worst);
+    step.result.alert = begins && device.hushed == 0;
+    if (step.result.alert) device.hushed = 2 * Envelopes::kAbsorbEvery;
+    if (step.result.alert && device.device != nullptr) ++alerts_;
+    if (!step.empty) device.lacks_input = overdue;
   }
 
+  void HoldToLimits(const Result& result, WatchState& state) override {
+    auto& device = static_cast<WatchedDevice&>(state);
+    if (device.latches.empty()) return;
+    Ledger ledger = LedgerOf(device);
+    limits_.Judge(result, device.time.steps(), device.time.now(), device.latches, ledger);
+  }
+
+  double Overdue(const WatchState& state, size_t input) const override {
+    const auto& device = static_cast<const WatchedDevice&>(state);
+    return device.inputs[input].missing.Overdue(device.time.now());
+  }
+
+  double Overdue(const WatchState& state) const override {
+    return silence_.Overdue(static_cast<const WatchedDevice&>(state).sender);
+  }
+
+  absl::Status CheckOverdue(Nanos elapsed, Nanos now) override { return silence_.Check(elapsed, now); }
+
+  void MarkFalse(const Incident& incident, WatchState* state) override {
+    if (std::ranges::count(silence_.outage(), incident.id, &Incident::id) > 0 ||
+        (state == nullptr && incident.device.empty()))
+      return silence_.Excuse(incident, /*was_open=*/false, nullptr);
+    if (state == nullptr) return;
+    auto& device = static_cast<WatchedDevice&>(*state);
+    std::vector<uint64_t>& marks = device.marks.Made();
+    if (std::ranges::count(marks, StableHash(incident.id)) > 0) return;
+    if (marks.size() >= kRememberedMarks) marks.erase(marks.begin());
+    marks.push_back(StableHash(incident.id));
+
+    // After a recovery, it may be open under another id.
+    const auto open =
+        std::ranges::find_if(device.open, [&](const Incident& each) { return each.SameSubject(incident); });
+    const bool was_open = open != device.open.end() && (open->id == incident.id || open->started <= incident.time);
+    if (was_open)
+      LedgerOf(device, Latest(device))
+          .Resolve(incident.kind, incident.input, kMissing, "it was marked as a false alarm");
+    LimitRules::Excuse(incident, was_open, device.latches);
+    if (incident.kind == IncidentKind::kSilent) silence_.Excuse(incident, was_open, &device.sender);
+    const size_t place = PlaceOfInput(incident.input);
+    if (place >= device.inputs.size()) return;
+    WatchedInput& input = device.inputs[place];
+    if (incident.kind == IncidentKind::kAnomaly) input.anomaly.Excuse(incident, was_open);
+    if (incident.kind == IncidentKind::kStuck) input.stuck.Excuse(was_open);
+    if (incident.kind == IncidentKind::kMissing) input.missing.Excuse(was_open, device.time.now().age);
+  }
+
+  std::span<const Incident> fleet_incidents() const override { return silence_.outage(); }
   std::vector<Incident>& records() override { return records_; }
 
- private:
-  void Hold(IncidentKind kind, const std::string& input, double value, Bounds limit, const Result& result,
-            WatchState& device) {
-    if (std::isnan(value)) return;
-    Incident incident{.device = result.device,
-                      .input = input,
-                      .kind = kind,
-                      .time = result.time,
-                      .started = result.time,
-                      .value = value,
-                      .lower = limit.min.value_or(kMissing),
-                      .upper = limit.max.value_or(kMissing),
-                      .score = 1};
-    const auto open = std::ranges::find_if(device.open, [&](const auto& each) { return each.SameSubject(incident); });
-    const bool beyond = value < incident.lower || value > incident.upper;
-    if (!beyond && open != device.open.end()) return Resolve(open, result.time, device);
-    if (!beyond || open != device.open.end()) return;
-    incident.id = absl::StrCat(result.device, "-", Name(kind), result.time);
-    incident.summary = absl::StrCat(input, " is ", value, ", which is beyond its limit");
-    records_.push_back(device.open.emplace_back(incident));
+  void ResolveAll(WatchState& state, const char* why) override {
+    auto& device = static_cast<WatchedDevice&>(state);
+    ResolveWhere(device, why, [](const Incident&) { return true; });
   }
 
-  void Resolve(std::vector<Incident>::iterator open, Nanos now, WatchState& device) {
-    open->open = false;
-    open->time = now;
-    records_.push_back(*open);
-    device.open.erase(open);
+  void Forget(WatchState& state) override {
+    auto& device = static_cast<WatchedDevice&>(state);
+    silence_.Remove(device.sender);
+    if (device.seasoned) --seasoned_;
+  }
+
+  void ReadStats(LearnerStats& stats) const override {
+    stats.alerts += alerts_;
+    stats.overdue_period = silence_.period();
+  }
+
+  uint64_t grown_bytes() const override { return seasoned_ * most_device_bytes_; }
+
+  void Transfer(Archive& archive) override { archive(alerts_, silence_); }
+
+  void Transfer(Archive& archive, const Renaming& inputs, WatchState& state) override {
+    auto& device = static_cast<WatchedDevice&>(state);
+    archive(device.open, device.time, device.latches, device.marks, device.hushed, device.lacks_input);
+    if (!options_.schema.kind().sequence_network()) inputs.Transfer(archive, device.inputs);
+    silence_.Transfer(archive, device.sender);
+    if (!archive.reading()) return;
+    if (device.time.now().hour >= 0) Season(device);
+    device.latches = limits_.Arrange(device.latches);
+    for (const Incident& each : device.open)
+      archive.Require(std::ranges::all_of(std::array{&each.id, &each.device, &each.input, &each.summary},
+                                          [](const std::string* text) { return IsUtf8(*text); }));
+    if (archive.ok())
+      ResolveWhere(device, "the configuration no longer watches this",
+                   [&](const Incident& each) { return !Watches(each, device); });
+  }
+
+  void Adopt(WatchState& state) override { silence_.Adopt(static_cast<WatchedDevice&>(state).sender); }
+
+ private:
+  size_t PlaceOfInput(const std::string& name) const {
+    return std::ranges::find(options_.schema.inputs, name) - options_.schema.inputs.begin();
+  }
+
+  void Season(WatchedDevice& device) {
+    if (!std::exchange(device.seasoned, true) && device.device != nullptr) ++seasoned_;
+  }
+
+  // The time for what no sample brings about.
+  Nanos Latest(const WatchedDevice& device) const { return std::max(device.time.now().time, silence_.now()); }
+
+  Ledger LedgerOf(WatchedDevice& device) { return LedgerOf(device, device.time.now().time); }
+  Ledger LedgerOf(WatchedDevice& device, Nanos time) {
+    const bool query = device.device == nullptr;
+    return {query ? options_.schema.model : host_.NameOf(device),
+            time,
+            device.time.steps(),
+            query ? 0 : kinds_,
+            device.open,
+            records_};
+  }
+
+  bool Watches(const Incident& incident, const WatchedDevice& device) const {
+    if (incident.kind == IncidentKind::kSilent) return kinds_[Bit(incident.kind)];
+    if (incident.kind < IncidentKind::kSilent) {
+      const size_t place = PlaceOfInput(incident.input);
+      return place < input_kinds_.size() && input_kinds_[place][Bit(incident.kind)];
+    }
+    return kinds_[Bit(incident.kind)] && std::ranges::any_of(device.latches, [&](const LimitRules::Latch& latch) {
+             return latch.kind == incident.kind && latch.input == incident.input;
+           });
+  }
+
+  void ResolveWhere(WatchedDevice& device, const char* why, auto chosen) {
+    for (const Incident& each : std::vector(device.open)) {
+      if (chosen(each)) LedgerOf(device, Latest(device)).Resolve(each.kind, each.input, kMissing, why);
+    }
   }
 
   const LearnerOptions& options_;
+  WatchHost& host_;
+  const IncidentKinds kinds_;
+  std::vector<IncidentKinds> input_kinds_;
+  std::vector<bool> ignored_;
+  absl::TimeZone zone_;
+  const LimitRules limits_;
   std::vector<Incident> records_;
+  SilenceWatch silence_;
+  const size_t most_device_bytes_ = MostDeviceBytes(options_);
+  uint64_t alerts_ = 0, seasoned_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<IncidentWatch> IncidentWatch::Create(const LearnerOptions& options) {
-  return std::make_unique<Watch>(options);
+std::unique_ptr<IncidentWatch> IncidentWatch::Create(const LearnerOptions& options, WatchHost& host) {
+  return std::make_unique<Watch>(options, host);
 }
 
-size_t IncidentWatch::MostDeviceBytes(const LearnerOptions& /*options*/) { return sizeof(WatchState); }
+size_t IncidentWatch::MostDeviceBytes(const LearnerOptions& options) {
+  const IncidentKinds kinds = KindsOf(options);
+  const size_t input = sizeof(WatchedInput) + MissingRule::MostBytes() + 6 * kAllocationBytes +
+                       (kinds[Bit(IncidentKind::kAnomaly)] ? AnomalyRule::MostBytes() : 0) +
+                       (kinds[Bit(IncidentKind::kStuck)] ? StuckRule::MostBytes() : 0);
+  return sizeof(WatchedDevice) + 6 * kAllocationBytes + InputsToWatch(options.schema) * input +
+         LimitRules(options).size() * sizeof(LimitRules::Latch);
+}
 
 }  // namespace tidemill

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "compute/open_backend.h"
 #include "learn/devices/resampler.h"
+#include "learn/keys/alert_keys.h"
 
 namespace tidemill::keys {
 namespace {
@@ -214,13 +215,6 @@ void VisitLateLabels(LearnerOptions& options, const ModelKind& kind, Visitor vis
          .range = Range(1, 1e8)});
 }
 
-void VisitAlerts(LearnerOptions& options, Visitor visit) {
-  AlertOptions& alerts = options.alerts;
-  visit({.name = "alerts.limits",
-         .field = RangeTable{[&](const std::string& name, auto min, auto max) { alerts.limits[name] = {min, max}; }}});
-  visit({.name = "alerts.classes", .field = &alerts.classes});
-}
-
 void VisitNetwork(LearnerOptions& options, const ModelKind& kind, Visitor visit) {
   NetworkOptions& network = options.network;
   const bool sequences = kind.sequence_network(), embeds = kind.tokens || !options.schema.categories.empty();
@@ -357,7 +351,7 @@ void VisitLearnerKeys(LearnerOptions& options, Visitor visit) {
   VisitAnswers(options, kind, visit);
   VisitForecasts(options, kind, visit);
   VisitLateLabels(options, kind, visit);
-  VisitAlerts(options, visit);
+  VisitAlertKeys(options, visit);
   VisitNetwork(options, kind, visit);
   VisitTraining(options, kind, visit);
 }

@@ -38,7 +38,6 @@ void Records::Transfer(Archive& archive, const Renamings& names, DeviceState& de
     names.inputs.Transfer(archive, latest.inputs);
   }
   task_.Transfer(archive, names, device);
-  if (device.watch == nullptr) device.watch = watch_.NewDevice();
   if (archive.version() >= 3) watch_.Transfer(archive, names.inputs, *device.watch);
 }
 
@@ -58,6 +57,7 @@ bool Records::InVocabulary(std::span<const int32_t> tokens) const {
 
 void Records::Move(Archive& archive, DeviceState& device) {
   Transfer(archive, unchanged_, device);
+  if (archive.reading()) watch_.Adopt(*device.watch);
   task_.Move(archive, device);
 }
 
@@ -68,6 +68,7 @@ size_t Records::DeviceBytes(DeviceState blank) {
   archive(blank.inputs);
   if (blank.row != nullptr) resampler_.Transfer(archive, unchanged_, *blank.row);
   task_.Transfer(archive, unchanged_, blank);
+  watch_.Transfer(archive, unchanged_.inputs, *blank.watch);
   return bytes.size() + sizeof(double) * (blank.inputs.size() + options_.schema.horizon) + 256;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <memory>
 #include <span>
 
@@ -37,6 +39,13 @@ class Task {
   virtual std::unique_ptr<TaskState> NewDevice() const = 0;
   virtual void Observe(const Observation& observation, DeviceState& device) = 0;
   virtual void Answer(std::span<const float> outputs, DeviceState& device, Result& result) = 0;
+  // After Answer. Both have a place for each input: it may set the error of that input's forecast, and unwind its
+  // value.
+  virtual void ReadErrors(std::span<double> /*values*/, std::span<double> /*errors*/) const {}
+  // Makes `result`'s prediction stale, if it has one that rests on an input that is overdue. `missed` gives for an
+  // input how many samples it has missed, or 0.
+  virtual void AllowForMissed(const DeviceState& /*device*/, absl::FunctionRef<double(size_t input)> /*missed*/,
+                              Result& /*result*/) const {}
   // Follows Answer at once, and makes `result`, which ends as it was, the device's latest. Its prediction may be kept
   // elsewhere, so that is read with Recall.
   virtual void Remember(Result& result, DeviceState& device) { device.latest = result; }

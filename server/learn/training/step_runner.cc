@@ -43,6 +43,7 @@ StepRunner::Row StepRunner::AddRow(DeviceState& device, int32_t to, Result& resu
   const auto row = static_cast<int32_t>(plan_.rows.size());
   plan_.rows.push_back({device.slot, to, device.last_plan == submitted_ ? device.last_row : kNoRow});
   device.slot = to;
+  device.watch->Prefetch();
   device.last_row = row;
   device.last_plan = submitted_;
   gathering().entries.push_back({&device, &result, row, 1, counted, closer});
@@ -119,19 +120,39 @@ void StepRunner::Finish(const Entry& entry, size_t width) {
   result.model_step = static_cast<int64_t>(updates_);
   if (entry.row != kNoRow) {
     task_.Answer(output_.row_outputs.subspan(entry.row * width, entry.rows * width), *entry.device, result);
-    if (entry.device->watch != nullptr) watch_.Judge(result, *entry.device->watch);
+    Watch(entry);
     task_.Remember(result, *entry.device);
+    AllowForMissed(*entry.device, result);
+    watch_.HoldToLimits(result, *entry.device->watch);
     if (entry.closer != nullptr) {
       entry.closer->loss = result.loss;
       entry.closer->anomaly = result.anomaly;
       entry.closer->alert = result.alert;
       if (!repeats_) task_.Recall(*entry.device, *entry.closer);
+      if (!repeats_) AllowForMissed(*entry.device, *entry.closer);
     }
   } else if (entry.device != nullptr) {
     result.model_step = entry.device->latest.model_step;
     if (repeats_) task_.Recall(*entry.device, result);
+    if (repeats_) AllowForMissed(*entry.device, result);
   }
   if (entry.counted) ++answered_;
+}
+
+void StepRunner::Watch(const Entry& entry) {
+  Result& result = *entry.result;
+  WatchState& state = *entry.device->watch;
+  values_ = result.inputs;
+  errors_.assign(values_.size(), kMissing);
+  task_.ReadErrors(values_, errors_);
+  watch_.Score(
+      {result, values_, errors_, /*empty=*/state.device != nullptr && !entry.counted && entry.closer == nullptr},
+      state);
+}
+
+void StepRunner::AllowForMissed(const DeviceState& device, Result& result, double missed) const {
+  if (missed == 0 && !device.watch->lacks_input) return;
+  task_.AllowForMissed(device, [&](size_t input) { return missed + watch_.Overdue(*device.watch, input); }, result);
 }
 
 absl::Status StepRunner::ReadState(TrainingState& state) {

@@ -57,6 +57,9 @@ class StepRunner {
   // Of the last plan that Drain finished, until the next Submit.
   const StepOutput& output() const { return output_; }
 
+  // Makes a forecast that `device` was given stale if an input is overdue, or if it has `missed` samples itself.
+  void AllowForMissed(const DeviceState& device, Result& result, double missed = 0) const;
+
   // These drain first.
   absl::Status ReadState(TrainingState& state);
   // With `trusted`, a divergence comes back to this.
@@ -110,6 +113,7 @@ class StepRunner {
   }
   // A row has `width` outputs.
   void Finish(const Entry& entry, size_t width);
+  void Watch(const Entry& entry);
 
   std::string model_;
   BackendOptions shape_;
@@ -130,6 +134,7 @@ class StepRunner {
   uint64_t submitted_ = 0, collected_ = 0;  // plans
   uint64_t answered_ = 0;
   bool failed_ = false;
+  std::vector<double> values_, errors_;  // of the step in hand
   std::vector<Copy> copies_;
   std::vector<float> state_;  // of one slot
   absl::Status written_;      // of the states that were read

@@ -171,6 +171,11 @@ class Result:
         return bool(self._message.alert)
 
     @property
+    def stale(self) -> bool:
+        """Whether the forecast rests on data that are overdue, so that its interval has been widened."""
+        return bool(self._message.stale)
+
+    @property
     def forecast(self) -> dict[str, Forecast]:
         """By target. Empty for other tasks, and for a sample that was rejected, dropped or passed over.
 
@@ -245,6 +250,8 @@ class Result:
             out["next_tokens"] = [{"token": each.token, "probability": each.probability} for each in tokens]
         if forecast := self.forecast:
             out["forecast"] = {target: _forecast_json(each) for target, each in forecast.items()}
+            if self.stale:
+                out["stale"] = True
             out["forecast_times"] = [to_text(nanos) for nanos in self.forecast_times_ns]
         labelled = {"prediction": self.prediction, "class": self.predicted_class, "probabilities": self.probabilities}
         return out | {key: value for key, value in labelled.items() if value}

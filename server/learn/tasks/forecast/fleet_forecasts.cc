@@ -43,7 +43,6 @@ double FleetForecasts::keeping_rate(bool hurried) const {
 
 void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
   ++turns_;
-  if (report.alert) ++alerts_;
   const float seasonal_memory =
       std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
   for (const ForecastReport::Step& step : report.steps) {

@@ -33,7 +33,6 @@ struct ForecastReport {
 
   std::vector<Step> steps;
   double loss = kMissing;
-  bool alert = false;
   float turns = 0;                      // the fleet's samples since the device's last
   std::vector<double> actuals, errors;  // by target, of the step just ahead
   std::vector<ByPart<float>> refitted;  // the weights of the blends that it has fitted anew
@@ -87,7 +86,8 @@ class FleetForecasts {
   SkillBoard skill_;
   ByPart<float> usual_weights_ = {};  // a moving average of those in use
   float weights_seen_ = 0;
-  uint64_t alerts_ = 0, turns_ = 0;
+  uint64_t alerts_ = 0;  // as versions 1 and 2 stored them; the watch counts the rest
+  uint64_t turns_ = 0;
   uint64_t devices_ = 0, open_steps_ = 0;
 };
 

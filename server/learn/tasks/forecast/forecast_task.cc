@@ -6,11 +6,13 @@
 #include <cmath>
 
 #include "base/ring.h"
+#include "learn/devices/prefetch.h"
 #include "learn/tasks/forecast/awaited_windows.h"
 #include "learn/tasks/forecast/forecaster.h"
 #include "learn/tasks/forecast/parts/known_ahead.h"
 #include "learn/tasks/forecast/parts/parts.h"
 #include "learn/tasks/forecast/settler.h"
+#include "learn/tasks/forecast/stale.h"
 
 namespace tidemill {
 namespace {
@@ -47,6 +49,7 @@ class ForecastTask final : public Task {
       : schedule_(schedule),
         horizon_(options.schema.horizon),
         columns_(options.schema.target_columns()),
+        ranges_(TargetRange::Of(options)),
         every_(options.forecast_every),
         revises_(!options.schema.known_ahead.empty() || every_ != Cadence()),
         parts_(MakeForecastParts(options, schedule, mixer)),
@@ -93,7 +96,6 @@ class ForecastTask final : public Task {
     }
     // For Answer.
     Prefetch<DeviceForecasts::Target>(state.forecasts.targets);
-    state.forecasts.anomalies.Prefetch();
     __builtin_prefetch(state.parts[kSeasonsPart].get());
   }
 
@@ -130,6 +132,22 @@ class ForecastTask final : public Task {
     recent.resize(kRecentParts * columns_.size() * horizon_);
     EachRecentPart(recent, basis,
                    [this](float* kept, const float* in_basis) { std::copy_n(in_basis, horizon_, kept); });
+  }
+
+  void ReadErrors(std::span<double> values, std::span<double> errors) const override {
+    for (size_t target = 0; target < columns_.size(); ++target) {
+      values[columns_[target]] = report_.actuals[target];
+      errors[columns_[target]] = report_.errors[target];
+    }
+  }
+
+  void AllowForMissed(const DeviceState& device, absl::FunctionRef<double(size_t)> missed,
+                      Result& result) const override {
+    for (size_t target = 0; target < columns_.size() && !result.values.empty(); ++target) {
+      const size_t input = columns_[target];
+      if (const double samples = missed(input); samples > 0)
+        MakeStale(target, horizon_, samples, ranges_[target].With(device.inputs[input].sign), result);
+    }
   }
 
   void Remember(Result& result, DeviceState& device) override {
@@ -223,6 +241,7 @@ class ForecastTask final : public Task {
     }
     windows_.Transfer(archive, state.awaited);
     TransferForecasts(archive, names.targets, horizon_, state.forecasts);
+    if (archive.version() < 3) device.watch->ReadEnvelopes(archive, names.targets, columns_);
     if (archive.version() >= 2) known_.Transfer(archive, names.known_ahead, state.known);
     if (archive.reading()) fleet_.Count(state.forecasts, 1);
     if (!device.stepped()) return;
@@ -280,6 +299,7 @@ class ForecastTask final : public Task {
   TrainingSchedule& schedule_;
   int horizon_;
   std::vector<size_t> columns_;  // of the targets among the inputs
+  std::vector<TargetRange> ranges_;
   Cadence every_;
   bool revises_;  // whether Predict may have to make a forecast again
   ByPart<std::unique_ptr<ForecastPart>> parts_;

@@ -34,8 +34,7 @@ Forecaster::Forecaster(const LearnerOptions& options)
 }
 
 DeviceForecasts Forecaster::NewDevice() const {
-  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size()),
-          .anomalies = AnomalyDetector(ranges_.size())};
+  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size())};
 }
 
 void Forecaster::Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device,

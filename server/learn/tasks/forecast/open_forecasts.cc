@@ -83,7 +83,6 @@ void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon
     if (has_further && archive.reading()) device.further = std::make_unique<DeviceForecasts::Further>();
     if (has_further) TransferFurther(archive, targets, device.targets.size(), horizon, *device.further);
   }
-  device.anomalies.Transfer(archive, targets);
 }
 
 }  // namespace tidemill

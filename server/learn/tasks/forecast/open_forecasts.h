@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "compute/mixer.h"
-#include "learn/scoring/anomaly.h"
 #include "learn/scoring/skill_board.h"
 #include "learn/tasks/forecast/blend.h"
 #include "learn/tasks/forecast/intervals.h"
@@ -84,7 +83,6 @@ struct DeviceForecasts {
   std::vector<Target> targets;
   std::unique_ptr<Further> further;
   AbsoluteErrors errors;  // moving sums, as in SkillBoard::Rank
-  AnomalyDetector anomalies;
 };
 
 // Orders Further::open.

@@ -42,7 +42,6 @@ void PlaceAmongKnots(const OpenStep& open, float actual, Calibration::Outcome& o
 Settler::Settler(const LearnerOptions& options)
     : horizon_(options.schema.horizon),
       loss_(BackendOptionsFor(options).network.loss),
-      alert_threshold_(options.alert_threshold),
       miss_rate_(static_cast<float>(1 - options.coverage)),
       per_half_width_(-1 / std::log(miss_rate_)),
       per_step_(1 / static_cast<float>(horizon_)),
@@ -70,9 +69,6 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
 
   const float kept = 1 - 1 / std::max(kDeviceSkillMemory, kSkillHorizons * static_cast<float>(horizon_));
   for (float& sum : device.errors.values) sum = sum > 1e-20F ? kept * sum : 0;
-  const auto [score, alert] = device.anomalies.Add(report.actuals, report.errors, alert_threshold_);
-  result.anomaly = score;
-  report.alert = result.alert = alert;
 }
 
 double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device,

@@ -16,7 +16,7 @@ class Settler {
  public:
   explicit Settler(const LearnerOptions& options);
 
-  // Sets the loss, the anomaly score and the alert of `result`, and `report` to what the fleet is to learn.
+  // Sets the loss of `result`, and `report` to what the fleet is to learn.
   void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
               ForecastReport& report) const;
 
@@ -31,7 +31,6 @@ class Settler {
 
   size_t horizon_;
   Loss loss_;
-  double alert_threshold_;
   float miss_rate_, per_half_width_;  // the second gives a Laplace distribution's mean size
   float per_step_;
   std::vector<TargetRange> ranges_;

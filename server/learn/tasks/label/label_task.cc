@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/log.h"
 #include "base/ring.h"
 #include "learn/devices/recent_set.h"
-#include "learn/scoring/anomaly.h"
 #include "learn/tasks/label/label_head.h"
 #include "learn/tasks/label/waiting_samples.h"
 
@@ -33,12 +33,9 @@ struct Event {
 };
 
 struct LabelState : TaskState {
-  explicit LabelState(size_t inputs) : anomalies(inputs) {}
-
   WaitingSamples::List waiting;
   Nanos first_time = kNoTime;
   std::vector<Event> events;  // the last few to come, for samples of their spans that are still on their way
-  AnomalyDetector anomalies;
 };
 
 class LabelTask final : public Task {
@@ -49,8 +46,7 @@ class LabelTask final : public Task {
         head_(MakeLabelHead(options)),
         patience_(Later(options.label_within, options.label_wait)),
         waiting_(options.max_waiting),
-        scoreboard_(options.schema.classes.empty() ? options.schema.labels.size() : 0, options.schema.classes.size()),
-        no_errors_(options.schema.inputs.size(), kMissing) {
+        scoreboard_(options.schema.classes.empty() ? options.schema.labels.size() : 0, options.schema.classes.size()) {
     const auto& classes = options.schema.classes;
     const auto found = std::ranges::find(classes, options.default_class);
     if (found != classes.end()) default_label_ = {static_cast<double>(found - classes.begin())};
@@ -58,7 +54,7 @@ class LabelTask final : public Task {
 
   size_t truth_size() const override { return options_.training.window * head_->truth_size(); }
 
-  std::unique_ptr<TaskState> NewDevice() const override { return std::make_unique<LabelState>(no_errors_.size()); }
+  std::unique_ptr<TaskState> NewDevice() const override { return std::make_unique<LabelState>(); }
 
   void Observe(const Observation& observation, DeviceState& device) override {
     Pending& pending = pending_.Push();
@@ -91,19 +87,12 @@ class LabelTask final : public Task {
         waiting_.Add({key, time, observation.sample.arrival, observation.window, step, device.serial, &state.waiting});
   }
 
-  void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {
+  void Answer(std::span<const float> outputs, DeviceState& /*device*/, Result& result) override {
     Pending& pending = pending_.Pop();
     for (const uint64_t number : pending.defaulted) Score(PredictionOf(number), default_label_, pending.training);
     head_->Finish(outputs, pending.prediction, result);
     if (!pending.label.empty()) result.loss = Score(pending.prediction, pending.label, pending.training);
     if (pending.number != kNone) std::ranges::copy(pending.prediction, PredictionOf(pending.number).begin());
-    if (options_.schema.sequence) return;
-
-    auto& anomalies = static_cast<LabelState&>(*device.task).anomalies;
-    const auto [score, alert] = anomalies.Add(result.inputs, no_errors_, options_.alert_threshold);
-    result.anomaly = score;
-    result.alert = alert;
-    if (alert && !pending.query) ++alerts_;
   }
 
   void WriteTargets(const Window& window, std::span<float> targets) const override {
@@ -173,7 +162,11 @@ class LabelTask final : public Task {
     auto& state = static_cast<LabelState&>(*device.task);
     archive(state.first_time, state.events);
     for (const Event& event : state.events) archive.Require(ProblemWithLabel(schema, event.label).empty());
-    state.anomalies.Transfer(archive, names.inputs);
+    if (archive.version() < 3) {
+      std::vector<size_t> inputs(schema.inputs.size());
+      std::iota(inputs.begin(), inputs.end(), 0);
+      device.watch->ReadEnvelopes(archive, names.inputs, inputs);
+    }
     if (!device.stepped()) return;
     device.latest.values.resize(schema.outputs(), kMissing);
     archive.Each(device.latest.values);
@@ -376,8 +369,7 @@ class LabelTask final : public Task {
   Scoreboard scoreboard_;
   Random random_{Mix(options_.training.seed + 1)};
   double labels_learnt_ = 0;
-  uint64_t alerts_ = 0;
-  std::vector<double> no_errors_;
+  uint64_t alerts_ = 0;        // as versions 1 and 2 stored them; the watch counts the rest
   std::vector<double> label_;  // the one in hand
 };
 

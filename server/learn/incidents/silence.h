@@ -1,0 +1,103 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "learn/incidents/incident_watch.h"
+#include "learn/incidents/ledger.h"
+#include "learn/incidents/rhythm.h"
+
+namespace tidemill {
+
+// Opens a `silent` incident for a device that is overdue by its own rhythm, or one for the fleet if most are at once.
+//
+// It has a clock of its own, which runs only while samples could be heard: in a service as CheckOverdue says, and in a
+// file as its rows' times move on. It sees samples as they are fed, ahead of their answers.
+class SilenceWatch {
+ public:
+  // What it keeps in a device.
+  struct Sender {
+    static constexpr uint32_t kNowhere = UINT32_MAX;
+
+    WatchState* state = nullptr;
+    Nanos last = kNoTime;  // the time of its newest sample
+    Rhythm rhythm;
+    float last_length = 0;  // of an incident, in seconds
+    uint32_t place = kNowhere;
+  };
+
+  // All must outlive it.
+  SilenceWatch(WatchHost& host, IncidentKinds kinds, std::vector<Incident>& records)
+      : host_(host), kinds_(kinds), records_(records) {}
+
+  absl::Status Hear(const Sample& sample, Sender& sender);
+  absl::Status Check(Nanos elapsed, Nanos now);
+  // How often Check is worth calling.
+  Nanos period() const;
+  // How many samples it has missed, if it is overdue, and otherwise 0.
+  double Overdue(const Sender& sender) const;
+
+  void Remove(Sender& sender);
+  // `sender` is null for the fleet.
+  void Excuse(const Incident& incident, bool was_open, Sender* sender);
+  const std::vector<Incident>& outage() const { return outage_; }
+  Nanos now() const { return now_; }
+
+  void Transfer(Archive& archive);
+  void Transfer(Archive& archive, Sender& sender);
+  // After reading one that was heard by another learner's clock.
+  void Adopt(Sender& sender);
+
+ private:
+  // Apart from the devices, so that a search is quick.
+  struct Entry {
+    Nanos heard = 0;
+    float patience = 0;  // in seconds; 0 with no rhythm
+    bool silent = false;
+    Sender* sender = nullptr;
+  };
+  struct Census {
+    std::vector<Entry*> overdue;
+    size_t late = 0;  // by half of their patience or more
+    size_t alive = 0;
+  };
+
+  Entry& EntryOf(Sender& sender);
+  double Quiet(const Entry& entry, Nanos clock) const { return ToSeconds(clock - std::max(entry.heard, amnesty_)); }
+  bool Covered(const Entry& entry) const { return !outage_.empty() && entry.heard <= outage_clock_; }
+  Ledger LedgerOf(Sender& sender, Nanos time);
+  Ledger FleetLedger(Nanos time) { return {no_name_, time, 0, kinds_, outage_, records_}; }
+
+  // Moves the clock by a file's row, which came `gap` seconds after the device's last.
+  absl::Status FollowFile(Nanos time, double gap, const Sender& sender);
+  // Judges each device as it stood at `clock`.
+  absl::Status Search(Nanos clock);
+  Census Count(Nanos clock);
+  void OpenOutage(size_t devices, double seconds, Nanos time);
+  void ResolveOutage();
+
+  WatchHost& host_;
+  const IncidentKinds kinds_;
+  std::vector<Incident>& records_;
+  const std::string no_name_;
+  std::vector<Entry> entries_;
+
+  Nanos clock_ = 0, now_ = kNoTime;
+  Nanos amnesty_ = 0;          // no device is taken to have been quiet since before this
+  float shortest_ = INFINITY;  // patience, of those that may yet fall silent
+  Nanos searched_ = 0;         // the clock then
+  uint64_t unsearched_ = 0;    // rows since
+  Nanos file_time_ = kNoTime;  // that the fleet has reached
+  uint64_t leaper_ = 0;        // the name's hash, if the last row was a device's first after a gap in which none came
+  std::vector<Incident> outage_;  // if it is open
+  Nanos outage_clock_ = 0;
+  float excused_outage_ = 0;  // seconds that one must last, after a false mark
+  float outage_length_ = 0;
+};
+
+}  // namespace tidemill
