@@ -1,7 +1,7 @@
 find_package(OpenSSL REQUIRED)
 find_package(PahoMqttCpp REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 # Apart from the rest, since the simulator uses it too.
@@ -9,6 +9,12 @@ tidemill_library(broker
   SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/subscriptions.cc
   PUBLIC tidemill_log
   PRIVATE OpenSSL::SSL PahoMqttCpp::paho-mqttpp3)
+
+# HTTP itself, which knows nothing of models.
+tidemill_library(http
+  SOURCES http/http_listener.cc http/http_router.cc http/listening_socket.cc
+  PUBLIC tidemill_log
+  PRIVATE PkgConfig::microhttpd)
 
 include(http/page/files.cmake)
 
@@ -21,6 +27,6 @@ tidemill_library(transport
           mqtt/mqtt_transport.cc routing/topics.cc sinks/outbox.cc
   PUBLIC tidemill_log
   PRIVATE tidemill_broker tidemill_formats tidemill_health_proto tidemill_pipeline tidemill_protobuf tidemill_stubs
-          absl::flat_hash_map absl::flat_hash_set grpc++_reflection OpenSSL::Crypto PkgConfig::httplib
+          absl::flat_hash_map absl::flat_hash_set grpc++_reflection OpenSSL::Crypto tidemill_http
           PkgConfig::prometheus ${CMAKE_DL_LIBS})
 target_compile_definitions(tidemill_transport PRIVATE TIDEMILL_VERSION="${PROJECT_VERSION}")
