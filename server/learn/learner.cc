@@ -403,7 +403,7 @@ class OnlineLearner final : public Learner {
   // The same, without inputs that come as whole sequences: nothing is kept of those for each device.
   const LearnerOptions stepwise_ = Stepwise(options_);
   std::unique_ptr<Mixer> mixer_;
-  SampleGate gate_{stepwise_.schema};
+  SampleGate gate_{stepwise_};
   Resampler resampler_{stepwise_};
   InputEncoder encoder_{stepwise_};
   SequenceInputs sequences_{options_};

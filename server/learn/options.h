@@ -105,6 +105,10 @@ struct LearnerOptions {
   int max_waiting = 200'000;  // samples waiting for labels, of all devices together
 
   AlertOptions alerts;
+
+  // No key: how many of its latest samples the model knows again, at least. See SamplesToRemember.
+  uint64_t remembered_samples = 300'000;
+
   NetworkOptions network;
   TrainingOptions training;
 };

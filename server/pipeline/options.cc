@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "learn/options.h"
+#include "pipeline/log/sample_log.h"
 
 namespace tidemill {
 
@@ -22,6 +24,13 @@ void VisitBatchKeys(BatchOptions& batch, const Schema& schema, keys::Visitor vis
   visit({.name = "overload",
          .field = keys::OneOf<Overload>(batch.overload, {{"wait", Overload::kWait}, {"drop", Overload::kDrop}})});
   visit({.name = "max_backlog", .field = keys::Bytes{&batch.max_backlog}});
+}
+
+uint64_t SamplesToRemember(const BatchOptions& batch, int queues) {
+  constexpr uint64_t kBesideTheQueue = 300'000;
+  // The queue, and those that wait for it, can each pass their bound by one message.
+  static_assert(kBesideTheQueue >= kMostWaitingSamples + 2 * kMaxBatchSamples);
+  return kBesideTheQueue + uint64_t{1} * queues * batch.max_queued;
 }
 
 absl::Status Check(const BatchOptions& options) {

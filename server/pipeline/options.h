@@ -25,6 +25,10 @@ struct BatchOptions {
 // The entry of each member. The defaults depend on how large the samples of `schema` can be.
 void VisitBatchKeys(BatchOptions& batch, const Schema& schema, keys::Visitor visit);
 
+// How many samples a model must know again, so that all that can be unanswered at a crash may be sent twice. `queues`
+// is how many may each hold `max_queued`: one, or in a cluster one for each partition.
+uint64_t SamplesToRemember(const BatchOptions& batch, int queues = 1);
+
 // An error carries the key that is out of range: see BlamedKeys.
 absl::Status Check(const BatchOptions& options);
 

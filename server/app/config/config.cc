@@ -54,7 +54,9 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
       models.Refuse(name, "a model's name must be 1 to 64 ASCII letters, digits, _ and -, and not start with -");
     }
     config.models.emplace_back().learner.schema.model = name;
-    ReadModel(models.Table(name), config.models.back());
+    ModelConfig& model = config.models.back();
+    ReadModel(models.Table(name), model);
+    model.learner.remembered_samples = SamplesToRemember(model.batch, config.cluster ? config.cluster->partitions : 1);
   }
   if (config.models.empty()) root.Refuse("models", "there must be at least one table [models.NAME]");
   TIDEMILL_RETURN_IF_ERROR(file.status());

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -15,6 +16,11 @@ namespace tidemill {
 class RecentSet {
  public:
   explicit RecentSet(size_t capacity) : capacity_(capacity) {}
+
+  // Of one that is full: two tables, each at most seven eighths used, with a byte beside each fingerprint.
+  static size_t MostBytes(size_t capacity) {
+    return 2 * (sizeof(uint64_t) + 1) * std::bit_ceil(capacity + capacity / 7 + 1);
+  }
 
   bool Contains(uint64_t fingerprint) const { return newer_.contains(fingerprint) || older_.contains(fingerprint); }
 

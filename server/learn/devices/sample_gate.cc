@@ -39,7 +39,9 @@ std::string ProblemWithSample(const Schema& schema, const Sample& sample) {
   return sample.label.empty() ? "" : ProblemWithLabel(schema, sample.label);
 }
 
-SampleGate::SampleGate(const Schema& schema) : sequences_(schema.sequence), events_(schema.kind().reads_context) {
+SampleGate::SampleGate(const LearnerOptions& options)
+    : sequences_(options.schema.sequence), events_(options.schema.kind().reads_context), recent_(Remembered(options)) {
+  const Schema& schema = options.schema;
   for (const std::string& name : schema.inputs) input_seeds_.push_back(StableHash(name));
   for (const std::string& name : schema.categories) category_seeds_.push_back(StableHash(name));
 }

@@ -6,6 +6,7 @@
 #include "base/schema.h"
 #include "learn/devices/device_state.h"
 #include "learn/devices/recent_set.h"
+#include "learn/options.h"
 
 namespace tidemill {
 
@@ -15,13 +16,16 @@ std::string ProblemWithSample(const Schema& schema, const Sample& sample);
 // Keeps repeated and late samples out of a model.
 class SampleGate {
  public:
-  // How many fingerprints are remembered, at least. A sample leaves one, or with an id two.
-  static constexpr size_t kRemembered = 600'000;
   // After this many known ids in a row on samples that are otherwise new, the device's ids are a counter that has
   // wrapped or restarted, and from then on an id alone makes no duplicate.
   static constexpr uint8_t kReusedRun = 32;
 
-  explicit SampleGate(const Schema& schema);
+  // How many fingerprints are remembered, at least. A sample leaves one, or with an id two.
+  static size_t Remembered(const LearnerOptions& options) { return 2 * options.remembered_samples; }
+  // The memory that they come to take.
+  static size_t MostBytes(const LearnerOptions& options) { return RecentSet::MostBytes(Remembered(options)); }
+
+  explicit SampleGate(const LearnerOptions& options);
 
   // Accepted, duplicate or late. `values` are a step's, after UsableOrMissing; a sequence has none. `step_time` is what
   // its lateness goes by: its own time, or the start of its row.
@@ -34,7 +38,7 @@ class SampleGate {
   bool sequences_;  // which stand alone, so that none is late
   bool events_;     // which may well come twice within one tick of a clock, so that only an id tells a duplicate
   std::vector<uint64_t> input_seeds_, category_seeds_;
-  RecentSet recent_{kRemembered};
+  RecentSet recent_;
 };
 
 }  // namespace tidemill

@@ -22,6 +22,7 @@ class SnapshotSize {
     const size_t state = sizeof(float) * network.state_size();
     device_ = device_bytes + state;
     window_ = state + sizeof(float) * truth_size + 32 + options.training.window * (2 * kept_size + 4 * network.tokens);
+    fingerprints_ = 4 * SampleGate::Remembered(options);
     step_ = sizeof(float) * (network.features + network.tokens);
     waiting_ = 48 + 3 * sizeof(double) * options.schema.outputs();
     // Weights, their average and two moments: in use, and in the guard's two copies.
@@ -32,7 +33,7 @@ class SnapshotSize {
   }
 
   uint64_t Of(const Contents& held) const {
-    const uint64_t fingerprints = std::min<uint64_t>(3 * held.samples_fed, 4 * SampleGate::kRemembered);
+    const uint64_t fingerprints = std::min<uint64_t>(3 * held.samples_fed, fingerprints_);
     return weights_ + held.table_bytes + 16 * held.words + held.devices * device_ +
            held.windows * (window_ + held.steps_of_a_sequence * step_) + held.waiting_samples * waiting_ +
            sizeof(uint64_t) * fingerprints;
@@ -40,6 +41,7 @@ class SnapshotSize {
 
  private:
   size_t device_, window_, step_, waiting_, weights_;  // in bytes
+  size_t fingerprints_;
 };
 
 }  // namespace tidemill

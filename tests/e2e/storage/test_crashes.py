@@ -209,3 +209,21 @@ def test_without_a_journal_a_stop_keeps_all_and_an_old_journal_is_applied(serve,
     service.stop()
     service = serve(EXACT)
     assert latest(service) == replayed(tmp_path, 200)
+
+
+def test_as_many_as_max_queued_can_be_sent_again(serve, tmp_path):
+    total = 650_000  # with ids, which is more than a model with the usual queue ever remembers
+    models = FORECAST.replace("inputs", "seasons = false\nblend = false\nnetwork.hidden = 4\ninputs")
+    models += f"[models.m.batch]\nmax_queued = {total}\n"
+
+    def send_rows(service, count):
+        (tmp_path / "rows.csv").write_text("id,a,b\n" + "".join(f"{i},1,2\n" for i in range(count)))
+        (tmp_path / "send.toml").write_text(models.replace('time = "time"\n', ""))
+        return service.run("send", tmp_path / "rows.csv", "--config", tmp_path / "send.toml", "--output", "/dev/null")
+
+    service = serve(models)
+    service.run("pause")
+    send_rows(service, total)
+    service.run("checkpoint")
+    service.kill()
+    assert "0 accepted, 30 duplicate" in send_rows(serve(models), 30).stderr
