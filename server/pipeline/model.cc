@@ -35,7 +35,9 @@ class RunningModel final : public Model {
         journal_(std::move(beginning.journal)),
         log_(beginning.log ? std::move(beginning.log)
                            : MakeMemoryLog(batch.max_queued, *doorbell_, beginning.position)),
-        runtime_(*this, options, batch, std::move(beginning.restored.learner), beginning.position, *log_, *doorbell_) {}
+        runtime_(*this, options, batch, std::move(beginning.restored.learner), beginning.position, *log_, *doorbell_) {
+    log_->RefuseWith([this](Command& command, bool waits) { Fail(command, waits); });
+  }
 
   ~RunningModel() override { Stop().IgnoreError(); }
 
@@ -114,10 +116,15 @@ class RunningModel final : public Model {
   }
 
   void Abandon(Command& command) {
+    command.status = absl::UnavailableError("the service is stopping; this is in its journal, for when it next starts");
+    Fail(command, /*waits=*/true);
+  }
+
+  // Answers it with its status alone.
+  void Fail(Command& command, bool waits) {
     command.results.Clear();
     command.answers.clear();
-    command.status = absl::UnavailableError("the service is stopping; this is in its journal, for when it next starts");
-    command.OnQueued();
+    if (waits) command.OnQueued();
     AnswerOutOfTurn(command);
   }
 

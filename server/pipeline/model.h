@@ -57,7 +57,8 @@ class Model {
 
   // Commands whose Submit calls do not overlap are applied in that order, whichever threads made them. On an error
   // (Unavailable once stopping or with the disk full, ResourceExhausted with too many waiting) the command stays with
-  // the caller. One that is dropped is done out of turn.
+  // the caller. One that is dropped, or that the journal then fails to store, is done out of turn. It waits for the
+  // disk only for a command that is `from_broker`.
   virtual absl::StatusOr<Admission> Submit(Command& command) = 0;
 
   // As Learner::Predict, ahead of the queue. `done` is called once, perhaps before this returns, and must not block.

@@ -30,7 +30,7 @@ class ModelRuntime {
 
   void StartClock() { clock_.Start(); }
   // As Worker::Replace, with the learner set up for serving as the first one was.
-  void Replace(std::unique_ptr<Learner> learner) { worker_.Replace(Prepared(std::move(learner))); }
+  ModelStatus Replace(std::unique_ptr<Learner> learner) { return worker_.Replace(Prepared(std::move(learner))); }
 
   // Counts one command as unfinished, unless the model is stopping. Delivery calls Leave when the command is done; the
   // caller does so for one that never gets there.

@@ -31,13 +31,14 @@ inline constexpr std::array kStageNames = {"wait",    "decode",  "staging",   "c
 
 // Counts are since the service started.
 struct StorageStatus {
-  std::string refusal;         // why the journal takes no samples now, if so
-  bool recovering = false;     // what was journalled before the start is still being applied
-  uint64_t backlog = 0;        // messages that wait in the journal for room in the queue
-  uint64_t backlog_bytes = 0;  // of those that came from the broker since the start
-  uint64_t journal_bytes = 0;  // written
-  uint64_t journal_lost = 0;   // records that could not be read back
-  uint64_t checkpoints = 0;    // written
+  std::string refusal;            // why the journal takes no samples now, if so
+  bool recovering = false;        // what was journalled before the start is still being applied
+  uint64_t backlog = 0;           // messages that wait in the journal for room in the queue
+  uint64_t backlog_bytes = 0;     // of those that came from the broker since the start
+  uint64_t journal_bytes = 0;     // written
+  uint64_t journal_lost = 0;      // records that could not be read back
+  uint64_t journal_unstored = 0;  // acknowledged messages that were in memory alone for a time
+  uint64_t checkpoints = 0;       // written
   uint64_t checkpoint_failures = 0;
   Nanos checkpoint_time = kNoTime;  // of the newest
   uint64_t checkpoint_bytes = 0;

@@ -133,7 +133,8 @@ void Worker::ContinueSnapshot() {
 }
 
 // The caller frees the old learner, which can take a while.
-void Worker::Replace(std::unique_ptr<Learner> learner) {
+ModelStatus Worker::Replace(std::unique_ptr<Learner> learner) {
+  ModelStatus begun;
   BetweenCommands([&] {
     learner_.swap(learner);
     fed_ = 0;
@@ -143,7 +144,9 @@ void Worker::Replace(std::unique_ptr<Learner> learner) {
     learner_->ReadStats(status_.learner);
     status_.received += CountOutcomes();
     status_.changes = changes_;
+    begun = status_;
   });
+  return begun;
 }
 
 void Worker::Run() {

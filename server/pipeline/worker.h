@@ -46,7 +46,8 @@ class Worker {
   };
   // `meanwhile` runs on the worker, when all that it has taken from the log is in the snapshot.
   absl::StatusOr<BegunSnapshot> BeginSnapshot(const std::function<void()>& meanwhile = nullptr);
-  void Replace(std::unique_ptr<Learner> learner);
+  // Returns the status with which `learner` begins.
+  ModelStatus Replace(std::unique_ptr<Learner> learner);
 
  private:
   // A command that the learner has been given.

@@ -3,6 +3,6 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 tidemill_library(store
-  SOURCES checkpoint.cc checkpoint_folder.cc data_dir.cc file.cc frames.cc journal.cc
+  SOURCES checkpoint.cc checkpoint_folder.cc data_dir.cc file.cc frames.cc journal.cc journal_reserve.cc
   PUBLIC tidemill_learn
   PRIVATE leveldb::leveldb PkgConfig::xxhash)

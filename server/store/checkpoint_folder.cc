@@ -70,13 +70,30 @@ absl::StatusOr<RestoredModel> CheckpointFolder::RestoreNewest(const LearnerOptio
   return model;
 }
 
-absl::StatusOr<Checkpoint> CheckpointFolder::Write(const CheckpointHeader& header, const NextPiece& next) const {
+uint64_t CheckpointFolder::NextId() const {
   std::map<uint64_t, Path> used = NumberedPaths(path_, kCheckpointPrefix);
   used.merge(NumberedPaths(path_, kCheckpointPrefix, kDamaged));
-  const uint64_t id = used.empty() ? 1 : used.rbegin()->first + 1;
+  return used.empty() ? 1 : used.rbegin()->first + 1;
+}
+
+absl::StatusOr<Checkpoint> CheckpointFolder::Write(const CheckpointHeader& header, const NextPiece& next) const {
+  const uint64_t id = NextId();
   const Path path = NumberedPath(path_, kCheckpointPrefix, id);
   TIDEMILL_RETURN_IF_ERROR(WriteCheckpoint(path, header, next));
   return InspectCheckpoint(id, path);
+}
+
+absl::StatusOr<Checkpoint> CheckpointFolder::Adopt(const Path& path, CheckpointHeader header) const {
+  std::string frame;
+  Archive::Writing(frame)(header);
+  TIDEMILL_RETURN_IF_ERROR(RewriteFirstFrame(path, frame));
+  const uint64_t id = NextId();
+  const Path adopted = NumberedPath(path_, kCheckpointPrefix, id);
+  std::error_code error;
+  std::filesystem::rename(path, adopted, error);
+  TIDEMILL_RETURN_IF_ERROR(FileError("rename", path, error));
+  TIDEMILL_RETURN_IF_ERROR(SyncPath(path_));
+  return InspectCheckpoint(id, adopted);
 }
 
 uint64_t CheckpointFolder::Prune(const StoreOptions& options) const {

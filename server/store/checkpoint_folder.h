@@ -23,12 +23,17 @@ class CheckpointFolder {
   // once it has a learner sets them aside. If all are damaged, the journal must reach back to the first sample.
   absl::StatusOr<RestoredModel> RestoreNewest(const LearnerOptions& options) const;
   absl::StatusOr<Checkpoint> Write(const CheckpointHeader& header, const NextPiece& next) const;
+  // Makes a checkpoint that was written to `path`, in this folder, the newest. `header` takes the place of its own,
+  // from which it may differ only in numbers. It needs no room on the disk.
+  absl::StatusOr<Checkpoint> Adopt(const Path& path, CheckpointHeader header) const;
 
   // Removes those that `options` does not keep. Returns the position after which the journal is still needed, which is
   // that of the newest but one, to fall back on.
   uint64_t Prune(const StoreOptions& options) const;
 
  private:
+  uint64_t NextId() const;
+
   Path path_;
 };
 

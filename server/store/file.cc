@@ -52,6 +52,13 @@ absl::Status File::ReadAt(uint64_t offset, std::span<char> bytes) const {
 
 absl::Status File::Sync() const { return fdatasync(descriptor_) == 0 ? absl::OkStatus() : LastError("sync", path_); }
 
+absl::Status File::Allocate(uint64_t bytes) const {
+  const auto size = static_cast<off_t>(bytes);
+  if (fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, 0, size) == 0) return absl::OkStatus();
+  const int error = errno == EOPNOTSUPP ? posix_fallocate(descriptor_, 0, size) : errno;
+  return FileError("keep room for", path_, {error, std::generic_category()});
+}
+
 bool File::TryLock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
 
 absl::Status FileError(const char* doing, const Path& path, std::error_code error) {

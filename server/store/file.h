@@ -27,6 +27,8 @@ class File {
   // DataLoss unless it gets them all.
   absl::Status ReadAt(uint64_t offset, std::span<char> bytes) const;
   absl::Status Sync() const;
+  // Takes room on the disk for its first `bytes`. It grows only where the file system has no other way.
+  absl::Status Allocate(uint64_t bytes) const;
   // Until it is closed. False if another holds the lock.
   bool TryLock() const;
 

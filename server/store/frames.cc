@@ -55,6 +55,16 @@ absl::Status FrameWriter::Commit() {
   return SyncPath(path_.parent_path());
 }
 
+absl::Status RewriteFirstFrame(const Path& path, std::string_view frame) {
+  constexpr uint64_t kOffset = kMagic.size() + 2 * sizeof(uint64_t) + sizeof kFormatVersion;
+  TIDEMILL_ASSIGN_OR_RETURN(const File file, File::Open(path, O_WRONLY));
+  std::string bytes;
+  uint64_t length = frame.size(), checksum = Checksum(frame, kOffset);
+  Archive::Writing(bytes)(length, checksum);
+  TIDEMILL_RETURN_IF_ERROR(file.WriteAt(kOffset, bytes.append(frame)));
+  return file.Sync();
+}
+
 absl::StatusOr<FrameReader> FrameReader::Open(const Path& path) {
   TIDEMILL_ASSIGN_OR_RETURN(File file, File::Open(path, O_RDONLY));
   std::error_code error;

@@ -36,6 +36,10 @@ class FrameWriter {
   uint64_t size_ = 0, synced_ = 0;
 };
 
+// Puts `frame` in the place of the first that was added to a finished file of this version, which is as long. It needs
+// no room on the disk. The file is damaged if this fails.
+absl::Status RewriteFirstFrame(const Path& path, std::string_view frame);
+
 // Any change to the file is DataLoss. One that a later release wrote is FailedPrecondition.
 class FrameReader {
  public:

@@ -20,6 +20,8 @@ namespace {
 constexpr const char* kSegmentPrefix = "journal-";
 constexpr const char* kCompatibilityFile = "description";
 constexpr int kMostTries = 60;  // at reading, a second apart
+// Senders must hear of a refusal before anything that they sent after it is taken, or a device's order would break.
+constexpr Nanos kLeastTimeBroken = 500 * kMillisecond;
 
 // Big-endian, so that the order of keys is that of positions.
 class Key {
@@ -74,19 +76,25 @@ std::unique_ptr<leveldb::Iterator> IteratorOf(leveldb::DB& database) {
 }
 
 // LevelDB's own sync would hold every writer up, and leave out a log that it is just replacing. Its tables it syncs.
-absl::Status SyncLogs(const Path& segment) {
+// `named` is the newest log whose name is known to be on the disk.
+absl::Status SyncLogs(const Path& segment, std::atomic<uint64_t>& named) {
+  uint64_t newest = 0;
   for (const auto& [number, path] : NumberedPaths(segment, "", ".log")) {
+    newest = number;
     const absl::Status synced = SyncPath(path);
     if (std::error_code error; !synced.ok() && std::filesystem::exists(path, error)) return synced;
   }
-  return SyncPath(segment);
+  if (newest == 0) return absl::UnavailableError("the journal failed: cannot find its log in " + segment.string());
+  if (newest != named) TIDEMILL_RETURN_IF_ERROR(SyncPath(segment));
+  named = newest;
+  return absl::OkStatus();
 }
 
 absl::Status WriteCompatibility(const Path& segment, Compatibility compatibility) {
   TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<FrameWriter> writer,
-                            FrameWriter::Create(segment / kCompatibilityFile));
+                            FrameWriter::Create(segment / kCompatibilityFile, compatibility.version));
   std::string frame;
-  Archive::Writing(frame)(compatibility);
+  Archive::Writing(frame, compatibility.version)(compatibility);
   TIDEMILL_RETURN_IF_ERROR(writer->Add(frame));
   return writer->Commit();
 }
@@ -113,6 +121,7 @@ struct Journal::Segment {
   Path path;
   Renamings names;
   std::atomic<uint64_t> last = 0;         // 0 while it is empty
+  std::atomic<uint64_t> named_log = 0;    // for SyncLogs
   std::unique_ptr<leveldb::DB> database;  // open while it is written or read, since each holds megabytes
 
   // Moves `first` past each record that it visits. False if `visit` said to stop. It is an error only if `patient`, and
@@ -136,7 +145,7 @@ struct Journal::Segment {
 };
 
 Journal::Journal(Path folder, Compatibility compatibility, bool sync_each)
-    : folder_(std::move(folder)), compatibility_(std::move(compatibility)), sync_each_(sync_each) {}
+    : folder_(std::move(folder)), compatibility_(std::move(compatibility)), sync_each_(sync_each), reserve_(folder_) {}
 
 Journal::~Journal() {
   if (active_ == nullptr) return;
@@ -155,7 +164,6 @@ bool Journal::ReachesBackToTheStart(const Path& folder) {
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder, const LearnerOptions& options,
                                                        uint64_t applied, bool sync_each) {
   std::unique_ptr<Journal> journal(new Journal(folder, Compatibility::Of(options), sync_each));
-  journal->last_ = applied;
   for (const auto& [number, path] : NumberedPaths(folder, kSegmentPrefix, kUnfinished)) Discard(path);
   for (const auto& [number, path] : NumberedPaths(folder, kSegmentPrefix)) {
     journal->next_number_ = number + 1;
@@ -172,13 +180,27 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const Path& folder, const
       absl::StatusOr<Renamings> names = NamesOf(path, journal->compatibility_);
       if (!names.ok()) return ExplainRefusal(options.schema.model, path, names.status());
       segment->names = *std::move(names);
-      journal->last_ = segment->last;
     }
     database.reset();
     if (segment->last == 0) Discard(path);
     if (segment->last > 0) journal->segments_.push_back(std::move(segment));
   }
+  TIDEMILL_RETURN_IF_ERROR(journal->LoadReserve(options.schema.model, applied));
+  journal->last_ = std::max(journal->last_, applied);
+  for (const auto& segment : journal->segments_) journal->last_ = std::max(journal->last_, segment->last.load());
   return journal;
+}
+
+absl::Status Journal::LoadReserve(const std::string& model, uint64_t applied) {
+  TIDEMILL_RETURN_IF_ERROR(reserve_.Load());
+  if (reserve_.records().empty()) return absl::OkStatus();
+  for (const auto& older : segments_) older->last = std::min(older->last.load(), reserve_.first() - 1);
+  last_ = reserve_.last();
+  if (last_ <= applied) return absl::OkStatus();
+  absl::StatusOr<Renamings> names = Renamings::Between(reserve_.compatibility(), compatibility_);
+  if (!names.ok()) return ExplainRefusal(model, reserve_.path(), names.status());
+  reserve_names_ = *std::move(names);
+  return absl::OkStatus();
 }
 
 uint64_t Journal::last() const {
@@ -186,49 +208,108 @@ uint64_t Journal::last() const {
   return last_;
 }
 
-absl::Status Journal::Append(uint64_t position, std::string_view record) {
+absl::Status Journal::Break(const absl::Status& why) {
+  if (why.ok() || !broken_.ok()) return why;
+  sound_ = false;
+  mend_after_ = SteadyTime() + kLeastTimeBroken;
+  return broken_ = why;
+}
+
+absl::Status Journal::Append(uint64_t first, std::span<const std::string_view> records) {
   const std::lock_guard lock(appending_);
   TIDEMILL_RETURN_IF_ERROR(broken_);
-  leveldb::WriteOptions options;
-  options.sync = sync_each_;
-  broken_ = FromLevelDb(active_->database->Put(options, Key(position).slice(), {record.data(), record.size()}));
-  if (broken_.ok()) active_->last = last_ = position;
-  return broken_;
+  // One by one, since damage costs the whole of a LevelDB batch.
+  for (uint64_t position = first; const std::string_view record : records) {
+    TIDEMILL_RETURN_IF_ERROR(
+        Break(FromLevelDb(active_->database->Put({}, Key(position++).slice(), {record.data(), record.size()}))));
+  }
+  if (sync_each_) TIDEMILL_RETURN_IF_ERROR(Break(SyncLogs(active_->path, active_->named_log)));
+  active_->last = last_ = first + records.size() - 1;
+  return absl::OkStatus();
+}
+
+absl::Status Journal::PrepareReserve() {
+  const std::lock_guard lock(appending_);
+  return reserve_.Prepare();
+}
+
+absl::Status Journal::Rescue(uint64_t position, std::string_view record) {
+  const std::lock_guard lock(appending_);
+  Break(absl::UnavailableError("the journal failed, and has messages in its reserve")).IgnoreError();
+  if (!reserve_.Fits(position, record, compatibility_)) {
+    return absl::ResourceExhaustedError("the journal has failed, and its reserve is full");
+  }
+  last_ = position;
+  const absl::Status written = reserve_.Add(position, record, compatibility_);
+  return written.ok() ? written : absl::DataLossError(written.message());
 }
 
 absl::Status Journal::Sync() {
   const std::lock_guard rotating(rotating_);
-  const absl::Status synced = active_ == nullptr ? absl::OkStatus() : SyncLogs(active_->path);
+  const absl::Status synced = active_ == nullptr ? absl::OkStatus() : SyncLogs(active_->path, active_->named_log);
   const std::lock_guard lock(appending_);
-  broken_.Update(synced);
+  Break(synced).IgnoreError();
   return broken_;
 }
 
-absl::Status Journal::Rotate() {
-  const std::lock_guard rotating(rotating_);
-  if (const std::lock_guard lock(appending_); broken_.ok() && active_->last == 0) return absl::OkStatus();
-
-  // It is made under another name, so that a segment is never found half made.
+absl::StatusOr<std::unique_ptr<Journal::Segment>> Journal::MakeSegment(const Compatibility& compatibility,
+                                                                       uint64_t first,
+                                                                       std::span<const std::string> records) {
   auto segment = std::make_unique<Segment>(NumberedPath(folder_, kSegmentPrefix, next_number_));
   const Path unfinished = Path(segment->path) += kUnfinished;
   Discard(unfinished);
-  TIDEMILL_RETURN_IF_ERROR(OpenDatabase(unfinished, /*create=*/true).status());
-  TIDEMILL_RETURN_IF_ERROR(WriteCompatibility(unfinished, compatibility_));
+  {
+    TIDEMILL_ASSIGN_OR_RETURN(const auto database, OpenDatabase(unfinished, /*create=*/true));
+    for (const std::string& record : records) {
+      segment->last = first++;
+      TIDEMILL_RETURN_IF_ERROR(FromLevelDb(database->Put({}, Key(segment->last).slice(), record)));
+    }
+  }
+  if (!records.empty()) TIDEMILL_RETURN_IF_ERROR(SyncLogs(unfinished, segment->named_log));
+  TIDEMILL_RETURN_IF_ERROR(WriteCompatibility(unfinished, compatibility));
   std::error_code error;
   std::filesystem::rename(unfinished, segment->path, error);
   TIDEMILL_RETURN_IF_ERROR(FileError("rename", unfinished, error));
   ++next_number_;
   TIDEMILL_RETURN_IF_ERROR(SyncPath(folder_));
+  return segment;
+}
+
+absl::Status Journal::EmptyReserve() {
+  const std::scoped_lock locks(segments_mutex_, appending_);
+  if (!reserve_.records().empty()) {
+    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Segment> segment,
+                              MakeSegment(reserve_.compatibility(), reserve_.first(), reserve_.records()));
+    segment->names = std::exchange(reserve_names_, {});
+    segments_.push_back(std::move(segment));
+  }
+  return reserve_.Clear();
+}
+
+absl::Status Journal::Rotate() {
+  const std::lock_guard rotating(rotating_);
+  {
+    const std::lock_guard lock(appending_);
+    if (broken_.ok() ? active_->last == 0 : SteadyTime() < mend_after_) return broken_;
+  }
+  if (!sound_) TIDEMILL_RETURN_IF_ERROR(EmptyReserve());
+  TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Segment> segment, MakeSegment(compatibility_, 0, {}));
   TIDEMILL_ASSIGN_OR_RETURN(segment->database, OpenDatabase(segment->path, /*create=*/false));
 
   Segment* closed = nullptr;
   {
     const std::scoped_lock locks(segments_mutex_, appending_);
+    if (!reserve_.records().empty() || SteadyTime() < mend_after_) {  // it has failed meanwhile
+      segment->database.reset();
+      Discard(segment->path);
+      return broken_;
+    }
     closed = std::exchange(active_, segments_.emplace_back(std::move(segment)).get());
     broken_ = absl::OkStatus();
+    sound_ = true;
   }
   if (closed == nullptr) return absl::OkStatus();
-  const absl::Status synced = SyncLogs(closed->path);
+  absl::Status synced = SyncLogs(closed->path, closed->named_log);
   const std::lock_guard lock(segments_mutex_);
   closed->database.reset();
   return synced;
@@ -264,6 +345,11 @@ void Journal::Read(uint64_t first, uint64_t last, const Visitor& visit) {
     first = std::max(first, end + 1);
     if (segment.get() != active_ && first > segment->last) segment->database.reset();
     if (first > last) return;
+  }
+  const std::lock_guard appending(appending_);
+  if (reserve_.records().empty()) return;
+  for (first = std::max(first, reserve_.first()); first <= std::min(last, reserve_.last()); ++first) {
+    if (!visit(first, reserve_.records()[first - reserve_.first()], reserve_names_)) return;
   }
 }
 

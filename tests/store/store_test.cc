@@ -118,6 +118,51 @@ TEST(Journal, IsReadAcrossSegmentsAndTrimmedByThem) {
   EXPECT_THAT(Positions(*journal), ElementsAre(4, 5, 6, 7, 8, 9));
 }
 
+TEST(Journal, RescuedRecordsOutlastACrashAndMoveToASegmentBeforeItIsSoundAgain) {
+  const ScratchFolder folder;
+  auto journal = Filled(folder.path(), 1, 2);
+  ASSERT_TRUE(journal->PrepareReserve().ok());
+  // As a write that failed and still reached the disk.
+  for (const uint64_t position : {3, 4, 5}) ASSERT_TRUE(journal->Append(position, "refused").ok());
+  for (const uint64_t position : {3, 4}) ASSERT_TRUE(journal->Rescue(position, Record(position)).ok());
+  EXPECT_FALSE(journal->sound());
+  EXPECT_FALSE(journal->Append(5, Record(5)).ok());
+
+  const auto reopen = [&] {
+    journal.reset();
+    journal = Journal::Open(folder.path(), ForecastOptions(), 0, false).value();
+  };
+  reopen();
+  EXPECT_EQ(journal->last(), 4);
+  EXPECT_THAT(Positions(*journal), ElementsAre(1, 2, 3, 4));
+  ASSERT_TRUE(journal->Rotate().ok());
+  ASSERT_TRUE(journal->Append(5, Record(5)).ok());
+  reopen();
+  EXPECT_THAT(Positions(*journal), ElementsAre(1, 2, 3, 4, 5));
+
+  // The reserve still has the bytes of 4, just where a record after this one would be.
+  ASSERT_TRUE(journal->Rescue(6, Record(6)).ok());
+  reopen();
+  EXPECT_THAT(Positions(*journal), ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+TEST(Journal, RescuedRecordsKeepTheNamesOfTheirColumns) {
+  const ScratchFolder folder;
+  LearnerOptions options = ForecastOptions();
+  ASSERT_TRUE(Journal::Open(folder.path(), options, 0, false).value()->Rescue(1, Record(1)).ok());
+  options.schema.inputs.emplace_back("new");
+  for (int start = 0; start < 2; ++start) {  // from the reserve, and then from a segment
+    const auto journal = Journal::Open(folder.path(), options, 0, false).value();
+    int renamed = 0;
+    journal->Read(1, 1, [&](uint64_t, std::string_view, const Renamings& names) {
+      renamed += !names.inputs.same();
+      return true;
+    });
+    EXPECT_EQ(renamed, 1);
+    ASSERT_TRUE(journal->Rotate().ok());
+  }
+}
+
 TEST(Journal, DamageToAnyFileCostsOnlyItsSegmentAndGivesNoWrongRecord) {
   const ScratchFolder original;
   Filled(original.path(), 2, 200);

@@ -24,6 +24,7 @@ std::string CheckpointLine(const v1::Checkpoint& checkpoint) {
 
 absl::Status PrintReplaced(const absl::StatusOr<v1::Checkpoint>& now, bool json) {
   TIDEMILL_RETURN_IF_ERROR(now.status());
+  if (!now->problem().empty()) Log(Severity::kWarning, "the model was replaced, but " + now->problem());
   if (json) return Print(JsonLine(*now));
   return Print(fmt::format("The model now has {} samples of {} devices. To undo this, roll back to checkpoint {}.\n",
                            Grouped(now->samples()), Grouped(now->devices()), now->undo_id()));

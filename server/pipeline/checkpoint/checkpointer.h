@@ -20,7 +20,8 @@ class Checkpointer {
 
   virtual std::vector<Checkpoint> List() const = 0;
   virtual void Write(Done done) = 0;
-  // These write a checkpoint before, so that they can be undone, and after, so that they outlast a crash.
+  // These write a checkpoint before, so that they can be undone, and after, so that they outlast a crash. An
+  // error means that the model is as it was. If it was replaced and that is not stored yet, `problem` says so.
   virtual void Rollback(uint64_t id, Done done) = 0;
   // Takes over `upload`, from NewUpload, and removes it.
   virtual void Load(const Path& upload, Done done) = 0;

@@ -1,5 +1,6 @@
 #include "pipeline/checkpoint/journal_checkpointer.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/status.h"
 #include "pipeline/model_runtime.h"
@@ -17,6 +19,7 @@ namespace tidemill {
 namespace {
 
 constexpr const char* kUploadPrefix = "upload-";
+constexpr const char* kReplacementPrefix = "replacement-";
 constexpr Nanos kRetryAfter = 10 * kSecond;
 // A checkpoint is due early once the journal has grown by this much, which bounds the time that a recovery takes.
 constexpr uint64_t kMostJournalBytes = uint64_t{1} << 30;
@@ -38,6 +41,9 @@ JournalCheckpointer::JournalCheckpointer(const LearnerOptions& options, DataDir&
       dropped_(restored.dropped),
       recovered_(journal.last() > restored.position) {
   for (const auto& [number, path] : NumberedPaths(writer_.folder().path(), kUploadPrefix, kUnfinished)) Discard(path);
+  for (const char* suffix : {"", kUnfinished}) {
+    for (const auto& [number, path] : NumberedPaths(writer_.folder().path(), kReplacementPrefix, suffix)) Discard(path);
+  }
   if (const std::vector<Checkpoint> all = List(); !all.empty()) {
     writer_.NoteFound(all.back().header.time, all.back().bytes);
   }
@@ -149,24 +155,56 @@ absl::StatusOr<Checkpoint> JournalCheckpointer::WriteAndPrune() {
   return written;
 }
 
-// No checkpoint is pruned here, so that one who has gone back too little can go further.
+// All that needs room on the disk comes before the model is replaced. No checkpoint is pruned here, so that one who has
+// gone back too little can go further.
 absl::StatusOr<Checkpoint> JournalCheckpointer::Replace(const Path& path, const std::string& name) {
+  const Nanos began = SteadyTime();
   const std::string& model = options_.schema.model;
+  const CheckpointFolder& folder = writer_.folder();
+  const auto refusal = [&](const absl::Status& why, const char* remark) {
+    return absl::Status(why.code(), absl::StrCat("model ", model, " cannot use ", name, remark, ": ", why.message()));
+  };
   absl::StatusOr<RestoredModel> read = ReadCheckpoint(path, options_);
-  if (!read.ok()) {
-    return absl::Status(read.status().code(),
-                        absl::StrCat("model ", model, " cannot use ", name, ": ", read.status().message()));
-  }
-  TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint undo, WriteNow());
-  runtime_.Replace(std::move(read->learner));
-  SeenMessages::ForgetAll(writer_.folder().path());
-  Log(Severity::kWarning,
-      absl::StrCat("model ", model, " now runs from ", name, "; checkpoint ", undo.id, " has it as it was before"));
+  if (!read.ok()) return refusal(read.status(), "");
+
   // Twice, or falling back from a damaged checkpoint would bring back what was replaced.
-  TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint spare, WriteNow());
-  TIDEMILL_ASSIGN_OR_RETURN(Checkpoint newest, WriteNow());
-  journal_.Trim(spare.header.position);
-  newest.undo_id = undo.id;
+  const std::array copies = {NumberedPath(folder.path(), kReplacementPrefix, 1),
+                             NumberedPath(folder.path(), kReplacementPrefix, 2)};
+  const absl::Cleanup discard = [&] { std::ranges::for_each(copies, Discard); };
+  const absl::StatusOr<Checkpoint> undo = [&]() -> absl::StatusOr<Checkpoint> {
+    for (const Path& copy : copies) {
+      TIDEMILL_RETURN_IF_ERROR(read->learner->BeginSnapshot());
+      TIDEMILL_RETURN_IF_ERROR(WriteCheckpoint(copy, CheckpointHeader::Of(options_, {}, 0), PiecesOf(*read->learner)));
+    }
+    return WriteNow();
+  }();
+  if (!undo.ok()) return refusal(undo.status(), ", and stays as it was");
+
+  const ModelStatus begun = runtime_.Replace(std::move(read->learner));
+  SeenMessages::ForgetAll(folder.path());
+  Log(Severity::kWarning,
+      absl::StrCat("model ", model, " now runs from ", name, "; checkpoint ", undo->id, " has it as it was before"));
+  Checkpoint newest{.header = CheckpointHeader::Of(options_, begun.learner, begun.position)};
+  newest.header.dropped = dropped_;
+  for (const Path& copy : copies) {
+    absl::StatusOr<Checkpoint> adopted = folder.Adopt(copy, newest.header);
+    failing_ = !adopted.ok();  // so another is due soon
+    if (failing_) {
+      writer_.NoteFailure();
+      const std::string why = Message(adopted.status());
+      if (newest.id == 0) newest.problem = "it is not stored yet, so a crash would undo it: " + why;
+      Log(Severity::kError, absl::StrCat("model ", model, " could not write a checkpoint: ", why));
+      break;
+    }
+    newest = *std::move(adopted);
+    writer_.NoteStored(newest, began);
+  }
+  if (!failing_) {
+    position_ = begun.position;
+    changes_ = begun.changes;
+    journal_.Trim(position_);
+  }
+  newest.undo_id = undo->id;
   return newest;
 }
 

@@ -47,7 +47,11 @@ void Transfer(Archive& archive, Command& command) {
 
 void WriteRecord(Command& command, std::string& record) {
   record.clear();
-  Archive archive = Archive::Writing(record);
+  AppendRecord(command, record);
+}
+
+void AppendRecord(Command& command, std::string& bytes) {
+  Archive archive = Archive::Writing(bytes);
   Transfer(archive, command);
 }
 

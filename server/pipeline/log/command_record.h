@@ -12,6 +12,7 @@
 namespace tidemill {
 
 void WriteRecord(Command& command, std::string& record);
+void AppendRecord(Command& command, std::string& bytes);
 // Sets all that a sender would. False if `record` makes no sense.
 bool ReadRecord(std::string_view record, const Renamings& names, Command& command);
 

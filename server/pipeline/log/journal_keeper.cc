@@ -26,13 +26,13 @@ JournalKeeper::~JournalKeeper() {
   stopping_ = true;
   doorbell_.Ring();
   thread_.join();
+  if (!journal_.sound()) journal_.Rotate().IgnoreError();  // a last chance for what is in memory alone
   Sync();
 }
 
 void JournalKeeper::Note(size_t bytes, const absl::Status& appended) {
   if (!appended.ok()) {
-    broken_ = true;
-    if (!refusing_) SetRefusal(appended);
+    SetRefusal(appended);
   } else if ((bytes_.fetch_add(bytes) + bytes) % kInspectBytes < bytes) {
     doorbell_.Ring();
   }
@@ -45,6 +45,7 @@ absl::Status JournalKeeper::refusal() const {
 
 void JournalKeeper::SetRefusal(const absl::Status& why) {
   const std::lock_guard lock(mutex_);
+  if (why.ok() && !journal_.sound()) return;  // it has failed again since it was looked at
   refusal_ = why;
   if (refusing_.exchange(!why.ok()) != why.ok()) return;
   Log(why.ok() ? Severity::kInfo : Severity::kError,
@@ -53,10 +54,11 @@ void JournalKeeper::SetRefusal(const absl::Status& why) {
 
 void JournalKeeper::Inspect() {
   absl::Status status = data_dir_.CheckRoom();
-  if (broken_.exchange(false)) {
-    const absl::Status opened = journal_.Rotate();
-    if (!opened.ok()) broken_ = true;
-    status.Update(opened);
+  if (!journal_.sound()) status.Update(journal_.Rotate());
+  if (!has_reserve_) {
+    const absl::Status prepared = journal_.PrepareReserve();
+    has_reserve_ = prepared.ok();
+    status.Update(prepared);
   }
   SetRefusal(status);
 }

@@ -40,7 +40,7 @@ class JournalKeeper {
   Journal& journal_;
   std::atomic<uint64_t> bytes_ = 0;
   uint64_t synced_bytes_ = 0;
-  std::atomic<bool> broken_ = true;  // until its first segment is made
+  bool has_reserve_ = false;
   std::atomic<bool> refusing_ = false, stopping_ = false;
   mutable std::mutex mutex_;
   absl::Status refusal_;

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <thread>
 
@@ -14,13 +16,13 @@
 #include "pipeline/log/command_queue.h"
 #include "pipeline/log/command_record.h"
 #include "pipeline/log/journal_keeper.h"
+#include "pipeline/log/journal_writer.h"
 
 namespace tidemill {
 namespace {
 
 // For how long a service that stops goes on with its backlog. The rest stays in the journal.
 constexpr Nanos kClosingTime = 5 * kSecond;
-constexpr size_t kKeptRecordBytes = size_t{1} << 20;
 
 // A command that was read back from the journal. They are few beside those that go straight to the queue, and not
 // pooled, so that a backlog leaves no memory behind.
@@ -57,6 +59,8 @@ class AnsweredMark {
   std::string bytes_;
 };
 
+// A command is admitted at once, without the disk, and gets its position when the writer stores it.
+//
 // Positions from `next_` to `last_` are behind: not yet in the queue. Each is in the journal, and in `held_` too if its
 // sender waits. While any is behind, only the spool's thread pushes to the queue.
 class JournalLog final : public SampleLog {
@@ -74,39 +78,38 @@ class JournalLog final : public SampleLog {
         last_(recovery_end_),
         next_(applied + 1),
         answered_(applied),
-        keeper_(model, data_dir, journal) {}
+        keeper_(model, data_dir, journal),
+        writer_(std::bind_front(&JournalLog::Store, this)) {}
 
-  ~JournalLog() override { StopSpool(SteadyTime()); }
+  ~JournalLog() override {
+    writer_.Stop();
+    StopSpool(SteadyTime());
+  }
 
   absl::StatusOr<Admission> Append(Command& command) override {
-    thread_local std::string record;
-    if (record.capacity() > kKeptRecordBytes) std::string().swap(record);
-    WriteRecord(command, record);
-    const bool data = command.sample_count() > 0 || command.answer_count() > 0;
-    if (keeper_.refusing() && data && !command.from_broker) TIDEMILL_RETURN_IF_ERROR(keeper_.refusal());
+    const bool data = command.sample_count() > 0 || command.answer_count() > 0, from_broker = command.from_broker;
+    if (keeper_.refusing() && data && !from_broker) TIDEMILL_RETURN_IF_ERROR(keeper_.refusal());
 
-    const std::lock_guard lock(mutex_);
-    if (!command.from_broker) TIDEMILL_RETURN_IF_ERROR(CheckRoomToWait(held_.size(), held_samples_));
-    absl::Status appended = journal_.Append(last_ + 1, record);
-    keeper_.Note(record.size(), appended);
-    // A broker's message is acknowledged whatever happens here, so it is better learnt without a copy than not at all.
-    if (!appended.ok() && !command.from_broker) return appended;
-    command.position = last_ + 1;
-    const bool queued = next_ > last_ && Push(command);
-    if (queued) ++next_;  // first, so that nobody sees it behind
-    ++last_;
-    if (queued) return Admission::kQueued;
-
-    spool_bell_.Ring();
-    if (command.from_broker && appended.ok()) {
-      backlog_bytes_ += record.size();
-      if (backlog_bytes_ > options_.max_backlog) backlog_full_ = true;
-      return Admission::kSpooled;
+    std::unique_lock lock(mutex_);
+    if (!from_broker) TIDEMILL_RETURN_IF_ERROR(CheckRoomToWait(waiting_commands_, waiting_samples_));
+    const bool room = has_room();
+    if (room) {
+      promised_ += command.weight();
+    } else {
+      ++unpromised_;
+      waiting_commands_ += !from_broker;
+      waiting_samples_ += from_broker ? 0 : command.weight();
     }
-    held_.Push() = &command;
-    held_samples_ += command.weight();
-    return Admission::kWaiting;
+    absl::Status outcome;
+    const uint64_t number = writer_.Add({&command, room, from_broker ? &outcome : nullptr});
+    lock.unlock();
+    if (!from_broker) return room ? Admission::kQueued : Admission::kWaiting;
+    writer_.Await(number);  // since it is acknowledged on return
+    TIDEMILL_RETURN_IF_ERROR(outcome);
+    return room ? Admission::kQueued : Admission::kSpooled;
   }
+
+  void RefuseWith(Refusal refuse) override { refuse_ = std::move(refuse); }
 
   Command* Take() override { return queue_.Pop(); }
 
@@ -118,7 +121,7 @@ class JournalLog final : public SampleLog {
   size_t depth() const override { return queue_.used(); }
 
   bool full(bool from_broker) const override {
-    return (behind() || queue_.room() == 0) && (!from_broker || backlog_bytes_ >= options_.max_backlog);
+    return !has_room() && (!from_broker || backlog_bytes_ >= options_.max_backlog);
   }
 
   void Recover() override {
@@ -144,15 +147,18 @@ class JournalLog final : public SampleLog {
   void ReadStatus(ModelStatus& status) const override {
     const uint64_t last = last_, next = next_;
     status.received += recovered_samples_;
+    status.received -= std::min(status.received, refused_samples_.load());
     status.storage.refusal = Message(keeper_.refusal());
     status.storage.recovering = recovering();
     status.storage.backlog = last + 1 - std::min(next, last + 1);
     status.storage.backlog_bytes = backlog_bytes_;
     status.storage.journal_bytes = keeper_.bytes();
     status.storage.journal_lost = lost_;
+    status.storage.journal_unstored = unstored_;
   }
 
   std::vector<Command*> Close() override {
+    writer_.Stop();
     StopSpool(SteadyTime() + kClosingTime);
     const std::lock_guard lock(mutex_);
     std::vector<Command*> abandoned;
@@ -165,6 +171,83 @@ class JournalLog final : public SampleLog {
     const uint64_t last = last_;
     return next_ <= last;
   }
+  // Whether a command that came now could go straight to the queue once it is stored.
+  bool has_room() const { return unpromised_ == 0 && !behind() && queue_.room() > promised_; }
+
+  void EndWait(const Command& command) {
+    --waiting_commands_;
+    waiting_samples_ -= command.weight();
+  }
+
+  void Store(std::span<const JournalWriter::Entry> entries, std::span<const std::string_view> records) {
+    const absl::Status appended = journal_.Append(last_ + 1, records);
+    size_t bytes = 0;
+    for (const std::string_view record : records) bytes += record.size();
+    keeper_.Note(bytes, appended);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      const absl::Status kept = appended.ok() || !entries[i].command->from_broker ? appended : Rescue(records[i]);
+      if (!appended.ok()) keeper_.Note(0, appended);  // after the rescue, which breaks a journal that was just mended
+      if (kept.ok()) {
+        Admit(entries[i], records[i].size());
+      } else {
+        Refuse(entries[i], kept);
+      }
+    }
+  }
+
+  // A broker's message is acknowledged whatever happens here, so it is better learnt without a copy than not at all.
+  absl::Status Rescue(std::string_view record) {
+    absl::Status rescued = journal_.Rescue(last_ + 1, record);
+    if (absl::IsResourceExhausted(rescued)) ++lost_;
+    if (!absl::IsDataLoss(rescued)) return rescued;
+    ++unstored_;
+    unstored_log_(Severity::kError, [&] {
+      return absl::StrCat("model ", model_, " holds an acknowledged message in memory alone, and a crash before it is ",
+                          "ready again would lose it: ", rescued.message());
+    });
+    return absl::OkStatus();
+  }
+
+  void Admit(const JournalWriter::Entry& entry, size_t bytes) {
+    Command& command = *entry.command;
+    const std::lock_guard lock(mutex_);
+    command.position = last_ + 1;
+    if (entry.has_room) {
+      promised_ -= command.weight();
+      Push(command);
+      ++next_;  // first, so that nobody sees it behind
+      ++last_;
+      return;
+    }
+    if (command.from_broker) {
+      if ((backlog_bytes_ += bytes) > options_.max_backlog) backlog_full_ = true;
+    } else {
+      held_.Push() = &command;
+    }
+    ++last_;
+    --unpromised_;
+    spool_bell_.Ring();
+  }
+
+  void Refuse(const JournalWriter::Entry& entry, const absl::Status& why) {
+    Command& command = *entry.command;
+    std::unique_lock lock(mutex_);
+    if (entry.has_room) {
+      promised_ -= command.weight();
+    } else {
+      --unpromised_;
+      if (!command.from_broker) EndWait(command);
+    }
+    lock.unlock();
+    if (command.from_broker) {
+      *entry.outcome = why;
+      return;
+    }
+    refused_samples_ += command.sample_count();
+    command.status = why;
+    refuse_(command, /*waits=*/!entry.has_room);
+  }
+
   // Not for each command that leaves, since every read of the journal starts with a search.
   bool wants_refill() const { return 2 * queue_.used() <= static_cast<size_t>(options_.max_queued); }
 
@@ -204,7 +287,7 @@ class JournalLog final : public SampleLog {
     if (!behind()) return false;
     if (!held_.empty() && held_.front()->position == next_) {
       Command& command = *held_.Pop();
-      held_samples_ -= command.weight();
+      EndWait(command);
       lock.unlock();
       command.OnQueued();
       Push(command);
@@ -262,14 +345,19 @@ class JournalLog final : public SampleLog {
   std::mutex mutex_;
   std::atomic<uint64_t> last_, next_, answered_;
   Ring<Command*> held_;
-  size_t held_samples_ = 0;
-  std::atomic<uint64_t> backlog_bytes_ = 0, recovered_samples_ = 0, lost_ = 0;
+  size_t waiting_commands_ = 0, waiting_samples_ = 0;  // of senders that wait, stored or not
+  // Admitted and not yet stored: the room that has been promised to some, and how many others there are.
+  std::atomic<size_t> promised_ = 0, unpromised_ = 0;
+  Refusal refuse_;
+  std::atomic<uint64_t> backlog_bytes_ = 0, recovered_samples_ = 0, lost_ = 0, refused_samples_ = 0, unstored_ = 0;
+  LimitedLog unstored_log_;
   std::atomic<bool> backlog_full_ = false;
 
   JournalKeeper keeper_;
   Doorbell spool_bell_;
   std::atomic<Nanos> closing_time_ = kNever;
   std::thread spool_;
+  JournalWriter writer_;
 };
 
 }  // namespace

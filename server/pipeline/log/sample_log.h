@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -30,6 +31,10 @@ class SampleLog {
 
   // The rest is for a log that outlasts the process.
 
+  // Before the first Append: what to do with a command that Append took and that then could not be stored. Its status
+  // says why, and `waits` whether it was answered kWaiting.
+  using Refusal = std::function<void(Command&, bool waits)>;
+  virtual void RefuseWith(Refusal /*refuse*/) {}  // NOLINT(performance-unnecessary-value-param): overrides keep it.
   // Starts on what was left from before.
   virtual void Recover() {}
   virtual bool recovering() const { return false; }
@@ -44,7 +49,7 @@ class SampleLog {
 };
 
 // Senders that may wait for room at once, and their samples. After a crash they send these again, so with the queue
-// they must be fewer than the model remembers.
+// they must be fewer than the model remembers: see SamplesToRemember.
 inline constexpr size_t kMostWaitingCommands = 4096;
 inline constexpr size_t kMostWaitingSamples = size_t{1} << 18;
 

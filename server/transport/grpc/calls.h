@@ -16,6 +16,7 @@
 #include "pipeline/checkpoint/checkpointer.h"
 #include "transport/grpc/request_reader.h"
 #include "transport/service_state.h"
+#include "transport/task_pool.h"
 
 namespace tidemill {
 
@@ -115,8 +116,9 @@ absl::StatusOr<Checkpointer*> CheckpointerOf(Model& model);
 // What to call to end a call with a checkpoint, or with why there is none.
 Checkpointer::Done FinishWithCheckpoint(ServiceState& state, v1::Checkpoint& out,
                                         std::function<void(grpc::Status)> finish);
+// Its files are written on `disk`.
 grpc::ServerReadReactor<v1::LoadCheckpointRequest>* OpenUpload(grpc::CallbackServerContext& context,
-                                                               ServiceState& state,
+                                                               ServiceState& state, TaskPool& disk,
                                                                v1::LoadCheckpointResponse& response);
 
 }  // namespace tidemill

@@ -11,12 +11,25 @@ namespace {
 // Writes what it is sent to a file in the model's folder, and has the model load that.
 class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
  public:
-  Upload(grpc::CallbackServerContext& context, ServiceState& state, v1::LoadCheckpointResponse& response)
-      : context_(context), state_(state), response_(response) {
+  Upload(grpc::CallbackServerContext& context, ServiceState& state, TaskPool& disk,
+         v1::LoadCheckpointResponse& response)
+      : context_(context), state_(state), disk_(disk), response_(response) {
     StartRead(&request_);
   }
 
   void OnReadDone(bool ok) override {
+    disk_.Run([this, ok] { Take(ok); });
+  }
+
+  void OnDone() override {
+    disk_.Run([this] {
+      if (file_) Discard(file_->path());
+      delete this;
+    });
+  }
+
+ private:
+  void Take(bool ok) {
     if (ok) {
       const absl::Status stored = Store();
       return stored.ok() ? StartRead(&request_) : Finish(ToGrpc(stored));
@@ -28,12 +41,6 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
                                              [this](grpc::Status status) { Finish(std::move(status)); }));
   }
 
-  void OnDone() override {
-    if (file_) Discard(file_->path());
-    delete this;
-  }
-
- private:
   absl::Status Store() {
     if (!file_) {
       TIDEMILL_ASSIGN_OR_RETURN(Model* const model, state_.Find(request_.model()));
@@ -47,6 +54,7 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
 
   grpc::CallbackServerContext& context_;
   ServiceState& state_;
+  TaskPool& disk_;
   v1::LoadCheckpointResponse& response_;
   v1::LoadCheckpointRequest request_;
   Checkpointer* checkpointer_ = nullptr;
@@ -88,9 +96,9 @@ Checkpointer::Done FinishWithCheckpoint(ServiceState& state, v1::Checkpoint& out
 }
 
 grpc::ServerReadReactor<v1::LoadCheckpointRequest>* OpenUpload(grpc::CallbackServerContext& context,
-                                                               ServiceState& state,
+                                                               ServiceState& state, TaskPool& disk,
                                                                v1::LoadCheckpointResponse& response) {
-  return new Upload(context, state, response);
+  return new Upload(context, state, disk, response);
 }
 
 }  // namespace tidemill

@@ -261,8 +261,10 @@ class Service final : public Methods {
   Reactor* ListCheckpoints(Context* context, const v1::ListCheckpointsRequest* request,
                            v1::ListCheckpointsResponse* response) override {
     return WithCheckpointer(*context, request->model(), [&](Checkpointer& checkpointer, Reactor& reactor) {
-      for (const Checkpoint& checkpoint : checkpointer.List()) ToProto(checkpoint, *response->add_checkpoints());
-      reactor.Finish(grpc::Status::OK);
+      disk_.Run([&checkpointer, &reactor, response] {
+        for (const Checkpoint& checkpoint : checkpointer.List()) ToProto(checkpoint, *response->add_checkpoints());
+        reactor.Finish(grpc::Status::OK);
+      });
     });
   }
 
@@ -276,7 +278,7 @@ class Service final : public Methods {
                                                                      v1::LoadCheckpointResponse* response) override {
     const absl::Status allowed = Authorize(*context, kAdmin);
     if (!allowed.ok()) return new Refused<grpc::ServerReadReactor<v1::LoadCheckpointRequest>>(allowed);
-    return OpenUpload(*context, state_, *response);
+    return OpenUpload(*context, state_, disk_, *response);
   }
 
   OpenStreams ingest_streams, watches;
@@ -366,6 +368,7 @@ class Service final : public Methods {
   const size_t max_streams_;
   RequestReader reader_;
   const std::unique_ptr<IngestCalls> ingest_;
+  TaskPool disk_{1, "grpc-disk"};  // since a reaction must not wait; each open call has one task here at most
 };
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(const TlsFiles& files) {

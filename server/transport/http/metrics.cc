@@ -202,6 +202,8 @@ void AddStorage(const StorageStatus& storage, Scrape& out) {
   out.Gauge("backlog_bytes", "The size of the backlog that has come from the broker.", storage.backlog_bytes);
   out.Counter("journal_written_bytes_total", "Bytes appended to the journal.", storage.journal_bytes);
   out.Counter("journal_lost_total", "Messages that the journal, or NATS, could not give back.", storage.journal_lost);
+  out.Counter("journal_unstored_total", "MQTT messages that were acknowledged while nothing could store them.",
+              storage.journal_unstored);
   out.Counter("checkpoints_total", "Checkpoints written.", storage.checkpoints);
   out.Counter("checkpoint_failures_total", "Checkpoints that could not be written.", storage.checkpoint_failures);
   out.Gauge("checkpoint_duration_seconds", "How long the last checkpoint took to write.", storage.checkpoint_seconds);
