@@ -265,9 +265,10 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
         PopSlot();
       } else {
         writing_ = true;
-        // Responses that are ready together leave in one system call.
+        // Responses that are ready together leave in one system call. Not the first: it carries the headers, and its
+        // write would not end until something else on the connection had them sent.
         grpc::WriteOptions options;
-        if (slots_.size() > 1 && slots_[1].answered) options.set_buffer_hint();
+        if (first_ticket_ > 0 && slots_.size() > 1 && slots_[1].answered) options.set_buffer_hint();
         StartWrite(&slots_.front().response, options);
       }
     }

@@ -105,6 +105,17 @@ def test_a_refused_request_names_its_cause_and_is_counted(serve):
     assert service.api.ingest(one)[0].outcome == ACCEPTED
 
 
+def test_a_stream_whose_second_answer_is_ready_before_its_first_does_not_stall(serve):
+    service, ended = serve(FORECAST + "[models.m.batch]\nmax_delay = '5ms'\n"), []
+
+    def another():
+        ended.append(list(service.api.call("IngestStream", [request(samples([0])), b"\xff"])))
+        return len(ended) == 200
+
+    # An answer that is held back leaves with gRPC's next ping, and those soon come seconds apart.
+    wait_for(another, "200 streams to end")
+
+
 def test_a_stream_survives_bad_batches_and_keeps_order_across_models(serve):
     slow = "[models.m.batch]\nmax_delay = '50ms'\n"
     service = serve(FORECAST + slow + LABELLED)
