@@ -3,3 +3,10 @@ tidemill_test(transport
   LABELS threads
   LIBRARIES tidemill_broker tidemill_client tidemill_formats tidemill_learn tidemill_pipeline tidemill_protobuf
             tidemill_remote tidemill_simulator tidemill_test_streams tidemill_transport rapidcheck)
+
+tidemill_test(http
+  SOURCES http/http_listener_test.cc
+  LABELS threads
+  LIBRARIES tidemill_http)
+
+tidemill_test(client SOURCES client_test.cc LIBRARIES tidemill_client tidemill_http)

@@ -4,6 +4,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <algorithm>
+#include <climits>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -95,6 +97,10 @@ std::shared_ptr<grpc::Channel> Connect(const Options& options) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);  // the service bounds its responses, but above the default of 4 MiB
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  const auto keep_alive = static_cast<int>(std::clamp<int64_t>(options.keep_alive.count(), 1, INT_MAX));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keep_alive);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, std::min(keep_alive, 20'000));
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);  // or a Watch, which sends nothing, would ping only twice
   const bool tls = options.tls || !options.ca.empty() || !options.certificate.empty() || !options.key.empty();
   return grpc::CreateCustomChannel(
       options.server,

@@ -22,6 +22,11 @@ struct Options {
   bool tls = false;
   std::string ca;                // vouches for the service; by default the system's authorities do
   std::string certificate, key;  // for a service that wants one
+
+  // After so long a silence during a call, the service is pinged, and the call fails unless it answers within 20
+  // seconds or this time, whichever is less. A service hangs up on a client that pings more often than every five
+  // minutes.
+  std::chrono::milliseconds keep_alive = std::chrono::seconds(310);
 };
 
 // Sends batches without waiting for their results. One thread at a time may use it.

@@ -67,6 +67,44 @@ const toml::node* FindPath(const toml::table* table, std::string_view path) {
   return FindPath(table->get_as<toml::table>(path.substr(0, dot)), path.substr(dot + 1));
 }
 
+// The index of the last character of the string that opens at `at`.
+size_t EndOfTomlString(std::string_view text, size_t at) {
+  const char quote = text[at];
+  const std::string triple(3, quote);
+  const bool multiline = text.substr(at, 3) == triple;
+  for (at += multiline ? 3 : 1; at < text.size(); ++at) {
+    if (text[at] == '\\' && quote == '"') {
+      ++at;
+    } else if (!multiline && (text[at] == quote || text[at] == '\n')) {
+      return at;
+    } else if (multiline && text.substr(at, 3) == triple) {
+      return std::min(text.find_first_not_of(quote, at), text.size()) - 1;  // its own last quotes may come first
+    }
+  }
+  return text.size();
+}
+
+// toml++ bounds how deep lists and inline tables go, but recurses for each part of a dotted key without a bound.
+absl::Status CheckKeyDepth(std::string_view text, const std::string& path) {
+  constexpr int kMostParts = 16;
+  int parts = 1;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char character = text[at];
+    if (character == '"' || character == '\'') {
+      at = EndOfTomlString(text, at);
+    } else if (character == '#') {
+      at = std::min(text.find('\n', at), text.size()) - 1;
+    } else if (std::string_view("\n=,[]{}").find(character) != std::string_view::npos) {
+      parts = 1;
+    } else if (character == '.' && ++parts > kMostParts) {
+      return absl::InvalidArgumentError(absl::StrCat(path, ", line ", 1 + std::ranges::count(text.substr(0, at), '\n'),
+                                                     ": a key may have ", kMostParts,
+                                                     " parts at most; put a name that has dots in quotes"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 std::string Heading(const std::string& prefix) { return "[" + prefix.substr(0, prefix.size() - 1) + "]"; }
 
 }  // namespace
@@ -262,6 +300,7 @@ void ConfigTable::Refuse(const absl::Status& status) {
 }
 
 absl::StatusOr<ConfigFile> ConfigFile::Parse(std::string_view text, const std::string& path) {
+  TIDEMILL_RETURN_IF_ERROR(CheckKeyDepth(text, path));
   ConfigFile file;
   file.state_ = std::make_shared<State>();
   file.state_->path = path;

@@ -37,6 +37,7 @@ absl::StatusOr<Header> TryHeader(CsvRows& rows, char separator) {
   for (CsvRow row; first.size() < kLayoutRows && rows.position().offset < kLayoutBytes;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, rows.Next(separator, row));
     if (!more) break;
+    if (first.empty() && row.problem == kTooManyCells) return UnreadableHeader(row);
     first.emplace_back(row, rows.position());
     ++widths[Width(row)];
   }

@@ -88,7 +88,7 @@ std::string ProfileJson(const v1::ModelStatus& model, const Profile& profile) {
 }  // namespace
 
 absl::Status RunProfile(const ProfileArgs& args) {
-  TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
+  TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args, Remote::Scope::kAllModels));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::GetStatusResponse first, remote.client->GetStatus(remote.model));
   std::this_thread::sleep_for(std::chrono::duration<double>(args.seconds));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::GetStatusResponse second, remote.client->GetStatus(remote.model));

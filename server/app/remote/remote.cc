@@ -79,20 +79,22 @@ absl::Status ReadCredentials(const RemoteArgs& args, client::Options& options) {
 
 }  // namespace
 
-absl::StatusOr<Remote> Remote::Open(const RemoteArgs& args) {
+absl::StatusOr<Remote> Remote::Open(const RemoteArgs& args, Scope scope) {
   Remote remote{.model = args.model};
   client::Options options;
   if (!args.config.empty()) {
     TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
-    TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
     options.server = config.server.grpc;
     options.tls = !config.server.tls.certificate.empty();
-    remote.model = model.learner.schema.model;
-    remote.source = model.source;
-    remote.files = model.files;
-    remote.resampled = model.learner.resample > 0;
-    remote.output = model.output;
     remote.mqtt = config.mqtt;
+    if (scope == Scope::kOneModel || !args.model.empty() || config.models.size() == 1) {
+      TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
+      remote.model = model.learner.schema.model;
+      remote.source = model.source;
+      remote.files = model.files;
+      remote.resampled = model.learner.resample > 0;
+      remote.output = model.output;
+    }
   }
   if (!args.server.empty()) options.server = args.server;
   TIDEMILL_RETURN_IF_ERROR(ReadCredentials(args, options));

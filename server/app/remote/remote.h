@@ -17,8 +17,11 @@
 namespace tidemill {
 
 struct Remote {
+  // What a command is about when no model is named and there are several: it is refused, or `model` is empty.
+  enum class Scope { kOneModel, kAllModels };
+
   // Reads the configuration, if one is given. It does not yet reach for the service.
-  static absl::StatusOr<Remote> Open(const RemoteArgs& args);
+  static absl::StatusOr<Remote> Open(const RemoteArgs& args, Scope scope = Scope::kOneModel);
 
   // The service's status, with just the chosen model.
   absl::StatusOr<v1::GetStatusResponse> Describe() const;

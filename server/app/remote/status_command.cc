@@ -178,7 +178,7 @@ std::string Progress(const v1::GetStatusResponse& before, const v1::GetStatusRes
 }  // namespace
 
 absl::Status RunStatus(const StatusArgs& args) {
-  TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
+  TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args, Remote::Scope::kAllModels));
   TIDEMILL_ASSIGN_OR_RETURN(v1::GetStatusResponse status, remote.client->GetStatus(remote.model));
   if (args.every == 0) return Print(args.json ? JsonLine(status) : Report(status));
   while (true) {

@@ -23,6 +23,11 @@ constexpr size_t kChunk = size_t{64} << 10;
 
 }  // namespace
 
+absl::Status NoRowSince(uint64_t line) {
+  return absl::FailedPreconditionError(absl::StrCat("from line ", line, " on, more than ", kMaxBytesBetweenRows >> 20,
+                                                    " MiB are only blank lines or repeated headers: remove them"));
+}
+
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& path, const std::string& encoding,
                                                            int stop) {
   TIDEMILL_ASSIGN_OR_RETURN(Transcoder transcoder, Transcoder::Create(encoding));

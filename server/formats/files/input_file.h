@@ -14,6 +14,11 @@ struct z_stream_s;
 
 namespace tidemill {
 
+// A few megabytes of gzip can unpack to gigabytes that hold no row, and so show no progress. Readers give up after this
+// many bytes without one, with the error of NoRowSince.
+inline constexpr uint64_t kMaxBytesBetweenRows = uint64_t{64} << 20;
+absl::Status NoRowSince(uint64_t line);
+
 // The text of a file or a pipe, unpacked if it is gzip, in UTF-8. It waits for no more of a pipe than it must.
 class InputFile {
  public:

@@ -33,6 +33,28 @@ TEST(Config, NeedsOnlyTheTaskAndTheInputs) {
   EXPECT_EQ(ParseConfig(kForecast + "[mqtt]", "").value().mqtt.value().url, "tcp://127.0.0.1:1883");
 }
 
+TEST(Config, AModelRemembersAllThatItsQueuesCanHold) {
+  const auto remembered = [](const std::string& more) {
+    return ParseConfig(kForecast + more, "").value().models.at(0).learner.remembered_samples;
+  };
+  EXPECT_EQ(remembered("batch.max_queued = 1000000"), 1'300'000);
+  EXPECT_EQ(remembered("batch.max_queued = 1000\n[cluster]\npartitions = 8"), 308'000);
+}
+
+TEST(Config, RefusesAKeyOfEndlessPartsAndCountsNoOtherDots) {
+  std::string key = "a", quoted = "'a'";
+  for (int i = 0; i < 50'000; ++i) {
+    key += ".a";
+    quoted += R"( . "#")";
+  }
+  for (const std::string& line : {"[" + key + "]", "[[" + quoted + "]]", key + " = 1", "x = {" + key + " = 1}",
+                                  R"(x = {a = """ """", b = '\', c = "\"", )" + key + " = 1}"}) {
+    EXPECT_THAT(Mistakes(kForecast + line), HasSubstr("line 4: a key may have 16 parts"));
+  }
+  const std::string dots(20, '.');
+  EXPECT_EQ(Mistakes(kForecast + "# it's" + dots + "\n[server]\ndata_dir = '''\n'" + dots + "'''"), "");
+}
+
 TEST(Config, ReadsWhatConcernsTheDiskAndAccess) {
   const std::string text = kForecast + R"(
     device_expiry = "2h"

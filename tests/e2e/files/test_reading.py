@@ -327,3 +327,35 @@ def test_each_devices_example_answers_its_messages(serve, broker, example):
 def test_the_simulator_refuses_a_shape_that_it_cannot_write(serve, broker):
     service = serve(FORECAST.replace('"in/{device}"', '"in/{device}/{field}"\nformat = "scalar"'), broker)
     assert "--via grpc" in tidemill("simulate", "--via", "mqtt", "--server", service.grpc, code=2).stderr
+
+
+LONG_HEADER = f"dev,time,a,b,{'x' * 1000}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "filler"),
+    [
+        ("a.csv.gz", "", " " * 999 + "\n"),
+        ("a.csv.gz", CSV, ", ,\t" + " " * 999 + "\r\n"),
+        ("a.csv.gz", "", LONG_HEADER),
+        ("a.jsonl.gz", JSONL, "\n"),
+    ],
+    ids=["before the header", "after rows", "headers", "json"],
+)
+def test_gigabytes_without_a_row_end_in_an_error(run, tmp_path, name, start, filler):
+    member = gzip.compress((filler * (2**22 // len(filler))).encode())
+    (tmp_path / name).write_bytes(gzip.compress(start.encode()) + member * 1000)
+    assert "64 MiB are only blank lines or repeated headers" in run("replay", name, code=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [("dev,time,a,b" + ",x" * 65_533, "more than 65,536 cells"), ('"dev,time,a,b', "does not end with one")],
+    ids=["wide", "quote"],
+)
+def test_a_header_that_cannot_be_split_is_no_missing_column(run, tmp_path, header, cause):
+    (tmp_path / "a.csv").write_text(f"{header}\nd,2026-01-01 00:00,1,2\n")
+    error = run("replay", "a.csv", code=1)[1]
+    assert "line 1 cannot be read as the header" in error and cause in error
+    if "cells" in cause:
+        assert cause in tidemill("init", tmp_path / "a.csv", code=1).stderr

@@ -171,3 +171,12 @@ def test_profile_tells_an_idle_model_from_a_busy_one(serve):
         fleet.kill()
         fleet.communicate()
     assert found["bottleneck"] == "compute" and "`hidden`" in found["advice"]
+
+
+def test_status_and_profile_cover_every_model_of_a_configuration(serve):
+    service = serve(LABELLED)
+    config = ("--config", service.config)
+    assert [model["name"] for model in service.ask("status", *config)["models"]] == ["state", "life"]
+    assert [model["name"] for model in service.ask("status", *config, "--model", "life")["models"]] == ["life"]
+    assert len(service.run("profile", *config, "--seconds", "0.1", "--json").stdout.splitlines()) == 2
+    assert "--model" in service.run("pause", *config, code=2).stderr

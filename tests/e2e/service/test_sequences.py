@@ -1,6 +1,7 @@
 """Windows, text, tokens and next_token, through a running service."""
 
 import json
+import math
 import random
 import re
 import struct
@@ -133,6 +134,13 @@ def test_a_batch_is_answered_before_its_update(serve):
         losses.append(trained.loss)
     assert losses[-1] < losses[0] / 2
     assert (service.model()["steps"], service.model()["devices"]) == (40, 0)
+
+
+def test_a_regression_with_no_label_yet_is_zero_in_a_batch_and_missing_elsewhere(serve):
+    service = serve(WINDOWS.replace("classify", "regress").replace('classes = ["down", "up"]\n', ""))
+    batch = {"columns": ["a", "b"], "samples": [{"values": [1, 2]}]}
+    assert service.api.call("PredictOnBatch", {"batch": batch}).batch.results[0].prediction == [0]
+    assert math.isnan(service.api.call("Ingest", {"batch": batch}).batch.results[0].prediction[0])
 
 
 def test_a_batch_that_cannot_be_taken_says_why(serve):

@@ -26,6 +26,7 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
     ("grpc.keepalive_time_ms", 310_000),  # the service hangs up on a client that pings within five minutes
+    ("grpc.http2.max_pings_without_data", 0),  # or a watch, which sends nothing, would ping only twice
 ]
 
 

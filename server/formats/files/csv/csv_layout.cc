@@ -60,17 +60,23 @@ absl::StatusOr<std::optional<Candidate>> BestCandidate(CsvRows& rows, const std:
                                                        const std::vector<Field>& fields) {
   std::optional<Candidate> best;
   CsvRow row;
+  absl::Status unreadable;  // the likelier cause, if no header is found
+  size_t failed_first = 0;  // separators; quotes go wrong with any but the right one
   for (const char separator : separators) {
     rows.Seek({});
     for (int i = 0; i <= kMaxTitleRows && rows.position().offset < kMaxTitleBytes; ++i) {
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, rows.Next(separator, row));
       if (!more || (best && best->lacking.empty() && row.line > best->line)) break;
+      if (row.problem == kTooManyCells || (i == 0 && !row.problem.empty() && ++failed_first == separators.size())) {
+        unreadable.Update(UnreadableHeader(row));
+      }
       Candidate candidate = Try(row.cells, separator, fields);
       candidate.end = rows.position();
       candidate.line = row.line;
       if (!best || candidate.rank() < best->rank()) best = std::move(candidate);
     }
   }
+  if (best && !best->lacking.empty()) TIDEMILL_RETURN_IF_ERROR(unreadable);
   return best;
 }
 

@@ -102,7 +102,9 @@ class CsvRecords final : public RecordFile {
  private:
   // Files that were joined repeat their header.
   absl::StatusOr<bool> NextRow() {
+    const uint64_t first_line = rows_->position().line, passed_before = rows_->bytes_passed();
     while (true) {
+      if (rows_->bytes_passed() - passed_before > kMaxBytesBetweenRows) return NoRowSince(first_line);
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, rows_->Next(layout_.separator, row_));
       const std::vector<std::string>& header = layout_.header;
       if (!more) return false;

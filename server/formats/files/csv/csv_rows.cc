@@ -25,6 +25,12 @@ void Trim(std::string& cell) {
 
 }  // namespace
 
+absl::Status UnreadableHeader(const CsvRow& row) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("line ", row.line, " cannot be read as the header, since ", row.problem,
+                   row.problem == kTooManyCells ? ". Remove the columns that the model does not use" : ""));
+}
+
 void CsvRows::Seek(Position position) {
   at_ = position.offset;
   line_ = position.line;
@@ -41,12 +47,15 @@ int CsvRows::Refill(size_t index) {
 }
 
 absl::StatusOr<bool> CsvRows::Next(char separator, CsvRow& row) {
+  const uint64_t first_line = line_, passed_before = bytes_passed_;
   do {
+    if (bytes_passed_ - passed_before > kMaxBytesBetweenRows) return NoRowSince(first_line);
     // Waiting until half the buffer is spent keeps the copying linear.
     if (released_ && at_ > kCsvChunk && at_ > buffer_.size() / 2) {
       buffer_.erase(0, at_);
       at_ = 0;
     }
+    const size_t start = at_;
     limit_ = at_ + kMaxMessageBytes;
     // Files that were joined have one on later lines too.
     if (Byte(at_) == 0xef && Byte(at_ + 1) == 0xbb && Byte(at_ + 2) == 0xbf) at_ += kByteOrderMark.size();
@@ -54,6 +63,7 @@ absl::StatusOr<bool> CsvRows::Next(char separator, CsvRow& row) {
     if (more) ReadRow(separator, row);
     TIDEMILL_RETURN_IF_ERROR(status_);
     if (!more) return false;
+    bytes_passed_ += at_ - start;
     if (at_ >= limit_) {
       return absl::FailedPreconditionError(
           absl::StrCat("line ", row.line, " is longer than ", kMaxMessageBytes >> 20, " MiB"));
@@ -80,7 +90,7 @@ void CsvRows::ReadRow(char separator, CsvRow& row) {
   while (true) {
     skip_blanks();
     if (separator == ' ' && EndsLine(Byte(at_))) break;
-    if (count == kMaxCells) return give_up("the row has more than 65,536 cells");
+    if (count == kMaxCells) return give_up(kTooManyCells);
     if (count == row.cells.size()) row.cells.emplace_back();
     std::string& cell = row.cells[count++];
     const bool quoted = Byte(at_) == '"';

@@ -11,12 +11,17 @@
 
 namespace tidemill {
 
+inline constexpr const char* kTooManyCells = "the row has more than 65,536 cells";
+
 struct CsvRow {
   std::vector<std::string> cells;  // without their quotes, and trimmed
   uint64_t line = 0;               // where it starts, from 1
   bool starts_quoted = false;
   std::string problem;  // why it could not be split into cells
 };
+
+// For a file in which no header was found, and whose `row` could not be split.
+absl::Status UnreadableHeader(const CsvRow& row);
 
 // Splits a file into rows and cells as RFC 4180 does, with any line end. Rows that hold nothing are passed over.
 // Until Release, all that was read is kept, so that the start of even a pipe can be tried with several separators.
@@ -39,6 +44,8 @@ class CsvRows {
   void Seek(Position position);
   void Release() { released_ = true; }
 
+  // Of all rows, blank ones too, that Next has passed. Seek does not take it back.
+  uint64_t bytes_passed() const { return bytes_passed_; }
   // From 0 to 1, or kMissing if the size is not known.
   double progress() const { return file_->progress(); }
 
@@ -59,7 +66,7 @@ class CsvRows {
   std::string buffer_;
   size_t at_ = 0;
   size_t limit_ = 0;  // of the row being read
-  uint64_t line_ = 1;
+  uint64_t line_ = 1, bytes_passed_ = 0;
   bool released_ = false;
   bool ended_ = false;
   absl::Status status_;

@@ -80,8 +80,11 @@ absl::StatusOr<bool> JsonRows::Next(JsonRow& row) {
     line_ = value_line;
     row.text.resize(value_at);
   };
-  while (true) {
+  const uint64_t first_line = line_;
+  for (uint64_t passed = 0;;) {
     if (at_ == buffer_.size()) {
+      passed += buffer_.size();
+      if (row.text.empty() && passed > kMaxBytesBetweenRows) return NoRowSince(first_line);
       buffer_.clear();
       at_ = 0;
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, file_->Read(buffer_));
