@@ -24,7 +24,8 @@ inline std::vector<std::string> BlamedKeys(const absl::Status& status) {
 // `status` with `keys` as the ones at fault, unless it is OK or already names some.
 inline absl::Status Blame(std::initializer_list<absl::string_view> keys, absl::Status status) {
   if (!status.ok() && !status.GetPayload(kKeysPayload)) {
-    status.SetPayload(kKeysPayload, absl::Cord(absl::StrJoin(keys, "\n")));
+    // Through a view, since Clang and GCC give Cord's constructor from a string different symbols.
+    status.SetPayload(kKeysPayload, absl::Cord(absl::string_view(absl::StrJoin(keys, "\n"))));
   }
   return status;
 }
