@@ -16,6 +16,7 @@ from statistics import fmean, mode, pvariance
 from typing import Any
 
 import day_ahead
+import faults
 import live
 import nab
 from fleets import AGES, FLEETS, Fleet
@@ -26,7 +27,8 @@ FORECAST = 'task = "forecast"\n'
 LONGEST_LIFE = 125
 
 
-def replay(stream: Stream, keys: str) -> list[Any]:
+def replay(stream: Stream, keys: str, incidents: list[Any] | None = None) -> list[Any]:
+    """Returns the results, and adds the records of incidents to the list that is given for them."""
     timed = stream.readings[0].time is not None
     with tempfile.TemporaryDirectory() as folder:
         rows, config = Path(folder, "rows.csv"), Path(folder, "tidemill.toml")
@@ -38,6 +40,8 @@ def replay(stream: Stream, keys: str) -> list[Any]:
         reads = f"inputs = {json.dumps(stream.inputs)}" if stream.inputs else 'text = "text"'
         config.write_text(f"[models.m]\n{reads}\n{keys}{source}")
         done = subprocess.run([TIDEMILL, "replay", rows, "--config", config], capture_output=True, check=False)
+        if incidents is not None:
+            incidents += faults.replay_incidents(rows, config)
     if done.returncode != 0:
         raise RuntimeError(done.stderr.decode())
     return [json.loads(line) for line in done.stdout.splitlines()]
@@ -124,19 +128,35 @@ def sentiment(folder: Folder) -> str:
 
 
 def anomalies(folder: Folder) -> str:
-    everything = []
+    everything, openings = [], []
     for name, spans in json.loads(folder.find("*windows.json")[0].read_text()).items():
         if not name.startswith(("realAWSCloudwatch/", "realKnownCause/")):
             continue
         stream = folder.series(name)
         times = [reading.time for reading in stream.readings]
         edges = [[times.index(datetime.fromisoformat(edge)) for edge in span] for span in spans]
-        scores = [result.get("anomaly") or 0.0 for result in replay(stream, FORECAST)]
-        everything.append(nab.Scored(scores, [range(first, last + 1) for first, last in edges]))
-    by_threshold = nab.by_threshold(everything)
-    best = max(by_threshold, key=lambda threshold: by_threshold[threshold])
-    default = by_threshold[min(threshold for threshold in by_threshold if threshold >= 0.75)]
-    return f"{by_threshold[best]:.1f} on {len(everything)} series, at a threshold of {best:.2f}; {default:.1f} at 0.75"
+        records: list[Any] = []
+        results = replay(stream, FORECAST, records)
+        windows = [range(first, last + 1) for first, last in edges]
+        opened = {record["time"] for record in records if record["state"] == "open"}
+        everything.append(nab.Scored([result.get("anomaly") or 0.0 for result in results], windows))
+        openings.append(
+            nab.Scored([each["time"] in opened and each["outcome"] == "accepted" for each in results], windows)
+        )
+    lines = []
+    for part, which in {
+        "all": slice(None),
+        "first, third...": slice(0, None, 2),
+        "the others": slice(1, None, 2),
+    }.items():
+        by_threshold = nab.by_threshold(everything[which])
+        best = max(by_threshold, key=by_threshold.__getitem__)
+        default = by_threshold[min(threshold for threshold in by_threshold if threshold >= 0.75)]
+        lines.append(
+            f"{part}: {by_threshold[best]:.1f} at a threshold of {best:.2f}, {default:.1f} at 0.75, "
+            f"incidents {nab.by_threshold(openings[which]).get(1, 0):.1f}"
+        )
+    return "; ".join(lines)
 
 
 MEASURES: dict[str, Callable[[Folder], str]] = {
@@ -154,7 +174,7 @@ MEASURES: dict[str, Callable[[Folder], str]] = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    parts = [*MEASURES, *AGES, "live"]
+    parts = [*MEASURES, *AGES, "faults", "live"]
     parser = argparse.ArgumentParser(prog="./dev accuracy", description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path, help="holds the public files, at any depth")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
@@ -163,7 +183,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=list(FLEETS),
         metavar="FLEET",
-        help=f"of {', '.join(FLEETS)} (default: all for settled and young, and water for live)",
+        help=f"of {', '.join(FLEETS)} (default: all, but only water for live)",
     )
     parser.add_argument("--days", type=int, help="for a quick trial, use only each fleet's first days; at least 16")
     parser.add_argument("--chronos", action="store_true", help="score Chronos-2 too; it takes minutes for each fleet")
@@ -197,6 +217,8 @@ def main() -> int:
             not_measured(name, error)
     if ages := [age for age in AGES if age in args.only]:
         day_ahead.report(list(fleets(list(FLEETS))), ages, args.chronos)
+    if "faults" in args.only:
+        faults.report(list(fleets(list(FLEETS))))
     if "live" in args.only:
         for fleet in fleets(["water"]):
             comparison = live.compare(fleet)
