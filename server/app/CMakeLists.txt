@@ -26,6 +26,7 @@ tidemill_library(report
 tidemill_library(replay
   SOURCES replay/replay_ahead.cc replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc
           replay/replay_output.cc replay/replay_reader.cc replay/replay_store.cc replay/replay_summary.cc
+          replay/replay_incidents.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_report tidemill_tensorboard fmt::fmt)
 

@@ -95,6 +95,7 @@ void AddReplay(CommandLine& line) {
   command.add_option("--report-device", args.report_devices, "A device that the report draws; may be repeated")
       ->allow_extra_args(false)
       ->needs("--report");
+  command.add_option("--incidents", args.incidents, "A file to write incidents to, as JSON Lines");
   command.add_option("--labels", args.labels, "A file of labels by id, or of events");
   command.add_option("--label-delay", args.label_delay,
                      "How long each label stays unknown: a time (2h), or a number of its device's samples (10)");

@@ -1,5 +1,6 @@
 #include "app/replay/replay_checks.h"
 
+#include <absl/strings/str_cat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,23 +49,26 @@ absl::Status CheckAhead(const ReplayArgs& args, const ModelConfig& model) {
   return absl::InvalidArgumentError("the rows have no times for --ahead to go by: set the source's `time`");
 }
 
-// The report is written last, so a path that will not do is refused first.
-absl::Status CheckReportPath(const std::string& report, std::vector<std::string> others, const std::string& output) {
+// For the flag --`what`. A path that will not do is refused before any other is written.
+absl::Status CheckOutputPath(const std::string& what, const std::string& file, const std::vector<std::string>& others) {
   namespace fs = std::filesystem;
   std::error_code absent;
-  const fs::path path = fs::weakly_canonical(fs::absolute(report, absent), absent);
-  others.push_back(output);
+  const auto resolved = [&](const std::string& name) {
+    const fs::path whole = fs::absolute(name, absent), canonical = fs::weakly_canonical(whole, absent);
+    return absent ? whole : canonical;  // a pipe has no path of its own
+  };
+  const fs::path path = resolved(file);
   for (const std::string& other : others) {
-    if (path == fs::weakly_canonical(fs::absolute(other, absent), absent) ||
-        fs::equivalent(other == "-" ? "/dev/stdin" : other, report, absent)) {
-      return absl::InvalidArgumentError("the report would overwrite " + other + ": choose another --report");
+    if (path == resolved(other) || fs::equivalent(other == "-" ? "/dev/stdin" : other, file, absent)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the ", what, " would overwrite ", other, ": choose another --", what));
     }
   }
   if (!fs::is_directory(path, absent) &&
       access((fs::exists(path, absent) ? path : path.parent_path()).c_str(), W_OK) == 0) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError("cannot write the report to " + report);
+  return absl::InvalidArgumentError(absl::StrCat("cannot write the ", what, " to ", file));
 }
 
 absl::Status CheckPaths(const ReplayArgs& args) {
@@ -81,7 +85,17 @@ absl::Status CheckPaths(const ReplayArgs& args) {
       return absl::InvalidArgumentError("the results would overwrite the input " + input + ": choose another --output");
     }
   }
-  return args.report.empty() ? absl::OkStatus() : CheckReportPath(args.report, inputs, output);
+  std::vector<std::string> taken = std::move(inputs);
+  taken.push_back(output);
+  if (args.incidents == "-" && output == "/dev/stdout") {
+    return absl::InvalidArgumentError("the results go to standard output: for --incidents -, give them an --output");
+  }
+  if (!args.incidents.empty()) {
+    const std::string incidents = args.incidents == "-" ? "/dev/stdout" : args.incidents;
+    TIDEMILL_RETURN_IF_ERROR(CheckOutputPath("incidents", incidents, taken));
+    taken.push_back(incidents);
+  }
+  return args.report.empty() ? absl::OkStatus() : CheckOutputPath("report", args.report, taken);
 }
 
 // A mistake in the last file should not wait for the others to be learnt. A pipe can be opened only once.

@@ -9,6 +9,7 @@
 #include "app/config/config.h"
 #include "app/replay/replay_ahead.h"
 #include "app/replay/replay_checks.h"
+#include "app/replay/replay_incidents.h"
 #include "app/replay/replay_labels.h"
 #include "app/replay/replay_output.h"
 #include "app/replay/replay_reader.h"
@@ -71,6 +72,7 @@ class Replay {
                                                         " rows, and these files have only ", bookmark_.rows));
     }
     TIDEMILL_RETURN_IF_ERROR(output_.Close());
+    TIDEMILL_RETURN_IF_ERROR(incidents_.Close());
     TIDEMILL_RETURN_IF_ERROR(EndEpoch());
 
     console_.Say(summary_);
@@ -127,13 +129,18 @@ class Replay {
     }
     if (!resumed_) {
       ScheduleLabels();
-      return output_.Open(resumed_, layout_.Header());
+      return OpenOutputs();
     }
     console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
     Archive labels = Archive::Reading(resumed_->labels, resumed_->version);
     if (schedule_) labels(*schedule_);
-    if (labels.ok() && labels.at_end()) return output_.Open(resumed_, layout_.Header());
+    if (labels.ok() && labels.at_end()) return OpenOutputs();
     return absl::InvalidArgumentError("to go on with that replay, give the same --labels and --label-delay");
+  }
+
+  absl::Status OpenOutputs() {
+    TIDEMILL_RETURN_IF_ERROR(output_.Open(resumed_ ? resumed_->output : WrittenFile(), layout_.Header()));
+    return incidents_.Open(resumed_);
   }
 
   // Whether the row just counted was learnt by the replay that was stopped.
@@ -157,12 +164,14 @@ class Replay {
     unsaved_ = false;
     bookmark_.labels.clear();
     if (schedule_) Archive::Writing(bookmark_.labels)(*schedule_);
-    TIDEMILL_RETURN_IF_ERROR(output_.Mark(bookmark_));
+    TIDEMILL_RETURN_IF_ERROR(output_.Mark(bookmark_.output));
+    TIDEMILL_RETURN_IF_ERROR(incidents_.Mark(bookmark_));
     return store_->Save(&bookmark_).status();
   }
 
   absl::Status SaveUnfinished(const absl::Status& why) {
-    if (store_ == nullptr || written_rows_ == rejected_rows_ || output_.failed() || learner_.failed()) return why;
+    const bool failed = output_.failed() || incidents_.failed() || learner_.failed();
+    if (store_ == nullptr || written_rows_ == rejected_rows_ || failed) return why;
     TIDEMILL_RETURN_IF_ERROR(SaveProgress());
     const char* const next = args_.shuffle == 0 || absl::IsCancelled(why)
                                  ? ", and the same command goes on from there"
@@ -272,7 +281,7 @@ class Replay {
     if (epoch_ == 0) {
       console_.Say(ahead_.TakeWarnings() + ahead_.Mismatches());
       summary_ = (args_.epochs > 1 ? "The first epoch, in which each row was predicted before it was learnt:\n" : "") +
-                 Summary(schema_, stats_, elapsed);
+                 Summary(schema_, stats_, elapsed) + incidents_.Summary();
     }
     if (args_.epochs == 1 || tally.rows() == 0) return absl::OkStatus();
     const std::string line = EpochLine(schema_, epoch_, args_.epochs, tally, stats_.recent, elapsed);
@@ -329,7 +338,10 @@ class Replay {
     const size_t count = std::exchange(fed_, 0);
     tallied_ = 0;
     written_rows_ += count;
-    if (epoch_ > 0) return status;
+    if (epoch_ > 0) {
+      incidents_.Discard();
+      return status;
+    }
     text_.clear();
     for (size_t i = 0; i < count; ++i) {
       if (origins_[i].number > 0) results_[i].id = absl::StrCat("#", origins_[i].file + 1, ":", origins_[i].number);
@@ -338,6 +350,7 @@ class Replay {
     }
     if (report_) report_->Score(ReadStats());
     status.Update(output_.Write(text_));
+    status.Update(incidents_.Write());
     return status;
   }
 
@@ -369,6 +382,7 @@ class Replay {
 
   Console console_;
   ReplayOutput output_{args_.output, console_};
+  ReplayIncidents incidents_{args_.incidents, schema_.model, learner_, console_};
   bool begun_ = false, unsaved_ = false, carried_on_ = false;
   Bookmark bookmark_;
   std::optional<Bookmark> resumed_;  // until its row has been reached

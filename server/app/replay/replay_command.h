@@ -14,6 +14,7 @@ struct ReplayArgs {
   std::string output;  // empty or "-" for standard output
   std::string output_format;
   std::string report;       // an HTML file
+  std::string incidents;    // a JSON Lines file, or "-"
   std::string labels;       // a file of labels by id, or events
   std::string label_delay;  // as LabelDelay::Parse takes it
   std::string tensorboard;  // a folder

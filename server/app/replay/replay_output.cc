@@ -8,15 +8,15 @@
 
 namespace tidemill {
 
-absl::Status ReplayOutput::Open(const std::optional<Bookmark>& resumed, const std::string& header) {
+absl::Status ReplayOutput::Open(const WrittenFile& earlier, const std::string& header) {
   if (path_.empty() || path_ == "-") return Write(header);
   std::error_code error;
   absolute_path_ = std::filesystem::absolute(path_, error).lexically_normal();
   // What was written after the bookmark is about to be written again.
-  const bool continues = resumed && resumed->output == absolute_path_ &&
-                         std::filesystem::file_size(path_, error) >= resumed->output_bytes && !error;
+  const bool continues =
+      earlier.path == absolute_path_ && std::filesystem::file_size(path_, error) >= earlier.bytes && !error;
   if (continues) {
-    bytes_ = resumed->output_bytes;
+    bytes_ = earlier.bytes;
     std::filesystem::resize_file(path_, bytes_, error);
   }
   file_.open(path_, std::ios::binary | (continues ? std::ios::app : std::ios::trunc));
@@ -30,9 +30,8 @@ absl::Status ReplayOutput::Write(const std::string& text) {
   return *out_ << text << std::flush ? absl::OkStatus() : WriteError();
 }
 
-absl::Status ReplayOutput::Mark(Bookmark& bookmark) const {
-  bookmark.output = absolute_path_;
-  bookmark.output_bytes = bytes_;
+absl::Status ReplayOutput::Mark(WrittenFile& written) const {
+  written = {absolute_path_, bytes_};
   return file_.is_open() && std::filesystem::is_regular_file(path_) ? SyncPath(path_) : absl::OkStatus();
 }
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <fstream>
 #include <iostream>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -40,16 +39,16 @@ class Console {
   Nanos last_ = SteadyTime();
 };
 
-// Where a replay's results go: a file, or standard output if `path` is empty or "-".
+// Where a replay's results or incidents go: a file, or standard output if `path` is empty or "-".
 class ReplayOutput {
  public:
   ReplayOutput(std::string path, Console& console) : path_(std::move(path)), console_(console) {}
 
-  // Goes on from `resumed` if that was writing the same file, and otherwise begins with `header`.
-  absl::Status Open(const std::optional<Bookmark>& resumed, const std::string& header);
+  // Goes on from `earlier` if that is the same file, and otherwise begins with `header`.
+  absl::Status Open(const WrittenFile& earlier, const std::string& header);
   absl::Status Write(const std::string& text);
   // Puts what has been written on the disk, and notes how much that is.
-  absl::Status Mark(Bookmark& bookmark) const;
+  absl::Status Mark(WrittenFile& written) const;
   absl::Status Close();
   bool failed() const { return out_->fail(); }
 

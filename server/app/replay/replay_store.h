@@ -12,18 +12,26 @@
 
 namespace tidemill {
 
+// How much of one of a replay's outputs is on the disk.
+struct WrittenFile {
+  void Transfer(Archive& archive) { archive(path, bytes); }
+
+  std::string path;  // absolute, or empty for standard output
+  uint64_t bytes = 0;
+};
+
 // How far a replay has come, so that the same command can go on from there.
 struct Bookmark {
   void Count(Sample& row);
   void Transfer(Archive& archive) {
     version = archive.version();
-    archive(rows, first_row, all_rows, output, output_bytes, labels);
+    archive(rows, first_row, all_rows, output, labels);
+    if (archive.version() >= 3) archive(incidents);
   }
 
   uint64_t rows = 0;
   uint64_t first_row = 0, all_rows = 0;  // fingerprints, which start from the ShuffleFingerprint
-  std::string output;                    // its absolute path, or empty for standard output
-  uint64_t output_bytes = 0;
+  WrittenFile output, incidents;
   std::string labels;                 // the stored LabelSchedule, if there is one
   uint32_t version = kFormatVersion;  // of `labels`
 };
