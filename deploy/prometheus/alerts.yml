@@ -82,6 +82,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A checkpoint could not be written; the log says why."}
 
+      - alert: TidemillNoRoomForLabels
+        expr: increase(tidemill_waiting_overflow_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Samples are let go before their labels are due; the log says what max_waiting needs."}
+
       - alert: TidemillWorseThanBaseline
         expr: tidemill_mae_ratio > 1.1 or tidemill_error_ratio > 1.1
         for: 1h

@@ -31,6 +31,7 @@ tidemill_library(learn
           tasks/forecast/parts/parts.cc tasks/forecast/parts/ridge.cc tasks/forecast/parts/ridge_part.cc
           tasks/forecast/parts/season_part.cc
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc
+          tasks/label/waiting_room.cc
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
           training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc

@@ -17,6 +17,7 @@
 #include "learn/state/snapshot_size.h"
 #include "learn/state/weights_in_out.h"
 #include "learn/tasks/choose_task.h"
+#include "learn/tasks/label/waiting_room.h"
 #include "learn/training/batch_runner.h"
 
 namespace tidemill {
@@ -79,6 +80,12 @@ class OnlineLearner final : public Learner {
     return answer;
   }
 
+  absl::Status EndWaits(const std::string& name) override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    if (DeviceState* const device = FindToChange(name)) task_.EndWaits(*device, training_);
+    return TrainIfDue();
+  }
+
   absl::StatusOr<std::string> SetKnownAhead(const KnownValues& known) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     std::string problem = rules_.ProblemWith(known);
@@ -102,11 +109,13 @@ class OnlineLearner final : public Learner {
   absl::StatusOr<size_t> Expire(Nanos elapsed) override {
     if (options_.device_expiry == 0) return 0;
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    if (elapsed > 0) devices_.Advance(elapsed, options_.device_expiry);
+    // A machine that has failed is silent, and its label is still to come.
+    if (elapsed > 0) devices_.Advance(elapsed, std::max(options_.device_expiry, KeptForLabels(options_)));
     size_t expired = 0;
     for (; expired < kMostExpired; ++expired) {
       DeviceState* const device = devices_.NextIdle();
       if (device == nullptr) break;
+      task_.EndWaits(*device, training_);
       Retire(*device);
     }
     counts_.devices_expired += expired;
@@ -256,7 +265,7 @@ class OnlineLearner final : public Learner {
         task_.grown_bytes() + snapshot_size_.Of({.samples_fed = fed_,
                                                  .devices = devices_.size(),
                                                  .windows = pool_.size(),
-                                                 .waiting_samples = stats.waiting_samples,
+                                                 .waiting_samples = stats.waiting_samples + stats.correctable_samples,
                                                  .words = static_cast<uint64_t>(sequences_.vocabulary().size()),
                                                  .steps_of_a_sequence = static_cast<uint64_t>(sequences_.usual_steps()),
                                                  .table_bytes = runner_.table_rows().trained_bytes()});

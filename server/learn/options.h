@@ -101,8 +101,9 @@ struct LearnerOptions {
   // regress and classify
   Nanos label_within = 0;     // how far back an event reaches; 0 refuses events
   Nanos label_wait = 0;       // how much longer than label_within a sample waits; with both 0, until room runs out
+  Nanos correct_within = 0;   // likewise, for how long its label can be corrected; with 0, until room runs out
   std::string default_class;  // given to samples whose wait ends without a label
-  int max_waiting = 200'000;  // samples waiting for labels, of all devices together
+  int max_waiting = 200'000;  // samples kept for labels and corrections, of all devices together
 
   AlertOptions alerts;
   NetworkOptions network;

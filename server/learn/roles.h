@@ -41,6 +41,9 @@ class Streaming {
 
   // These drain first.
   virtual absl::StatusOr<LabelAnswer> ApplyLabel(const Label& label) = 0;
+  // Notes that a device has stopped, so that its samples' waits for labels end as if their time were up. That does
+  // nothing to an unknown device, or if waits have no limit.
+  virtual absl::Status EndWaits(const std::string& device) = 0;
   // Replaces any that were given for the same device, column and time. Returns why they were rejected, or else nothing.
   virtual absl::StatusOr<std::string> SetKnownAhead(const KnownValues& known) = 0;
   // Forgets a device's state, scale and history. NotFound for an unknown device.

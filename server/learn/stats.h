@@ -95,6 +95,10 @@ struct LearnerStats {
   uint64_t waiting_samples = 0;   // for their labels
   bool training = true;           // false while paused
 
+  uint64_t correctable_samples = 0;  // that have labels, and are kept for corrections
+  // Since the start: samples whose labels were changed, and those that max_waiting pushed out before their time.
+  uint64_t corrected_samples = 0, waiting_overflow = 0;
+
   Scores recent;  // over the last few thousand samples
   Scores lifetime;
   ByPart<PartStats> parts;

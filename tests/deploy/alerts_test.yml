@@ -122,6 +122,16 @@ tests:
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillCheckpointsFailing", model="a"}', value: 1}]
 
+  - name: samples are let go before their labels are due
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_waiting_overflow_total{model="a"}', values: '0x10 1+50x5'}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 12m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillNoRoomForLabels", model="a"}', value: 1}]
+
   - name: a model is worse than its baseline; one that only equals it is not
     interval: 1m
     input_series:

@@ -127,7 +127,8 @@ TEST_P(AnyStream, StateSlotsAreReusedAsDevicesComeAndGo) {
 }
 
 TEST_P(AnyStream, ASnapshotHoldsOneMomentWhateverComesWhileItIsWritten) {
-  options_.device_expiry = 3 * kSecond;
+  options_.device_expiry = 90 * kMinute;
+  if (GetParam() % 2 == 1 && !options_.schema.labels.empty()) options_.correct_within = 60 * kMinute;
   options_.label_within = 5 * kMinute;
   if (GetParam() >= 6) options_.resample = 20 * kMinute;
   for (Sample& sample : samples_) sample.device += std::string(random_.Below(2) * random_.Below(9), '+');
@@ -136,10 +137,10 @@ TEST_P(AnyStream, ASnapshotHoldsOneMomentWhateverComesWhileItIsWritten) {
     ASSERT_TRUE(learner.Feed(samples_[i], result).ok());
     const Sample& earlier = samples_[i - i % 23];
     const std::string id = i % 2 == 0 ? "#" + std::to_string(i - i % 23 + 1) : "";
-    if (i % 7 == 0) learner.ApplyLabel({earlier.device, id, earlier.time, {1}}).IgnoreError();
+    if (i % 7 == 0) learner.ApplyLabel({earlier.device, id, earlier.time, {i % 3 == 0 ? 0.0 : 1.0}}).IgnoreError();
     if (i % 61 == 0) learner.ResetDevice(earlier.device).IgnoreError();
     if (i % 290 < 2) learner.SetTraining(i % 290 == 1).IgnoreError();
-    if (i % 50 == 0) learner.Expire(kSecond).IgnoreError();
+    if (i % 50 == 0) learner.Expire(30 * kMinute).IgnoreError();
   };
   const auto learner = Learner::Create(options_, std::make_unique<HookedBackend>(BackendOptionsFor(options_), true));
   const size_t cut = 300 + random_.Below(500);

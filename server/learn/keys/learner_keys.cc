@@ -203,6 +203,9 @@ void VisitLateLabels(LearnerOptions& options, const ModelKind& kind, Visitor vis
   visit({.name = "label_wait", .field = Duration{&options.label_wait}, .scope = late_labels, .check = [&] {
            return Require(options.label_wait >= 0, "label_wait cannot be negative");
          }});
+  visit({.name = "correct_within", .field = Duration{&options.correct_within}, .scope = late_labels, .check = [&] {
+           return Require(options.correct_within >= 0, "correct_within cannot be negative");
+         }});
   visit({.name = "default_class",
          .field = &options.default_class,
          .scope = ForTask(kind, kind.label == LabelForm::kClass),

@@ -43,6 +43,19 @@ void Scoreboard::Sums::Add(const Sums& other, double weight) {
   }
 }
 
+void Scoreboard::Sums::Tidy() {
+  constexpr double kLeastCount = 1e-9;
+  loss = std::max(loss, 0.0);
+  for (Errors& each : columns) {
+    for (double* sum : {&each.ours, &each.baseline, &each.scaled, &each.scaled_baseline}) *sum = std::max(*sum, 0.0);
+  }
+  for (ClassCounts& each : classes) {
+    for (double* count : {&each.actual, &each.predicted, &each.right, &each.baseline_right}) {
+      if (*count < kLeastCount) *count = 0;
+    }
+  }
+}
+
 Scoreboard::Errors Scoreboard::Sums::Total() const {
   Errors all;
   for (const Errors& column : columns) all.Add(column);
@@ -95,6 +108,23 @@ void Scoreboard::AddLoss(double loss) {
   recent_.Add(pending_);
   lifetime_.Add(pending_);
   pending_ = zero_;
+}
+
+uint32_t Scoreboard::age() const { return static_cast<uint32_t>(std::fmod(lifetime_.samples / kFoldEvery, 0x1p32)); }
+
+void Scoreboard::Amend(uint32_t then, double weight, absl::FunctionRef<double()> score) {
+  scratch_ = zero_;
+  std::swap(scratch_, pending_);
+  if (const double loss = score(); !std::isnan(loss)) pending_.loss = loss;
+  std::swap(scratch_, pending_);
+  const auto add = [&](Sums& sums, double share) {
+    sums.Add(scratch_, weight * share);
+    sums.Tidy();
+  };
+  const uint32_t folds = age() - then;
+  if (folds == 0) return add(pending_, 1);
+  add(lifetime_, 1);
+  add(recent_, std::pow(1 - kFoldEvery / kRecentMemory, folds - 1));
 }
 
 void Scoreboard::FollowDrift(double loss) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -46,6 +48,12 @@ class Scoreboard {
   // Ends one sample.
   void AddLoss(double loss);
 
+  // Tells Amend when a sample was scored.
+  uint32_t age() const;
+  // Counts a sample `weight` more times, as if that had been done at the age `then`. `score` adds its errors or its
+  // class, and returns its loss. It leaves drift and the number of samples alone.
+  void Amend(uint32_t then, double weight, absl::FunctionRef<double()> score);
+
   // Fills the scores, the parts' error ratios and drift.
   void Read(LearnerStats& stats) const;
   void Transfer(Archive& archive, const Renaming& columns);
@@ -62,6 +70,8 @@ class Scoreboard {
     std::vector<ClassCounts> classes;
 
     void Add(const Sums& other, double weight = 1);
+    // After a subtraction, zeroes what only rounding has left.
+    void Tidy();
     Errors Total() const;
     void Read(Scores& scores) const;
   };

@@ -57,8 +57,9 @@ class Task {
   // Gives a window of one sequence its target, outside the schedule.
   virtual void SetTarget(Window& /*window*/, std::span<const double> /*label*/) {}
 
-  // These two require that every observed sample has been answered. `device` is null if it is not known.
+  // These three require that every observed sample has been answered. `device` is null if it is not known.
   virtual LabelAnswer ApplyLabel(const Label& label, DeviceState* device, bool training) = 0;
+  virtual void EndWaits(DeviceState& /*device*/, bool /*training*/) {}  // as in Streaming
   virtual void Forget(DeviceState& device) = 0;
 
   // Of a task that takes values known ahead; these too require that every observed sample has been answered.

@@ -43,6 +43,17 @@ void TrainingSchedule::Teach(Window& window, int shown_class) {
   if (newest_.size() > most_newest_) pool_.Release(*newest_.Pop());
 }
 
+void TrainingSchedule::TeachAgain(Window& window, int shown_class) {
+  WillChange(window);
+  credit_ += rehearsal_;
+  if (complete_.empty() || complete_.back() != &window) {
+    ++window.references;
+    complete_.Push() = &window;
+    window.shelves = 0;  // it may have lost its places long ago
+  }
+  buffer_.Offer(window, shown_class);
+}
+
 bool TrainingSchedule::TakeDueStep() {
   if (complete_.size() >= windows_per_step_) {
     credit_ = std::max(credit_ - step_cost_, -kMostStepsAhead * step_cost_);

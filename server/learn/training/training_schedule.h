@@ -35,6 +35,9 @@ class TrainingSchedule {
   // One sample of `window` has been given its target.
   void Teach(Window& window, int shown_class = kNoClass);
 
+  // One sample of `window` has been given another target. The window is learnt and rehearsed as if it were new.
+  void TeachAgain(Window& window, int shown_class);
+
   // As in Streaming.
   void PutOffRehearsal() { put_off_ = true; }
   // Whether rehearsal is being shed.

@@ -110,6 +110,10 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
     out.Counters("labels_total", "Labels sent apart from their samples, by what became of them.", "outcome",
                  kLabelOutcomeNames, stats.labels);
     out.Gauge("waiting_samples", "Samples that wait for their labels.", stats.waiting_samples);
+    out.Gauge("correctable_samples", "Labelled samples that are kept for corrections.", stats.correctable_samples);
+    out.Counter("corrected_samples_total", "Samples whose labels were changed.", stats.corrected_samples);
+    out.Counter("waiting_overflow_total", "Samples that max_waiting pushed out before their time.",
+                stats.waiting_overflow);
   }
 }
 

@@ -224,12 +224,12 @@ TEST(Labels, AnEventClaimsItsSpanAndTheRestGetTheDefaultClassAfterTheWait) {
   EXPECT_EQ(StatsOf(*learner).waiting_samples, 17);
   EXPECT_EQ(Apply(*learner, Event(95)), "matched 11");
   EXPECT_EQ(Apply(*learner, Event(95)), "expired 0");
-  EXPECT_EQ(Apply(*learner, Event(50)), "expired 0");
+  EXPECT_EQ(Apply(*learner, Event(50)), "matched 11");  // in place of the default class
   EXPECT_EQ(Apply(*learner, Event(-50)), "unknown 0");
   EXPECT_EQ(Apply(*learner, Event(500)), "unknown 0");
   EXPECT_EQ(Apply(*learner, Event(102)), "matched 4");  // and three that are still on their way
   FeedAll(*learner, std::span(samples).subspan(100));
-  EXPECT_DOUBLE_EQ(StatsOf(*learner).lifetime.baseline_accuracy, (183.0 - 18) / 183);
+  EXPECT_DOUBLE_EQ(StatsOf(*learner).lifetime.baseline_accuracy, (183.0 - 29) / 183);
 }
 
 TEST(Labels, EventsAloneTeachWhatComesBeforeAFailure) {

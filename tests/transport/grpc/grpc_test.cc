@@ -40,6 +40,7 @@ class HeldLearner final : public Learner {
   absl::Status Drain() override { return absl::OkStatus(); }
   uint64_t answered() const override { return fed_; }
   absl::StatusOr<LabelAnswer> ApplyLabel(const Label&) override { return LabelAnswer{}; }
+  absl::Status EndWaits(const std::string&) override { return absl::OkStatus(); }
   absl::Status ResetDevice(const std::string&) override { return absl::OkStatus(); }
   absl::Status SetTraining(bool) override { return absl::OkStatus(); }
   absl::StatusOr<Result> Predict(const std::string&, std::span<const Sample>, int,

@@ -123,6 +123,13 @@ class ClassificationHead final : public LabelHead {
     return shown;
   }
 
+  void Unlearn(std::span<const double> label) override {
+    uint64_t& count = counts_[static_cast<size_t>(label[0])];
+    if (count > 0) --count;  // another learner may have learnt it
+    const auto most = std::ranges::max_element(counts_);
+    if (*most > counts_[commonest_]) commonest_ = static_cast<int>(most - counts_.begin());
+  }
+
   size_t truth_size() const override { return 1; }
 
   void Store(std::span<const double> label, std::span<float> truth) const override {

@@ -19,6 +19,8 @@ class LabelHead {
 
   // Notes a label that will be trained on. Returns its class, or kNoClass.
   virtual int Learn(std::span<const double> label, std::span<const int32_t> tokens) = 0;
+  // Takes back what it can of a Learn.
+  virtual void Unlearn(std::span<const double> /*label*/) {}
   // A window keeps a label as truth_size() floats, unscaled, so that it is rehearsed on the scale of the day.
   virtual size_t truth_size() const = 0;
   virtual void Store(std::span<const double> label, std::span<float> truth) const = 0;

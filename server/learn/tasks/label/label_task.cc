@@ -10,6 +10,7 @@
 #include "learn/devices/recent_set.h"
 #include "learn/scoring/anomaly.h"
 #include "learn/tasks/label/label_head.h"
+#include "learn/tasks/label/waiting_room.h"
 #include "learn/tasks/label/waiting_samples.h"
 
 namespace tidemill {
@@ -24,6 +25,7 @@ constexpr double kLevelShift = 0.3;  // in spreads; it fades once there are more
 constexpr double kFewLabels = 20'000;
 
 constexpr size_t kKeptEvents = 8;
+constexpr Nanos kOverflowWarningPeriod = 600 * kSecond;
 
 struct Event {
   Nanos time = kNoTime;
@@ -48,7 +50,8 @@ class LabelTask final : public Task {
         schedule_(schedule),
         head_(MakeLabelHead(options)),
         patience_(Later(options.label_within, options.label_wait)),
-        waiting_(options.max_waiting),
+        keep_(options.correct_within > 0 ? KeptForLabels(options) : 0),
+        waiting_(options_, head_->prediction_size(), schedule),
         scoreboard_(options.schema.classes.empty() ? options.schema.labels.size() : 0, options.schema.classes.size()),
         no_errors_(options.schema.inputs.size(), kMissing) {
     const auto& classes = options.schema.classes;
@@ -66,6 +69,7 @@ class LabelTask final : public Task {
     pending.label.clear();
     pending.defaulted.clear();
     pending.number = kNone;
+    pending.horizon = waiting_.horizon();
     pending.prediction.resize(head_->prediction_size());
     pending.training = observation.training;
     head_->Begin(observation.tokens, pending.prediction);
@@ -75,28 +79,28 @@ class LabelTask final : public Task {
     auto& state = static_cast<LabelState&>(*device.task);
     const Nanos time = observation.result.time;
     if (state.first_time == kNoTime) state.first_time = time;
-    EndWaits(observation, device, pending);
+    PassTime(observation, device, pending);
+    const bool own = Usable(observation.sample.label, pending.label);
+    const uint16_t source = own ? WaitingSamples::kOwn : LabelFromEvents(state, time, pending.label);
     const uint64_t key = Key(device, observation.result.id);
-    const int step = observation.window->length - 1;
-    const auto event = std::ranges::find_if(state.events, [&](const Event& each) { return Covers(each.time, time); });
-    if (Usable(observation.sample.label, pending.label) ||
-        (event != state.events.end() && Usable(event->label, pending.label))) {
-      settled_ids_.Add(key);
-      if (observation.training) Teach(*observation.window, step, pending.label);
-      return;
-    }
-    if (const uint64_t oldest = waiting_.InTheWay(); oldest != kNone) Expire(oldest, observation.training, pending);
-    TrainingSchedule::Await(*observation.window);
+    const auto step = static_cast<uint16_t>(observation.window->length - 1);
+    if (!pending.label.empty() && observation.training) Teach(*observation.window, step, pending.label);
+    if (own && keep_ == 0) return settled_ids_.Add(key);
+    if (waiting_.InTheWay() != kNone) MakeRoom(observation, pending);
+    state.waiting.device = device.serial;
     pending.number =
-        waiting_.Add({key, time, observation.sample.arrival, observation.window, step, device.serial, &state.waiting});
+        waiting_.Add({key, time, observation.sample.arrival, observation.window, &state.waiting, step, source});
+    if (!pending.label.empty()) waiting_.Settle(pending.number, source, pending.label);
   }
 
   void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {
     Pending& pending = pending_.Pop();
-    for (const uint64_t number : pending.defaulted) Score(PredictionOf(number), default_label_, pending.training);
+    for (const uint64_t number : pending.defaulted) Score(number, default_label_, pending.training);
     head_->Finish(outputs, pending.prediction, result);
+    if (!pending.label.empty()) waiting_.NoteScored(pending.number, scoreboard_.age());
     if (!pending.label.empty()) result.loss = Score(pending.prediction, pending.label, pending.training);
-    if (pending.number != kNone) std::ranges::copy(pending.prediction, PredictionOf(pending.number).begin());
+    if (pending.number != kNone) std::ranges::copy(pending.prediction, waiting_.PredictionOf(pending.number).begin());
+    waiting_.FreeBefore(pending.horizon);
     if (options_.schema.sequence) return;
 
     auto& anomalies = static_cast<LabelState&>(*device.task).anomalies;
@@ -142,30 +146,35 @@ class LabelTask final : public Task {
 
   void Forget(DeviceState& device) override {
     const WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
-    while (list.oldest != kNone) StopWaiting(list.oldest);
+    while (list.oldest != kNone) Remove(list.oldest);
+  }
+
+  void EndWaits(DeviceState& device, bool training) override {
+    if (patience_ == 0) return;
+    WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
+    std::vector<uint64_t> defaulted;
+    while (list.oldest_waiting != kNone) Expire(list.oldest_waiting, training, defaulted);
+    for (const uint64_t number : defaulted) Score(number, default_label_, training);
+    list.stopped = true;
   }
 
   void ReadStats(LearnerStats& stats) const override {
     scoreboard_.Read(stats);
     stats.parts = {};
     stats.alerts = alerts_;
-    stats.waiting_samples = waiting_.size();
+    stats.waiting_samples = waiting_.waiting();
+    stats.correctable_samples = waiting_.settled();
+    stats.corrected_samples = corrected_;
+    stats.waiting_overflow = overflow_;
   }
 
   void Transfer(Archive& archive, const Renamings& /*names*/, DeviceTable& devices) override {
     const Schema& schema = options_.schema;
     archive(*head_, settled_ids_, random_.state(), labels_learnt_, alerts_);
     scoreboard_.Transfer(archive, Renaming(schema.classes.empty() ? schema.labels.size() : 0));
-    const size_t count = archive.Count(waiting_.size());
-    if (archive.reading()) return ReadWaiting(archive, count, devices);
-    for (uint64_t number = waiting_.oldest(); number != kNone && number < waiting_.next(); ++number) {
-      WaitingSamples::Entry entry = waiting_[number];
-      if (entry.list == nullptr) continue;
-      uint64_t ago = waiting_.next() - number;
-      archive(ago, entry.key, entry.time, entry.arrival, entry.step, entry.device);
-      archive.Each(PredictionOf(number));
-      schedule_.LinkAwaited(archive, entry.window);
-    }
+    waiting_.Transfer(archive, [&](uint64_t serial) -> WaitingSamples::List& {
+      return static_cast<LabelState&>(*devices.Restored(serial).task).waiting;
+    });
   }
 
   void Transfer(Archive& archive, const Renamings& names, DeviceState& device) override {
@@ -186,20 +195,8 @@ class LabelTask final : public Task {
 
   void Move(Archive& archive, DeviceState& device) override {
     WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
-    std::vector<uint64_t> numbers;
-    for (uint64_t number = list.oldest; number != kNone; number = waiting_[number].newer) numbers.push_back(number);
-    archive(numbers);
-    for (uint64_t number : numbers) {
-      WaitingSamples::Entry entry =
-          archive.reading() ? WaitingSamples::Entry{.device = device.serial, .list = &list} : waiting_[number];
-      archive(entry.key, entry.time, entry.arrival, entry.step);
-      schedule_.LinkAwaited(archive, entry.window);
-      if (archive.reading()) {
-        if (const uint64_t oldest = waiting_.InTheWay(); oldest != kNone) StopWaiting(oldest);
-        number = waiting_.Add(entry);
-      }
-      archive.Each(PredictionOf(number));
-    }
+    list.device = device.serial;
+    waiting_.Move(archive, list);
   }
 
   std::vector<Scale> LabelScales() const override { return head_->Scales(); }
@@ -211,34 +208,11 @@ class LabelTask final : public Task {
     std::vector<double> label;  // that came with the sample
     std::vector<double> prediction;
     uint64_t number = kNone;          // under which it waits
+    uint64_t horizon = 0;             // of `waiting_`, before it came
     std::vector<uint64_t> defaulted;  // earlier samples that it gave the default class, yet to be scored
   };
 
   static uint64_t Key(const DeviceState& device, const std::string& id) { return StableHash(id, device.key); }
-
-  // Each is as many samples old as it was. Those too old for a smaller max_waiting are left out.
-  void ReadWaiting(Archive& archive, size_t count, DeviceTable& devices) {
-    std::vector<double> prediction(head_->prediction_size());
-    uint64_t previous = UINT64_MAX;
-    for (size_t i = 0; i < count; ++i) {
-      WaitingSamples::Entry entry;
-      uint64_t ago = 0;
-      archive(ago, entry.key, entry.time, entry.arrival, entry.step, entry.device);
-      archive.Each(prediction);
-      if (!archive.Require(ago > 0 && ago < previous && entry.step >= 0 && entry.step < options_.training.window))
-        return;
-      if (ago > waiting_.capacity()) {
-        WindowPool::SkipLink(archive);
-      } else {
-        schedule_.LinkAwaited(archive, entry.window);
-        entry.list = &static_cast<LabelState&>(*devices.Restored(entry.device).task).waiting;
-        if (waiting_.size() > 0) waiting_.Skip(previous - ago - 1);
-        std::ranges::copy(prediction, PredictionOf(waiting_.Add(entry)).begin());
-      }
-      previous = ago;
-    }
-    if (waiting_.size() > 0) waiting_.Skip(previous - 1);
-  }
 
   // Copies `label` to `usable` if any of it is known.
   static bool Usable(std::span<const double> label, std::vector<double>& usable) {
@@ -252,39 +226,79 @@ class LabelTask final : public Task {
     return event != kNoTime && time != kNoTime && time <= event && Between(time, event) <= options_.label_within;
   }
 
-  bool Overdue(Nanos since, Nanos now) const {
-    return patience_ > 0 && since != kNoTime && now != kNoTime && Between(since, now) > patience_;
+  // An event of the default class withdraws one, so it leaves its samples to any other.
+  uint16_t SourceOf(Nanos event, const std::vector<double>& label) const {
+    constexpr uint16_t kFirst = WaitingSamples::kOwn + 1;
+    if (label == default_label_) return WaitingSamples::kDefault;
+    return static_cast<uint16_t>(kFirst + Mix(event) % (UINT16_MAX - kFirst));
   }
 
-  // A wait ends by the device's own clock, or by the service's, which goes on when the device has fallen silent.
-  void EndWaits(const Observation& observation, DeviceState& device, Pending& pending) {
-    const WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
-    const Nanos now = device.clock.confirmed();
-    while (list.oldest != kNone) {
+  // Sets `label` if an event has come ahead of the sample at `time`, and returns its source.
+  uint16_t LabelFromEvents(const LabelState& state, Nanos time, std::vector<double>& label) const {
+    uint16_t source = WaitingSamples::kWaiting;
+    for (const Event& event : state.events) {
+      if (source > WaitingSamples::kDefault) break;
+      if (Covers(event.time, time) && Usable(event.label, label)) source = SourceOf(event.time, label);
+    }
+    return source;
+  }
+
+  static bool Overdue(Nanos since, Nanos now, Nanos limit) {
+    return limit > 0 && since != kNoTime && now != kNoTime && Between(since, now) > limit;
+  }
+
+  // A sample's time is up by the device's own clock, or by the service's, which goes on when the device is silent.
+  void PassTime(const Observation& observation, DeviceState& device, Pending& pending) {
+    const auto by_device = [&](uint64_t number, Nanos limit) {
+      if (number == kNone) return false;
       // A time far ahead of the device's was wild or from before its clock was set back, and must not hold up the rest.
-      const Nanos time = waiting_[list.oldest].time;
-      // Sequences may come in any order.
-      const bool wild =
-          !options_.schema.sequence && Overdue(observation.result.time, std::min(time, Later(time, -patience_)));
-      if (!Overdue(time, now) && !wild) break;
-      Expire(list.oldest, observation.training, pending);
+      // Sequences, though, may come in any order.
+      const Nanos time = waiting_[number].time;
+      return Overdue(time, device.clock.confirmed(), limit) ||
+             (!options_.schema.sequence &&
+              Overdue(observation.result.time, std::min(time, Later(time, -limit)), limit));
+    };
+    const auto by_service = [&](uint64_t number, Nanos limit) {
+      return number != kNone && Overdue(waiting_[number].arrival, observation.sample.arrival, limit);
+    };
+    const WaitingSamples::List& list = static_cast<LabelState&>(*device.task).waiting;
+    const bool training = observation.training;
+    while (by_device(list.oldest_waiting, patience_)) Expire(list.oldest_waiting, training, pending.defaulted);
+    while (by_service(waiting_.oldest_waiting(), patience_)) {
+      Expire(waiting_.oldest_waiting(), training, pending.defaulted);
     }
-    while (waiting_.oldest() != kNone && Overdue(waiting_[waiting_.oldest()].arrival, observation.sample.arrival)) {
-      Expire(waiting_.oldest(), observation.training, pending);
-    }
+    while (by_device(list.oldest, keep_) && Settled(list.oldest)) Remove(list.oldest);
+    while (by_service(waiting_.oldest(), keep_) && Settled(waiting_.oldest())) Remove(waiting_.oldest());
   }
 
-  void Expire(uint64_t number, bool training, Pending& pending) {
-    if (!default_label_.empty()) {
-      if (training) Teach(*waiting_[number].window, waiting_[number].step, default_label_);
-      pending.defaulted.push_back(number);
+  bool Settled(uint64_t number) const { return waiting_[number].source != WaitingSamples::kWaiting; }
+
+  // Lets the oldest sample go, and says so if it was promised more time.
+  void MakeRoom(const Observation& observation, Pending& pending) {
+    const uint64_t number = waiting_.InTheWay();
+    const WaitingSamples::Entry& entry = waiting_[number];
+    const Nanos promised = Settled(number) ? keep_ : patience_;
+    const bool live = entry.arrival != kNoTime && observation.sample.arrival != kNoTime;
+    const Nanos since = live ? entry.arrival : entry.time;
+    const Nanos now = live ? observation.sample.arrival : observation.result.time;
+    if (promised > 0 && !entry.list->stopped && !Overdue(since, now, promised)) {
+      ++overflow_;
+      overflow_log_(Severity::kWarning, [&] { return OverflowWarning(options_, since, now); });
     }
-    StopWaiting(number);
+    if (!Settled(number)) Expire(number, observation.training, pending.defaulted);
+    if (waiting_.oldest() == number) Remove(number);
   }
 
-  void StopWaiting(uint64_t number) {
+  // The caller scores those that it adds to `defaulted`, once they have been answered.
+  void Expire(uint64_t number, bool training, std::vector<uint64_t>& defaulted) {
+    if (default_label_.empty()) return Remove(number);
+    if (training) Teach(*waiting_[number].window, waiting_[number].step, default_label_);
+    waiting_.Settle(number, WaitingSamples::kDefault, default_label_);
+    defaulted.push_back(number);
+  }
+
+  void Remove(uint64_t number) {
     settled_ids_.Add(waiting_[number].key);
-    schedule_.StopAwaiting(*waiting_[number].window);
     waiting_.Remove(number);
   }
 
@@ -296,10 +310,9 @@ class LabelTask final : public Task {
     schedule_.Teach(window, head_->Learn(label, window.tokens));
   }
 
-  std::span<double> PredictionOf(uint64_t number) {
-    const size_t size = head_->prediction_size(), offset = waiting_.PlaceOf(number) * size;
-    if (predictions_.size() < offset + size) predictions_.resize(offset + size);
-    return std::span(predictions_).subspan(offset, size);
+  void Score(uint64_t number, std::span<const double> label, bool training) {
+    waiting_.NoteScored(number, scoreboard_.age());
+    Score(waiting_.PredictionOf(number), label, training);
   }
 
   double Score(std::span<const double> prediction, std::span<const double> label, bool training) {
@@ -318,32 +331,67 @@ class LabelTask final : public Task {
     return label.time == kNoTime ? "a label needs an id, or as an event a time" : "";
   }
 
-  void Match(uint64_t number, bool training) {
-    Score(PredictionOf(number), label_, training);
-    if (training) Teach(*waiting_[number].window, waiting_[number].step, label_);
-    StopWaiting(number);
+  // Gives a sample the label in hand. False if that told nothing new.
+  bool Match(uint64_t number, uint16_t source, bool training) {
+    const WaitingSamples::Entry& entry = waiting_[number];
+    if (!Settled(number)) {
+      Score(number, label_, training);
+      if (training) Teach(*entry.window, entry.step, label_);
+      waiting_.Settle(number, source, label_);
+      return true;
+    }
+    const bool confirms = entry.source == WaitingSamples::kDefault && source != entry.source;
+    const std::span<const double> earlier = waiting_.LabelOf(number);
+    std::vector<double> label(earlier.begin(), earlier.end());
+    bool differs = false;
+    for (size_t i = 0; i < label.size(); ++i) {
+      if (!std::isnan(label_[i])) differs |= std::exchange(label[i], label_[i]) != label_[i];
+    }
+    if (differs) Correct(entry, waiting_.PredictionOf(number), earlier, label, training);
+    waiting_.Settle(number, source, label);
+    return differs || confirms;
+  }
+
+  void Correct(const WaitingSamples::Entry& entry, std::span<const double> prediction, std::span<const double> wrong,
+               std::span<const double> right, bool training) {
+    ++corrected_;
+    if (entry.scored != WaitingSamples::kUnscored) {
+      scoreboard_.Amend(entry.scored, -1, [&] { return head_->Score(prediction, wrong, scoreboard_); });
+      scoreboard_.Amend(entry.scored, 1, [&] { return head_->Score(prediction, right, scoreboard_); });
+    }
+    Window& window = *entry.window;
+    const auto truth = std::span(window.truth).subspan(entry.step * head_->truth_size(), head_->truth_size());
+    if (std::ranges::all_of(truth, [](float value) { return std::isnan(value); })) {  // labelled during a pause
+      if (training) Teach(window, entry.step, right);
+      return;
+    }
+    // Even during a pause, or the wrong label would be rehearsed after it.
+    schedule_.WillChange(window);
+    head_->Store(right, truth);
+    if (!training) return;
+    head_->Unlearn(wrong);
+    schedule_.TeachAgain(window, head_->Learn(right, window.tokens));
   }
 
   LabelAnswer ApplyById(const std::string& id, const DeviceState& device, bool training) {
     const uint64_t key = Key(device, id);
     if (const uint64_t number = waiting_.Find(key); number != kNone) {
-      Match(number, training);
-      return {LabelOutcome::kMatched, 1};
+      if (Match(number, WaitingSamples::kOwn, training)) return {LabelOutcome::kMatched, 1};
+      return {LabelOutcome::kExpired, 0, "that sample has this label already"};
     }
     if (!settled_ids_.Contains(key)) return {LabelOutcome::kUnknown, 0, "no recent sample has the id " + Quoted(id)};
-    return {LabelOutcome::kExpired, 0, "that sample has a label already, or has outlived label_wait or max_waiting"};
+    return {LabelOutcome::kExpired, 0, "that sample is no longer kept: see label_wait, correct_within and max_waiting"};
   }
 
   LabelAnswer ApplyEvent(Nanos time, DeviceState& device, bool training) {
     auto& state = static_cast<LabelState&>(*device.task);
+    const uint16_t source = SourceOf(time, label_), namesake = SourceOf(time, {kMissing});
+    const std::vector<uint64_t> span = waiting_.During(state.waiting, Later(time, -options_.label_within), time);
     int matched = 0;
-    for (uint64_t number = state.waiting.newest; number != kNone;) {
-      const WaitingSamples::Entry entry = waiting_[number];
-      if (Covers(time, entry.time)) {
-        Match(number, training);
-        ++matched;
-      }
-      number = entry.older;
+    for (const uint64_t number : span) {
+      // Events may overlap, so one corrects only the default class and an earlier word on the same event.
+      const uint16_t earlier = waiting_[number].source;
+      if ((earlier <= WaitingSamples::kDefault || earlier == namesake) && Match(number, source, training)) ++matched;
     }
     const bool repeated = std::erase_if(state.events, [&](const Event& each) { return each.time == time; }) > 0;
     const Nanos newest = device.latest.time;
@@ -353,6 +401,8 @@ class LabelTask final : public Task {
     if (state.events.size() >= kKeptEvents) state.events.erase(state.events.begin());
     state.events.push_back({time, label_});
     if (matched > 0) return {LabelOutcome::kMatched, matched};
+    if (!span.empty())
+      return {LabelOutcome::kExpired, 0, "those samples have this label already, or one by id or from another event"};
     const Nanos oldest = state.waiting.oldest == kNone ? device.latest.time : waiting_[state.waiting.oldest].time;
     const bool had_samples =
         state.first_time != kNoTime && state.first_time <= time &&
@@ -361,16 +411,19 @@ class LabelTask final : public Task {
       return {LabelOutcome::kUnknown, 0,
               time > newest ? "no sample of the label_within before then has come; any that does will get the label"
                             : "the device has no sample in the label_within before then"};
-    return {LabelOutcome::kExpired, 0, "those samples have labels already, or have outlived label_wait or max_waiting"};
+    return {LabelOutcome::kExpired, 0,
+            "those samples are no longer kept: see label_wait, correct_within and max_waiting"};
   }
 
   const LearnerOptions options_;
   TrainingSchedule& schedule_;
   std::unique_ptr<LabelHead> head_;
   Nanos patience_;                     // 0 for no limit
+  Nanos keep_;                         // for corrections; 0 for as long as there is room
   std::vector<double> default_label_;  // empty for none
   WaitingSamples waiting_;
-  std::vector<double> predictions_;  // [places of waiting_, prediction size]
+  uint64_t corrected_ = 0, overflow_ = 0;
+  LimitedLog overflow_log_{kOverflowWarningPeriod};
   RecentSet settled_ids_{kRememberedIds};
   Ring<Pending> pending_;
   Scoreboard scoreboard_;
