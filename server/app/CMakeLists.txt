@@ -24,9 +24,11 @@ tidemill_library(report
   PRIVATE tidemill_formats tidemill_log fmt::fmt)
 
 tidemill_library(replay
-  SOURCES replay/replay_ahead.cc replay/replay_checks.cc replay/replay_command.cc replay/replay_labels.cc
+  SOURCES replay/replay_ahead.cc replay/replay_checks.cc replay/replay_command.cc
           replay/replay_output.cc replay/replay_reader.cc replay/replay_store.cc replay/replay_summary.cc
-          replay/replay_incidents.cc
+          replay/replay_incidents.cc replay/labels/backtest_labels.cc replay/labels/failure_scores.cc
+          replay/labels/failure_text.cc replay/labels/label_schedule.cc replay/labels/label_truth.cc
+          replay/labels/stopped_devices.cc
   PUBLIC tidemill_config absl::flat_hash_map
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_report tidemill_tensorboard fmt::fmt)
 

@@ -7,7 +7,7 @@ tidemill_test(report
   LIBRARIES tidemill_report rapidcheck)
 
 tidemill_test(app
-  SOURCES replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
+  SOURCES replay/backtest_labels_test.cc replay/replay_reader_test.cc replay/replay_test.cc tensorboard_test.cc
   LIBRARIES tidemill_pipeline tidemill_replay tidemill_tensorboard rapidcheck)
 target_compile_definitions(app_test PRIVATE TIDEMILL_EXECUTABLE="$<TARGET_FILE:tidemill>")
 add_dependencies(app_test tidemill)

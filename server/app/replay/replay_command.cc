@@ -7,10 +7,10 @@
 #include <optional>
 
 #include "app/config/config.h"
+#include "app/replay/labels/backtest_labels.h"
 #include "app/replay/replay_ahead.h"
 #include "app/replay/replay_checks.h"
 #include "app/replay/replay_incidents.h"
-#include "app/replay/replay_labels.h"
 #include "app/replay/replay_output.h"
 #include "app/replay/replay_reader.h"
 #include "app/replay/replay_store.h"
@@ -29,7 +29,7 @@ namespace {
 
 constexpr size_t kChunkRows = 1024;       // answered and written together
 constexpr size_t kReportChunkRows = 128;  // fewer, since each chunk gives the learning curve a point
-constexpr int kShownProblems = 5;         // of rows, and of labels
+constexpr int kShownProblems = 5;         // of rows
 constexpr int kReportedEpochs = 100;
 constexpr char kNoRowRead[] = "no row could be read";
 
@@ -43,16 +43,12 @@ class Replay {
         schema_(model.learner.schema),
         learner_(learner),
         store_(store),
-        delays_row_labels_(delay.has_value()),
         layout_(schema_, model.learner.resample > 0, args.output, args.output_format),
         results_(std::clamp<size_t>(
             kMaxBatchOutputs / std::max<size_t>(1, schema_.predicted_numbers() + model.learner.top_k), 1,
             args.report.empty() ? kChunkRows : kReportChunkRows)),
-        origins_(results_.size()) {
-    if (delay || !args.labels.empty()) {
-      schedule_.emplace(delay.value_or(LabelDelay()), [this](const Label& label) { return ApplyLabel(label); });
-    }
-  }
+        origins_(results_.size()),
+        labels_(args, model, delay, learner, console_) {}
 
   absl::Status Run() {
     if (!args_.report.empty()) {
@@ -73,23 +69,16 @@ class Replay {
     }
     TIDEMILL_RETURN_IF_ERROR(output_.Close());
     TIDEMILL_RETURN_IF_ERROR(incidents_.Close());
-    TIDEMILL_RETURN_IF_ERROR(EndEpoch());
+    TIDEMILL_RETURN_IF_ERROR(labels_.ApplyRest());
 
-    console_.Say(summary_);
-    ReadStats();
-    if (stats_.samples[static_cast<size_t>(Outcome::kAccepted)] == 0 && !carried_on_) {
-      const bool known = stats_.samples[static_cast<size_t>(Outcome::kDuplicate)] +
-                             stats_.samples[static_cast<size_t>(Outcome::kLate)] >
-                         0;
-      return absl::FailedPreconditionError(known                ? "the stored model has had these rows, or later ones"
-                                           : rejected_rows_ > 0 ? kNoRowRead
-                                                                : "there are no rows in the files");
-    }
-    if (store_ != nullptr) {
-      TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint saved, store_->Save(nullptr));
-      console_.Say(absl::StrCat("Saved as ", saved.path.string(), "\n"));
-    }
-    return report_ ? report_->Write(args_.report, args_.files, epoch_lines_ + summary_) : absl::OkStatus();
+    // The summary scores the samples that still wait for labels, but in the saved model they go on waiting.
+    const absl::StatusOr<std::string> saved = SaveFinished();
+    TIDEMILL_RETURN_IF_ERROR(learner_.SetTraining(false));
+    TIDEMILL_RETURN_IF_ERROR(EndEpoch());
+    console_.Say(summary_ + saved.value_or(""));
+    if (!saved.ok() || !report_) return saved.status();
+    report_->SetFailures(labels_.ReportSection(report_->zone()));
+    return report_->Write(args_.report, args_.files, epoch_lines_ + summary_);
   }
 
  private:
@@ -123,22 +112,12 @@ class Replay {
     }
     carried_on_ = resumed_.has_value();
     if (carried_on_) ahead_.Restart();
-    if (!args_.labels.empty() && (!resumed_ || args_.epochs > 1)) TIDEMILL_RETURN_IF_ERROR(ReadLabels());
+    TIDEMILL_RETURN_IF_ERROR(labels_.Begin(resumed_));
     if (!args_.tensorboard.empty()) {
       TIDEMILL_ASSIGN_OR_RETURN(curves_, TensorBoardCurves::Create(args_.tensorboard, schema_.model));
     }
-    if (!resumed_) {
-      ScheduleLabels();
-      return OpenOutputs();
-    }
-    console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
-    Archive labels = Archive::Reading(resumed_->labels, resumed_->version);
-    if (schedule_) labels(*schedule_);
-    if (labels.ok() && labels.at_end()) return OpenOutputs();
-    return absl::InvalidArgumentError("to go on with that replay, give the same --labels and --label-delay");
-  }
-
-  absl::Status OpenOutputs() {
+    if (resumed_)
+      console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
     TIDEMILL_RETURN_IF_ERROR(output_.Open(resumed_ ? resumed_->output : WrittenFile(), layout_.Header()));
     return incidents_.Open(resumed_);
   }
@@ -162,8 +141,7 @@ class Replay {
   // Requires that every row has its result written.
   absl::Status SaveProgress() {
     unsaved_ = false;
-    bookmark_.labels.clear();
-    if (schedule_) Archive::Writing(bookmark_.labels)(*schedule_);
+    labels_.Mark(bookmark_);
     TIDEMILL_RETURN_IF_ERROR(output_.Mark(bookmark_.output));
     TIDEMILL_RETURN_IF_ERROR(incidents_.Mark(bookmark_));
     return store_->Save(&bookmark_).status();
@@ -180,48 +158,19 @@ class Replay {
     return {why.code(), absl::StrCat(why.message(), ". The model is saved up to row ", bookmark_.rows, next)};
   }
 
-  absl::Status ReadLabels() {
-    TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenLabelFile(args_.labels, schema_, model_.files));
-    for (Label label;;) {
-      TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(label));
-      if (!more) break;
-      if (!label.problem.empty()) {
-        if (!resumed_) TIDEMILL_RETURN_IF_ERROR(ApplyLabel(label));
-        continue;
-      }
-      if (label.id.empty() && args_.shuffle > 0) {
-        return absl::InvalidArgumentError(args_.labels +
-                                          " holds events, which need the rows in order: leave out --shuffle");
-      }
-      if (!label.id.empty() && model_.files.id.empty() && (args_.shuffle > 0 || args_.epochs > 1)) {
-        return absl::InvalidArgumentError(
-            "with --shuffle or --epochs, labels by id need the rows' own ids: set the source's `id`");
-      }
-      if (model_.files.time.empty() || args_.shuffle > 0) {
-        if (label.id.empty()) {
-          return absl::InvalidArgumentError(args_.labels +
-                                            " holds events, so the rows need times: set the source's `time`");
-        }
-        label.time = kNoTime;  // no row would reach it, or any might
-      }
-      labels_.push_back(label);
+  // Returns a line on where, if anywhere. It is an error if there is nothing new to save.
+  absl::StatusOr<std::string> SaveFinished() {
+    TIDEMILL_RETURN_IF_ERROR(learner_.Drain());
+    const auto count = [&](Outcome outcome) { return ReadStats().samples[static_cast<size_t>(outcome)]; };
+    if (count(Outcome::kAccepted) == 0 && !carried_on_) {
+      const bool known = count(Outcome::kDuplicate) + count(Outcome::kLate) > 0;
+      return absl::FailedPreconditionError(known                ? "the stored model has had these rows, or later ones"
+                                           : rejected_rows_ > 0 ? kNoRowRead
+                                                                : "there are no rows in the files");
     }
-    for (const std::string& warning : reader->warnings()) console_.Say(warning + "\n");
-    return absl::OkStatus();
-  }
-
-  void ScheduleLabels() {
-    for (const Label& label : labels_) schedule_->Add(label);
-    if (epoch_ + 1 == args_.epochs) labels_ = std::vector<Label>();
-  }
-
-  absl::Status ApplyLabel(const Label& label) {
-    TIDEMILL_ASSIGN_OR_RETURN(const LabelAnswer answer, learner_.ApplyLabel(label));
-    if (answer.outcome != LabelOutcome::kMatched && unmatched_labels_++ < kShownProblems) {
-      const std::string whose = label.problem.empty() ? "for " + Quoted(label.device) : "in " + args_.labels;
-      console_.Say(absl::StrCat("A label ", whose, " is ", Name(answer.outcome), ": ", answer.reason, "\n"));
-    }
-    return absl::OkStatus();
+    if (store_ == nullptr) return "";
+    TIDEMILL_ASSIGN_OR_RETURN(const Checkpoint saved, store_->Save(nullptr));
+    return absl::StrCat("Saved as ", saved.path.string(), "\n");
   }
 
   absl::Status ReadSamples() {
@@ -258,7 +207,6 @@ class Replay {
     TIDEMILL_ASSIGN_OR_RETURN(const bool learnt, PassOver());
     if (learnt) return absl::OkStatus();
 
-    if (report_ && epoch_ == 0) report_->Expect(sample);
     origins_[fed_] = {sample.label.empty() ? kMissing : sample.label[0], row.file,
                       args_.shuffle > 0 && sample.id.empty() ? row.number : 0};
     Result& result = results_[fed_++];
@@ -273,7 +221,7 @@ class Replay {
   }
 
   absl::Status EndEpoch() {
-    if (schedule_) TIDEMILL_RETURN_IF_ERROR(schedule_->Finish());
+    TIDEMILL_RETURN_IF_ERROR(labels_.EndWaits());
     TIDEMILL_RETURN_IF_ERROR(learner_.Drain());
     const Nanos now = SteadyTime(), elapsed = now - std::exchange(epoch_began_, now);
     const ResultTally tally = std::exchange(epoch_tally_, {});
@@ -281,7 +229,7 @@ class Replay {
     if (epoch_ == 0) {
       console_.Say(ahead_.TakeWarnings() + ahead_.Mismatches());
       summary_ = (args_.epochs > 1 ? "The first epoch, in which each row was predicted before it was learnt:\n" : "") +
-                 Summary(schema_, stats_, elapsed) + incidents_.Summary();
+                 Summary(schema_, stats_, elapsed) + incidents_.Summary() + labels_.Summary();
     }
     if (args_.epochs == 1 || tally.rows() == 0) return absl::OkStatus();
     const std::string line = EpochLine(schema_, epoch_, args_.epochs, tally, stats_.recent, elapsed);
@@ -295,12 +243,13 @@ class Replay {
   absl::Status TurnEpoch() {
     TIDEMILL_RETURN_IF_ERROR(WriteResults());
     if (rejected_rows_ == written_rows_ && !carried_on_) return absl::FailedPreconditionError(kNoRowRead);
+    TIDEMILL_RETURN_IF_ERROR(labels_.ApplyRest());
     TIDEMILL_RETURN_IF_ERROR(EndEpoch());
     const auto replayed = [&](const std::string& device) { return all_devices() || devices_.contains(device); };
     TIDEMILL_RETURN_IF_ERROR(learner_.ForgetDevices(replayed).status());
     ++epoch_;
     ahead_.Restart();
-    ScheduleLabels();
+    labels_.BeginEpoch(epoch_);
     return absl::OkStatus();
   }
 
@@ -320,14 +269,10 @@ class Replay {
 
   absl::Status Feed(Sample& sample, Result& result) {
     result.Clear();
-    if (!args_.ahead.empty()) TIDEMILL_RETURN_IF_ERROR(ahead_.BeforeSample(sample));
-    if (!schedule_) return learner_.Feed(sample, result);
-    withheld_.clear();
-    if (delays_row_labels_) withheld_.swap(sample.label);
-    TIDEMILL_RETURN_IF_ERROR(schedule_->BeforeSample(sample));
-    TIDEMILL_RETURN_IF_ERROR(learner_.Feed(sample, result));
-    if (result.outcome != Outcome::kAccepted) return absl::OkStatus();
-    return schedule_->AfterSample(sample, result.id, withheld_);
+    absl::Status status = args_.ahead.empty() ? absl::OkStatus() : ahead_.BeforeSample(sample);
+    if (status.ok()) status = labels_.Feed(sample, result, epoch_);
+    if (report_ && epoch_ == 0) report_->Expect(labels_.truth());
+    return status;
   }
 
   // Only the first epoch's are written, since later ones are of samples already learnt.
@@ -351,6 +296,7 @@ class Replay {
     if (report_) report_->Score(ReadStats());
     status.Update(output_.Write(text_));
     status.Update(incidents_.Write());
+    labels_.AddIncidents(incidents_.records());
     return status;
   }
 
@@ -359,12 +305,8 @@ class Replay {
   const Schema& schema_;
   Learner& learner_;
   ReplayStore* const store_;
-  const bool delays_row_labels_;
   const ResultFile layout_;
   std::optional<ReplayReport> report_;
-  std::optional<LabelSchedule> schedule_;
-  std::vector<Label> labels_;  // of --labels, for the epochs to come
-  std::vector<double> withheld_;
   AheadSchedule ahead_{schema_, learner_};
 
   std::vector<Result> results_;  // the first fed_ are yet to be written
@@ -383,11 +325,12 @@ class Replay {
   Console console_;
   ReplayOutput output_{args_.output, console_};
   ReplayIncidents incidents_{args_.incidents, schema_.model, learner_, console_};
+  BacktestLabels labels_;
   bool begun_ = false, unsaved_ = false, carried_on_ = false;
   Bookmark bookmark_;
   std::optional<Bookmark> resumed_;  // until its row has been reached
   LearnerStats earlier_, stats_;
-  uint64_t written_rows_ = 0, rejected_rows_ = 0, unmatched_labels_ = 0;
+  uint64_t written_rows_ = 0, rejected_rows_ = 0;
 };
 
 }  // namespace

@@ -29,6 +29,7 @@ class ReplayIncidents {
   // Each deals with the records that have come about since the last call of either.
   absl::Status Write();
   void Discard() { Take(); }
+  const std::vector<Incident>& records() const { return records_; }  // that the last call dealt with
 
   // A line on those that opened. It is empty if none did and no file was asked for.
   std::string Summary() const;

@@ -32,7 +32,7 @@ struct Bookmark {
   uint64_t rows = 0;
   uint64_t first_row = 0, all_rows = 0;  // fingerprints, which start from the ShuffleFingerprint
   WrittenFile output, incidents;
-  std::string labels;                 // the stored LabelSchedule, if there is one
+  std::string labels;                 // what BacktestLabels stores
   uint32_t version = kFormatVersion;  // of `labels`
 };
 

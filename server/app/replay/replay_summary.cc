@@ -133,6 +133,12 @@ std::string Summary(const Schema& schema, const LearnerStats& stats, Nanos elaps
   text += fmt::format("Devices: {}. Missing values: {}. Training steps: {}.\n", stats.devices, stats.missing_values,
                       stats.steps);
   if (Total(stats.labels) > 0) text += fmt::format("Labels: {}.\n", Tally(stats.labels, kLabelOutcomeNames, 3));
+  if (stats.corrected_samples > 0)
+    text += fmt::format("Rows whose labels were corrected: {}.\n", stats.corrected_samples);
+  if (stats.waiting_overflow > 0) {
+    text += fmt::format("OUT OF ROOM: {} rows were let go before their labels were due. Raise max_waiting.\n",
+                        stats.waiting_overflow);
+  }
   text += Verdict(schema, stats);
   if (std::isfinite(scores.accuracy)) {
     text += fmt::format("Accuracy: {}, against {} for the commonest class.\n", Percent(scores.accuracy),

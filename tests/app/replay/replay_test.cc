@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "app/replay/replay_labels.h"
+#include "app/replay/labels/label_schedule.h"
 #include "tests/formats/scratch_folder.h"
 
 namespace tidemill {

@@ -22,7 +22,7 @@ constexpr char kHead[] = R"(<!DOCTYPE html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1d2733; max-width: 1180px; margin: 2em auto; padding: 0 1em }
 pre { background: #f3f5f7; padding: 1em; overflow-x: auto }
-h2, p, figcaption, #worst td:first-child { overflow-wrap: anywhere }
+h2, p, figcaption, #worst td:first-child, #failures td:first-child { overflow-wrap: anywhere }
 section { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); gap: 1em 2em }
 section > div { overflow-x: auto }
 figure { margin: 0 }
@@ -160,6 +160,7 @@ std::string ReplayReport::Page(const std::vector<std::string>& files, const std:
         DeviceSections(), Headed("Summary", summed_up));
   } else {
     const std::string curves = curve_.Figures("Loss", "Recent error over the baseline's; below 1 is better");
+    if (!failures_.empty()) absl::StrAppend(&page, Headed("Failures", failures_), "<h2>Summary</h2>\n");
     absl::StrAppend(&page, summed_up, Headed("Learning curve", Grid(curves)), DeviceSections());
   }
   return page + "</body></html>\n";

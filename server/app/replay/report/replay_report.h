@@ -23,11 +23,14 @@ class ReplayReport {
   ReplayReport(const ReplayReport&) = delete;
   ReplayReport& operator=(const ReplayReport&) = delete;
 
-  // For each row, and later for its result, in the same order.
-  void Expect(const Sample& sample) { labels_.push_back(sample.label); }
+  // For each row with its true label, if it has one, and later for its result, in the same order.
+  void Expect(const std::vector<double>& label) { labels_.push_back(label); }
   void Add(const Result& result);
   // Now and then, and after the last result.
   void Score(const LearnerStats& stats);
+  // HTML on how well failures were foreseen, which heads the page unless it is empty.
+  void SetFailures(std::string section) { failures_ = std::move(section); }
+  const absl::TimeZone& zone() const { return plan_.zone; }
 
   std::string Page(const std::vector<std::string>& files, const std::string& summary) const;
   // FailedPrecondition if the page lacks a device or a time that the plan chose. It is written all the same.
@@ -59,6 +62,7 @@ class ReplayReport {
   Scores lifetime_;
   Skill recent_;
   uint64_t fleet_size_ = 0;
+  std::string failures_;
 };
 
 }  // namespace tidemill

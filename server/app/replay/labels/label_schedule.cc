@@ -1,4 +1,4 @@
-#include "app/replay/replay_labels.h"
+#include "app/replay/labels/label_schedule.h"
 
 #include <absl/strings/numbers.h>
 
@@ -93,6 +93,13 @@ absl::Status LabelSchedule::AfterSample(const Sample& sample, const std::string&
   if (!label.empty()) Start(device, sample.time, {.device = sample.device, .id = id, .values = label});
   while (auto waiting = device.by_id.extract(id)) Start(device, sample.time, std::move(waiting.mapped()));
   return ApplyDue(device, device.clock);
+}
+
+absl::StatusOr<bool> LabelSchedule::Presume(const std::string& name, Nanos time, uint64_t missed) {
+  Device& device = Find(name);
+  device.samples += missed;
+  TIDEMILL_RETURN_IF_ERROR(ApplyDue(device, time));
+  return !device.by_count.empty() || (time != kNoTime && !device.by_time.empty());
 }
 
 void LabelSchedule::Transfer(Archive& archive) {

@@ -41,6 +41,9 @@ class LabelSchedule {
   // For an accepted sample, with the id that it was given and any label that was taken off it: applies the labels that
   // became known with it.
   absl::Status AfterSample(const Sample& sample, const std::string& id, const std::vector<double>& label);
+  // For a device that has stopped: applies the labels that would be known if its clock had reached `time`, which may be
+  // kNoTime, and it had sent `missed` more samples. Returns whether any are left that more time would bring.
+  absl::StatusOr<bool> Presume(const std::string& name, Nanos time, uint64_t missed);
   // Applies all that are left.
   absl::Status Finish();
 
