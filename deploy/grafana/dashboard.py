@@ -123,6 +123,11 @@ def arriving() -> list[Panel]:
         "missing values": total_rate(model("missing_values_total")),
         "results not published": total_rate(service("mqtt_outbox_dropped_total")),
     }
+    memory = {
+        "{{instance}}: in use": service("resident_memory_bytes"),
+        "{{instance}}: max_memory": service("max_memory_bytes"),
+    }
+    room = {"{{instance}}": model("room_for_devices")}
     return [
         yes_or_no("Ready", "Whether every /readyz answers 200. If not, it gives the reason.", service("ready")),
         figure("Samples a second", "Whatever their outcome.", total_rate(model("samples_received_total"))),
@@ -136,6 +141,8 @@ def arriving() -> list[Panel]:
             )
         ).span(12),
         graph("Problems a second", "Requests and results are those of all models.", problems).span(12).min(0),
+        graph("Memory", "Of each process, for all its models.", memory, "bytes").span(12).min(0),
+        graph("Room for devices", "By max_memory and max_devices. At 0, new ones are refused.", room).span(12).min(0),
     ]
 
 
@@ -155,7 +162,7 @@ def beating() -> list[Panel]:
         ),
         figure("Devices with seasons", "Those whose forecasts use their seasons.", seasonal, "percentunit"),
         figure("Seasonal memory", "Of all devices.", total(model("season_bytes")), "bytes"),
-        figure("Seasons refused a minute", "For lack of memory: see max_season_memory.", refused),
+        figure("Finer seasons refused a minute", "For lack of memory: see max_memory.", refused),
         against_one(graph("Against the best baseline", plain, ratios)),
         against_one(
             graph("Error by step ahead", "Absolute error over that of the best baseline for those steps.", ahead)

@@ -44,6 +44,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Samples were dropped under overload, or lost from the journal or from NATS."}
 
+      - alert: TidemillOutOfMemoryForDevices
+        expr: increase(tidemill_refused_for_memory_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "New devices are refused; raise max_memory, or the container's memory limit."}
+
       - alert: TidemillResultsDropped
         expr: increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0
         labels: {severity: warning}

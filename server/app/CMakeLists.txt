@@ -39,9 +39,15 @@ tidemill_library(bench
   PUBLIC tidemill_config
   PRIVATE tidemill_compute tidemill_learn fmt::fmt)
 
+tidemill_library(memory_plan
+  SOURCES serve/memory_plan.cc
+  PUBLIC tidemill_config
+  PRIVATE tidemill_footprint tidemill_log tidemill_pipeline)
+
 tidemill_library(serve
   SOURCES serve/serve_command.cc
-  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
+  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup
+          tidemill_memory_plan)
 
 tidemill_library(remote
   SOURCES remote/ahead_command.cc

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.h"
 #include "base/model_kind.h"
 
 namespace tidemill {
@@ -26,6 +27,8 @@ struct Schema {
   std::string text;       // the name of Sample::text, if the model reads it
   std::string tokens;     // likewise of Sample::tokens; a model reads one of the two at most
   int max_steps = 4096;   // of one sample: rows of values, words or tokens
+
+  size_t max_batch = kMaxBatchSamples;  // samples of one message whose results `max_memory` has room for
 
   bool has_tokens() const { return !text.empty() || !tokens.empty(); }
   ModelKind kind() const { return {kTasks[static_cast<size_t>(task)], sequence, has_tokens()}; }

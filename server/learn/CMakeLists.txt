@@ -32,11 +32,15 @@ tidemill_library(learn
           tasks/forecast/parts/season_part.cc
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
-          training/batch_runner.cc training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
+          training/batch_runner.cc training/history_runner.cc
+          training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
   PUBLIC tidemill_compute tidemill_incidents tidemill_log tidemill_seasonal_memory
          absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::time
   PRIVATE absl::cleanup Eigen3::Eigen)
+# Apart from the rest, since only a service that plans its memory uses it.
+tidemill_library(footprint SOURCES memory/footprint.cc PUBLIC tidemill_learn)
+
 # The loops over a sample's inputs are short, and -O2 would leave them scalar.
 if(NOT TIDEMILL_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Demo)
   target_compile_options(tidemill_learn PRIVATE -O3 -fno-trapping-math)

@@ -12,12 +12,14 @@
 #include "base/status.h"
 #include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
+#include "learn/memory/device_room.h"
 #include "learn/state/device_mover.h"
 #include "learn/state/snapshot.h"
 #include "learn/state/snapshot_size.h"
 #include "learn/state/weights_in_out.h"
 #include "learn/tasks/choose_task.h"
 #include "learn/training/batch_runner.h"
+#include "learn/training/history_runner.h"
 
 namespace tidemill {
 namespace {
@@ -41,6 +43,7 @@ class OnlineLearner final : public Learner {
         mixer_(MixerOf(*backend)),
         runner_(options_, std::move(backend), task_, *watch_, pool_) {
     pool_.SetTruthSize(task_.truth_size());
+    task_.SetSpareBytes(room_.limits().spare_bytes);
   }
 
   absl::Status Feed(const Sample& sample, Result& result) override {
@@ -142,12 +145,13 @@ class OnlineLearner final : public Learner {
 
   absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k,
                                  std::span<const KnownValues> what_if) override {
-    TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
-    TIDEMILL_RETURN_IF_ERROR(rules_.CheckWhatIf(what_if));
-    TIDEMILL_RETURN_IF_ERROR(Drain());
+    if (!history.empty()) {
+      HistoryProgress progress;
+      TIDEMILL_ASSIGN_OR_RETURN(auto result, PredictInSteps(name, history, top_k, what_if, history.size(), progress));
+      return *std::move(result);
+    }
+    TIDEMILL_RETURN_IF_ERROR(BeginQuery(name, top_k, what_if));
     const DeviceState* const device = devices_.Find(name);
-    task_.Suppose(device, what_if);
-    if (!history.empty()) return PredictFrom(name, history, top_k);
     if (device == nullptr || (!device->stepped() && device->row == nullptr)) return Unknown(name);
     if (!device->stepped()) return absl::NotFoundError("the first row of " + Quoted(name) + " has not closed yet");
     Result result = device->latest;
@@ -155,6 +159,13 @@ class OnlineLearner final : public Learner {
     task_.Revise(*device, result);
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
+  }
+
+  absl::StatusOr<std::optional<Result>> PredictInSteps(const std::string& name, std::span<const Sample> history,
+                                                       int top_k, std::span<const KnownValues> what_if, size_t count,
+                                                       HistoryProgress& progress) override {
+    TIDEMILL_RETURN_IF_ERROR(BeginQuery(name, top_k, what_if));
+    return histories_.Continue(name, history, top_k, count, progress);
   }
 
   void TakeIncidents(std::vector<Incident>& records) override {
@@ -180,6 +191,10 @@ class OnlineLearner final : public Learner {
     return absl::OkStatus();
   }
 
+  absl::Status CheckBatch(std::span<const Sample> samples, int top_k) const override {
+    return batches_.CheckQuery(samples, top_k);
+  }
+
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) override {
     return batches_.PredictBatch(samples, top_k, results);
   }
@@ -187,6 +202,15 @@ class OnlineLearner final : public Learner {
   absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, Reusable<Result>& results) override {
     return batches_.TrainBatch(samples, training_, counts_, results);
   }
+
+  absl::Status SetLimits(const DeviceLimits& limits) override {
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    room_.Set(limits);
+    task_.SetSpareBytes(limits.spare_bytes);
+    return absl::OkStatus();
+  }
+
+  DeviceLimits stored_limits() const override { return room_.stored(); }
 
   absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) override {
     TIDEMILL_RETURN_IF_ERROR(Drain());
@@ -201,7 +225,9 @@ class OnlineLearner final : public Learner {
   absl::StatusOr<size_t> AdoptDevices(MovingDevices& donor, const DeviceFilter& chosen) override {
     Donation donation;
     TIDEMILL_RETURN_IF_ERROR(donor.Donate(chosen, donation));
-    return mover_.Adopt(donation, [this](DeviceState& namesake) { Forget(namesake); });
+    absl::StatusOr<size_t> adopted = mover_.Adopt(donation, [this](DeviceState& namesake) { Forget(namesake); });
+    room_.Recount(devices_);
+    return adopted;
   }
 
   absl::Status Donate(const DeviceFilter& chosen, Donation& donation) override {
@@ -210,6 +236,7 @@ class OnlineLearner final : public Learner {
 
   void ClearCounts() override {
     counts_ = {};
+    room_.ClearCounts();
     LearnerStats stats;
     ReadStats(stats);
     counts_.alerts = -stats.alerts;
@@ -232,7 +259,9 @@ class OnlineLearner final : public Learner {
     return snapshot_.Continue(bytes, piece);
   }
   absl::Status Restore(const Compatibility& stored, const NextPiece& next) override {
-    return snapshot_.Restore(stored, next);
+    TIDEMILL_RETURN_IF_ERROR(snapshot_.Restore(stored, next));
+    room_.Recount(devices_);
+    return absl::OkStatus();
   }
 
   bool failed() const override { return runner_.failed(); }
@@ -246,6 +275,7 @@ class OnlineLearner final : public Learner {
     stats.samples_trained = schedule_.samples_trained() + counts_.samples_trained;
     stats.steps_shed = schedule_.steps_shed();
     stats.devices = devices_.size();
+    room_.ReadStats(stats);
     stats.training = training_;
     task_.ReadStats(stats);
     stats.alerts += counts_.alerts;
@@ -281,6 +311,7 @@ class OnlineLearner final : public Learner {
     task_.Forget(device);
     if (device.window != nullptr) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
     pool_.ReturnSlot(device.slot);
+    room_.Release(device.latest.device);
     devices_.Remove(device);
   }
 
@@ -288,6 +319,7 @@ class OnlineLearner final : public Learner {
     archive(fed_, training_, counts_.samples, counts_.labels, counts_.missing_values, counts_.devices_expired);
     archive(counts_.alerts, counts_.samples_trained);
     if (archive.version() >= 2) archive(counts_.known_ahead_taken, counts_.known_ahead_rejected);
+    if (archive.version() >= 3) archive(room_);
     archive(devices_, gate_, schedule_, sequences_);
     encoder_.Transfer(archive, names.inputs);
     task_.Transfer(archive, names, devices_);
@@ -303,9 +335,8 @@ class OnlineLearner final : public Learner {
   // Null, with the `reason`, if there is no room for it.
   DeviceState* FindOrAdd(const std::string& name, std::string& reason) {
     if (DeviceState* const device = FindToChange(name)) return device;
-    if (devices_.size() < static_cast<size_t>(options_.max_devices)) return &devices_.Add(name);
-    reason = absl::StrCat("the model has ", devices_.size(), " devices already; raise max_devices");
-    return nullptr;
+    reason = room_.Take(name, devices_.size());
+    return reason.empty() ? &devices_.Add(name) : nullptr;
   }
 
   absl::Status Unknown(const std::string& name) const {
@@ -371,32 +402,12 @@ class OnlineLearner final : public Learner {
     return GoOn();
   }
 
-  absl::StatusOr<Result> PredictFrom(const std::string& name, std::span<const Sample> history, int top_k) {
-    if (history.size() > kMaxHistorySamples) {
-      return absl::InvalidArgumentError(absl::StrCat("a history may have at most ", kMaxHistorySamples, " samples"));
-    }
-    TIDEMILL_RETURN_IF_ERROR(rules_.CheckEach(history, "history"));
-    DeviceState device = NewDevice();
-    const auto step = [&](const Sample& sample, bool /*empty*/) {
-      stager_->Stage({sample, device, OwnResult(sample, name), Staging::Use::kQuery});
-      return runner_.full() ? Drain() : absl::OkStatus();
-    };
-    Result reading;
-    for (const Sample& sample : history) {
-      reading.time = sample.when();
-      reading.id = sample.id;
-      rules_.CopyInputs(sample, reading);
-      TIDEMILL_RETURN_IF_ERROR(
-          device.row == nullptr
-              ? step(sample, false)
-              : resampler_.Join(sample, reading, resampler_.RowOf(sample, *device.row), *device.row, step));
-    }
-    if (device.row != nullptr) TIDEMILL_RETURN_IF_ERROR(resampler_.Close(*device.row, step));
+  absl::Status BeginQuery(const std::string& name, int top_k, std::span<const KnownValues> what_if) {
+    TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
+    TIDEMILL_RETURN_IF_ERROR(rules_.CheckWhatIf(what_if));
     TIDEMILL_RETURN_IF_ERROR(Drain());
-    pool_.ReturnSlot(device.slot);
-    TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(device, rules_.TopK(top_k), device.latest));
-    task_.Recall(device, device.latest);
-    return std::move(device.latest);
+    task_.Suppose(devices_.Find(name), what_if);
+    return absl::OkStatus();
   }
 
   const LearnerOptions options_;
@@ -416,6 +427,7 @@ class OnlineLearner final : public Learner {
   StepRunner runner_;
   std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
   DeviceTable devices_{[this] { return NewDevice(); }};
+  DeviceRoom room_{options_};
 
   uint64_t fed_ = 0;
   bool training_ = true;
@@ -426,6 +438,8 @@ class OnlineLearner final : public Learner {
   size_t own_results_used_ = 0;
 
   BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
+  HistoryRunner histories_{rules_,   resampler_, devices_, task_,
+                           *stager_, pool_,      runner_,  std::bind_front(&OnlineLearner::OwnResult, this)};
   WeightsInOut weights_{options_, encoder_, sequences_, task_, runner_, devices_};
   Records records_{options_, resampler_, task_, *watch_, *stager_, schedule_, runner_};
   DeviceMover mover_{records_, devices_, gate_, sequences_, pool_, runner_};

@@ -16,6 +16,7 @@ class Learner : public Streaming,
                 public Watching,
                 public Batches,
                 public Weights,
+                public Limited,
                 public MovingDevices,
                 public Snapshots {
  public:

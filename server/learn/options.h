@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/schema.h"
 #include "compute/backend.h"
+#include "learn/memory/device_limits.h"
 
 namespace tidemill {
 
@@ -87,7 +88,6 @@ struct LearnerOptions {
   bool blend = true;      // with the ridge (forecast), or with a linear model of the words (classify)
   double coverage = 0.9;  // of a forecast's intervals
   bool seasons = true;
-  uint64_t max_season_memory = 0;  // of all devices, in bytes; 0 for as much as the process has room for
   Cadence forecast_every;
   std::map<std::string, Bounds> bounds;  // by target
   std::map<std::string, double> cyclic;  // by input: the length of a full turn
@@ -107,6 +107,8 @@ struct LearnerOptions {
   AlertOptions alerts;
   NetworkOptions network;
   TrainingOptions training;
+
+  MemoryShare memory;  // no key: a service plans it from `max_memory`
 };
 
 // How many of the largest samples that `schema` allows may be held in one place, if that is fewer than `usual`.
@@ -116,6 +118,11 @@ void SetDefaults(LearnerOptions& options);
 
 // An error carries the keys that are out of range or at odds with each other: see BlamedKeys.
 absl::Status Check(const LearnerOptions& options);
+
+inline DeviceLimits LimitsOf(const LearnerOptions& options) {
+  const MemoryShare& share = options.memory;
+  return {static_cast<uint64_t>(options.max_devices), share.devices / share.own_partitions, share.spare_bytes};
+}
 
 // With the task's defaults.
 inline bool UsesCalendar(const LearnerOptions& options) {

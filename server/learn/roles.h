@@ -6,6 +6,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,10 +16,20 @@
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
+#include "learn/memory/device_limits.h"
 #include "learn/state/compatibility.h"
 #include "learn/state/named_weights.h"
 
 namespace tidemill {
+
+struct DeviceState;
+
+// How far a prediction from a history has got. Only the learner changes it.
+struct HistoryProgress {
+  uint64_t learner = 0;  // that has read it; any other starts again
+  size_t samples = 0;
+  std::shared_ptr<DeviceState> device;
+};
 
 // Answers an ordered stream of samples and learns from it. Bad samples and labels are answered, and are never an error.
 class Streaming {
@@ -62,6 +74,12 @@ class Streaming {
   absl::StatusOr<Result> Predict(const std::string& device, std::span<const Sample> history, int top_k = 0) {
     return Predict(device, history, top_k, {});
   }
+  // The same for a history that is not empty, `count` samples at a time, with the result after the last. The learner
+  // may go on with other work between the calls, which must not stop before a result or an error.
+  virtual absl::StatusOr<std::optional<Result>> PredictInSteps(const std::string& device,
+                                                               std::span<const Sample> history, int top_k,
+                                                               std::span<const KnownValues> what_if, size_t count,
+                                                               HistoryProgress& progress) = 0;
 
   // From now on, feeding takes only the steps that learn each sample once. Those due for rehearsal are owed, up to a
   // bound, and past it shed.
@@ -95,6 +113,8 @@ class Batches {
  public:
   virtual ~Batches() = default;
 
+  // The error that PredictBatch would refuse them with, if any.
+  virtual absl::Status CheckBatch(std::span<const Sample> samples, int top_k) const = 0;
   // Changes nothing.
   virtual absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) = 0;
   // Gives the same results, with each sample's loss, and then takes one update on exactly these samples, unless
@@ -120,6 +140,17 @@ class Weights {
   virtual absl::Status Import(const NamedWeights& weights) = 0;
 };
 
+// Bounds how many devices a learner takes. It starts with LimitsOf its options, whatever a snapshot says.
+class Limited {
+ public:
+  virtual ~Limited() = default;
+
+  // Drains first. Devices that it has already stay.
+  virtual absl::Status SetLimits(const DeviceLimits& limits) = 0;
+  // Those that held when the snapshot that it was restored from was taken. With none, only its `max_devices`.
+  virtual DeviceLimits stored_limits() const = 0;
+};
+
 // Chooses devices by name.
 using DeviceFilter = std::function<bool(const std::string&)>;
 struct Donation;
@@ -133,7 +164,7 @@ class MovingDevices {
   virtual absl::StatusOr<size_t> ForgetDevices(const DeviceFilter& chosen) = 0;
   // Copies the chosen devices of `donor`, in place of any of their names, and returns how many. They go on here as they
   // would have there, with their waiting samples and what tells their duplicates. It takes about as long as a
-  // checkpoint of them, and may exceed max_devices.
+  // checkpoint of them, and may exceed the limits on devices.
   virtual absl::StatusOr<size_t> AdoptDevices(MovingDevices& donor, const DeviceFilter& chosen) = 0;
   // Zeroes the counts of samples, labels and alerts, for one that starts from another's checkpoint.
   virtual void ClearCounts() = 0;

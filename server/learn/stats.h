@@ -89,6 +89,8 @@ struct LearnerStats {
   double drift = kMissing;  // recent loss over its long-run level: about 1 on a steady stream
   uint64_t devices = 0;
   uint64_t devices_expired = 0;
+  // As DeviceMemory in status.proto.
+  uint64_t device_bytes = 0, room_for_devices = 0, refused_for_memory = 0;
   Nanos next_row_due = kNever;    // by the wall clock; no `resample` row is to be closed before
   Nanos overdue_period = kNever;  // how often CheckOverdue is worth calling
   uint64_t snapshot_bytes = 0;    // about how large one would now be
@@ -101,7 +103,7 @@ struct LearnerStats {
   std::vector<DeviceSkill> worst_devices;  // up to 10, the worst first
   uint64_t seasonal_devices = 0;           // whose forecasts use their seasons
   uint64_t season_bytes = 0;               // of all devices' seasonal memory
-  uint64_t seasons_refused = 0;            // times since the start that a device went without, for lack of memory
+  uint64_t seasons_refused = 0;            // times since the start that a device was held to coarser ones
   double mixer_trust = kMissing;  // from 0 for the pretrained mixer to 1 for the one that has learnt from this fleet
   uint64_t known_ahead_taken = 0, known_ahead_rejected = 0;  // rows
 

@@ -11,6 +11,7 @@
 #include "base/result.h"
 #include "base/reusable.h"
 #include "base/sample.h"
+#include "learn/memory/device_limits.h"
 
 namespace tidemill {
 
@@ -30,7 +31,8 @@ class Command {
     kTrainBatch,
     kKnownAhead,
     kCheckOverdue,
-    kMarkFalse
+    kMarkFalse,
+    kSetLimits
   };
 
   virtual ~Command() = default;
@@ -60,6 +62,7 @@ class Command {
   Reusable<Sample> samples;
   Reusable<Label> labels;
   Reusable<KnownValues> known;
+  DeviceLimits limits;
   std::string device;     // to reset, or of the incident that is `marked`
   Incident marked;        // as false
   Nanos time = 0;         // as Learner::Expire, CloseRows or CheckOverdue takes it

@@ -10,6 +10,7 @@
 #include "pipeline/checkpoint/journal_checkpointer.h"
 #include "pipeline/drop_counter.h"
 #include "pipeline/log/journal_log.h"
+#include "pipeline/log/limits_notice.h"
 #include "pipeline/model_runtime.h"
 
 namespace tidemill {
@@ -22,6 +23,7 @@ struct Beginning {
   std::unique_ptr<Doorbell> doorbell = std::make_unique<Doorbell>();
   std::unique_ptr<Journal> journal;
   std::unique_ptr<SampleLog> log;
+  std::optional<DeviceLimits> new_limits;  // unless the learner is known to have them
 };
 
 // The model of a single process: its commands go straight into its own log.
@@ -31,6 +33,7 @@ class RunningModel final : public Model {
       : schema_(options.schema),
         overload_(batch.overload),
         dropped_(beginning.restored.header.dropped),
+        notice_(beginning.new_limits),
         doorbell_(std::move(beginning.doorbell)),
         journal_(std::move(beginning.journal)),
         log_(beginning.log ? std::move(beginning.log)
@@ -65,7 +68,8 @@ class RunningModel final : public Model {
     const size_t samples = command.sample_count();
     const bool droppable = command.kind == Command::Kind::kSamples && samples > 0;
     if (overload_ == Overload::kDrop && droppable && log_->full(command.from_broker)) return Drop(command);
-    absl::StatusOr<Admission> admission = log_->Append(command);
+    const absl::Status told = notice_.GiveBefore(command, *log_, runtime_);
+    absl::StatusOr<Admission> admission = told.ok() ? log_->Append(command) : told;
     if (admission.ok()) received_ += samples;
     if (!admission.ok() || *admission == Admission::kSpooled) runtime_.Leave();
     return admission;
@@ -130,6 +134,7 @@ class RunningModel final : public Model {
   const Overload overload_;
   std::atomic<uint64_t> received_ = 0;  // samples that the log took
   DropCounter dropped_;
+  LimitsNotice notice_;
   LimitedLog drops_;
   std::atomic<int> appending_ = 0;
   std::mutex stop_mutex_;
@@ -152,12 +157,16 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Open(const LearnerOptions& options
   TIDEMILL_ASSIGN_OR_RETURN(beginning.restored, CheckpointFolder(folder).RestoreNewest(options));
   const uint64_t applied = beginning.position = beginning.restored.header.position;
   TIDEMILL_ASSIGN_OR_RETURN(beginning.journal, Journal::Open(folder, options, applied, store.sync_interval == 0));
+  Learner& learner = *beginning.restored.learner;
   if (store.journal) {
+    if (beginning.journal->last() > applied || learner.stored_limits() != LimitsOf(options))
+      beginning.new_limits = LimitsOf(options);
+    TIDEMILL_RETURN_IF_ERROR(learner.SetLimits(learner.stored_limits()));
     TIDEMILL_ASSIGN_OR_RETURN(beginning.log,
                               MakeJournalLog(name, batch, data_dir, *beginning.journal, applied, *beginning.doorbell));
   } else {
-    TIDEMILL_ASSIGN_OR_RETURN(beginning.position,
-                              CatchUp(name, *beginning.journal, applied, *beginning.restored.learner));
+    TIDEMILL_ASSIGN_OR_RETURN(beginning.position, CatchUp(name, *beginning.journal, applied, learner));
+    TIDEMILL_RETURN_IF_ERROR(learner.SetLimits(LimitsOf(options)));
   }
   auto model = std::make_unique<RunningModel>(options, batch, beginning);
   model->KeepIn(data_dir, folder, options, beginning.restored.header);

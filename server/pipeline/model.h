@@ -60,7 +60,8 @@ class Model {
   // the caller. One that is dropped is done out of turn.
   virtual absl::StatusOr<Admission> Submit(Command& command) = 0;
 
-  // As Learner::Predict, ahead of the queue. `done` is called once, perhaps before this returns, and must not block.
+  // As Learner::Predict, taking turns with the queue. `done` is called once, perhaps before this returns, and must not
+  // block.
   virtual void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                        PredictionCallback done) = 0;
   // Likewise, as Learner::PredictBatch.

@@ -15,6 +15,8 @@ ModelRuntime::ModelRuntime(Model& model, const LearnerOptions& options, const Ba
                            std::unique_ptr<Learner> learner, uint64_t position, SampleLog& log, Doorbell& doorbell)
     : shed_(options.training.shed),
       log_(log),
+      histories_(options.schema),
+      batches_(options.schema),
       clock_(model, options),
       delivery_(options.schema.model, log, [this] { Leave(); }),
       worker_(options.schema.model, Prepared(std::move(learner)), position, batch, log, doorbell, delivery_) {}
@@ -40,29 +42,47 @@ void ModelRuntime::LeaveQuery() {
 template <typename Answer, typename Question>
 void ModelRuntime::Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question) {
   if (const absl::Status entered = EnterQuery(); !entered.ok()) return done(entered);
-  auto answer = std::make_shared<absl::StatusOr<Answer>>();
+  auto answer = std::make_shared<Answer>();
   worker_.Ask(
-      {[answer, question = std::move(question)](Learner& learner) { return (*answer = question(learner)).status(); },
+      {[answer, question = std::move(question)](Learner& learner) mutable { return question(learner, *answer); },
        [this, answer, done = std::move(done)](const absl::Status& status) {
          --open_queries_;  // delivery calls Leave
-         done(status.ok() ? std::move(*answer) : status);
+         done(status.ok() ? absl::StatusOr<Answer>(std::move(*answer)) : status);
        }});
 }
 
 void ModelRuntime::Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                            Model::PredictionCallback done) {
-  Ask<Result>(std::move(done),
-              [device = std::move(device), history = std::move(history), top_k, what_if = std::move(what_if)](
-                  Streaming& learner) { return learner.Predict(device, history, top_k, what_if); });
+  auto question = [this, device = std::move(device), history = std::move(history), top_k, what_if = std::move(what_if),
+                   progress = HistoryProgress()](Streaming& learner, Result& answer) mutable -> absl::StatusOr<bool> {
+    if (history.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(answer, learner.Predict(device, history, top_k, what_if));
+      return true;
+    }
+    const Nanos began = SteadyTime();
+    const size_t count = histories_.Cut(std::span(history).subspan(progress.samples));
+    TIDEMILL_ASSIGN_OR_RETURN(auto result, learner.PredictInSteps(device, history, top_k, what_if, count, progress));
+    histories_.NoteTime(SteadyTime() - began);
+    if (!result) return false;
+    answer = *std::move(result);
+    return true;
+  };
+  Ask<Result>(std::move(done), std::move(question));
 }
 
 void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done) {
-  Ask<Reusable<Result>>(std::move(done),
-                        [samples = std::move(samples), top_k](Batches& learner) -> absl::StatusOr<Reusable<Result>> {
-                          Reusable<Result> results;
-                          TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(samples, top_k, results));
-                          return results;
-                        });
+  auto question = [this, samples = std::move(samples), top_k](Batches& learner,
+                                                              Reusable<Result>& answer) -> absl::StatusOr<bool> {
+    if (answer.empty()) TIDEMILL_RETURN_IF_ERROR(learner.CheckBatch(samples, top_k));
+    const Nanos began = SteadyTime();
+    const auto rest = std::span(samples).subspan(answer.size());
+    Reusable<Result> results;
+    TIDEMILL_RETURN_IF_ERROR(learner.PredictBatch(rest.first(batches_.Cut(rest)), top_k, results));
+    batches_.NoteTime(SteadyTime() - began);
+    for (Result& result : results) answer.Add() = std::move(result);
+    return answer.size() == samples.size();
+  };
+  Ask<Reusable<Result>>(std::move(done), std::move(question));
 }
 
 ModelStatus ModelRuntime::status() const {

@@ -11,6 +11,7 @@
 
 #include "pipeline/model.h"
 #include "pipeline/model_clock.h"
+#include "pipeline/query_slicer.h"
 #include "pipeline/worker.h"
 
 namespace tidemill {
@@ -63,12 +64,14 @@ class ModelRuntime {
 
  private:
   std::unique_ptr<Learner> Prepared(std::unique_ptr<Learner> learner) const;
+  // `question` is as Worker::Query::ask, and fills in the answer.
   template <typename Answer, typename Question>
   void Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question);
 
   const bool shed_;
   SampleLog& log_;
-  std::atomic<int64_t> open_ = 0;  // commands and queries
+  QuerySlicer histories_, batches_;  // for the worker
+  std::atomic<int64_t> open_ = 0;    // commands and queries
   std::atomic<int> open_queries_ = 0;
   std::atomic<bool> stopping_ = false;
   Doorbell all_done_;

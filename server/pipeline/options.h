@@ -20,6 +20,9 @@ struct BatchOptions {
   int max_queued = 16384;          // samples taken and not yet answered, before senders have to wait
   Overload overload = Overload::kWait;
   uint64_t max_backlog = uint64_t{1} << 30;  // bytes of MQTT messages that may wait in the journal
+
+  // No key: a service plans it from `max_memory`. Past this, samples wait for a checkpoint to reach the disk.
+  uint64_t max_unwritten_bytes = uint64_t{256} << 20;
 };
 
 // The entry of each member. The defaults depend on how large the samples of `schema` can be.

@@ -32,6 +32,9 @@ constexpr Nanos kRecoveryRehearsal = 5 * kSecond;
 constexpr Nanos kRestFactor = 4;
 constexpr Nanos kLongestRest = 50 * kMillisecond;
 
+// Queries go ahead of samples until they have had this much more time.
+constexpr Nanos kQueriesLead = kMillisecond;
+
 int64_t TimesPreempted() {
   rusage usage{};
   getrusage(RUSAGE_THREAD, &usage);
@@ -48,6 +51,7 @@ Worker::Worker(std::string model, std::unique_ptr<Learner> learner, uint64_t pos
       log_(log),
       doorbell_(doorbell),
       delivery_(delivery),
+      max_unwritten_bytes_(options.max_unwritten_bytes),
       fed_(learner_->answered()),
       position_(position) {
   learner_->ReadStats(status_.learner);
@@ -115,7 +119,7 @@ absl::StatusOr<Worker::BegunSnapshot> Worker::BeginSnapshot(const std::function<
     if (meanwhile) meanwhile();
     if (failure_.ok()) Note(learner_->BeginSnapshot());
     Settle(began, Stage::kCheckpoint);
-    if (failure_.ok()) snapshot_ = std::make_shared<SnapshotPipe>(doorbell_);
+    if (failure_.ok()) snapshot_ = std::make_shared<SnapshotPipe>(doorbell_, max_unwritten_bytes_);
     begun = failure_.ok() ? absl::StatusOr<BegunSnapshot>(BegunSnapshot{snapshot_, status()}) : failure_;
   });
   return begun;
@@ -149,17 +153,25 @@ void Worker::Replace(std::unique_ptr<Learner> learner) {
 void Worker::Run() {
   pthread_setname_np(pthread_self(), "worker");
   while (!stopping_) {
-    if (!Work()) doorbell_.Wait(std::min(batcher_.deadline(), rest_until_), batcher_.missing());
+    if (Work()) continue;
+    doorbell_.Wait(held_by_snapshot() ? kNever : std::min(batcher_.deadline(), rest_until_), batcher_.missing());
   }
 }
 
 bool Worker::Work() {
-  for (Query& query : queries_.TakeAll()) Answer(query);
+  GiveQueriesTheirTurn();
+  const Nanos owed = std::exchange(owed_to_samples_, 0);  // which lapses unless samples are waiting
+  if (held_by_snapshot()) {
+    if (unanswered_.empty()) return !asked_.empty();
+    Finish();
+    return true;
+  }
   const bool errand = errands_waiting_ > 0;
   while (!errand && batcher_.has_room()) {
     Command* const command = log_.Take();
     if (command == nullptr) break;
     batcher_.Add(*command);
+    if (command->kind == Command::Kind::kSetLimits) break;  // nobody sent it, so it should not hurry those behind it
   }
 
   const Nanos began = SteadyTime();
@@ -172,9 +184,9 @@ bool Worker::Work() {
     RunBatch(batch);
     Settle(began, Stage::kStaging);
     if (snapshot_) ContinueSnapshot();
+    owed_to_samples_ = std::max<Nanos>(0, owed - (SteadyTime() - began));
   } else if (!unanswered_.empty()) {  // a GPU still has them, and there is no next batch to overlap with
-    if (failure_.ok()) Note(learner_->Drain());
-    Settle(began, Stage::kStaging);
+    Finish();
   } else if (errand) {
     if (failure_.ok()) Note(learner_->Drain());
     for (const std::function<void()>& each : errands_.TakeAll()) {
@@ -183,10 +195,10 @@ bool Worker::Work() {
     }
   } else if (snapshot_ && snapshot_->has_room()) {
     ContinueSnapshot();
-  } else if (owes && !snapshot_ && rest_until_ == kNever) {
+  } else if (owes && !snapshot_ && rest_until_ == kNever && asked_.empty()) {
     RehearseInSpareTime();
   } else {
-    return false;
+    return !asked_.empty();
   }
   return true;
 }
@@ -208,13 +220,29 @@ void Worker::RehearseInSpareTime() {
   rest_until_ = now + std::min(kRestFactor * (now - began), kLongestRest);
 }
 
-void Worker::Answer(Query& query) {
+void Worker::Finish() {
   const Nanos began = SteadyTime();
-  const absl::Status status = failure_.ok() ? query.ask(*learner_) : failure_;
-  Note(status);
-  query.ask = nullptr;
-  delivery_.Reply([done = std::move(query.done), status] { done(status); });
+  if (failure_.ok()) Note(learner_->Drain());
   Settle(began, Stage::kStaging);
+}
+
+void Worker::GiveQueriesTheirTurn() {
+  std::ranges::move(queries_.TakeAll(), std::back_inserter(asked_));
+  while (!asked_.empty() && owed_to_samples_ < kQueriesLead) {
+    const Nanos began = SteadyTime();
+    Query query = std::move(asked_.front());
+    asked_.pop_front();
+    const absl::StatusOr<bool> finished = failure_.ok() ? query.ask(*learner_) : failure_;
+    Note(finished.status());
+    if (finished.value_or(true)) {
+      query.ask = nullptr;
+      delivery_.Reply([done = std::move(query.done), status = finished.status()] { done(status); });
+    } else {
+      asked_.push_back(std::move(query));
+    }
+    Settle(began, Stage::kStaging);
+    owed_to_samples_ += SteadyTime() - began;
+  }
 }
 
 void Worker::RunBatch(std::span<const MicroBatcher::Piece> batch) {

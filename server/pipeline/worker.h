@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -16,13 +17,13 @@
 
 namespace tidemill {
 
-// The one thread that touches a learner. In order of precedence it answers queries, runs a batch that has closed,
-// goes on with a snapshot, rehearses, and sleeps; so a query waits for one batch or one step at most, and rehearsal
-// gets only spare time.
+// The one thread that touches a learner. Queries and batches of samples take turns, and while both wait each gets half
+// of the time. After those it goes on with a snapshot, rehearses, and sleeps, so rehearsal gets only spare time.
 class Worker {
  public:
   struct Query {
-    std::function<absl::Status(Learner&)> ask;      // unless the model has failed
+    // Unless the model has failed. It does a slice of the work, and is called again until it returns true.
+    std::function<absl::StatusOr<bool>(Learner&)> ask;
     std::function<void(const absl::Status&)> done;  // on the delivery thread
   };
 
@@ -58,7 +59,10 @@ class Worker {
   void Run();
   // Returns false if there was nothing to do.
   bool Work();
-  void Answer(Query& query);
+  void GiveQueriesTheirTurn();
+  // Answers the commands that the learner has been given.
+  void Finish();
+  bool held_by_snapshot() const { return snapshot_ && snapshot_->full(); }
   void RunBatch(std::span<const MicroBatcher::Piece> batch);
   // Waits while the worker runs `errand` with no command begun or unanswered.
   void BetweenCommands(const std::function<void()>& errand);
@@ -77,7 +81,10 @@ class Worker {
   SampleLog& log_;
   Doorbell& doorbell_;
   Delivery& delivery_;
+  const size_t max_unwritten_bytes_;
   Mailbox<Query> queries_;
+  std::deque<Query> asked_;    // which take turns with each other too
+  Nanos owed_to_samples_ = 0;  // time that queries have had, and samples not yet
   std::atomic<bool> hurried_ = false, stopping_ = false;
 
   Mailbox<std::function<void()>> errands_;

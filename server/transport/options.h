@@ -24,6 +24,7 @@ struct ServerOptions {
   std::string grpc = "127.0.0.1:50051";
   std::string http = "127.0.0.1:9464";
   int max_streams = 1024;        // open at once: of IngestStream, and as many of Watch
+  uint64_t max_memory = 0;       // 0 for most of what the system allows
   bool allow_anonymous = false;  // beyond loopback
   TlsFiles tls;                  // with a `ca`, gRPC clients must show a certificate
   bool https = false;            // whether HTTP uses the certificate too

@@ -14,6 +14,7 @@
 #include "formats/source_options.h"
 #include "pipeline/model.h"
 #include "transport/auth/access.h"
+#include "transport/traffic_limits.h"
 
 namespace tidemill {
 
@@ -23,6 +24,7 @@ struct ServedModel {
   OutputOptions output;
   bool resampled = false;
   std::string folder;  // for a transport's own files; empty if nothing is stored
+  ModelTraffic traffic;
 };
 
 // Counts are since the service started.
@@ -45,8 +47,8 @@ inline constexpr std::array kRequestErrorNames = {"malformed",  "unknown_model",
 // What the transports share. Thread-safe once the broker, if there is one, is set.
 class ServiceState {
  public:
-  explicit ServiceState(std::vector<ServedModel> models, Access access = {})
-      : models_(std::move(models)), access_(std::move(access)) {}
+  explicit ServiceState(std::vector<ServedModel> models, Access access = {}, const TrafficLimits& limits = {})
+      : models_(std::move(models)), access_(std::move(access)), limits_(limits) {}
 
   void SetBroker(std::function<BrokerStatus()> broker) { broker_ = std::move(broker); }
   void SetStopping() { stopping_ = true; }
@@ -59,6 +61,7 @@ class ServiceState {
   absl::Status Authorize(std::string_view authorization, uint8_t roles);
 
   const Access& access() const { return access_; }
+  const TrafficLimits& limits() const { return limits_; }
 
   std::optional<BrokerStatus> broker() const;
   // Otherwise, why no work should be sent here now.
@@ -75,6 +78,7 @@ class ServiceState {
  private:
   const std::vector<ServedModel> models_;
   const Access access_;
+  const TrafficLimits limits_;
   const Nanos started_ = SteadyTime();
   std::function<BrokerStatus()> broker_;
   std::atomic<bool> stopping_ = false;

@@ -1,6 +1,6 @@
 tidemill_test(config
-  SOURCES config/config_test.cc config/keys_test.cc
-  LIBRARIES tidemill_config tidemill_pipeline)
+  SOURCES config/config_test.cc config/keys_test.cc serve/memory_plan_test.cc
+  LIBRARIES tidemill_config tidemill_memory_plan tidemill_pipeline)
 
 tidemill_test(report
   SOURCES replay/report_test.cc

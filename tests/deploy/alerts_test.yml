@@ -92,6 +92,16 @@ tests:
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillSamplesLost", model="a"}', value: 1}]
 
+  - name: new devices find no memory
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_refused_for_memory_total{model="a"}', values: '3x10 9x5'}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 12m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillOutOfMemoryForDevices", model="a"}', value: 1}]
+
   - name: the outbox overflows
     interval: 1m
     input_series:

@@ -2,6 +2,10 @@ tidemill_library(test_streams SOURCES streams.cc PUBLIC tidemill_learn GTest::gt
 target_include_directories(tidemill_test_streams PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(tidemill_test_streams PRIVATE -O0)
 
+tidemill_test(memory
+  SOURCES memory/footprint_test.cc memory/limits_test.cc
+  LIBRARIES tidemill_footprint tidemill_test_streams)
+
 tidemill_test(learn
   SOURCES properties_test.cc
           devices/real_streams_test.cc devices/resample_test.cc

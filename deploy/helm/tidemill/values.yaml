@@ -21,6 +21,7 @@ gpu:
   resource: nvidia.com/gpu
   runtimeClassName: ""
 
+# Add limits.memory, and the service plans to stay within it. Without one it plans with most of the node's memory.
 resources:
   requests: {cpu: "1", memory: 1Gi}
 

@@ -65,6 +65,9 @@ void ReadServer(ConfigTable& table, ServerOptions& server) {
   if (table.Read("max_streams", server.max_streams) && server.max_streams < 1) {
     table.Refuse("max_streams", "must be 1 or more");
   }
+  if (table.ReadBytes("max_memory", server.max_memory) && server.max_memory == 0) {
+    table.Refuse("max_memory", "must be more than 0; leave it out to take most of what the system allows");
+  }
   table.Read("allow_anonymous", server.allow_anonymous);
   ConfigTable tls = table.Table("tls");
   ReadCertificate(tls, server.tls);

@@ -1,5 +1,6 @@
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <deque>
@@ -21,6 +22,7 @@ namespace {
 
 constexpr size_t kBatchRows = 256;
 constexpr size_t kBatchBytes = size_t{512} << 10;  // a batch ends with the row that reaches this
+constexpr size_t kBatchNumbers = 12288;            // predicted for a batch, which the least `max_memory` has room for
 constexpr size_t kBatchesInFlight = 16;
 
 // Sends rows in batches, and writes one result for each row, in order.
@@ -49,7 +51,7 @@ class Sender {
                                .outcome = Outcome::kRejected,
                                .reason = sample.problem}});
     }
-    return (++rows_.count < kBatchRows && rows_.bytes < kBatchBytes) || Flush();
+    return (++rows_.count < most_rows_ && rows_.bytes < kBatchBytes) || Flush();
   }
 
   bool Flush() {
@@ -113,6 +115,8 @@ class Sender {
   }
 
   const Schema schema_;
+  const size_t most_rows_ =
+      std::min(kBatchRows, kBatchNumbers / (1 + schema_.predicted_numbers() + schema_.inputs.size()));
   const ResultFile layout_;
   v1::IngestStreamRequest request_;
   Rows rows_;

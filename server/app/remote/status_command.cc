@@ -7,6 +7,7 @@
 #include "app/remote/remote.h"
 #include "base/forecast_parts.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
 #include "base/status.h"
 #include "formats/proto/protobuf.h"
 #include "formats/proto/skill_message.h"
@@ -111,6 +112,11 @@ std::string ModelReport(const v1::ModelStatus& model) {
       fmt::format("\n{} on {}{}\n", Shown(model.name()), model.backend(), model.training() ? "" : ", training paused");
   if (!model.failure().empty()) text += Row("FAILED", model.failure());
   text += Row("devices", fmt::format("{}; {} expired", Grouped(model.devices()), Grouped(model.devices_expired())));
+  if (const v1::DeviceMemory& memory = model.memory(); model.has_memory()) {
+    text += Row("room", fmt::format("for {} more devices, at {} each; {} samples refused for lack of memory",
+                                    Grouped(memory.room_for_devices()), SizeText(memory.bytes_per_device()),
+                                    Grouped(memory.refused())));
+  }
   text += Row("samples",
               fmt::format("{} accepted, {} duplicate, {} late, {} rejected, {} dropped; {} queued",
                           Grouped(samples.accepted()), Grouped(samples.duplicate()), Grouped(samples.late()),
@@ -147,6 +153,10 @@ std::string ModelReport(const v1::ModelStatus& model) {
 std::string Report(const v1::GetStatusResponse& status) {
   std::string text = fmt::format("tidemill {}, up {} s, {}\n", status.version(), Grouped(status.uptime_seconds()),
                                  status.ready() ? "ready" : "not ready");
+  if (status.max_memory_bytes() > 0) {
+    text += fmt::format("memory: {} in use; max_memory is {}\n", SizeText(status.resident_memory_bytes()),
+                        SizeText(status.max_memory_bytes()));
+  }
   if (const v1::BrokerStatus& broker = status.broker(); status.has_broker()) {
     text += fmt::format("broker {}: {}; {} received, {} published, {} in the outbox, {} dropped\n", broker.url(),
                         broker.connected() ? "connected" : "not connected", Grouped(broker.received()),

@@ -48,6 +48,7 @@ absl::StatusOr<std::unique_ptr<ReplayStore>> ReplayStore::Open(const StoreOption
   uint64_t& position = made->model_.header.position;
   TIDEMILL_ASSIGN_OR_RETURN(made->journal_, Journal::Open(folder, options, position, /*sync_each=*/false));
   TIDEMILL_ASSIGN_OR_RETURN(position, CatchUp(options.schema.model, *made->journal_, position, made->learner()));
+  TIDEMILL_RETURN_IF_ERROR(made->learner().SetLimits(LimitsOf(options)));
   ++position;  // which no journal has, so that none can pass for all that the model has learnt
   CatchFirstSignal();
   return made;

@@ -11,11 +11,13 @@
 
 #include "app/cluster/commands.h"
 #include "app/config/config.h"
+#include "app/serve/memory_plan.h"
 #include "app/tensorboard.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "cluster/averaging/averager.h"
 #include "cluster/cluster_model.h"
+#include "cluster/nats/layout.h"
 #include "cluster/nats/nats.h"
 #include "cluster/nats_sink.h"
 #include "store/data_dir.h"
@@ -34,6 +36,14 @@ std::string Bound(const std::string& address, int port) {
   return address.ends_with(":0") ? absl::StrCat(address.substr(0, address.size() - 1), port) : address;
 }
 
+void WarnIfOverfull(const LearnerOptions& options, const Model& model) {
+  const uint64_t devices = model.status().learner.devices;
+  if (devices <= options.memory.devices) return;
+  Log(Severity::kWarning,
+      absl::StrCat("model ", options.schema.model, " keeps its ", devices, " devices, though max_memory has room for ",
+                   options.memory.devices, "; the service may grow beyond it"));
+}
+
 // The places that results go to, apart from an MQTT broker, whose transport owns its connection and so its sink.
 std::vector<std::unique_ptr<ResultSink>> MakeSinks(const cluster::Nats* nats) {
   std::vector<std::unique_ptr<ResultSink>> sinks;
@@ -44,11 +54,18 @@ std::vector<std::unique_ptr<ResultSink>> MakeSinks(const cluster::Nats* nats) {
 }  // namespace
 
 absl::Status RunServe(const ServeArgs& args) {
-  TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
+  TIDEMILL_ASSIGN_OR_RETURN(Config config, LoadConfig(args.config));
   ClusterOptions worker;
   if (config.cluster || args.worker || args.workers) {
     TIDEMILL_ASSIGN_OR_RETURN(worker, WorkerOptions(config, args.worker, args.workers));
+    for (ModelConfig& model : config.models) {
+      model.learner.memory = {.partitions = worker.partitions,
+                              .own_partitions = (worker.partitions + worker.workers - 1) / worker.workers,
+                              .partition_of = cluster::PartitionOf};
+    }
   }
+  TIDEMILL_ASSIGN_OR_RETURN(const MemoryPlan memory, MemoryPlan::Make(config, ReadMemoryLimits()));
+  memory.Adopt();
 
   // Blocked before any thread starts, so that all inherit the mask and only sigwait sees them.
   sigset_t stop_signals;
@@ -84,6 +101,8 @@ absl::Status RunServe(const ServeArgs& args) {
     TIDEMILL_ASSIGN_OR_RETURN(models.emplace_back(), open(model));
     TIDEMILL_ASSIGN_OR_RETURN(const Path folder, data_dir->FolderOf(model.learner.schema.model));
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0, folder.string()});
+    served.back().traffic = memory.of_each_model;
+    WarnIfOverfull(model.learner, *models.back());
   }
 
   std::list<Outbox> outboxes;
@@ -98,7 +117,7 @@ absl::Status RunServe(const ServeArgs& args) {
     TIDEMILL_ASSIGN_OR_RETURN(board, TensorBoardWriter::Start(args.tensorboard, followed));
   }
 
-  ServiceState state(served, std::move(access));
+  ServiceState state(served, std::move(access), memory.traffic);
   std::unique_ptr<MqttTransport> mqtt;
   if (config.mqtt) {
     TIDEMILL_ASSIGN_OR_RETURN(mqtt, MqttTransport::Create(served, config.store.journal || nats != nullptr));

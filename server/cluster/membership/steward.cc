@@ -132,6 +132,11 @@ absl::Status Steward::Step() {
   TIDEMILL_RETURN_IF_ERROR(Acquire(*roster));
   member_.adopting = recovery_ = false;
   SetObstacle("");
+  if (loose_limits_ && !log_.recovering()) {
+    loose_limits_ = false;
+    TIDEMILL_RETURN_IF_ERROR(
+        worker_.Use([&](Limited& learner) { return learner.SetLimits(LimitsOf(member_.learner)); }));
+  }
 
   if (const std::vector<int> leaving = Leaving(*roster); !leaving.empty()) return HandOver(*roster, leaving);
   stuck_since_ = kNever;
@@ -168,6 +173,11 @@ absl::Status Steward::StartFrom(RestoredModel& model, const std::vector<int>& pa
   Learner& learner = *model.learner;
   TIDEMILL_RETURN_IF_ERROR(learner.ForgetDevices(Among(partitions, false)).status());
   TIDEMILL_RETURN_IF_ERROR(learner.SetTraining(roster.training));
+  // What is read again was answered under the limits of that time, and must not be refused now.
+  const DeviceLimits now = LimitsOf(member_.learner), then = learner.stored_limits();
+  TIDEMILL_RETURN_IF_ERROR(learner.SetLimits(
+      {std::max(now.max_devices, then.max_devices), std::max(now.affordable, then.affordable), now.spare_bytes}));
+  loose_limits_ = true;
   runtime_.Replace(std::move(model.learner));
   changes_ = worker_.status().changes;
   member_.has_model = true;

@@ -82,7 +82,8 @@ class Steward final : public Checkpointer {
   Claimant claimant_;
 
   bool begun_ = false;
-  bool recovery_ = true;  // until its first partitions are open
+  bool loose_limits_ = false;  // the learner has those of an earlier run, until it has caught up
+  bool recovery_ = true;       // until its first partitions are open
   std::optional<Unsent> unsent_;
   std::vector<CheckpointRequests::Request> served_;  // which a checkpoint begun after `asked_` answers
   Nanos asked_ = 0;

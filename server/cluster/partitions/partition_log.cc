@@ -9,6 +9,8 @@ namespace {
 // is never synced: a place that is old or unreadable only repeats results.
 constexpr size_t kSlotBytes = 2 * sizeof(uint64_t) + sizeof(uint32_t);
 
+constexpr size_t kMostIdleBytes = size_t{32} << 20;  // that commands keep for the next messages
+
 uint64_t CheckOf(uint64_t cluster, const Place& place) { return Mix(Mix(cluster + place.first) + place.second); }
 
 }  // namespace
@@ -18,7 +20,8 @@ PartitionLog::PartitionLog(const Member& member, size_t capacity, Doorbell& work
     : member_(member),
       queue_(MakeMemoryLog(capacity, worker)),
       answer_(std::move(answer)),
-      intake_{*queue_, [this](StreamCommand& command) { OnDone(command); }},
+      intake_{*queue_, [this](StreamCommand& command) { OnDone(command); },
+              CommandPool<StreamCommand>(std::min(kMostIdleBytes, Footprint(member.learner.schema, capacity)))},
       taken_(member.fleet() + 1),
       answered_(std::move(answered)) {}
 

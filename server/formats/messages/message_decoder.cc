@@ -8,7 +8,7 @@ namespace tidemill {
 
 size_t MaxReadings(const Schema& schema) {
   return std::clamp<size_t>(kMaxBatchOutputs / std::max({schema.predicted_numbers(), schema.inputs.size(), size_t{1}}),
-                            1, kMaxBatchSamples);
+                            1, schema.max_batch);
 }
 
 }  // namespace tidemill

@@ -200,9 +200,10 @@ class ProtobufDecoder final : public MessageDecoder {
 
 absl::Status CheckBatchSize(const Schema& schema, size_t samples) {
   const size_t limit = std::min(kMaxBatchSamples, kMaxBatchOutputs / std::max<size_t>(1, schema.predicted_numbers()));
-  if (samples <= limit) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the batch has ", samples, " samples, and this model takes at most ", limit, "; split it"));
+  if (samples <= std::min(limit, schema.max_batch)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("the batch has ", samples, " samples, and this model takes at most ",
+                                                 std::min(limit, schema.max_batch), "; split it",
+                                                 schema.max_batch < limit ? ", or raise max_memory" : ""));
 }
 
 absl::Status ReadSamples(const v1::SampleBatch& batch, const Schema& schema, std::string_view default_device,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/memory_limit.h"
 
 namespace tidemill {
 namespace {
@@ -82,16 +83,14 @@ std::string MaeRatioText(const Skill& skill) {
 
 std::string SeasonsText(const LearnerStats& stats) {
   if (stats.seasonal_devices + stats.season_bytes + stats.seasons_refused == 0) return "";
-  const auto bytes = static_cast<double>(stats.season_bytes);
-  std::string text =
-      absl::StrCat(stats.seasonal_devices, " of ", stats.devices, " devices use theirs, in ",
-                   bytes < 1e6 ? absl::StrFormat("%.1f KB", bytes / 1e3) : absl::StrFormat("%.1f MB", bytes / 1e6));
+  std::string text = absl::StrCat(stats.seasonal_devices, " of ", stats.devices, " devices use theirs, in ",
+                                  SizeText(stats.season_bytes));
   if (std::isfinite(stats.mixer_trust)) {
     absl::StrAppendFormat(&text, "; trust in what the mixer has learnt from them %.2f", stats.mixer_trust);
   }
   if (stats.seasons_refused > 0) {
     absl::StrAppend(&text, "; ", stats.seasons_refused,
-                    " times a device WENT WITHOUT, for lack of memory (see `max_season_memory`)");
+                    " times a device was held to COARSER ONES, for lack of memory (see `max_memory`)");
   }
   return text;
 }

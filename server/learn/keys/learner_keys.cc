@@ -167,7 +167,6 @@ void VisitForecasts(LearnerOptions& options, const ModelKind& kind, Visitor visi
   visit({.name = "seasons", .field = &options.seasons, .scope = forecasts});
   const Scope with_seasons =
       !kind.forecasts() ? forecasts : Scope{options.seasons && options.blend, "needs `seasons` and `blend`"};
-  visit({.name = "max_season_memory", .field = Bytes{&options.max_season_memory}, .scope = forecasts});
   visit({.name = "known_ahead",
          .field = &schema.known_ahead,
          .scope = with_seasons,

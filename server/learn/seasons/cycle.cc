@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "learn/memory/assured.h"
+
 namespace tidemill::seasons {
 namespace {
 
@@ -53,8 +55,9 @@ Cycles::Cycles(const LearnerOptions& options)
       known_(options.schema.known_ahead.size()),
       horizon_(options.schema.horizon),
       window_(options.training.window),
+      assured_slots_(AssuredSlots(options)),
       quantiles_(!options.schema.quantiles.empty()),
-      room_(options) {
+      room_(options.schema.model, BytesOf({.slots = assured_slots_})) {
   absl::LoadTimeZone(options.time_zone, &zone_);
 }
 
@@ -98,8 +101,7 @@ void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Na
 void Cycles::Count(const DeviceCycle& device, int sign) {
   in_use_ += device.memory != nullptr ? sign : 0;
   searching_ += device.search != nullptr ? sign : 0;
-  const size_t bytes = device.memory != nullptr ? BytesOf(device.memory->profiles().grid()) : 0;
-  room_.Change(sign < 0 ? bytes : 0, sign < 0 ? 0 : bytes);
+  if (device.memory != nullptr) room_.Count(BytesOf(device.memory->profiles().grid()), sign);
 }
 
 void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
@@ -125,14 +127,17 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   }
   int slots = static_cast<int>(std::clamp(std::round(1 / stride), 2.0, kMostSlots + 1.0));
   if (slots > kMostSlots) slots = far || device.period > 0 ? kMostSlots : kSlotsForNearSteps;
-  const Grid grid{slots, FollowsDays(device)};
+  Grid grid{slots, FollowsDays(device)};
   if (profiles != nullptr) {
     // A new grid costs the week, so an older memory keeps its own unless the spacing has changed much.
     const double ratio = static_cast<double>(grid.slots) / profiles->grid().slots;
     if (std::max(ratio, 1 / ratio) < (days < 1.5F || steady ? 1.15 : 2.5)) return;
   }
   const bool grows = profiles == nullptr || grid.slots > profiles->grid().slots;
-  if (!arrival.query && grows && !room_.Take(BytesOf(grid))) return;
+  if (!arrival.query && grows && !room_.Allows(BytesOf(grid))) {
+    if (profiles != nullptr && profiles->grid().slots >= assured_slots_) return;
+    grid.slots = assured_slots_;
+  }
   if (profiles == nullptr) device.dull_reviews = 0;
   const double position = PositionOf(device, arrival.time);
   device.memory = profiles != nullptr ? std::make_unique<Memory>(*device.memory, known_, grid, position)

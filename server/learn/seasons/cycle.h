@@ -51,6 +51,7 @@ class Cycles {
   void Forget(const DeviceCycle& device) { Count(device, -1); }
   void Transfer(Archive& archive, const Renamings& names, DeviceCycle& device);
 
+  void SetSpareBytes(uint64_t bytes) { room_.SetSpare(bytes); }
   uint64_t in_use() const { return in_use_; }
   const Room& room() const { return room_; }
 
@@ -69,7 +70,7 @@ class Cycles {
   void Count(const DeviceCycle& device, int sign);
 
   size_t targets_, known_;
-  int horizon_, window_;
+  int horizon_, window_, assured_slots_;
   bool quantiles_;
   absl::TimeZone zone_;
   Room room_;

@@ -3,47 +3,41 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "base/log.h"
-#include "base/memory_room.h"
-#include "learn/options.h"
+#include "learn/memory/device_limits.h"
 
 namespace tidemill::seasons {
 
-// Counts the memory that a model's seasons take, and says whether they may take more.
+// Counts the memory that a model's seasons take. Each device is assured of some, and shares what is spare for the rest.
 class Room {
  public:
-  explicit Room(const LearnerOptions& options) : model_(options.schema.model), most_(options.max_season_memory) {}
+  Room(std::string model, uint64_t assured) : model_(std::move(model)), assured_(assured) {}
 
-  // Asks for more, which Change must then count. A refusal is logged.
-  bool Take(uint64_t bytes) {
-    if (most_ == 0 && bytes > granted_ && asked_++ % kAskEvery == 0) {
-      granted_ = std::min(SpareMemory(), std::max(kGrant, bytes));
-      if (granted_ >= bytes) asked_ = 0;
-    }
-    if (most_ > 0 ? used_ + bytes <= most_ : bytes <= granted_) {
-      granted_ -= std::min(granted_, bytes);
-      return true;
-    }
+  void SetSpare(uint64_t bytes) { spare_ = bytes; }
+  // Whether a device that is not now counted may have so much. A refusal is logged.
+  bool Allows(uint64_t bytes) {
+    if (bytes <= assured_ || borrowed_ + (bytes - assured_) <= spare_) return true;
     ++refused_;
     log_(Severity::kWarning, [&] {
-      return "model " + model_ + " has no memory left for more seasons, so some devices go without: " +
-             (most_ > 0 ? "raise max_season_memory" : "a quarter of the memory that the process may use is kept free");
+      return "model " + model_ + " holds some devices to coarser seasons than their readings allow; raise max_memory";
     });
     return false;
   }
-  void Change(uint64_t from, uint64_t to) { used_ += to - from; }
+  // Adds a device's, or with -1 takes it out.
+  void Count(uint64_t bytes, int sign) {
+    used_ += sign * static_cast<int64_t>(bytes);
+    borrowed_ += sign * static_cast<int64_t>(bytes - std::min(bytes, assured_));
+  }
 
   uint64_t used() const { return used_; }
   uint64_t refused() const { return refused_; }
 
  private:
-  static constexpr uint64_t kGrant = 4 << 20;  // taken before the system is asked again
-  static constexpr uint64_t kAskEvery = 4096;  // refusals
-
   std::string model_;
-  uint64_t most_;
-  uint64_t used_ = 0, granted_ = 0, asked_ = 0, refused_ = 0;
+  uint64_t assured_, spare_ = kUnlimited;
+  uint64_t used_ = 0, borrowed_ = 0, refused_ = 0;
   LimitedLog log_{3600 * kSecond};
 };
 

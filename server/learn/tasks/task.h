@@ -69,6 +69,9 @@ class Task {
   // `result` is the device's latest. As a query, makes its prediction again if it has none or that may be out of date.
   virtual void Revise(const DeviceState& /*device*/, Result& /*result*/) {}
 
+  // As MemoryShare's. It requires that every observed sample has been answered.
+  virtual void SetSpareBytes(uint64_t /*bytes*/) {}
+
   virtual void ReadStats(LearnerStats& stats) const = 0;
   // About how much it stores beyond what as many new devices would take.
   virtual uint64_t grown_bytes() const { return 0; }

@@ -11,10 +11,14 @@
 
 namespace tidemill {
 
-absl::Status BatchRunner::PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) {
+absl::Status BatchRunner::CheckQuery(std::span<const Sample> samples, int top_k) const {
   TIDEMILL_RETURN_IF_ERROR(CheckRange("top_k", top_k, 0, kMaxTopK));
   TIDEMILL_RETURN_IF_ERROR(CheckBatch(samples));
-  TIDEMILL_RETURN_IF_ERROR(CheckRanking(samples.size()));
+  return CheckRanking(samples.size());
+}
+
+absl::Status BatchRunner::PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results) {
+  TIDEMILL_RETURN_IF_ERROR(CheckQuery(samples, top_k));
   return AnswerEach(samples, Staging::Use::kQuery, top_k, results);
 }
 

@@ -17,6 +17,7 @@ class BatchRunner {
               TrainingSchedule& schedule, StepRunner& runner)
       : options_(options), rules_(rules), devices_(devices), stager_(stager), schedule_(schedule), runner_(runner) {}
 
+  absl::Status CheckQuery(std::span<const Sample> samples, int top_k) const;
   absl::Status PredictBatch(std::span<const Sample> samples, int top_k, Reusable<Result>& results);
   // Adds to the samples, missing values and trained samples of `counts`.
   absl::StatusOr<double> TrainBatch(std::span<const Sample> samples, bool training, LearnerStats& counts,

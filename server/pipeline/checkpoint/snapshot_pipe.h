@@ -2,6 +2,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -15,12 +16,17 @@ namespace tidemill {
 // Carries the pieces of one snapshot from the worker, which never waits here, to the thread that writes them.
 class SnapshotPipe {
  public:
-  explicit SnapshotPipe(Doorbell& worker) : worker_(worker) {}
+  SnapshotPipe(Doorbell& worker, size_t most_bytes) : worker_(worker), most_bytes_(most_bytes) {}
 
   // Without room, the worker adds only the pieces that it has to.
   bool has_room() const {
     const std::lock_guard lock(mutex_);
-    return bytes_ < kMostBytes;
+    return bytes_ < std::min(kEnoughBytes, most_bytes_ / 2);
+  }
+  // Each device that is about to change must be copied first, so the worker now changes none.
+  bool full() const {
+    const std::lock_guard lock(mutex_);
+    return bytes_ >= most_bytes_;
   }
 
   void Put(std::string piece) {
@@ -49,9 +55,10 @@ class SnapshotPipe {
   }
 
  private:
-  static constexpr size_t kMostBytes = size_t{8} << 20;
+  static constexpr size_t kEnoughBytes = size_t{8} << 20;
 
   Doorbell& worker_;
+  const size_t most_bytes_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::string> pieces_;

@@ -30,7 +30,7 @@ void Transfer(Archive& archive, Reusable<Item>& items) {
 void Transfer(Archive& archive, Command& command) {
   using Kind = Command::Kind;
   auto kind = static_cast<uint8_t>(command.kind);
-  constexpr std::array<Kind, kFormatVersion> kLastKinds = {Kind::kTrainBatch, Kind::kKnownAhead, Kind::kMarkFalse};
+  constexpr std::array<Kind, kFormatVersion> kLastKinds = {Kind::kTrainBatch, Kind::kKnownAhead, Kind::kSetLimits};
   archive.Within(kind, 0, static_cast<uint8_t>(kLastKinds[std::clamp(archive.version(), 1U, kFormatVersion) - 1]));
   command.kind = static_cast<Kind>(kind);
   archive(command.from_broker);
@@ -41,6 +41,7 @@ void Transfer(Archive& archive, Command& command) {
   if (command.kind == Kind::kExpire || command.kind == Kind::kCloseRows) archive(command.time);
   if (command.kind == Kind::kCheckOverdue) archive(command.time, command.elapsed);
   if (command.kind == Kind::kMarkFalse) archive(command.marked);
+  if (command.kind == Kind::kSetLimits) archive(command.limits);
 }
 
 }  // namespace
@@ -102,6 +103,8 @@ absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner)
       return learner.CheckOverdue(command.elapsed, command.time);
     case Command::Kind::kMarkFalse:
       return learner.MarkFalse(command.marked);
+    case Command::Kind::kSetLimits:
+      return learner.SetLimits(command.limits);
     case Command::Kind::kTrainBatch: {
       TIDEMILL_ASSIGN_OR_RETURN(command.loss,
                                 learner.TrainBatch({command.samples.begin(), command.samples.end()}, command.results));

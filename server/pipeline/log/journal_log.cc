@@ -285,7 +285,7 @@ absl::StatusOr<std::unique_ptr<SampleLog>> MakeJournalLog(const std::string& mod
 absl::StatusOr<uint64_t> CatchUp(const std::string& model, Journal& journal, uint64_t applied, Learner& learner) {
   const uint64_t last = journal.last();
   uint64_t read = 0;
-  absl::Status status;
+  absl::Status status = learner.SetLimits(learner.stored_limits());
   SpooledCommand command;
   journal.Read(applied + 1, last, [&](uint64_t, std::string_view record, const Renamings& names) {
     if (!ReadRecord(record, names, command)) return true;

@@ -21,6 +21,7 @@ absl::StatusOr<std::unique_ptr<SampleLog>> MakeJournalLog(const std::string& mod
                                                           Doorbell& worker);
 
 // Applies the records after `applied` at once, for a caller that keeps no journal itself. Returns the new position.
+// The learner is left with the limits that they were written under.
 absl::StatusOr<uint64_t> CatchUp(const std::string& model, Journal& journal, uint64_t applied, Learner& learner);
 
 }  // namespace tidemill

@@ -7,6 +7,7 @@
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -18,6 +19,8 @@
 #include "transport/service_state.h"
 
 namespace tidemill {
+
+using Lease = RequestReader::Lease;
 
 // The two libraries number their codes alike.
 inline grpc::Status ToGrpc(const absl::Status& status) {
@@ -70,12 +73,16 @@ class OpenStreams {
   void Add(Stream& stream) {
     const std::lock_guard lock(mutex_);
     streams_.insert(&stream);
+    size_ = streams_.size();
     if (stopped_) stream.Stop();
   }
   void Remove(Stream& stream) {
     const std::lock_guard lock(mutex_);
     streams_.erase(&stream);
+    size_ = streams_.size();
   }
+  // Takes no lock.
+  size_t size() const { return size_; }
   void StopAll() {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
@@ -85,6 +92,7 @@ class OpenStreams {
  private:
   std::mutex mutex_;
   absl::flat_hash_set<Stream*> streams_;
+  std::atomic<size_t> size_ = 0;
   bool stopped_ = false;
 };
 

@@ -28,8 +28,6 @@ using Reactor = grpc::ServerUnaryReactor;
 
 std::string DeviceOrDefault(const std::string& device) { return device.empty() ? "default" : device; }
 
-using Lease = RequestReader::Lease;
-
 template <typename Request>
 const std::string& ModelNamedBy(const Request& request) {
   if constexpr (requires { request.batch(); }) {
@@ -116,7 +114,8 @@ class Service final : public Methods {
         reader_(state),
         ingest_(IngestCalls::Create(state, reader_, ingest_streams)) {}
 
-  bool takes_sequences() const { return reader_.takes_sequences(); }
+  size_t most_request_bytes() const { return reader_.most_bytes(); }
+  size_t most_arriving_bytes() const { return state_.limits().arriving_bytes; }
 
   Reactor* Ingest(Context* context, const grpc::ByteBuffer* request, grpc::ByteBuffer* response) override {
     Reactor* reactor = context->DefaultReactor();
@@ -137,17 +136,22 @@ class Service final : public Methods {
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Watch(Context* context, const grpc::ByteBuffer* bytes) override {
     v1::WatchRequest request;
     absl::Status admitted = AdmitStream(*context, kRead, watches);
-    if (admitted.ok()) admitted = Parse(*bytes, request).status();
+    grpc::ByteBuffer taken = TakeBytes(*bytes);
+    Lease lease;
+    if (admitted.ok()) admitted = reader_.Read(taken, request, lease);
     if (!admitted.ok()) return new Refused<grpc::ServerWriteReactor<grpc::ByteBuffer>>(admitted);
     return OpenWatch(request, state_, watches);
   }
 
   Reactor* Predict(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
-    v1::PredictRequest request;
-    return WithRequest(
-        *context, kRead, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+    using Request = v1::PredictRequest;
+    return WithRequest<Request>(
+        *context, kRead, *bytes,
+        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
           TIDEMILL_ASSIGN_OR_RETURN(const int top_k, ReadTopK(request.top_k(), model.schema(), 1));
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
+          if (!request.has_what_if())  // for which it has leased more already
+            TIDEMILL_RETURN_IF_ERROR(reader_.LeaseDecoded(request.history(), model.schema(), 1, top_k, lease));
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<KnownValues> what_if, ReadWhatIf(request.what_if(), model.schema()));
           const std::string device = DeviceOrDefault(request.device());
           for (Sample& sample : history) sample.device = device;
@@ -159,10 +163,13 @@ class Service final : public Methods {
   }
 
   Reactor* TrainOnBatch(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
-    v1::TrainOnBatchRequest request;
-    return WithRequest(
-        *context, kIngest, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+    using Request = v1::TrainOnBatchRequest;
+    return WithRequest<Request>(
+        *context, kIngest, *bytes,
+        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
           TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
+          TIDEMILL_RETURN_IF_ERROR(
+              reader_.LeaseDecoded(request.batch(), model.schema(), request.batch().samples_size(), 0, lease));
           auto command = std::make_unique<UnaryCommand>(Command::Kind::kTrainBatch, state_, reactor);
           command->lease = lease;
           command->respond = [&model, out](const Command& done) {
@@ -177,12 +184,15 @@ class Service final : public Methods {
   }
 
   Reactor* PredictOnBatch(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
-    v1::PredictOnBatchRequest request;
-    return WithRequest(
-        *context, kRead, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+    using Request = v1::PredictOnBatchRequest;
+    return WithRequest<Request>(
+        *context, kRead, *bytes,
+        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
           TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
           TIDEMILL_ASSIGN_OR_RETURN(const int top_k,
                                     ReadTopK(request.top_k(), model.schema(), request.batch().samples_size()));
+          TIDEMILL_RETURN_IF_ERROR(
+              reader_.LeaseDecoded(request.batch(), model.schema(), request.batch().samples_size(), top_k, lease));
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> samples, ReadQuery(request.batch(), model.schema()));
           model.PredictBatch(std::move(samples), top_k,
                              [this, &model, &reactor, out, lease](absl::StatusOr<Reusable<Result>> results) {
@@ -198,25 +208,27 @@ class Service final : public Methods {
   }
 
   Reactor* AddLabels(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
-    v1::AddLabelsRequest request;
-    return WithRequest(*context, kIngest, *bytes, request,
-                       [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
-                         auto command = std::make_unique<UnaryCommand>(Command::Kind::kLabels, state_, reactor);
-                         command->lease = lease;
-                         command->respond = [out](const Command& done) {
-                           v1::AddLabelsResponse response;
-                           for (const LabelAnswer& answer : done.answers) ToProto(answer, *response.add_answers());
-                           *out = ToBytes(response);
-                         };
-                         TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
-                         return Submit(model, std::move(command));
-                       });
+    using Request = v1::AddLabelsRequest;
+    return WithRequest<Request>(
+        *context, kIngest, *bytes,
+        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+          auto command = std::make_unique<UnaryCommand>(Command::Kind::kLabels, state_, reactor);
+          command->lease = lease;
+          command->respond = [out](const Command& done) {
+            v1::AddLabelsResponse response;
+            for (const LabelAnswer& answer : done.answers) ToProto(answer, *response.add_answers());
+            *out = ToBytes(response);
+          };
+          TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
+          return Submit(model, std::move(command));
+        });
   }
 
   Reactor* SetKnownAhead(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
-    v1::SetKnownAheadRequest request;
-    return WithRequest(
-        *context, kIngest, *bytes, request, [&](Model& model, Reactor& reactor, const Lease& lease) -> absl::Status {
+    using Request = v1::SetKnownAheadRequest;
+    return WithRequest<Request>(
+        *context, kIngest, *bytes,
+        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
           TIDEMILL_ASSIGN_OR_RETURN(auto rows, ReadKnownAhead(request.known_ahead(), model.schema()));
           auto command = std::make_unique<UnaryCommand>(Command::Kind::kKnownAhead, state_, reactor);
           command->lease = lease;
@@ -309,27 +321,20 @@ class Service final : public Methods {
     });
   }
 
-  absl::StatusOr<Lease> Parse(const grpc::ByteBuffer& received, google::protobuf::Message& request) {
-    grpc::ByteBuffer bytes = TakeBytes(received);
-    return reader_.Read(bytes, request);
-  }
-
+  // `start` is as for WithModel, and may be called later, on another thread.
   template <typename Request, typename Start>
-  Reactor* WithRequest(Context& context, uint8_t roles, const grpc::ByteBuffer& bytes, Request& request, Start start) {
-    const absl::Status allowed = Authorize(context, roles);
-    absl::StatusOr<Lease> read = allowed.ok() ? Parse(bytes, request) : allowed;
-    if (read.ok()) {
-      return WithModel(context, roles, ModelNamedBy(request), [&](Model& model, Reactor& reactor) -> absl::Status {
-        if constexpr (requires { request.batch(); }) {
-          TIDEMILL_RETURN_IF_ERROR(reader_.LeaseDecoded(request.batch(), model.schema(), *read));
-        } else if constexpr (requires { request.history(); }) {
-          TIDEMILL_RETURN_IF_ERROR(reader_.LeaseDecoded(request.history(), model.schema(), *read));
-        }
-        return start(model, reactor, *read);
-      });
-    }
+  Reactor* WithRequest(Context& context, uint8_t roles, const grpc::ByteBuffer& received, Start start) {
     Reactor* reactor = context.DefaultReactor();
-    reactor->Finish(ToGrpc(read.status()));
+    const auto read = [this, reactor, start](grpc::ByteBuffer& bytes, Lease& lease) {
+      Request request;
+      const absl::Status parsed = reader_.Read(bytes, request, lease);
+      Begin(parsed.ok() ? state_.Find(ModelNamedBy(request)) : parsed, *reactor,
+            [&](Model& model, Reactor& call) { return start(request, model, call, lease); });
+    };
+    grpc::ByteBuffer bytes = TakeBytes(received);
+    absl::Status taken = Authorize(context, roles);
+    if (taken.ok()) taken = reader_.InTurn(bytes, read);
+    if (!taken.ok()) reactor->Finish(ToGrpc(taken));
     return reactor;
   }
 
@@ -338,13 +343,17 @@ class Service final : public Methods {
   Reactor* WithModel(Context& context, uint8_t roles, const std::string& name, Start start) {
     Reactor* reactor = context.DefaultReactor();
     const absl::Status allowed = Authorize(context, roles);
-    const absl::StatusOr<Model*> model = allowed.ok() ? state_.Find(name) : allowed;
-    if (!model.ok()) {
-      reactor->Finish(ToGrpc(model.status()));
-    } else if (absl::Status started = start(**model, *reactor); !started.ok()) {
-      reactor->Finish(ToGrpc(state_.Refuse(std::move(started))));
-    }
+    Begin(allowed.ok() ? state_.Find(name) : allowed, *reactor, start);
     return reactor;
+  }
+
+  template <typename Start>
+  void Begin(const absl::StatusOr<Model*>& model, Reactor& reactor, Start start) {
+    if (!model.ok()) {
+      reactor.Finish(ToGrpc(model.status()));
+    } else if (absl::Status started = start(**model, reactor); !started.ok()) {
+      reactor.Finish(ToGrpc(state_.Refuse(std::move(started))));
+    }
   }
 
   Reactor* Control(Context& context, const std::string& name, Command::Kind kind, const std::string& device) {
@@ -403,11 +412,9 @@ class RunningGrpcServer final : public GrpcServer {
     // A device that loses power closes nothing, and its streams would count against the limit for good.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
-    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    if (service_.takes_sequences()) {
-      builder.SetMaxReceiveMessageSize(RequestReader::kMaxBatchBytes);
-      builder.SetResourceQuota(grpc::ResourceQuota().Resize(RequestReader::kMaxArrivingBytes));
-    }
+    builder.SetMaxReceiveMessageSize(static_cast<int>(service_.most_request_bytes()));
+    // gRPC slows senders down well before this is reached.
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(service_.most_arriving_bytes()));
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (!server_) {

@@ -10,6 +10,8 @@ namespace {
 
 // A stream reads no further while its unanswered requests and unwritten responses take about this much.
 constexpr size_t kMaxHeldBytes = size_t{16} << 20;
+// Of a parsed request, beyond what its count of samples bounds.
+constexpr size_t kMostKeptBytes = size_t{64} << 10;
 
 class IngestCommand;
 using Pool = CommandPool<IngestCommand>;
@@ -26,7 +28,7 @@ class Caller {
 class IngestCommand final : public Command {
  public:
   // After an error, `model` is still set if the samples can be counted as that model's.
-  absl::Status Decode(grpc::ByteBuffer& bytes, ServiceState& state, RequestReader& reader) {
+  absl::Status Decode(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader) {
     const Nanos start = SteadyTime();
     model = nullptr;
     status = absl::OkStatus();
@@ -35,11 +37,12 @@ class IngestCommand final : public Command {
     response_.clear_error();
     const size_t length = bytes.Length();
     cost = 1024 + 4 * length;
-    absl::Status read = Read(bytes, state, reader);
+    absl::Status read = Read(bytes, room, state, reader);
+    if (model != nullptr) lease_ = room;
     // The parsed form is kept for its memory to be used again, but only as far as a count of samples bounds it.
     const size_t counted = model == nullptr ? 0 : FixedFootprint(model->schema()) * samples.size();
-    if (lease_ || length > RequestReader::kLargeDecodedBytes + counted) v1::IngestStreamRequest().Swap(&request_);
-    if (model == nullptr) lease_.reset();
+    if (length > std::min(RequestReader::kLargeBytes, kMostKeptBytes + counted))
+      v1::IngestStreamRequest().Swap(&request_);
     if (!read.ok()) response_.set_error(WireText(Message(read)));
     decode_time = SteadyTime() - start;
     return read;
@@ -66,7 +69,7 @@ class IngestCommand final : public Command {
     Caller& waiting = *caller;
     const uint64_t number = ticket;
     const absl::Status outcome = status;
-    size_t kept = std::max(cost, Footprint(model->schema(), samples.size()));
+    size_t kept = cost + Footprint(model->schema(), samples.size());  // as results, and in the response
     for (const Result& result : results) kept += 2 * sizeof(NextToken) * result.next_tokens.size();
     lease_.reset();
     pool->Return(std::unique_ptr<IngestCommand>(this), kept);
@@ -81,12 +84,11 @@ class IngestCommand final : public Command {
   uint64_t ticket = 0;
 
  private:
-  absl::Status Read(grpc::ByteBuffer& bytes, ServiceState& state, RequestReader& reader) {
-    absl::StatusOr<RequestReader::Lease> parsed = reader.Read(bytes, request_);
+  absl::Status Read(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader) {
+    const absl::Status parsed = reader.Read(bytes, request_, room);
     const v1::SampleBatch& batch = request_.batch();
     cost += sizeof(v1::Sample) * batch.samples_size();
-    TIDEMILL_RETURN_IF_ERROR(parsed.status());
-    lease_ = std::move(*parsed);
+    TIDEMILL_RETURN_IF_ERROR(parsed);
     const absl::StatusOr<Model*> found = state.Find(batch.model());
     if (!found.ok()) {
       if (batch.samples_size() <= kMaxBatchSamples) RejectEach(batch, found.status());
@@ -94,7 +96,8 @@ class IngestCommand final : public Command {
     }
     const Schema& schema = (*found)->schema();
     if (absl::Status fits = CheckBatchSize(schema, batch.samples_size()); !fits.ok()) return state.Refuse(fits);
-    if (absl::Status room = reader.LeaseDecoded(batch, schema, lease_); !room.ok()) return state.Refuse(room);
+    if (absl::Status taken = reader.LeaseDecoded(batch, schema, batch.samples_size(), 0, room); !taken.ok())
+      return state.Refuse(taken);
     model = *found;
     cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
@@ -116,7 +119,7 @@ class IngestCommand final : public Command {
   }
 
   v1::IngestStreamRequest request_;
-  RequestReader::Lease lease_;
+  Lease lease_;
   v1::IngestStreamResponse response_;
   const Model* described_ = nullptr;  // whose schema the response holds
 };
@@ -169,28 +172,20 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     if (closing_) return;
     grpc::ByteBuffer request;
     request.Swap(&request_);
+    ++taking_;
     lock.unlock();
 
-    std::unique_ptr<IngestCommand> command = pool_.Take();
-    const absl::Status read = command->Decode(request, state_, reader_);  // otherwise the response carries it
-    const size_t cost = command->cost;
-
+    const absl::Status taken = reader_.InTurn(request, [this](grpc::ByteBuffer& bytes, Lease& lease) {
+      const bool queued = Take(bytes, std::move(lease));
+      const std::lock_guard held(mutex_);
+      if (queued) reading_ = false;
+      --taking_;
+      Advance();
+    });
+    if (taken.ok()) return;
     lock.lock();
-    if (closing_) return;
-    if (absl::IsResourceExhausted(read)) return Close(read);
-    const uint64_t ticket = first_ticket_ + slots_.size();
-    slots_.push_back({.cost = cost});
-    held_bytes_ += cost;
-    lock.unlock();
-
-    if (command->model == nullptr) {
-      grpc::ByteBuffer refusal = command->Refusal();
-      pool_.Return(std::move(command), cost);
-      OnAnswer(ticket, refusal, absl::OkStatus());
-    } else if (Submit(std::move(command), pool_, *this, ticket) == Admission::kWaiting) {
-      return;
-    }
-    OnQueued();
+    --taking_;
+    Close(taken);
   }
 
   void OnQueued() override {
@@ -242,7 +237,29 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     bool answered = false;
     bool failed = false;  // it has no response, and later ones would seem to be its own
     grpc::ByteBuffer response;
+    Lease lease;
   };
+
+  // False if its sender must wait for OnQueued, or the stream is closing.
+  bool Take(grpc::ByteBuffer& request, Lease lease) {
+    std::unique_ptr<IngestCommand> command = pool_.Take();
+    const absl::Status read = command->Decode(request, lease, state_, reader_);  // otherwise the response carries it
+    const size_t cost = command->cost;
+
+    std::unique_lock lock(mutex_);
+    if (!closing_ && absl::IsResourceExhausted(read)) Close(read);
+    if (closing_) return false;
+    const uint64_t ticket = first_ticket_ + slots_.size();
+    slots_.push_back({.cost = cost, .lease = std::move(lease)});
+    held_bytes_ += cost;
+    lock.unlock();
+
+    if (command->model != nullptr) return Submit(std::move(command), pool_, *this, ticket) != Admission::kWaiting;
+    grpc::ByteBuffer refusal = command->Refusal();
+    pool_.Return(std::move(command), cost);
+    OnAnswer(ticket, refusal, absl::OkStatus());
+    return true;
+  }
 
   void Close(const absl::Status& why) {
     closing_ = true;
@@ -272,10 +289,10 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
       }
     }
     closing_ |= broken_;
-    if (closing_ && slots_.empty()) {
+    if (closing_ && slots_.empty() && taking_ == 0) {
       finished_ = true;
       Finish(ToGrpc(ending_));
-    } else if (!closing_ && !reading_ && held_bytes_ < kMaxHeldBytes) {
+    } else if (!closing_ && !reading_ && held_bytes_ < kMaxHeldBytes && (slots_.empty() || !reader_.crowded())) {
       reading_ = true;
       StartRead(&request_);
     }
@@ -291,6 +308,7 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
   std::deque<Slot> slots_;  // in the order of the requests, which may be for different models
   uint64_t first_ticket_ = 0;
   size_t held_bytes_ = 0;
+  int taking_ = 0;        // requests in Take, which may run outside a reaction and so must keep it from finishing
   bool reading_ = false;  // from StartRead until that request is in its model's queue
   bool writing_ = false;
   bool closing_ = false;  // no more requests are taken
@@ -302,14 +320,19 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
 class PooledIngestCalls final : public IngestCalls {
  public:
   PooledIngestCalls(ServiceState& state, RequestReader& reader, OpenStreams& streams)
-      : state_(state), reader_(reader), streams_(streams) {}
+      : state_(state), reader_(reader), streams_(streams), pool_(state.limits().idle_bytes) {}
 
   void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) override {
-    std::unique_ptr<IngestCommand> command = pool_.Take();
-    grpc::ByteBuffer bytes = TakeBytes(request);
-    const absl::Status read = command->Decode(bytes, state_, reader_);
-    if (!read.ok()) return reactor.Finish(ToGrpc(read));
-    Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);
+    grpc::ByteBuffer received = TakeBytes(request);
+    const absl::Status taken =
+        reader_.InTurn(received, [this, &response, &reactor](grpc::ByteBuffer& bytes, Lease& lease) {
+          std::unique_ptr<IngestCommand> command = pool_.Take();
+          const absl::Status read = command->Decode(bytes, lease, state_, reader_);
+          lease.reset();
+          if (!read.ok()) return reactor.Finish(ToGrpc(read));
+          Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);
+        });
+    if (!taken.ok()) reactor.Finish(ToGrpc(taken));
   }
 
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream() override {

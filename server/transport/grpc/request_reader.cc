@@ -8,47 +8,63 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/memory_limit.h"
+#include "transport/routing/command_pool.h"
 
 namespace tidemill {
 namespace {
 
 using google::protobuf::internal::WireFormatLite;
 
-// Above the most samples of a batch, each with the most categories. A packed list is one field.
-constexpr size_t kMaxFields = size_t{1} << 21;
+// Fields are above the most samples of a batch, each with the most categories; a packed list is one. Rows are well
+// above the most of any list, so that one which is a little too long is told its own limit.
+constexpr size_t kMaxFields = size_t{1} << 21, kMaxRows = 4 * kMaxBatchSamples;
+// Parsed, and then read as a sample or a label.
+constexpr size_t kRowBytes = 400, kFieldBytes = 64;
+// A request is not looked into if, were it all empty rows of two bytes, it would take this share of the room.
+constexpr size_t kUncountedShare = 16;
 
-// Parsed, an empty sample of two bytes takes about two hundred, so the fields of a huge request are counted first.
-// False if there are more than `room`, or the bytes are malformed.
-bool CountFields(google::protobuf::io::CodedInputStream& in, const google::protobuf::Descriptor& type, size_t& room) {
+struct Contents {
+  size_t fields = 0, rows = 0;
+};
+
+// False if there are too many, or the bytes are malformed.
+bool CountFields(google::protobuf::io::CodedInputStream& in, const google::protobuf::Descriptor& type,
+                 Contents& contents) {
   for (uint32_t tag = in.ReadTag(); tag != 0; tag = in.ReadTag()) {
     const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
-    if (room-- == 0 || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
-    const google::protobuf::FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    if (field == nullptr || field->message_type() == nullptr ||
-        wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+    if (++contents.fields > kMaxFields || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    const google::protobuf::FieldDescriptor* field =
+        wire_type == WireFormatLite::WIRETYPE_LENGTH_DELIMITED
+            ? type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag))
+            : nullptr;
+    if (field == nullptr || field->message_type() == nullptr) {
       if (!WireFormatLite::SkipField(&in, tag)) return false;
       continue;
     }
     const auto limit = in.ReadLengthAndPushLimit();
-    if (!CountFields(in, *field->message_type(), room)) return false;
+    if (++contents.rows > kMaxRows || !CountFields(in, *field->message_type(), contents)) return false;
     in.PopLimit(limit);
   }
   return true;
 }
 
-bool HasFewFields(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type) {
+bool CountFields(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type, Contents& contents) {
   grpc::ProtoBufferReader reader(&bytes);
   google::protobuf::io::CodedInputStream in(&reader);
-  size_t room = kMaxFields;
-  return CountFields(in, type, room);
+  return CountFields(in, type, contents);
+}
+
+size_t MostRequestBytes(const ServiceState& state) {
+  const bool sequences = std::ranges::any_of(
+      state.models(), [](const ServedModel& served) { return served.model->schema().kind().sequence_network(); });
+  return std::min(state.limits().request_bytes, sequences ? SIZE_MAX : kMaxMessageBytes);
 }
 
 // Floats become doubles, and an id of one byte takes four.
 size_t DecodedBytes(const v1::SampleBatch& batch) {
   size_t bytes = 0;
-  // A longer batch is about to be refused for good, and must not be told to come again.
-  for (int i = 0; i < std::min<int>(batch.samples_size(), kMaxBatchSamples); ++i) {
-    const v1::Sample& sample = batch.samples(i);
+  for (const v1::Sample& sample : batch.samples()) {
     bytes += sizeof(Sample) + sample.device().size() + sample.id().size() + sample.text().size() +
              sizeof(double) * (sample.values_size() + sample.float_values_size() + sample.label_values_size()) +
              sizeof(int32_t) * sample.tokens_size();
@@ -59,39 +75,60 @@ size_t DecodedBytes(const v1::SampleBatch& batch) {
 
 }  // namespace
 
-RequestReader::RequestReader(ServiceState& state)
-    : state_(state), takes_sequences_(std::ranges::any_of(state.models(), [](const ServedModel& served) {
-        return served.model->schema().kind().sequence_network();
-      })) {}
+struct RequestReader::Room {
+  explicit Room(std::shared_ptr<std::atomic<size_t>> all) : leased(std::move(all)) {}
+  Room(const Room&) = delete;
+  ~Room() { *leased -= bytes; }
 
-absl::StatusOr<RequestReader::Lease> RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
-  Lease lease;
-  if (takes_sequences_ && bytes.Length() > kLargeBytes) {
-    if (absl::Status room = TakeRoom(bytes.Length(), lease); !room.ok()) return state_.Refuse(std::move(room));
+  const std::shared_ptr<std::atomic<size_t>> leased;
+  size_t bytes = 0;
+};
+
+RequestReader::RequestReader(ServiceState& state) : state_(state), most_bytes_(MostRequestBytes(state)) {}
+
+absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease) {
+  const size_t length = bytes.Length();
+  Contents contents{.rows = length / 32};  // a guess
+  if (length / 2 * kRowBytes > state_.limits().unanswered_bytes / kUncountedShare) {
+    contents = {};
+    if (!CountFields(bytes, *request.GetDescriptor(), contents)) {
+      return state_.Refuse(
+          RequestError::kMalformed,
+          absl::InvalidArgumentError(absl::StrCat("the request is not valid protobuf, or has more than ", kMaxRows,
+                                                  " samples, or ", kMaxFields, " samples and fields; split it")));
+    }
   }
-  if (bytes.Length() > kMaxMessageBytes && !HasFewFields(bytes, *request.GetDescriptor())) {
-    return state_.Refuse(RequestError::kMalformed,
-                         absl::InvalidArgumentError(absl::StrCat("the request is not valid protobuf, or has more than ",
-                                                                 kMaxFields, " samples and fields; split it")));
-  }
-  if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok()) return lease;
+  const size_t parsed = 2 * length + kRowBytes * contents.rows + kFieldBytes * contents.fields;
+  if (absl::Status room = Resize(lease, parsed); !room.ok()) return state_.Refuse(std::move(room));
+  if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok())
+    return absl::OkStatus();
   return state_.Refuse(RequestError::kMalformed,
                        absl::InvalidArgumentError("the request is not valid protobuf, or has text that is not UTF-8"));
 }
 
-absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, Lease& lease) {
-  if (!schema.kind().sequence_network()) return absl::OkStatus();
-  lease.reset();
-  const size_t bytes = DecodedBytes(batch);
-  return bytes > kLargeDecodedBytes ? TakeRoom(bytes, lease) : absl::OkStatus();
+absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results,
+                                         size_t top_k, Lease& lease) {
+  const size_t result = FixedFootprint(schema) + TokensFootprint(top_k);
+  return Resize(lease, DecodedBytes(batch) + kCopiesOfAnAnswer * results * result);
 }
 
-absl::Status RequestReader::TakeRoom(size_t bytes, Lease& lease) {
-  lease = Lease(leased_.get(), [leased = leased_, bytes](void*) { *leased -= bytes; });
-  if (leased_->fetch_add(bytes) + bytes <= kMaxLeasedBytes) return absl::OkStatus();
-  lease.reset();
-  return absl::ResourceExhaustedError(absl::StrCat("large requests may take ", kMaxLeasedBytes >> 20,
-                                                   " MiB together; send this one when others are answered"));
+absl::Status RequestReader::Resize(Lease& lease, size_t bytes) {
+  const size_t most = state_.limits().unanswered_bytes;
+  if (bytes > most) {
+    return absl::InvalidArgumentError(absl::StrCat("the request would take ", SizeText(bytes), ", and all may take ",
+                                                   SizeText(most), " together; split it, or raise max_memory"));
+  }
+  if (lease == nullptr) lease = std::make_shared<Room>(leased_);
+  size_t leased = *leased_;
+  do {
+    if (leased - lease->bytes + bytes > most) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("unanswered requests may take ", SizeText(most),
+                       " of max_memory together; send this one when others are answered"));
+    }
+  } while (!leased_->compare_exchange_weak(leased, leased - lease->bytes + bytes));
+  lease->bytes = bytes;
+  return absl::OkStatus();
 }
 
 }  // namespace tidemill

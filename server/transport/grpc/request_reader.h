@@ -8,43 +8,62 @@
 #include <memory>
 
 #include "tidemill/v1/sample.pb.h"
+#include "transport/grpc/request_lane.h"
 #include "transport/service_state.h"
 
 namespace tidemill {
 
-// Parses requests. Batches of sequences are far larger than other requests, so a service that takes them also bounds
-// the large requests of all its callers together. Thread-safe.
+// Parses requests, and bounds the memory that those of all callers take until they are answered. Thread-safe.
+//
+// Where there is no room the error is ResourceExhausted, or InvalidArgument if there never could be.
 class RequestReader {
  public:
-  // Room for one large request, held until it is answered. Null for a small one.
-  using Lease = std::shared_ptr<void>;
+  // The room of one request, until the last copy is gone. It starts null, and is sized by the calls below.
+  struct Room;
+  using Lease = std::shared_ptr<Room>;
 
-  static constexpr size_t kMaxBatchBytes = size_t{128} << 20;
-  // A request is large past the first as it was sent, or for a sequence model past the second once it is decoded.
-  static constexpr size_t kLargeBytes = size_t{1} << 20, kLargeDecodedBytes = size_t{64} << 10;
-  static constexpr size_t kMaxLeasedBytes = size_t{1} << 30;
-  // gRPC's resource quota, which counts received bytes until they are parsed. gRPC throttles well before it is full.
-  static constexpr size_t kMaxArrivingBytes = size_t{2} << 30;
+  static constexpr size_t kLargeBytes = size_t{1} << 20;  // as it was sent
 
   explicit RequestReader(ServiceState& state);
 
-  bool takes_sequences() const { return takes_sequences_; }
+  // Of one request as it is sent.
+  size_t most_bytes() const { return most_bytes_; }
+  // While this holds, a stream that waits for an answer should read no more, so that other callers are not refused.
+  bool crowded() const { return *leased_ >= state_.limits().unanswered_bytes / 2; }
 
-  // Takes over `bytes`. InvalidArgument if they are malformed, and ResourceExhausted if there is no room for them. A
-  // failure is counted.
-  absl::StatusOr<Lease> Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request);
+  // Takes over `bytes`, and calls `work(bytes, lease)`: at once for a small request, and for a large one on another
+  // thread. On an error, which is counted, it does not.
+  template <typename Work>
+  absl::Status InTurn(grpc::ByteBuffer& bytes, Work work) {
+    Lease lease;
+    if (bytes.Length() <= kLargeBytes) {
+      work(bytes, lease);
+      return absl::OkStatus();
+    }
+    // With what it will probably need once it is decoded, so that those behind it do not take that.
+    if (absl::Status room = Resize(lease, 2 * bytes.Length()); !room.ok()) return state_.Refuse(std::move(room));
+    auto held = std::make_shared<grpc::ByteBuffer>();
+    held->Swap(&bytes);
+    lane_.Add(
+        [held = std::move(held), lease = std::move(lease), work = std::move(work)]() mutable { work(*held, lease); });
+    return absl::OkStatus();
+  }
 
-  // Exchanges the lease of a request for one of the size that its `batch` will have as samples. Not for a step model,
-  // whose queue bounds its samples by counting them. ResourceExhausted if there is no room, which is not counted.
-  absl::Status LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, Lease& lease);
+  // Takes over `bytes`. InvalidArgument if they are malformed. A failure is counted.
+  absl::Status Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease);
+
+  // Sizes `lease` for `batch` as samples, and for so many `results` with `top_k` tokens each. A failure is not counted.
+  absl::Status LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results, size_t top_k,
+                            Lease& lease);
 
  private:
-  absl::Status TakeRoom(size_t bytes, Lease& lease);
+  absl::Status Resize(Lease& lease, size_t bytes);
 
   ServiceState& state_;
-  const bool takes_sequences_;
+  const size_t most_bytes_;
   // Shared with the leases, which a model's thread may drop after the server is gone.
   const std::shared_ptr<std::atomic<size_t>> leased_ = std::make_shared<std::atomic<size_t>>(0);
+  RequestLane lane_;
 };
 
 }  // namespace tidemill

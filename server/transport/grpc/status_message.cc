@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/memory_limit.h"
 #include "formats/proto/protobuf.h"
 #include "formats/proto/skill_message.h"
 
@@ -64,6 +65,9 @@ void WriteCounts(const LearnerStats& stats, v1::ModelStatus& out) {
 
   out.set_devices(stats.devices);
   out.set_devices_expired(stats.devices_expired);
+  out.mutable_memory()->set_bytes_per_device(stats.device_bytes);
+  out.mutable_memory()->set_room_for_devices(stats.room_for_devices);
+  out.mutable_memory()->set_refused(stats.refused_for_memory);
   out.set_samples(outcomes.accepted());
   out.set_steps(stats.steps);
   out.set_missing_values(stats.missing_values);
@@ -188,12 +192,16 @@ void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {
 void WriteStatus(const ServiceState& state, const Model* only, bool names_devices, v1::GetStatusResponse& out) {
   out.set_version(TIDEMILL_VERSION);
   out.set_uptime_seconds(state.uptime_seconds());
+  out.set_max_memory_bytes(state.limits().max_memory);
+  out.set_resident_memory_bytes(ResidentBytes());
   out.set_ready(state.Ready().ok());
   if (const std::optional<BrokerStatus> broker = state.broker()) Write(*broker, *out.mutable_broker());
   for (const ServedModel& served : state.models()) {
     if (only != nullptr && served.model != only) continue;
     v1::ModelStatus& model = *out.add_models();
     Write(*served.model, names_devices, model);
+    model.set_max_batch_samples(served.model->schema().max_batch);
+    model.set_max_request_bytes(state.limits().request_bytes);
     if (out.has_broker() || model.has_cluster()) Write(served, *model.mutable_topics());
   }
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 #include <string>
 
@@ -70,7 +71,9 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
 
  private:
   void Add(const Result& result) {
-    if (waiting_.empty() || last_bytes_ >= kMaxResponseBytes) {
+    // Besides those that wait, one is being written, and its bytes are a copy.
+    const size_t share = state_.limits().unwatched_bytes / std::max<size_t>(1, streams_.size());
+    if (waiting_.empty() || last_bytes_ >= std::min(kMaxResponseBytes, share / (kMaxWaitingResponses + 2))) {
       if (waiting_.size() == kMaxWaitingResponses) {
         waiting_.back().set_skipped(waiting_.back().skipped() + 1);
         ++state_.watch_skipped;

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/memory_limit.h"
 #include "transport/http/gpu_usage.h"
 
 namespace tidemill {
@@ -71,6 +72,8 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Gauge("build_info", "Always 1.", 1, {{"version", TIDEMILL_VERSION}});
   out.Gauge("ready", "1 while /readyz answers 200.", state.Ready().ok());
   out.Gauge("uptime_seconds", "Time since the service started.", state.uptime_seconds());
+  out.Gauge("max_memory_bytes", "The memory that the service has planned with.", state.limits().max_memory);
+  out.Gauge("resident_memory_bytes", "What the process has in memory, with mapped files.", ResidentBytes());
   out.Counters("request_errors_total", "Requests that failed as a whole.", "cause", kRequestErrorNames,
                state.request_errors);
   out.Counter("watch_skipped_total", "Results that Watch clients read too slowly to get.", state.watch_skipped);
@@ -93,6 +96,10 @@ void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Counter("missing_values_total", "Values that were absent or not finite.", stats.missing_values);
   out.Gauge("devices", "Devices that the model keeps state for.", stats.devices);
   out.Counter("devices_expired_total", "Devices that were forgotten for having been idle.", stats.devices_expired);
+  out.Gauge("bytes_per_device", "Memory set aside for each device.", stats.device_bytes);
+  out.Gauge("room_for_devices", "How many more devices max_memory and max_devices allow.", stats.room_for_devices);
+  out.Counter("refused_for_memory_total", "Samples and rows known ahead of devices that max_memory had no room for.",
+              stats.refused_for_memory);
   out.Counter("alerts_total", "Results with an alert.", stats.alerts);
   out.Gauge("training", "0 while training is paused.", stats.training);
   out.Counter("samples_trained_total", "Samples learnt at least once.", stats.samples_trained);
@@ -181,7 +188,7 @@ void AddSkill(const Schema& schema, const LearnerStats& stats, Scrape& out) {
 void AddSeasons(const LearnerStats& stats, Scrape& out) {
   out.Gauge("seasonal_devices", "Devices whose forecasts use their seasons.", stats.seasonal_devices);
   out.Gauge("season_bytes", "The size of all devices' seasonal memory.", stats.season_bytes);
-  out.Counter("seasons_refused_total", "Times that a device went without seasons, for lack of memory.",
+  out.Counter("seasons_refused_total", "Times that a device was held to coarser seasons, for lack of memory.",
               stats.seasons_refused);
   out.Gauge("mixer_trust", "From 0 for the pretrained mixer to 1 for the one that has learnt here.", stats.mixer_trust);
 }

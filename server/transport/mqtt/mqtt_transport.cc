@@ -103,7 +103,7 @@ class Route final {
   TopicReader reader_;
   std::optional<SeenMessages> seen_;  // of `ahead_topic`
   LimitedLog losses_;
-  CommandPool<MessageCommand> pool_;
+  CommandPool<MessageCommand> pool_{served_.traffic.idle_bytes};
   std::unique_ptr<MessageCommand> next_;  // for the next message that is this model's
 
   std::mutex mutex_;

@@ -10,9 +10,6 @@
 namespace tidemill {
 namespace {
 
-// A long horizon makes large results, so their number alone is no bound.
-constexpr size_t kMaxBytes = size_t{256} << 20;
-
 size_t BytesOf(const SinkRecord& record) { return record.address.size() + record.payload.size(); }
 
 }  // namespace
@@ -35,6 +32,9 @@ Outbox::~Outbox() {
 }
 
 absl::Status Outbox::Follow(std::span<const ServedModel> models) {
+  size_t bytes = 0;
+  for (const ServedModel& served : models) bytes += served.traffic.outbox_bytes;
+  if (bytes > 0) most_bytes_ = bytes;
   for (const ServedModel& served : models) {
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder, sink_->NewEncoder(served, *this));
     followed_.push_back({served.model, std::move(encoder)});
@@ -46,7 +46,7 @@ absl::Status Outbox::Follow(std::span<const ServedModel> models) {
 uint64_t Outbox::Add(const SinkRecord& record) {
   if (traits_.direct) return sink_->Send({&record, 1}) == 1 ? ++acknowledged_ : Drop();
   std::unique_lock lock(mutex_);
-  if (depth_ >= traits_.capacity || bytes_ >= kMaxBytes) {
+  if (depth_ >= traits_.capacity || bytes_ >= most_bytes_) {
     lock.unlock();
     return Drop();
   }
@@ -66,7 +66,8 @@ uint64_t Outbox::Drop() {
   log_(Severity::kWarning, [this] {
     if (traits_.direct) return absl::StrCat("dropped a result because ", traits_.receiver, " did not take it");
     return absl::StrCat("dropped a result because the ", traits_.name, " outbox is full: ", traits_.receiver,
-                        " is away or slower than the samples; for bursts, raise ", traits_.capacity_key);
+                        " is away or slower than the samples; for bursts, raise ",
+                        bytes_ >= most_bytes_ ? "`max_memory` under [server]" : traits_.capacity_key);
   });
   return 0;
 }

@@ -64,6 +64,8 @@ class Outbox {
   const SinkTraits traits_;
   std::vector<Followed> followed_;
   std::atomic<uint64_t> acknowledged_ = 0, depth_ = 0, bytes_ = 0, dropped_ = 0;
+  // A long horizon makes large results, so their number alone is no bound.
+  std::atomic<uint64_t> most_bytes_ = ModelTraffic().outbox_bytes;
   std::atomic<bool> closing_ = false;
   LimitedLog log_;
 

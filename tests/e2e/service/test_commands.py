@@ -103,7 +103,7 @@ def test_status_pause_resume_and_reset(serve, tmp_path):
     paused = model()
     assert (paused["name"], paused["samples"], paused["devices"], paused["steps"]) == ("m", 400, 1, 0)
     assert paused["training"] is False and paused["schema"]["task"] == "forecast"
-    assert re.search(r"m on cpu.*training paused\n.*\n  samples +400 accepted", service.run("status").stdout)
+    assert re.search(r"m on cpu.*training paused\n(.*\n){2}  samples +400 accepted", service.run("status").stdout)
 
     service.run("resume")
     send(service, csv_file(tmp_path, range(400, 800)))

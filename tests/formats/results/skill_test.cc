@@ -47,8 +47,8 @@ TEST(SkillTextTest, ShowsWhatIsKnownAndKeepsNamesAsText) {
  worst devices, of late  MAE ratio  best baseline
  "\x1b[2Jpump"               2.000  the same time last week
  "b7"                        0.750  the last value
-2 of 3 devices use theirs, in 36.0 KB; trust in what the mixer has learnt from them 0.25; 5 times a device WENT )"
-                                  "WITHOUT, for lack of memory (see `max_season_memory`)");
+2 of 3 devices use theirs, in 36.0 KB; trust in what the mixer has learnt from them 0.25; 5 times a device was held to )"
+                                  "COARSER ONES, for lack of memory (see `max_memory`)");
   EXPECT_EQ(AllText({}), "-\n-\n");
 }
 

@@ -126,22 +126,13 @@ TEST(Seasons, FineSamplesOneStepAheadAreForecastWellAndSurviveASnapshot) {
   EXPECT_LT(MaeAt(results, 0, 0), 1.2 * kBestMae);
 }
 
-TEST(Seasons, TakeNoMoreMemoryAtAFasterRateAndGoWithoutWhereThereIsNoRoom) {
+TEST(Seasons, TakeNoMoreMemoryAtAFasterRate) {
   const auto bytes = [](Nanos spacing) {
     const auto learner = Make(QuickForecast(600));
     FeedAll(*learner, Daily(40, spacing));
     return StatsOf(*learner).season_bytes;
   };
   EXPECT_EQ(bytes(20 * kSecond), bytes(5 * kMinute));
-
-  LearnerOptions options = QuickForecast(24);
-  options.max_season_memory = 5 * bytes(kAnHour) / 2;
-  const auto learner = Make(options);
-  const auto results = FeedAll(
-      *learner, Interleave({Daily(99, kAnHour, 0, "a"), Daily(99, kAnHour, 1, "b"), Daily(99, kAnHour, 2, "c")}));
-  EXPECT_EQ(StatsOf(*learner).seasonal_devices, 2);
-  EXPECT_GT(StatsOf(*learner).seasons_refused, 0);
-  EXPECT_THAT(results.back().values, testing::Each(testing::DoubleNear(22, 10)));
 }
 
 TEST(Seasons, AFaultCodeSpoilsNeitherTheNextForecastsNorTheNextDays) {

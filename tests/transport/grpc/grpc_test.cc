@@ -47,6 +47,18 @@ class HeldLearner final : public Learner {
     return Result{};
   }
   absl::StatusOr<std::string> SetKnownAhead(const KnownValues&) override { return ""; }
+  absl::StatusOr<std::optional<Result>> PredictInSteps(const std::string&, std::span<const Sample>, int,
+                                                       std::span<const KnownValues>, size_t,
+                                                       HistoryProgress&) override {
+    return absl::UnimplementedError("");
+  }
+  void TakeIncidents(std::vector<Incident>&) override {}
+  absl::StatusOr<std::vector<Incident>> OpenIncidents() override { return std::vector<Incident>(); }
+  absl::Status CheckOverdue(Nanos, Nanos) override { return absl::OkStatus(); }
+  absl::Status MarkFalse(const Incident&) override { return absl::OkStatus(); }
+  absl::Status SetLimits(const DeviceLimits&) override { return absl::OkStatus(); }
+  DeviceLimits stored_limits() const override { return {}; }
+  absl::Status CheckBatch(std::span<const Sample>, int) const override { return absl::UnimplementedError(""); }
   absl::Status PredictBatch(std::span<const Sample>, int, Reusable<Result>&) override {
     return absl::UnimplementedError("");
   }
@@ -213,36 +225,46 @@ TEST_F(SequenceGrpcTest, TheClientTrainsAndPredictsOnBatches) {
   EXPECT_EQ(client.PredictOnBatch(batch).value().results(1).model_step(), 1);
 }
 
-TEST_F(SequenceGrpcTest, LargeRequestsShareBoundedRoom) {
-  v1::LoadCheckpointRequest request;
-  request.mutable_data()->resize((size_t{4} << 20) - 16);
-  const grpc::Slice slice(request.SerializeAsString());
-  RequestReader reader(state_);
-  const auto read = [&] {
-    grpc::ByteBuffer bytes(&slice, 1);
-    return reader.Read(bytes, request);
-  };
-  std::vector<RequestReader::Lease> leases(256);
-  for (RequestReader::Lease& lease : leases) lease = read().value();
-  EXPECT_TRUE(absl::IsResourceExhausted(read().status()));
-  leases.pop_back();
-  EXPECT_TRUE(read().ok());
+TEST_F(SequenceGrpcTest, LargeRequestsShareBoundedRoomAndLeaveTheCallersThread) {
+  const grpc::Slice slice(std::string(size_t{4} << 20, 'a'));
+  std::atomic<bool> held = true;
+  std::atomic<int> elsewhere = 0;
+  {
+    RequestReader reader(state_);
+    const auto take = [&] {
+      grpc::ByteBuffer bytes(&slice, 1);
+      return reader.InTurn(bytes, [&, caller = std::this_thread::get_id()](grpc::ByteBuffer&, Lease&) {
+        if (std::this_thread::get_id() == caller) return;
+        held.wait(true);
+        ++elsewhere;
+      });
+    };
+    for (int i = 0; i < 128; ++i) EXPECT_TRUE(take().ok());
+    EXPECT_TRUE(absl::IsResourceExhausted(take()));
+    held = false;
+    held.notify_all();
+    while (reader.crowded()) std::this_thread::yield();
+    EXPECT_TRUE(take().ok());
+  }
+  EXPECT_EQ(elsewhere, 129);
 }
 
-TEST_F(SequenceGrpcTest, RoomIsTakenByDecodedSizeAndNotForStepModels) {
+TEST_F(SequenceGrpcTest, RoomIsTakenForDecodedSamplesAndTheirResults) {
   RequestReader reader(state_);
-  const auto fitting = [&](const v1::SampleBatch& batch, const Schema& schema) {
-    std::vector<RequestReader::Lease> leases(20'000);
-    return std::ranges::count_if(leases, [&](auto& lease) { return reader.LeaseDecoded(batch, schema, lease).ok(); });
+  const auto fitting = [&](const v1::SampleBatch& batch, const Schema& schema, size_t results) {
+    std::vector<Lease> leases(20'000);
+    return std::ranges::count_if(
+        leases, [&](Lease& lease) { return reader.LeaseDecoded(batch, schema, results, 0, lease).ok(); });
   };
-  v1::SampleBatch floats, ids, small;
+  v1::SampleBatch floats, ids;
   floats.add_samples()->mutable_float_values()->Resize(32 * 300 * 2000, 0);  // 77 MB
   ids.add_samples()->mutable_tokens()->Resize(32 << 10, 1);                  // 32 KiB as sent, and 128 once decoded
-  small.add_samples()->mutable_tokens()->Resize(15 << 10, 1);
-  EXPECT_EQ(fitting(floats, model_->schema()), 6);
-  EXPECT_EQ(fitting(ids, model_->schema()), (size_t{1} << 30) / ((128 << 10) + sizeof(Sample)));
-  EXPECT_EQ(fitting(small, model_->schema()), 20'000);
-  EXPECT_EQ(fitting(ids, Schema{.inputs = {"a"}}), 20'000);
+  EXPECT_EQ(fitting(floats, model_->schema(), 1), 6);
+  EXPECT_EQ(fitting(ids, model_->schema(), 0), (size_t{1} << 30) / ((128 << 10) + sizeof(Sample)));
+  const Schema far{.inputs = {"a"}, .targets = {"a"}, .horizon = 1024};
+  EXPECT_EQ(fitting({}, far, 1000), 10);
+  Lease lease;
+  EXPECT_THAT(reader.LeaseDecoded({}, far, 16'000, 0, lease).ToString(), HasSubstr("INVALID_ARGUMENT"));
 }
 
 TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
@@ -252,7 +274,7 @@ TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
   v1::IngestRequest request;
   request.mutable_batch()->add_samples()->mutable_text()->resize(100'000, 'a');
   std::vector<RequestReader::Lease> leases;
-  while (reader.LeaseDecoded(request.batch(), model_->schema(), leases.emplace_back()).ok()) continue;
+  while (reader.LeaseDecoded(request.batch(), model_->schema(), 1, 0, leases.emplace_back()).ok()) continue;
 
   struct Reactor : grpc::ServerUnaryReactor {
     void OnDone() override {}

@@ -135,5 +135,15 @@ TEST(Outbox, ASinkGetsTheResultsOfEveryModelThoughAnotherSinkIsStuck) {
   EXPECT_THAT(received, ElementsAre("first:a", "first:a", "second:b", "second:b"));
 }
 
+TEST(Outbox, HoldsNoMoreBytesThanItsModelsBring) {
+  const std::unique_ptr<Model> model = Model::Start(ForecastOptions(), Make(ForecastOptions()), {});
+  const std::vector<ServedModel> served = {{.model = model.get(), .traffic = {.outbox_bytes = 250}}};
+  Outbox outbox(Sink({.capacity = 100, .retry_every = kDay}, [](auto) { return 0; }));
+  ASSERT_TRUE(outbox.Follow(served).ok());
+  for (int i = 0; i < 10; ++i) outbox.Add({"", std::string(100, 'x')});
+  EXPECT_EQ(outbox.depth(), 3);
+  EXPECT_EQ(outbox.dropped(), 7);
+}
+
 }  // namespace
 }  // namespace tidemill

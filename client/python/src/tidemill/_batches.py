@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ._api import Message
-from ._encoder import MAX_BATCH, MAX_OUTPUTS, Encoder
+from ._encoder import MAX_OUTPUTS, Encoder
 from ._results import Schema, read_token
 from ._rows import Key, Row
 from ._values import is_a, meaning
@@ -117,13 +117,14 @@ def _class_indexes(classes: Sequence[str], labels: Any) -> list[int]:
     return list(labels.astype(int))
 
 
-def split(samples: list[bytes], outputs: int) -> Iterator[list[bytes]]:
+def split(encoder: Encoder, samples: list[bytes], outputs: int) -> Iterator[list[bytes]]:
     """Into requests that are within the service's limits, if each result has `outputs` numbers."""
-    most = min(MAX_BATCH, MAX_OUTPUTS // max(1, outputs))
+    most = min(encoder.most_samples, MAX_OUTPUTS // max(1, outputs))
+    most_bytes = min(_PART_BYTES, encoder.most_bytes // 2)
     part: list[bytes] = []
     size = 0
     for sample in samples:
-        if part and (len(part) == most or size + len(sample) > _PART_BYTES):
+        if part and (len(part) == most or size + len(sample) > most_bytes):
             yield part
             part, size = [], 0
         part.append(sample)

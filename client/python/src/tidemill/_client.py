@@ -15,7 +15,7 @@ from ._ahead import check_room, read_known
 from ._api import Message, as_dict, enum_words, message_class
 from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
-from ._encoder import MAX_BATCH, Encoder
+from ._encoder import Encoder
 from ._errors import RequestError, ServiceError, UnavailableError, naming_rows
 from ._results import LabelAnswer, Result, Results, Schema, read_results, read_schema
 from ._rows import Reading, Table
@@ -90,7 +90,7 @@ class Client:
         schema = read_schema(models[0].schema)
         if self._sigmoid and len(schema.classes) != 2:
             raise ValueError(f"`sigmoid` is for two classes, and the model {schema.model!r} has {len(schema.classes)}")
-        return Encoder(schema, self._fields)
+        return Encoder(schema, self._fields, models[0].max_batch_samples, models[0].max_request_bytes)
 
     def send(
         self,
@@ -200,8 +200,9 @@ class Client:
         """
         rows = read_known(self.schema, self._fields, table, columns, device=device, time=time)
         check_room(self.schema, rows)
-        for first in range(0, len(rows), MAX_BATCH):
-            known = {"columns": self.schema.known_ahead, "rows": rows[first : first + MAX_BATCH]}
+        size = self._encoder.most_rows
+        for first in range(0, len(rows), size):
+            known = {"columns": self.schema.known_ahead, "rows": rows[first : first + size]}
             if rejected := self._connection.call("SetKnownAhead", model=self._model, known_ahead=known).rejected:
                 raise RequestError(f"{len(rejected)} rows were rejected: {rejected[0].reason}", "INVALID_ARGUMENT")
         return len(rows)
@@ -235,7 +236,8 @@ class Client:
         schema, count = self.schema, _top_k(top_k)
         options = message_class("PredictOnBatchRequest")(top_k=count).SerializeToString()
         results: list[Message] = []
-        for part in split(read_batch(self._encoder, x, None, lengths), count or len(schema.classes or schema.labels)):
+        samples = read_batch(self._encoder, x, None, lengths)
+        for part in split(self._encoder, samples, count or len(schema.classes or schema.labels)):
             with naming_rows(range(len(results), len(results) + len(part)), "X"):
                 response = self._connection.call_with("PredictOnBatch", self._encoder.batch_request(part) + options)
             results += response.batch.results
@@ -266,7 +268,7 @@ class Client:
     def _add_labels(self, labels: list[dict[str, Any]]) -> list[LabelAnswer]:
         answers: list[LabelAnswer] = []
         # A label has at most two names of 256 bytes, a class and its numbers; a request has 16 MiB.
-        size = min(MAX_BATCH, 2**23 // (1024 + 8 * len(self.schema.labels)))
+        size = min(self._encoder.most_rows, 2**23 // (1024 + 8 * len(self.schema.labels)))
         for first in range(0, len(labels), size):
             part = labels[first : first + size]
             response = self._once("AddLabels", label_columns=self._encoder.label_columns, labels=part)

@@ -30,7 +30,8 @@ _SampleBatch = message_class("SampleBatch")
 class Encoder:
     """Thread-safe. An encoded sample is the bytes of a SampleBatch that has only it, so samples join as bytes."""
 
-    def __init__(self, schema: Schema, fields: Mapping[str, str]) -> None:
+    def __init__(self, schema: Schema, fields: Mapping[str, str], most_samples: int = 0, most_bytes: int = 0) -> None:
+        """The last two are what the service's memory allows in a request, or 0 from a service that does not say."""
         whole = "window" if schema.windows else schema.text or schema.tokens
         known = [*IDENTITY, *([whole] if whole else []), *schema.inputs, *schema.categories, *schema.labels]
         known += schema.known_ahead
@@ -38,8 +39,14 @@ class Encoder:
             raise ValueError(f"`fields` has {unknown[0]!r}, which is not one of {known!r:.500}")
         self.schema = schema
         self._windows = schema.windows
+        self.most_samples = most_samples or MAX_BATCH
+        self.most_bytes = most_bytes or MAX_REQUEST_BYTES
+        # Of labels or values known ahead, which take little room as they are sent and much more once they are read.
+        self.most_rows = min(MAX_BATCH, self.most_bytes // 256)
         self.batch_size = min(
-            256, MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon * (1 + len(schema.quantiles)))
+            256,
+            self.most_samples,
+            MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon * (1 + len(schema.quantiles))),
         )
         self._samples = _reader(schema, schema.labels, fields, insist=IDENTITY)
         self._history = _reader(schema, (), fields, insist=("time",))

@@ -203,8 +203,8 @@ class Stream:
                         break
                     self._work.wait()
                 samples: list[bytes] = []
-                size = 0
-                while self._unsent and len(samples) < self._encoder.batch_size and size < _REQUEST_BYTES:
+                size, most_bytes = 0, min(_REQUEST_BYTES, self._encoder.most_bytes // 2)
+                while self._unsent and len(samples) < self._encoder.batch_size and size < most_bytes:
                     samples.append(self._unsent.popleft())
                     size += len(samples[-1])
                 self._in_flight.append(samples)

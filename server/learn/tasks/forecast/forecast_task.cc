@@ -53,7 +53,7 @@ class ForecastTask final : public Task {
         windows_(options, schedule),
         unpacker_(options),
         periods_(WithRowsOfCadence(options)),
-        known_(options.schema.known_ahead.size()),
+        known_(options),
         settler_(options),
         forecaster_(options),
         fleet_(options) {
@@ -197,6 +197,12 @@ class ForecastTask final : public Task {
     for (size_t part = 0; part < kParts; ++part) parts_[part]->Forget(state.parts[part].get());
     known_.Forget(state.known);
     fleet_.Forget(device.latest.device, state.forecasts);
+  }
+
+  void SetSpareBytes(uint64_t bytes) override {
+    const uint64_t for_known = known_.in_use() ? bytes / 2 : 0;
+    known_.SetSpareBytes(for_known);
+    parts_[kSeasonsPart]->SetSpareBytes(bytes - for_known);
   }
 
   void ReadStats(LearnerStats& stats) const override {

@@ -78,6 +78,7 @@ class ForecastPart {
   virtual void Forget(PartState* /*state*/) {}
   virtual void ReadStats(LearnerStats& /*stats*/) const {}
   // As Task's.
+  virtual void SetSpareBytes(uint64_t /*bytes*/) {}
   virtual uint64_t grown_bytes() const { return 0; }
 
   virtual void Transfer(Archive& /*archive*/, const Renamings& /*names*/) {}

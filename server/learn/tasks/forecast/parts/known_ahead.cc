@@ -11,15 +11,19 @@ namespace {
 
 constexpr uint64_t kMostOwnValues = uint64_t{1} << 26;  // of all devices together
 
-std::string NoRoomForKnown(const char* whose, size_t most) {
-  return absl::StrCat(whose, " has ", most,
-                      " values known ahead in a column already; send more once its samples have passed the earliest");
-}
-
 }  // namespace
 
+std::string KnownAhead::Set(const KnownValues& known, Nanos now, const char* whose, size_t most, size_t assured,
+                            KnownSeries& series) const {
+  const bool crowded = fleet_.size() + own_values_ >= spare_values_;
+  if (series.Set(known, crowded ? assured : most, now)) return "";
+  return absl::StrCat(whose, " has ", crowded ? assured : most,
+                      " values known ahead in a column already; send more once its samples have passed the earliest",
+                      crowded ? ", or raise max_memory" : "");
+}
+
 std::string KnownAhead::SetForFleet(const KnownValues& known) {
-  return fleet_.Set(known, kMaxKnownForFleet, now_) ? "" : NoRoomForKnown("the fleet", kMaxKnownForFleet);
+  return Set(known, now_, "the fleet", kMaxKnownForFleet, kAssuredKnownForFleet, fleet_);
 }
 
 std::string KnownAhead::SetForDevice(const KnownValues& known, Nanos now, Own& own) {
@@ -28,10 +32,10 @@ std::string KnownAhead::SetForDevice(const KnownValues& known, Nanos now, Own& o
                         " values known ahead already; send those that they share for the whole fleet");
   }
   if (own == nullptr) own = std::make_unique<KnownSeries>(columns_);
-  Forget(own);
-  const bool taken = own->Set(known, kMaxKnownForDevice, now);
-  own_values_ += own->size();
-  return taken ? "" : NoRoomForKnown("the device", kMaxKnownForDevice);
+  const size_t before = own->size();
+  std::string problem = Set(known, now, "the device", kMaxKnownForDevice, assured_, *own);
+  own_values_ += own->size() - before;
+  return problem;
 }
 
 void KnownAhead::Pass(Nanos now, Own& own) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "learn/memory/assured.h"
 #include "learn/seasons/known_series.h"
 #include "learn/tasks/forecast/parts/forecast_part.h"
 
@@ -16,7 +17,14 @@ class KnownAhead {
   // A device's own; null until it has been given any.
   using Own = std::unique_ptr<KnownSeries>;
 
-  explicit KnownAhead(size_t columns) : columns_(columns), fleet_(columns), what_if_(columns) {}
+  explicit KnownAhead(const LearnerOptions& options)
+      : columns_(options.schema.known_ahead.size()),
+        assured_(AssuredKnownForDevice(options)),
+        fleet_(columns_),
+        what_if_(columns_) {}
+
+  // Once the values take this much, a series grows only as far as is assured.
+  void SetSpareBytes(uint64_t bytes) { spare_values_ = bytes / kKnownValueBytes; }
 
   bool in_use() const { return columns_ > 0; }
   size_t columns() const { return columns_; }
@@ -38,7 +46,12 @@ class KnownAhead {
   void Transfer(Archive& archive, const Renaming& columns, Own& own);
 
  private:
-  size_t columns_;
+  // Into a series of `most` values a column, or of `assured` if memory is short.
+  std::string Set(const KnownValues& known, Nanos now, const char* whose, size_t most, size_t assured,
+                  KnownSeries& series) const;
+
+  size_t columns_, assured_;
+  uint64_t spare_values_ = kUnlimited;
   KnownSeries fleet_, what_if_;
   const KnownSeries* supposed_ = nullptr;
   Nanos now_ = kNoTime;  // of the device that sent last

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "learn/memory/assured.h"
 #include "learn/seasons/cycle.h"
 #include "learn/seasons/fleet_mixer.h"
 #include "learn/seasons/recipe.h"
@@ -108,6 +109,13 @@ class SeasonPart final : public ForecastPart {
 
   void Forget(PartState* state) override {
     if (on_) cycles_.Forget(static_cast<SeasonState*>(state)->cycle);
+  }
+
+  // A quarter is for old lessons, which a checkpoint and a growing list each copy.
+  void SetSpareBytes(uint64_t bytes) override {
+    most_kept_ = std::clamp<uint64_t>(bytes / 4 / (3 * sizeof(seasons::Lesson)), kAssuredLessons,
+                                      seasons::FleetMixer::kMostKept);
+    cycles_.SetSpareBytes(bytes - bytes / 4);
   }
 
   void ReadStats(LearnerStats& stats) const override {
@@ -265,7 +273,7 @@ class SeasonPart final : public ForecastPart {
         open.lesson.SetActual((values_[target] - open.frame.zero) / open.frame.scale);
         const bool few = cycles_.in_use() * values_.size() <= kFewTargets;
         mixer_.Learn(open.lesson, open.trial, state.cycle.memory->profiles().track(target).days,
-                     seasons::FleetMixer::kMostKept / (few ? 1 : 8));
+                     few ? most_kept_ : kAssuredLessons);
       }
       return true;
     });
@@ -308,6 +316,7 @@ class SeasonPart final : public ForecastPart {
   std::vector<float> inverse_roots_;
   seasons::Cycles cycles_;
   seasons::FleetMixer mixer_;
+  size_t most_kept_ = seasons::FleetMixer::kMostKept;
 
   // Of the sample in hand.
   std::vector<double> values_, positions_;
