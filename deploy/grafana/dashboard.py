@@ -122,6 +122,7 @@ def arriving() -> list[Panel]:
         "request: {{cause}}": total_rate(service("request_errors_total"), "cause"),
         "missing values": total_rate(model("missing_values_total")),
         "results not published": total_rate(service("mqtt_outbox_dropped_total")),
+        "results that the broker refused": total_rate(service("mqtt_refused_total")),
     }
     return [
         yes_or_no("Ready", "Whether every /readyz answers 200. If not, it gives the reason.", service("ready")),

@@ -45,9 +45,19 @@ groups:
         annotations: {summary: "Samples were dropped under overload, or lost from the journal or from NATS."}
 
       - alert: TidemillResultsDropped
-        expr: increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0
+        expr: |
+          increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0
+            or increase(tidemill_mqtt_refused_total[10m]) > 0
+            or increase(tidemill_nats_publish_failures_total[10m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The broker did not take all results."}
+
+      - alert: TidemillSessionLost
+        expr: |
+          increase(tidemill_mqtt_sessions_lost_total[10m]) > 0
+            or (tidemill_mqtt_sessions_lost_total > 0 and tidemill_uptime_seconds < 600)
+        labels: {severity: warning}
+        annotations: {summary: "The broker lost the session, and with it the samples that came while the service was away."}
 
       - alert: TidemillFallingBehind
         expr: tidemill_backlog_messages > 0

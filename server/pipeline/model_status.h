@@ -53,7 +53,8 @@ struct ClusterStatus {
 
   int worker = 0, workers = 0, partitions = 0;
   bool connected = false;
-  std::string obstacle;  // why the worker has not joined yet, if so
+  uint64_t publish_failures = 0;  // of the connection to NATS, which all models share
+  std::string obstacle;           // why the worker has not joined yet, if so
   std::vector<Partition> owned;
   int awaited = 0;  // partitions that it should own, and has not been handed yet
   uint64_t averaging_rounds = 0;

@@ -6,7 +6,7 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 # Apart from the rest, since the simulator uses it too.
 tidemill_library(broker
-  SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/subscriptions.cc
+  SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/handshake.cc mqtt/publisher.cc mqtt/subscriptions.cc
   PUBLIC tidemill_log
   PRIVATE OpenSSL::SSL PahoMqttCpp::paho-mqttpp3)
 

@@ -34,7 +34,9 @@ struct ServerOptions {
 struct MqttOptions {
   enum class Version { k311, k5 };
 
-  std::string url = "tcp://127.0.0.1:1883";  // or ssl://
+  bool encrypted() const { return url.starts_with("ssl:") || url.starts_with("wss:"); }
+
+  std::string url = "tcp://127.0.0.1:1883";  // or ssl://, ws:// or wss://
   Version version = Version::k311;           // "3.1.1" or "5"
   std::string client_id;                     // by default one that is kept in the data_dir
   Nanos keep_alive = 30 * kSecond;
@@ -44,6 +46,13 @@ struct MqttOptions {
   std::string username;
   Secret password;
   TlsFiles tls;
+  std::vector<std::string> alpn;          // under [mqtt.tls]
+  std::string proxy;                      // HOST:PORT of an HTTP proxy
+  int connections = 2;                    // at most
+  int max_publish_rate = 0;               // messages a second; 0 is no limit
+  uint64_t max_packet_size = UINT32_MAX;  // of those that are published
+  // Not a key. Where to note that the broker keeps a session, so that its loss is noticed after a restart too.
+  std::string session_file;
 };
 
 }  // namespace tidemill

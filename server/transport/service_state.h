@@ -35,6 +35,8 @@ struct BrokerStatus {
   uint64_t published = 0;
   uint64_t outbox_depth = 0;
   uint64_t outbox_dropped = 0;
+  uint64_t refused = 0;
+  uint64_t sessions_lost = 0;
 };
 
 // Why a request failed as a whole.

@@ -102,6 +102,24 @@ tests:
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillResultsDropped"}', value: 1}]
 
+  - name: brokers refuse results, and lose sessions before and after a start
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_mqtt_refused_total{instance="a"}', values: '0x10 1x5'}
+      - {series: 'tidemill_nats_publish_failures_total{instance="b"}', values: '0x10 1x5'}
+      - {series: 'tidemill_mqtt_sessions_lost_total{instance="c"}', values: '1x10 2x5'}
+      - {series: 'tidemill_mqtt_sessions_lost_total{instance="d"}', values: '_x11 1x4'}
+      - {series: 'tidemill_uptime_seconds{instance="d"}', values: '_x11 30+60x4'}
+    promql_expr_test:
+      - {eval_time: 10m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 12m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TidemillResultsDropped", instance="a"}', value: 1}
+          - {labels: '{alertname="TidemillResultsDropped", instance="b"}', value: 1}
+          - {labels: '{alertname="TidemillSessionLost", instance="c"}', value: 1}
+          - {labels: '{alertname="TidemillSessionLost", instance="d"}', value: 1}
+
   - name: a burst passes, and a lasting backlog does not
     interval: 1m
     input_series:

@@ -144,17 +144,18 @@ class Broker:
             self.process.terminate()
             self.process.wait()
 
-    def client(self, *filters):
-        self.clients.append(MqttClient(self.port, filters))
+    def client(self, *filters, username=None):
+        self.clients.append(MqttClient(self.port, filters, username))
         return self.clients[-1]
 
 
 class MqttClient:
-    def __init__(self, port, filters):
+    def __init__(self, port, filters, username=None):
         self.inbox, subscribed = queue.Queue(), threading.Event()
         self.paho = paho.Client(paho.CallbackAPIVersion.VERSION2)
         self.paho.on_message = lambda _, __, message: self.inbox.put(message)
         self.paho.on_subscribe = lambda *_: subscribed.set()
+        self.paho.username_pw_set(username)
         self.paho.connect("127.0.0.1", port)
         self.paho.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.paho.loop_start()

@@ -3,3 +3,9 @@ tidemill_test(transport
   LABELS threads
   LIBRARIES tidemill_broker tidemill_client tidemill_formats tidemill_learn tidemill_pipeline tidemill_protobuf
             tidemill_remote tidemill_simulator tidemill_test_streams tidemill_transport rapidcheck)
+
+tidemill_test(broker SOURCES mqtt/connection_test.cc LABELS threads LIBRARIES tidemill_broker)
+
+if(TIDEMILL_SANITIZE STREQUAL thread)
+  target_sources(tidemill PRIVATE tsan_edges.cc)
+endif()

@@ -5,6 +5,8 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "base/status.h"
 
@@ -93,27 +95,69 @@ void ReadStore(ConfigTable& table, StoreOptions& store) {
   table.ReadBytes("min_free", store.min_free);
 }
 
+// `url` as Paho wants it, with its port; or nothing if it is not that of a broker.
+std::optional<std::string> BrokerUrl(const std::string& url) {
+  struct Scheme {
+    std::string given, meant, port;
+  };
+  const std::array<Scheme, 6> schemes = {{{"tcp://", "tcp://", ":1883"},
+                                          {"mqtt://", "tcp://", ":1883"},
+                                          {"ssl://", "ssl://", ":8883"},
+                                          {"mqtts://", "ssl://", ":8883"},
+                                          {"ws://", "ws://", ":80"},
+                                          {"wss://", "wss://", ":443"}}};
+  for (const auto& [given, meant, port] : schemes) {
+    if (!url.starts_with(given)) continue;
+    const size_t slash = std::min(url.find('/', given.size()), url.size());
+    const std::string address = url.substr(given.size(), slash - given.size()), path = url.substr(slash);
+    if (!path.empty() && !(given.starts_with("ws") && IsMadeOf(path, "/-_.~"))) break;
+    if (IsHost(address) || IsHostAndPort(address))
+      return absl::StrCat(meant, address, IsHost(address) ? port : "", path);
+  }
+  return std::nullopt;
+}
+
+// What brokers other than one's own may demand.
+void ReadMqttLimits(ConfigTable& table, MqttOptions& mqtt) {
+  if (table.Read("connections", mqtt.connections) && (mqtt.connections < 1 || mqtt.connections > 2)) {
+    table.Refuse("connections", "must be 1 or 2");
+  }
+  if (table.Read("max_publish_rate", mqtt.max_publish_rate) && mqtt.max_publish_rate < 1) {
+    table.Refuse("max_publish_rate", "must be 1 or more messages a second; leave it out for no limit");
+  }
+  if (table.ReadBytes("max_packet_size", mqtt.max_packet_size) && mqtt.max_packet_size < 128) {
+    table.Refuse("max_packet_size", "must be 128 bytes or more; leave it out for no limit");
+  }
+  if (const std::string_view scheme = "http://"; table.Read("proxy", mqtt.proxy)) {
+    const bool http = mqtt.proxy.starts_with(scheme);
+    mqtt.proxy.erase(0, scheme.size());
+    if (!http || !IsHostAndPort(mqtt.proxy)) table.Refuse("proxy", "must be http://HOST:PORT");
+  }
+}
+
 void ReadMqtt(ConfigTable table, MqttOptions& mqtt) {
   if (table.Read("url", mqtt.url)) {
     // The message does not repeat the URL, which may hold a password.
-    const size_t mark = mqtt.url.find("://");
-    const std::string scheme = mqtt.url.substr(0, mark);
-    const std::string address = mark == std::string::npos ? "" : mqtt.url.substr(mark + 3);
-    const bool plain = scheme == "tcp" || scheme == "mqtt";
-    if ((plain || scheme == "ssl" || scheme == "mqtts") && (IsHost(address) || IsHostAndPort(address))) {
-      mqtt.url = absl::StrCat(plain ? "tcp://" : "ssl://", address, !IsHost(address) ? "" : plain ? ":1883" : ":8883");
+    if (std::optional<std::string> url = BrokerUrl(mqtt.url)) {
+      mqtt.url = *std::move(url);
     } else {
-      table.Refuse("url", "must be tcp://HOST:PORT, such as \"tcp://127.0.0.1:1883\", or for TLS ssl://HOST:PORT");
+      table.Refuse("url",
+                   "must be tcp://HOST:PORT, such as \"tcp://127.0.0.1:1883\", or for TLS ssl://HOST:PORT, or for "
+                   "WebSocket ws://HOST:PORT/PATH or wss://HOST:PORT/PATH");
     }
   }
+  ReadMqttLimits(table, mqtt);
   table.Read("username", mqtt.username);
   ReadSecret(table, "password_", mqtt.password);
   if (mqtt.password.given() && mqtt.username.empty()) table.Refuse("username", "is required with a password");
   ConfigTable tls = table.Table("tls");
   ReadCertificate(tls, mqtt.tls);
   tls.Read("ca", mqtt.tls.ca);
-  if (table.Has("tls") && !mqtt.url.starts_with("ssl:"))
-    table.Refuse("url", "must be ssl://HOST:PORT to use [mqtt.tls]");
+  const auto unfit = [](const std::string& name) { return name.empty() || name.size() > 255; };
+  if (tls.Read("alpn", mqtt.alpn) && std::ranges::any_of(mqtt.alpn, unfit)) {
+    tls.Refuse("alpn", "must be names of 1 to 255 bytes");
+  }
+  if (table.Has("tls") && !mqtt.encrypted()) table.Refuse("url", "must be ssl:// or wss:// to use [mqtt.tls]");
   if (table.ReadDuration("session_expiry", mqtt.session_expiry) &&
       (mqtt.session_expiry % kSecond != 0 || mqtt.session_expiry > 3650 * kDay)) {
     table.Refuse("session_expiry", "must be whole seconds, up to \"3650d\"");

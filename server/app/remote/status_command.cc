@@ -96,9 +96,11 @@ std::string ClusterRows(const v1::ClusterStatus& cluster) {
   uint64_t lag = 0;
   for (const v1::PartitionStatus& partition : cluster.owned()) lag += partition.lag();
   return Row("cluster",
-             fmt::format("worker {} of {}{}; owns {} of {} partitions and awaits {}; a lag of {} messages",
-                         cluster.worker(), cluster.workers(), cluster.nats_connected() ? "" : ", NOT CONNECTED",
-                         cluster.owned_size(), cluster.partitions(), cluster.awaited(), Grouped(lag))) +
+             fmt::format(
+                 "worker {} of {}{}; owns {} of {} partitions and awaits {}; a lag of {} messages; {} not published",
+                 cluster.worker(), cluster.workers(), cluster.nats_connected() ? "" : ", NOT CONNECTED",
+                 cluster.owned_size(), cluster.partitions(), cluster.awaited(), Grouped(lag),
+                 Grouped(cluster.nats_publish_failures()))) +
          Row("averaging",
              fmt::format("{} rounds, {} refused; {} bytes sent, {} received", Grouped(cluster.averaging_rounds()),
                          Grouped(cluster.averaging_refused()), Grouped(cluster.averaging_bytes_sent()),
@@ -151,6 +153,8 @@ std::string Report(const v1::GetStatusResponse& status) {
     text += fmt::format("broker {}: {}; {} received, {} published, {} in the outbox, {} dropped\n", broker.url(),
                         broker.connected() ? "connected" : "not connected", Grouped(broker.received()),
                         Grouped(broker.published()), Grouped(broker.outbox_depth()), Grouped(broker.outbox_dropped()));
+    if (broker.refused() > 0) text += fmt::format("  it refused {} messages\n", Grouped(broker.refused()));
+    if (broker.sessions_lost() > 0) text += fmt::format("  it lost the session {} times\n", broker.sessions_lost());
   }
   for (const v1::ModelStatus& model : status.models()) text += ModelReport(model);
   return text;

@@ -123,6 +123,7 @@ absl::Status RunServe(const ServeArgs& args) {
     MqttOptions options = *config.mqtt;
     // A broker keeps a session under this id. With its "-out" it fits the 23 characters that every broker accepts.
     if (options.client_id.empty()) options.client_id = "tidemill-" + data_dir->id();
+    options.session_file = (Path(config.store.data_dir) / "mqtt-session").string();
     TIDEMILL_RETURN_IF_ERROR(mqtt->Connect(options));
   }
   for (const auto& model : models) model->Recover();

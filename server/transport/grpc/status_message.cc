@@ -109,6 +109,7 @@ void Write(const ClusterStatus& cluster, v1::ClusterStatus& out) {
   out.set_workers(cluster.workers);
   out.set_partitions(cluster.partitions);
   out.set_nats_connected(cluster.connected);
+  out.set_nats_publish_failures(cluster.publish_failures);
   for (const ClusterStatus::Partition& partition : cluster.owned) {
     v1::PartitionStatus& added = *out.add_owned();
     added.set_partition(partition.number);
@@ -181,6 +182,8 @@ void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {
   out.set_published(broker.published);
   out.set_outbox_depth(broker.outbox_depth);
   out.set_outbox_dropped(broker.outbox_dropped);
+  out.set_refused(broker.refused);
+  out.set_sessions_lost(broker.sessions_lost);
 }
 
 }  // namespace

@@ -85,6 +85,9 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Gauge("mqtt_outbox_depth", "Messages that wait to be published.", broker->outbox_depth);
   out.Counter("mqtt_outbox_dropped_total", "Messages given up because the outbox was full or the connection broke.",
               broker->outbox_dropped);
+  out.Counter("mqtt_refused_total", "Messages that the broker refused, or that were too large for it.",
+              broker->refused);
+  out.Counter("mqtt_sessions_lost_total", "Times that the broker no longer had the session.", broker->sessions_lost);
 }
 
 void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
@@ -286,8 +289,11 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     const Model& model = *state.models()[i].model;
     const Schema& schema = model.schema();
     const ModelStatus status = model.status();
-    if (i == 0 && status.cluster)
+    if (i == 0 && status.cluster) {
       scrape.Gauge("nats_connected", "1 while connected to NATS.", status.cluster->connected);
+      scrape.Counter("nats_publish_failures_total", "Results and other messages that NATS did not take.",
+                     status.cluster->publish_failures);
+    }
     scrape.SetModel(schema.model);
     AddCounts(schema, status.learner, scrape);
     AddScores(schema, status.learner, scrape);

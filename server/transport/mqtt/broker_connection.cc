@@ -1,73 +1,34 @@
 #include "transport/mqtt/broker_connection.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <mqtt/async_client.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
-#include <filesystem>
 #include <mutex>
 #include <optional>
+#include <random>
 #include <thread>
 
 #include "base/log.h"
 #include "base/status.h"
+#include "transport/mqtt/handshake.h"
+#include "transport/mqtt/pacing.h"
+#include "transport/mqtt/publisher.h"
 
 namespace tidemill {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Paho searches its lists of messages in flight from the start for each one.
-constexpr int kMaxInFlight = 128;
-constexpr auto kRetryPause = 500ms;
-constexpr auto kConnectTimeout = 5s;
-constexpr auto kAcknowledgementTimeout = 3s;
-
-int VersionOf(const MqttOptions& options) {
-  return options.version == MqttOptions::Version::k5 ? MQTTVERSION_5 : MQTTVERSION_3_1_1;
-}
-
-// How many QoS 1 messages the broker takes at once. Given more, Paho holds them back and then sleeps for a second,
-// since an acknowledgement does not wake it.
-int ReceiveMaximum(const mqtt::properties& properties) {
-  if (!properties.contains(mqtt::property::RECEIVE_MAXIMUM)) return kMaxInFlight;
-  return std::clamp<int>(mqtt::get<uint16_t>(properties, mqtt::property::RECEIVE_MAXIMUM), 1, kMaxInFlight);
-}
-
-// A broker that says that it does not would end the connection at each message with the flag.
-bool Retains(const mqtt::properties& properties) {
-  return !properties.contains(mqtt::property::RETAIN_AVAILABLE) ||
-         mqtt::get<uint8_t>(properties, mqtt::property::RETAIN_AVAILABLE) != 0;
-}
-
-// Nagle's algorithm holds a small message back for up to 40 ms. Paho leaves it on and hides its sockets, so they are
-// picked out among the process's by the port that they lead to.
-void SendAtOnce(const std::string& url) {
-  int port = 0;
-  if (!absl::SimpleAtoi(url.substr(url.rfind(':') + 1), &port)) return;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error); entry != end(entry); entry.increment(error)) {
-    int socket = 0;
-    sockaddr_in6 peer{};  // an IPv4 address has its port in the same place
-    socklen_t size = sizeof peer;
-    if (absl::SimpleAtoi(entry->path().filename().string(), &socket) &&
-        getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) == 0 && ntohs(peer.sin6_port) == port) {
-      const int on = 1;
-      setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    }
-  }
-}
+constexpr Nanos kLookEvery = 500 * kMillisecond;
 
 // Paho's own reconnection looks at its timer only every three seconds, so a thread of ours does that work.
 // Paho calls us while it holds a lock of its own; therefore `mutex_` is never held while calling Paho.
-class PahoConnection final : public BrokerConnection, private mqtt::iaction_listener {
+class PahoConnection final : public BrokerConnection {
  public:
   PahoConnection(MqttOptions options, std::string password, std::vector<Subscription> subscriptions, Handler handler,
                  Wanted wanted)
@@ -76,21 +37,8 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
         wanted_(std::move(wanted)),
         subscriptions_(std::move(subscriptions)),
         handler_(std::move(handler)),
-        client_(std::in_place, options_.url, options_.client_id,
-                mqtt::create_options_builder()
-                    .mqtt_version(VersionOf(options_))
-                    .max_buffered_messages(4 * kMaxInFlight)
-                    .finalize()) {
-    // Or Paho copies the name of each function that it enters into a trace that nobody reads.
-    MQTTAsync_setTraceLevel(MQTTASYNC_TRACE_FATAL);
-    client_->set_connection_lost_handler([this](const std::string&) { OnLost(); });
-    client_->set_message_callback([this](const mqtt::const_message_ptr& message) {
-      const bool retained = message->is_retained();
-      if (handler_) handler_({message->get_topic(), message->get_payload(), retained && resubscribed_, retained});
-      if (!this->wanted()) changed_.notify_all();
-    });
-    keeper_ = std::thread([this] { KeepConnected(); });
-  }
+        client_(NewClient()),
+        keeper_([this] { KeepConnected(); }) {}
 
   ~PahoConnection() override { Close(); }
 
@@ -100,57 +48,25 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
   }
 
   Counts counts() const override {
-    const std::lock_guard lock(mutex_);
-    return counts_;
+    Counts counts = publisher_.counts();
+    counts.disconnects = disconnects_;
+    counts.sessions_lost = sessions_lost_;
+    return counts;
   }
 
   bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) override {
-    {
-      std::unique_lock lock(mutex_);
-      const auto has_room = [&] {
-        return ready_ && in_flight_ < (handling.qos > 0 ? max_unacknowledged_.load() : kMaxInFlight);
-      };
-      if (!room_.wait_for(lock, std::chrono::nanoseconds(patience), has_room)) return false;
-      ++in_flight_;
-    }
-    if (handling.retain && !retains_) {
-      handling.retain = false;
-      log_(Severity::kWarning,
-           [] { return std::string("the MQTT broker retains no messages, so `retain` has no effect"); });
-    }
-    try {
-      client_->publish(std::string(topic), payload.data(), payload.size(), handling.qos, handling.retain, nullptr,
-                       *this);
-    } catch (const mqtt::exception& error) {
-      log_(Severity::kWarning, [&] { return absl::StrCat("cannot publish on ", Quoted(topic), ": ", error.what()); });
-      Settle(&Counts::lost);
-    }
-    return true;
+    return publisher_.Publish({topic, payload}, handling, patience);
   }
 
   size_t PublishAcknowledged(std::span<const Outgoing> messages) override {
-    if (!ready()) return 0;
-    const auto deadline = std::chrono::steady_clock::now() + kAcknowledgementTimeout;
-    size_t done = 0;
-    for (const auto& [topic, payload] : messages) {
-      try {
-        const auto token = client_->publish(std::string(topic), payload.data(), payload.size(), 1, false);
-        if (!token->wait_until(deadline)) break;
-      } catch (const mqtt::exception&) {
-        break;
-      }
-      const std::lock_guard lock(mutex_);
-      ++counts_.published;
-      ++done;
-    }
-    return done;
+    return publisher_.PublishAcknowledged(messages);
   }
 
   void Close() override {
+    publisher_.Close();
     {
-      std::unique_lock lock(mutex_);
+      const std::lock_guard lock(mutex_);
       if (closing_) return;
-      room_.wait_for(lock, 2s, [this] { return in_flight_ == 0 || !ready_; });
       closing_ = true;
       ready_ = false;
     }
@@ -163,134 +79,180 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
 
  private:
   bool wanted() const { return !wanted_ || wanted_(); }
+  bool persistent() const { return options_.session_expiry > 0 && !subscriptions_.empty(); }
 
-  void on_success(const mqtt::token&) override { Settle(&Counts::published); }
-  void on_failure(const mqtt::token&) override { Settle(&Counts::lost); }
-
-  void Settle(uint64_t Counts::* count) {
-    const std::lock_guard lock(mutex_);
-    ++(counts_.*count);
-    // A publisher that waits is woken for many messages at once, not for each.
-    in_flight_ = std::max(0, in_flight_ - 1);
-    if (in_flight_ == 0 || in_flight_ == max_unacknowledged_ / 2) room_.notify_all();
+  // Each try has its own, since Paho would send again the message that made the broker end the last connection.
+  std::unique_ptr<mqtt::async_client> NewClient() {
+    auto client = std::make_unique<mqtt::async_client>(options_.url, options_.client_id,
+                                                       mqtt::create_options_builder()
+                                                           .mqtt_version(PahoVersionOf(options_))
+                                                           .max_buffered_messages(4 * Publisher::kMaxInFlight)
+                                                           .finalize());
+    // Or Paho copies the name of each function that it enters into a trace that nobody reads.
+    MQTTAsync_setTraceLevel(MQTTASYNC_TRACE_FATAL);
+    client->set_connection_lost_handler([this](const std::string&) { OnLost(""); });
+    client->set_disconnected_handler([this](const mqtt::properties& properties, mqtt::ReasonCode reason) {
+      OnLost(": it said " + DescribeReason(reason, properties));
+    });
+    client->set_message_callback([this](const mqtt::const_message_ptr& message) {
+      const bool retained = message->is_retained();
+      if (handler_) handler_({message->get_topic(), message->get_payload(), retained && resubscribed_, retained});
+      if (!wanted()) changed_.notify_all();
+    });
+    return client;
   }
 
-  void OnLost() {
+  // `why` is empty, or goes on from "lost the connection".
+  void OnLost(std::string why) {
+    publisher_.Pause();
     const std::lock_guard lock(mutex_);
+    if (lost_) return;
+    lost_ = std::move(why);
     ready_ = false;
-    lost_ = true;
-    ++counts_.disconnects;
+    ++disconnects_;
     changed_.notify_all();
-    room_.notify_all();
+  }
+
+  // Returns false, at once, if the connection is closing.
+  bool RestFor(Nanos length) {
+    std::unique_lock lock(mutex_);
+    return !changed_.wait_for(lock, std::chrono::nanoseconds(length), [this] { return closing_; });
   }
 
   void KeepConnected() {
-    std::unique_lock lock(mutex_);
-    while (!closing_) {
-      if (!wanted()) {
-        changed_.wait_for(lock, kRetryPause);
-        continue;
-      }
-      lost_ = false;
-      lock.unlock();
+    ReconnectBackoff backoff(std::random_device{}());
+    for (Nanos pause = 0; RestFor(pause);) {
+      pause = kLookEvery;
+      if (!wanted()) continue;
       const absl::Status connected = Connect();
-      lock.lock();
-      if (closing_) return;
-      if (connected.ok()) {
-        Log(Severity::kInfo,
-            absl::StrCat("connected to the MQTT broker at ", options_.url, " as ", options_.client_id));
-        ready_ = !lost_;
-        in_flight_ = 0;  // Paho does not report every message that a broken connection took with it
-        room_.notify_all();
-        while (!closing_ && !lost_ && wanted()) changed_.wait_for(lock, kRetryPause);
-        if (closing_) return;
-        if (lost_) {
-          Log(Severity::kWarning, absl::StrCat("lost the connection ", options_.client_id, " to the MQTT broker"));
-        } else {  // Paho acknowledges all that it is sent, so the only way to take no more is to leave
-          Log(Severity::kWarning,
-              "leaving the MQTT broker, which is to keep the messages until there is room for them");
-          ready_ = false;
-          lock.unlock();
-          Disconnect();
-          lock.lock();
-        }
+      const Nanos began = SteadyTime();
+      const bool left = connected.ok() && Stay();
+      if (!RestFor(0)) return;
+      if (absl::IsAborted(connected)) {
+        Log(Severity::kInfo, tidemill::Message(connected));
+        pause = 0;
       } else {
-        log_(Severity::kWarning, [&] { return absl::StrCat(connected.message(), "; trying again"); });
+        if (!connected.ok()) log_(Severity::kWarning, [&] { return tidemill::Message(connected) + "; trying again"; });
+        pause = backoff.After(left ? ReconnectBackoff::kSteady : SteadyTime() - began);
       }
-      changed_.wait_for(lock, kRetryPause, [this] { return closing_; });
+      publisher_.Detach();
+      Disconnect();
+      // The new one is made first, since Paho stops its threads with its last client.
+      client_ = NewClient();
+      const std::lock_guard lock(mutex_);
+      lost_.reset();
     }
   }
 
+  // Watches a connection for as long as it lasts. Returns whether it was our choice to end it.
+  bool Stay() {
+    Log(Severity::kInfo, absl::StrCat("connected to the MQTT broker at ", options_.url, " as ", options_.client_id));
+    std::unique_lock lock(mutex_);
+    ready_ = !lost_ && !closing_;
+    // Counted in looks, which wait while the handler holds Paho up, since no acknowledgement is read meanwhile.
+    for (Nanos unanswered = 0; !closing_ && !lost_ && wanted();) {
+      if (changed_.wait_for(lock, std::chrono::nanoseconds(kLookEvery)) != std::cv_status::timeout) continue;
+      lock.unlock();
+      // Paho pings a silent broker and closes the connection if no answer comes, but does not always tell us.
+      if (!client_->is_connected()) OnLost("");
+      unanswered = publisher_.Stalled() ? unanswered + kLookEvery : 0;
+      if (unanswered > 2 * keep_alive_) {
+        OnLost(
+            ": it acknowledges nothing that is published; if it limits the rate, set `max_publish_rate` under [mqtt]");
+      }
+      lock.lock();
+    }
+    ready_ = false;
+    if (lost_) {
+      Log(Severity::kWarning, absl::StrCat("lost the connection ", options_.client_id, " to the MQTT broker", *lost_));
+    } else if (!closing_) {  // Paho acknowledges all that it is sent, so the only way to take no more is to leave
+      Log(Severity::kWarning, "leaving the MQTT broker, which is to keep the messages until there is room for them");
+    }
+    return !lost_;
+  }
+
+  // Aborted if it is to be tried again at once.
   absl::Status Connect() {
-    std::string doing = absl::StrCat("connect to the MQTT broker at ", options_.url);
+    const std::string cannot = absl::StrCat("cannot connect to the MQTT broker at ", options_.url, ": ");
+    BrokerTerms terms;
     try {
-      const mqtt::token_ptr connecting = client_->connect(ConnectOptions());
-      bool answered = Await(*connecting);
-      if (answered) {
-        SendAtOnce(options_.url);
-        const mqtt::connect_response response = connecting->get_connect_response();
-        max_unacknowledged_ = ReceiveMaximum(response.get_properties());
-        retains_ = Retains(response.get_properties());
-        if (response.is_session_present()) resubscribed_ = true;
-      }
-      for (const Subscription& subscription : subscriptions_) {
-        if (!answered) break;
-        doing = absl::StrCat("subscribe to ", Quoted(subscription.filter));
-        answered = Await(*client_->subscribe(subscription.filter, subscription.qos));
-      }
-      if (answered) {
-        // Not yet `resubscribed_`: this subscription's retained messages are still on their way.
-        subscribed_before_ = true;
-        return absl::OkStatus();
-      }
-      doing += ": no answer";
+      const mqtt::token_ptr connecting = client_->connect(ConnectOptionsFor(options_, password_, keep_alive_));
+      if (!Await(*connecting)) return absl::UnavailableError(cannot + "no answer");
+      const mqtt::connect_response response = connecting->get_connect_response();
+      terms = BrokerTerms::Of(options_, response.get_properties());
+      CheckSession(response.is_session_present(), terms);
     } catch (const mqtt::exception& error) {
-      absl::StrAppend(&doing, ": ", error.what(), Hint(error));
+      return absl::UnavailableError(cannot + DescribeConnectFailure(options_, error));
     }
-    Disconnect();
-    return absl::UnavailableError("cannot " + doing);
+    // Paho cannot change it for a connection that stands.
+    if (terms.keep_alive && *terms.keep_alive < keep_alive_) {
+      keep_alive_ = *terms.keep_alive;
+      return absl::AbortedError(absl::StrCat("the MQTT broker wants a `keep_alive` of at most ", keep_alive_ / kSecond,
+                                             " s; connecting again with that"));
+    }
+    SendAtOnce(options_);
+    const auto await = [this](mqtt::token& token) { return Await(token); };
+    if (!publisher_.Attach(*client_, terms, await)) {
+      return absl::UnavailableError("the MQTT broker has again ended the connection at the same message");
+    }
+    resubscribed_ = subscribed_before_.value_or(false);
+    for (const Subscription& subscription : subscriptions_) TIDEMILL_RETURN_IF_ERROR(Subscribe(subscription));
+    // Not yet `resubscribed_`: this subscription's retained messages are still on their way.
+    subscribed_before_ = true;
+    expects_session_ = persistent();
+    NoteSession(options_, expects_session_);
+    publisher_.Resume();
+    return absl::OkStatus();
   }
 
-  bool encrypted() const { return options_.url.starts_with("ssl:"); }
-
-  // Paho gives one code for all that can go wrong before MQTT is spoken.
-  const char* Hint(const mqtt::exception& error) const {
-    return encrypted() && error.get_return_code() == MQTTASYNC_FAILURE
-               ? " (if the broker is up: its certificate must name that host and be vouched for by `ca` under "
-                 "[mqtt.tls], and it may want one of ours)"
-               : "";
+  void CheckSession(bool present, const BrokerTerms& terms) {
+    // A session that only an earlier try of ours has made has no subscriptions.
+    if (!subscribed_before_) subscribed_before_ = present;
+    if (!present && std::exchange(expects_session_, false)) {
+      ++sessions_lost_;
+      Log(Severity::kWarning,
+          absl::StrCat("the MQTT broker no longer has the session ", options_.client_id,
+                       ", so what devices published meanwhile is lost; have it store sessions, and keep them longer"));
+    }
+    const Nanos expiry = terms.session_expiry.value_or(options_.session_expiry);
+    if (persistent() && expiry < options_.session_expiry && std::exchange(told_expiry_, expiry) != expiry) {
+      Log(Severity::kWarning, absl::StrCat("the MQTT broker keeps messages for only ", expiry / kSecond,
+                                           " s while the service is away, which is less than `session_expiry`"));
+    }
   }
 
-  mqtt::connect_options ConnectOptions() {
-    resubscribed_ = subscribed_before_;
-    mqtt::connect_options connect;
-    connect.set_mqtt_version(VersionOf(options_));
-    const bool clean = options_.session_expiry == 0, five = options_.version == MqttOptions::Version::k5;
-    connect.set_clean_session(clean && !five);
-    connect.set_clean_start(clean && five);
-    if (five && !clean) {
-      const auto seconds = static_cast<int32_t>(options_.session_expiry / kSecond);
-      connect.set_properties({{mqtt::property::SESSION_EXPIRY_INTERVAL, seconds}});
+  absl::Status Subscribe(const Subscription& subscription) {
+    const std::string filter = Quoted(subscription.filter);
+    try {
+      const mqtt::token_ptr subscribing = client_->subscribe(subscription.filter, subscription.qos);
+      if (!Await(*subscribing)) {
+        const std::lock_guard lock(mutex_);
+        return absl::UnavailableError(absl::StrCat("cannot subscribe to ", filter,
+                                                   lost_ ? ": the broker ended the connection" : ": no answer",
+                                                   lost_.value_or("")));
+      }
+      const std::vector<mqtt::ReasonCode> granted = subscribing->get_subscribe_response().get_reason_codes();
+      if (!granted.empty() && granted.front() < subscription.qos) {
+        Log(Severity::kWarning, absl::StrCat("the MQTT broker grants only QoS 0 for ", filter,
+                                             ", so messages may be lost, above all while the service is away"));
+      }
+      return absl::OkStatus();
+    } catch (const mqtt::exception& error) {
+      const int reason = error.get_reason_code();
+      return absl::UnavailableError(
+          absl::StrCat("cannot subscribe to ", filter, ": ",
+                       reason < MQTTREASONCODE_UNSPECIFIED_ERROR
+                           ? error.what()
+                           : "the broker refuses it (" + DescribeReason(reason) + "); check its access rules"));
     }
-    if (!options_.username.empty()) connect.set_user_name(options_.username);
-    if (!password_.empty()) connect.set_password(password_);
-    if (encrypted()) {
-      const TlsFiles& files = options_.tls;
-      mqtt::ssl_options tls(files.ca, files.certificate, files.key, "", "", /*enableServerCertAuth=*/true);
-      tls.set_verify(true);  // the host's name, which Paho otherwise leaves unchecked
-      connect.set_ssl(std::move(tls));
-    }
-    connect.set_keep_alive_interval(static_cast<int>(options_.keep_alive / kSecond));
-    connect.set_connect_timeout(kConnectTimeout);
-    return connect;
   }
 
   // False if the connection is closed or lost first, or after longer than Paho takes to give up. Throws its failure.
   bool Await(mqtt::token& token) {
-    const auto deadline = std::chrono::steady_clock::now() + 2 * kConnectTimeout;
+    const Nanos deadline = SteadyTime() + 2 * kMqttConnectTimeout;
     while (!token.wait_for(100ms)) {
       const std::lock_guard lock(mutex_);
-      if (closing_ || lost_ || std::chrono::steady_clock::now() > deadline) return false;
+      if (closing_ || lost_ || SteadyTime() > deadline) return false;
     }
     return true;
   }
@@ -306,27 +268,36 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
   const std::string password_;
   const Wanted wanted_;
   const std::vector<Subscription> subscriptions_;
+  const Handler handler_;
   LimitedLog log_;
 
-  const Handler handler_;
-  bool subscribed_before_ = false;
+  // The keeper's own.
+  Nanos keep_alive_ = options_.keep_alive;
+  Nanos told_expiry_ = kNever;
+  bool expects_session_ = persistent() && SessionWasKept(options_);
+  std::optional<bool> subscribed_before_;  // unknown until a broker has answered
+
   std::atomic<bool> resubscribed_ = false;
-  std::atomic<int> max_unacknowledged_ = kMaxInFlight;
-  std::atomic<bool> retains_ = true;
+  std::atomic<uint64_t> disconnects_ = 0, sessions_lost_ = 0;
+  Publisher publisher_{options_.max_publish_rate};
 
   mutable std::mutex mutex_;
-  std::condition_variable changed_, room_;
-  bool ready_ = false, lost_ = false, closing_ = false;
-  int in_flight_ = 0;
-  Counts counts_;
+  std::condition_variable changed_;
+  bool ready_ = false, closing_ = false;
+  std::optional<std::string> lost_;  // as OnLost was told
 
-  std::optional<mqtt::async_client> client_;  // after all that its callbacks touch, so that it is destroyed before
+  std::unique_ptr<mqtt::async_client> client_;  // after all that its callbacks touch, so that it is destroyed before
   std::thread keeper_;
 };
 
 }  // namespace
 
-void IgnoreWebProxy() { unsetenv("http_proxy"); }
+void IgnoreWebProxy() {
+  // Those who read both, such as libcurl, still find it.
+  if (const char* proxy = std::getenv("https_proxy")) setenv("HTTPS_PROXY", proxy, /*replace=*/1);
+  unsetenv("https_proxy");
+  unsetenv("http_proxy");
+}
 
 absl::StatusOr<std::unique_ptr<BrokerConnection>> BrokerConnection::Open(const MqttOptions& options,
                                                                          std::vector<Subscription> subscriptions,
@@ -338,7 +309,7 @@ absl::StatusOr<std::unique_ptr<BrokerConnection>> BrokerConnection::Open(const M
                                             std::move(wanted));
   } catch (const mqtt::exception& error) {
     return absl::InvalidArgumentError(absl::StrCat("cannot use the broker ", Quoted(options.url), ": ", error.what(),
-                                                   "; write it as tcp://HOST:PORT or ssl://HOST:PORT"));
+                                                   "; write it as tcp://HOST:PORT, or with ssl, ws or wss"));
   }
 }
 

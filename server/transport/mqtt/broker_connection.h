@@ -15,13 +15,13 @@
 
 namespace tidemill {
 
-// Paho sends even plain MQTT to the proxy that `http_proxy` names, and has no setting against it. This takes the
-// variable out of the environment, so call it before any thread starts.
+// Paho goes through the proxies that `http_proxy` and `https_proxy` name, whatever `no_proxy` says, and has no setting
+// against it. This takes them out of the environment, so call it before any thread starts.
 void IgnoreWebProxy();
 
 // One connection to a broker. It waits for a broker that is down, and connects and subscribes again whenever the
-// connection is lost. Use one to receive and another to publish, so that results still leave while no samples are
-// wanted. Thread-safe.
+// connection is lost. Where the broker allows it, use one to receive and another to publish, so that results still
+// leave while no samples are wanted. Thread-safe.
 class BrokerConnection {
  public:
   struct Message {
@@ -46,7 +46,9 @@ class BrokerConnection {
   struct Counts {
     uint64_t disconnects = 0;
     uint64_t published = 0;
-    uint64_t lost = 0;  // taken by Publish and not known to have reached the broker
+    uint64_t lost = 0;     // taken by Publish and not known to have reached the broker
+    uint64_t refused = 0;  // by the broker, or held back since it would have refused them
+    uint64_t sessions_lost = 0;
   };
 
   // Returns without waiting for the broker. `options.client_id` must be set.
@@ -55,7 +57,7 @@ class BrokerConnection {
                                                                 Handler handler = nullptr, Wanted wanted = nullptr);
   virtual ~BrokerConnection() = default;
 
-  // Connected and subscribed.
+  // Connected and subscribed, to a broker that answers pings and acknowledges what is published.
   virtual bool ready() const = 0;
   virtual Counts counts() const = 0;
 

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <thread>
+#include <utility>
 
 #include "base/status.h"
 #include "pipeline/checkpoint/checkpointer.h"
@@ -19,6 +22,9 @@
 
 namespace tidemill {
 namespace {
+
+// How long a stop waits for results that leave at a limited rate, or on the connection that samples come on.
+constexpr Nanos kLastResultsTime = 5 * kSecond;
 
 class Route;
 
@@ -118,14 +124,18 @@ class RoutedTransport final : public MqttTransport {
  public:
   ~RoutedTransport() override {
     StopIntake();
+    if (paced_sink_ != nullptr) paced_sink_->GiveUpAt(SteadyTime() + kLastResultsTime);
     outbox_.reset();
+    if (connection_) connection_->Close();
     routes_.clear();
     // Before either connection is destroyed, which waits for Paho's threads.
-    if (publisher_) publisher_->Close();
+    if (second_) second_->Close();
   }
 
   absl::Status Add(const ServedModel& served, bool journalled) {
     models_.push_back(served);
+    const OutputOptions& output = served.output;
+    publishes_ |= !output.topic.empty() || !output.alert_topic.empty() || !output.label_answer_topic.empty();
     routes_.push_back(std::make_unique<Route>(served, journalled));
     return routes_.back()->Prepare(subscriptions_);
   }
@@ -133,23 +143,31 @@ class RoutedTransport final : public MqttTransport {
   void WillPublish() override { publishes_ = true; }
 
   absl::Status Connect(const MqttOptions& options) override {
+    const std::lock_guard lock(opening_);
     url_ = options.url;
-    MqttOptions publishing = options;
-    publishing.client_id += "-out";
-    publishing.session_expiry = 0;
-    TIDEMILL_ASSIGN_OR_RETURN(publisher_, BrokerConnection::Open(publishing));
-    outbox_.emplace(std::make_unique<MqttSink>(*publisher_, options.max_outbox));
-    TIDEMILL_RETURN_IF_ERROR(outbox_->Follow(models_));
+    if (publishes_ && !subscriptions_.empty() && options.connections > 1) {
+      MqttOptions publishing = options;
+      publishing.client_id += "-out";
+      publishing.session_expiry = 0;
+      publishing.session_file.clear();
+      TIDEMILL_ASSIGN_OR_RETURN(second_, BrokerConnection::Open(publishing));
+    }
     const auto receive = [this](const auto& message) { Receive(message); };
-    const auto wanted = [this] { return std::ranges::all_of(routes_, &Route::open); };
-    TIDEMILL_ASSIGN_OR_RETURN(subscriber_,
+    const auto wanted = [this] { return AwaitOpening() && std::ranges::all_of(routes_, &Route::open); };
+    TIDEMILL_ASSIGN_OR_RETURN(connection_,
                               BrokerConnection::Open(options, WithoutOverlap(subscriptions_), receive, wanted));
+    auto sink = std::make_unique<MqttSink>(publisher(), options.max_outbox);
+    if (options.max_publish_rate > 0) paced_sink_ = sink.get();
+    outbox_.emplace(std::move(sink));
+    TIDEMILL_RETURN_IF_ERROR(outbox_->Follow(models_));
     opened_ = true;
     return absl::OkStatus();
   }
 
   void StopIntake() override {
-    if (subscriber_) subscriber_->Close();
+    if (!opened_ || subscriptions_.empty() || std::exchange(stopped_, true)) return;
+    if (publishes_ && !second_) AwaitLull();
+    connection_->Close();
   }
 
   size_t PublishAcknowledged(std::span<const SinkRecord> records) override {
@@ -157,23 +175,47 @@ class RoutedTransport final : public MqttTransport {
     std::vector<BrokerConnection::Outgoing> messages;
     messages.reserve(records.size());
     for (const SinkRecord& record : records) messages.push_back({record.address, record.payload});
-    return publisher_->PublishAcknowledged(messages);
+    return publisher().PublishAcknowledged(messages);
   }
 
   BrokerStatus status() const override {
     if (!opened_) return {};
-    const BrokerConnection::Counts sent = publisher_->counts();
+    const BrokerConnection::Counts first = connection_->counts(), sent = publisher().counts();
     return {.url = url_,
-            .connected = subscriber_->ready() && publisher_->ready(),
-            .disconnects = subscriber_->counts().disconnects + sent.disconnects,
+            .connected = connection_->ready() && publisher().ready(),
+            .disconnects = first.disconnects + (second_ ? sent.disconnects : 0),
             .received = received_,
             .ignored = ignored_,
             .published = sent.published,
             .outbox_depth = outbox_->depth(),
-            .outbox_dropped = outbox_->dropped() + sent.lost};
+            .outbox_dropped = outbox_->dropped() + sent.lost,
+            .refused = sent.refused,
+            .sessions_lost = first.sessions_lost};
   }
 
  private:
+  BrokerConnection& publisher() const { return second_ ? *second_ : *connection_; }
+
+  // Whether Connect has succeeded. No sample may come before the outbox follows the models.
+  bool AwaitOpening() {
+    if (opened_) return true;
+    const std::lock_guard lock(opening_);
+    return opened_;
+  }
+
+  // Paho acknowledges all that it is sent, so a connection that is to take no more must end, and with it the way out
+  // for results. This waits a little for a moment at which none is due.
+  void AwaitLull() const {
+    const auto answered = [](const ServedModel& served) {
+      const ModelStatus status = served.model->status();
+      return status.queue_depth == 0 && status.storage.backlog == 0;
+    };
+    for (const Nanos deadline = SteadyTime() + kLastResultsTime; connection_->ready() && SteadyTime() < deadline;) {
+      if (std::ranges::all_of(models_, answered) && outbox_->depth() == 0) return;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
   void Receive(const BrokerConnection::Message& message) {
     bool taken = false;
     for (const auto& route : routes_) taken |= route->Take(message);
@@ -182,12 +224,15 @@ class RoutedTransport final : public MqttTransport {
   }
 
   std::string url_;
-  bool publishes_ = false;
+  bool publishes_ = false, stopped_ = false;
   std::vector<ServedModel> models_;
   std::vector<Subscription> subscriptions_;
   std::vector<std::unique_ptr<Route>> routes_;
-  std::unique_ptr<BrokerConnection> publisher_, subscriber_;
+  std::unique_ptr<BrokerConnection> second_;  // only if publishing has a connection of its own
+  std::unique_ptr<BrokerConnection> connection_;
+  MqttSink* paced_sink_ = nullptr;  // the outbox's, if its rate is limited
   std::optional<Outbox> outbox_;
+  std::mutex opening_;
   std::atomic<bool> opened_ = false;
   std::atomic<uint64_t> received_ = 0, ignored_ = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -26,8 +27,12 @@ class MqttSink final : public ResultSink {
     return TopicWriter::Create(served, outbox);
   }
 
+  // From that SteadyTime on it takes nothing, so that a full outbox and a low rate do not hold up a stop for minutes.
+  void GiveUpAt(Nanos time) { give_up_at_ = time; }
+
   // One at a time, so that each frees its room in the outbox at once.
   size_t Send(std::span<const SinkRecord> records) override {
+    if (give_up_at_ != kNever && SteadyTime() > give_up_at_) return 0;
     const auto& [topic, payload, tag] = records.front();
     return connection_.Publish(topic, payload, {QosOfTag(tag), (tag & kRetainTag) != 0}, kSecond) ? 1 : 0;
   }
@@ -35,6 +40,7 @@ class MqttSink final : public ResultSink {
  private:
   BrokerConnection& connection_;
   const size_t capacity_;
+  std::atomic<Nanos> give_up_at_ = kNever;
 };
 
 }  // namespace tidemill

@@ -84,6 +84,26 @@ TEST(Config, RefusesSettingsThatWouldSeemSafeAndNotBe) {
   }
 }
 
+TEST(Config, ReadsTheWaysToABrokerAndItsLimits) {
+  const auto parse = [](const std::string& keys) { return ParseConfig(kForecast + "[mqtt]\n" + keys, ""); };
+  for (const auto& [given, meant] : {std::pair{"ws://h", "ws://h:80"},
+                                     {"wss://h/a/b", "wss://h:443/a/b"},
+                                     {"wss://[::1]:8884/mqtt", "wss://[::1]:8884/mqtt"}}) {
+    EXPECT_EQ(parse(std::string("url = '") + given + "'").value().mqtt.value().url, meant);
+  }
+  for (const auto& [keys, cause] : {std::pair{"url = 'tcp://h/path'", "must be tcp://"},
+                                    {"url = 'wss://h/mqtt?token=secret'", "must be tcp://"},
+                                    {"url = 'ws://h'\ntls.ca = 'a'", "must be ssl:// or wss://"},
+                                    {"url = 'ssl://h'\ntls.alpn = ['']", "alpn"},
+                                    {"connections = 3", "must be 1 or 2"},
+                                    {"max_publish_rate = 0", "leave it out"},
+                                    {"max_packet_size = '1B'", "leave it out"},
+                                    {"proxy = 'h:1'", "must be http://"},
+                                    {"proxy = 'http://u:secret@h:1'", "must be http://"}}) {
+    EXPECT_THAT(parse(keys).status().ToString(), testing::AllOf(HasSubstr(cause), testing::Not(HasSubstr("secret"))));
+  }
+}
+
 TEST(Config, PutsEveryKeyInItsPlace) {
   const Config config = ParseConfig(R"(
     server = { grpc = "[::1]:1", http = "localhost:2", data_dir = "d" }

@@ -1,0 +1,205 @@
+// The Paho connection against Mosquitto, for what the service's own tests cannot ask of it.
+#include <absl/strings/str_cat.h>
+#include <arpa/inet.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <pwd.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "transport/mqtt/broker_connection.h"
+#include "transport/mqtt/pacing.h"
+
+namespace tidemill {
+namespace {
+
+using testing::ElementsAre;
+using Outgoing = BrokerConnection::Outgoing;
+
+template <typename Condition>
+bool Eventually(Condition condition) {
+  for (const Nanos deadline = SteadyTime() + 60 * kSecond; SteadyTime() < deadline;) {
+    if (condition()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return false;
+}
+
+int FreePort() {
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  const int probe = socket(AF_INET, SOCK_STREAM, 0);
+  EXPECT_EQ(bind(probe, reinterpret_cast<sockaddr*>(&address), size), 0);
+  getsockname(probe, reinterpret_cast<sockaddr*>(&address), &size);
+  close(probe);
+  return ntohs(address.sin_port);
+}
+
+class ConnectionTest : public testing::Test {
+ protected:
+  ConnectionTest() {
+    IgnoreWebProxy();
+    std::signal(SIGPIPE, SIG_IGN);
+    std::filesystem::create_directories(folder_);
+  }
+
+  ~ConnectionTest() override {
+    if (listener_) listener_->Close();
+    StopBroker();
+    std::filesystem::remove_all(folder_);
+  }
+
+  void StartBroker(const std::string& settings = "") {
+    std::string program = "/usr/sbin/mosquitto", flag = "-c", file = folder_ + "/mosquitto.conf";
+    std::ofstream(file) << "user " << getpwuid(geteuid())->pw_name << "\nlistener " << port_
+                        << " 127.0.0.1\nallow_anonymous true\nlog_type error\nset_tcp_nodelay true\n"
+                        << settings;
+    const std::vector<char*> arguments = {program.data(), flag.data(), file.data(), nullptr};
+    ASSERT_EQ(posix_spawn(&broker_, program.c_str(), nullptr, nullptr, arguments.data(), environ), 0);
+  }
+
+  void StopBroker() {
+    if (broker_ == 0) return;
+    kill(broker_, SIGKILL);
+    waitpid(std::exchange(broker_, 0), nullptr, 0);
+  }
+
+  MqttOptions Options(const std::string& id, MqttOptions::Version version = MqttOptions::Version::k311) const {
+    return {.url = absl::StrCat("tcp://127.0.0.1:", port_), .version = version, .client_id = id, .session_expiry = 0};
+  }
+
+  static std::unique_ptr<BrokerConnection> Ready(absl::StatusOr<std::unique_ptr<BrokerConnection>> opened) {
+    EXPECT_TRUE(Eventually([&] { return opened.value()->ready(); }));
+    return *std::move(opened);
+  }
+
+  void Listen() {
+    listener_ = Ready(BrokerConnection::Open(Options("listener"), {{"t/#", 1}}, [this](const auto& message) {
+      const std::lock_guard lock(mutex_);
+      heard_.emplace_back(message.topic);
+    }));
+  }
+
+  // The topics that have come, once the last is among them.
+  std::vector<std::string> HeardUpTo(const std::string& last) {
+    EXPECT_TRUE(Eventually([&] {
+      const std::lock_guard lock(mutex_);
+      return std::ranges::count(heard_, last) > 0;
+    }));
+    const std::lock_guard lock(mutex_);
+    return heard_;
+  }
+
+  // As an outbox does.
+  static bool Deliver(BrokerConnection& connection, std::span<const Outgoing> messages) {
+    return Eventually([&] { return (messages = messages.subspan(connection.PublishAcknowledged(messages))).empty(); });
+  }
+
+  const int port_ = FreePort();
+  const std::string folder_ = absl::StrCat(testing::TempDir(), "tidemill-broker-", getpid());
+  pid_t broker_ = 0;
+  std::mutex mutex_;
+  std::vector<std::string> heard_;
+  std::unique_ptr<BrokerConnection> listener_;
+};
+
+TEST_F(ConnectionTest, NothingIsAcknowledgedByABrokerThatIsAwayOrFrozen) {
+  const std::vector<Outgoing> messages = {{"t/a", "1"}, {"t/b", "2"}};
+  const auto connection = BrokerConnection::Open(Options("c", MqttOptions::Version::k5)).value();
+  EXPECT_EQ(connection->PublishAcknowledged(messages), 0);
+  StartBroker();
+  EXPECT_TRUE(Deliver(*connection, messages));  // although nobody subscribes, as MQTT 5 then says
+  kill(broker_, SIGSTOP);
+  EXPECT_EQ(connection->PublishAcknowledged(messages), 0);
+  StopBroker();
+  EXPECT_TRUE(Eventually([&] { return !connection->ready(); }));
+  EXPECT_EQ(connection->counts().lost, 0);  // their caller still has them
+}
+
+TEST_F(ConnectionTest, WhatCanNeverBeTakenIsPassedAsDone) {
+  std::ofstream(folder_ + "/rules") << "topic readwrite t/#\n";
+  StartBroker("max_packet_size 200\nacl_file " + folder_ + "/rules\n");
+  Listen();
+  const auto connection = Ready(BrokerConnection::Open(Options("c", MqttOptions::Version::k5)));
+  const std::string payload(188, 'x');  // which with a topic of four bytes makes 200
+  EXPECT_TRUE(Deliver(
+      *connection,
+      std::vector<Outgoing>{{"t/ab", payload}, {"t/abc", payload}, {"denied", ""}, {"t/\xff", ""}, {"t/z", ""}}));
+  EXPECT_THAT(HeardUpTo("t/z"), ElementsAre("t/ab", "t/z"));
+  EXPECT_EQ(connection->counts().refused, 3);
+  EXPECT_EQ(connection->counts().disconnects, 0);
+}
+
+TEST_F(ConnectionTest, AMessageThatEndsEveryConnectionIsGivenUpAndNoOther) {
+  StartBroker("max_packet_size 200\n");
+  Listen();
+  const auto connection = Ready(BrokerConnection::Open(Options("c")));
+  const std::string large(300, 'x');
+  EXPECT_TRUE(Deliver(*connection, std::vector<Outgoing>{{"t/a", ""}, {"t/large", large}, {"t/z", ""}}));
+  const std::vector<std::string> heard = HeardUpTo("t/z");
+  EXPECT_THAT(std::set(heard.begin(), heard.end()), ElementsAre("t/a", "t/z"));
+  EXPECT_EQ(connection->counts().refused, 1);
+}
+
+TEST_F(ConnectionTest, ThreadsPublishWhileTheBrokerIsKilledAndTheConnectionClosed) {
+  StartBroker();
+  const auto connection = Ready(BrokerConnection::Open(Options("c"), {{"t/#", 1}}, [](const auto&) {}));
+  const std::vector<Outgoing> messages(20, {"t/kept", "x"});
+  std::atomic<size_t> acknowledged = 0;
+  const auto repeat = [](auto work) {
+    return std::jthread([work](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1))) work();
+    });
+  };
+  const std::jthread first = repeat([&] { connection->Publish("t/0", "x", {0}, 10 * kMillisecond); });
+  const std::jthread second = repeat([&] { connection->Publish("t/1", "x", {1}, 10 * kMillisecond); });
+  const std::jthread third = repeat([&] { acknowledged += connection->PublishAcknowledged(messages); });
+  for (int round = 0; round < 3; ++round) {
+    if (round > 0) {
+      StopBroker();
+      EXPECT_TRUE(Eventually([&] { return !connection->ready(); }));
+      StartBroker();
+    }
+    EXPECT_TRUE(
+        Eventually([&, before = acknowledged.load()] { return connection->ready() && acknowledged > before + 100; }));
+  }
+  connection->Close();
+  EXPECT_FALSE(connection->Publish("t/0", "x", {0}, 60 * kSecond));
+  EXPECT_EQ(connection->counts().disconnects, 2);
+  EXPECT_EQ(connection->counts().refused, 0);
+}
+
+TEST(PacingTest, PausesDoubleWithJitterUntilAConnectionLasts) {
+  std::set<Nanos> firsts;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    ReconnectBackoff backoff(seed);
+    for (const double most : {0.5, 1., 2., 4., 8., 8.}) {
+      EXPECT_THAT(ToSeconds(backoff.After(kSecond)), testing::AllOf(testing::Ge(most / 2), testing::Le(most)));
+    }
+    firsts.insert(backoff.After(60 * kSecond));
+  }
+  EXPECT_EQ(firsts.size(), 20);
+  EXPECT_LE(*firsts.rbegin(), ReconnectBackoff::kFirst);
+}
+
+TEST(PacingTest, MessagesKeepTheirRateAndARestEarnsNoBurst) {
+  PublishPacer pacer(100);
+  for (const Nanos start : {5 * kSecond, 60 * kSecond}) {
+    Nanos now = start;
+    int sent = 0;
+    // Each wake-up is a little late.
+    while ((now += pacer.Reserve(now) + kMillisecond / 10) < start + kSecond) ++sent;
+    EXPECT_THAT(sent, testing::AnyOf(100, 101));
+  }
+}
+
+}  // namespace
+}  // namespace tidemill
