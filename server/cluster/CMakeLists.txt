@@ -6,7 +6,7 @@ tidemill_library(cluster
   SOURCES cluster_model.cc
           averaging/averager.cc
           membership/claimant.cc membership/copies.cc membership/roster.cc membership/steward.cc
-          nats/layout.cc nats/nats.cc nats/replies.cc nats/stream_reader.cc
+          nats/confirmations.cc nats/layout.cc nats/nats.cc nats/replies.cc nats/stream_reader.cc
           partitions/partition_log.cc partitions/partition_reader.cc partitions/relay.cc
           requests/gateway.cc requests/responder.cc
   PUBLIC tidemill_log tidemill_pipeline PkgConfig::nats

@@ -10,6 +10,7 @@
 
 #include "base/limits.h"
 #include "cluster/averaging/averager.h"
+#include "cluster/membership/pulses.h"
 #include "cluster/membership/steward.h"
 #include "cluster/requests/gateway.h"
 #include "cluster/requests/responder.h"
@@ -57,8 +58,11 @@ class ClusterModel final : public Model {
 
   const Schema& schema() const override { return member_.learner.schema; }
   Checkpointer* checkpointer() override { return &steward_; }
-  // Which tells the clock not to close rows whose readings may still be in a stream.
-  bool open_to_broker() const override { return log_.open_to_broker(); }
+  // Which tells the clock not to close rows whose readings may still be in a stream, or with their sender.
+  bool open_to_broker() const override {
+    const RosterSeat::Latest roster = seat_.latest();
+    return log_.open_to_broker() && !(roster && pulses_.AnyMissing(*roster, SteadyTime()));
+  }
 
   void Recover() override {
     steward_.Start();
@@ -93,7 +97,7 @@ class ClusterModel final : public Model {
 
   void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                PredictionCallback done) override {
-    if (!history.empty() || device.size() > kMaxNameBytes || log_.Serves(PartitionOf(device, partitions()))) {
+    if (!history.empty() || device.size() > kMaxNameBytes || log_.Serves(PartitionOf(device))) {
       if (!member_.has_model) return done(NoModelYet());
       return runtime_.Predict(std::move(device), std::move(history), top_k, std::move(what_if), std::move(done));
     }
@@ -129,8 +133,8 @@ class ClusterModel final : public Model {
     status.stage_seconds[static_cast<size_t>(Stage::kDecode)] += ToSeconds(decode_time_);
     gateway_.dropped().ReadStatus(status);
     const ClusterOptions& options = member_.options;
-    ClusterStatus& own = status.cluster.emplace(
-        ClusterStatus{options.worker, options.workers, options.partitions, member_.nats.connected()});
+    ClusterStatus& own = status.cluster.emplace(ClusterStatus{options.worker, options.workers, options.partitions,
+                                                              member_.nats.connected(), member_.nats.failures()});
     steward_.ReadStatus(status);
     log_.ReadStatus(status);
     averager_.ReadStatus(own);
@@ -166,7 +170,7 @@ class ClusterModel final : public Model {
     Nanos deadline = 0, asked = 0;
   };
 
-  int partitions() const { return member_.options.partitions; }
+  int PartitionOf(const std::string& device) const { return member_.placement().Of(device); }
 
   // The workers that have partitions and are not known to have stopped.
   std::vector<int> RunningOwners() const {
@@ -196,13 +200,13 @@ class ClusterModel final : public Model {
     open.asked = SteadyTime();
     const RosterSeat::Latest roster = seat_.latest();
     if (!roster) return;
-    const uint64_t owner = roster->SessionOf(roster->shares[PartitionOf(open.question.device, partitions())].owner);
+    const uint64_t owner = roster->SessionOf(roster->shares[PartitionOf(open.question.device)].owner);
     if (owner != 0) member_.nats.Publish(member_.names.To(owner, "question"), Encode(open.question));
   }
 
   // One that this worker cannot answer now is asked again.
   void OnQuestion(const Question& question) {
-    if (runtime_.stopping() || !member_.seated() || !log_.Serves(PartitionOf(question.device, partitions()))) return;
+    if (runtime_.stopping() || !member_.seated() || !log_.Serves(PartitionOf(question.device))) return;
     std::vector<KnownValues> what_if = question.what_if;
     const Renaming columns(question.known_ahead, schema().known_ahead);
     for (KnownValues& row : what_if) columns.Apply(row.values, kMissing);
@@ -259,6 +263,9 @@ class ClusterModel final : public Model {
     if (uint64_t session = 0; subject.ends_with(".watching") && Decode(message.data(), session)) {
       responder_.OnWatching(session);
     }
+    if (int32_t worker = 0; subject.ends_with(".pulse") && Decode(message.data(), worker)) {
+      pulses_.Hear(worker, SteadyTime());
+    }
   }
 
   void OnRoster(const Roster& roster) {
@@ -271,6 +278,14 @@ class ClusterModel final : public Model {
   void SayWatching() {
     said_watching_ = SteadyTime();
     member_.nats.Publish(member_.names.Subject("all.watching"), Encode(uint64_t{member_.session}));
+  }
+
+  void TickPulse() {
+    if (member_.learner.resample == 0 || SteadyTime() - said_pulse_ < std::min(pulses_.lapse() / 4, kSecond)) return;
+    if (!member_.nats.connected() || !member_.has_model || !log_.open_to_broker()) return;
+    if (gateway_.longest_unstored() > pulses_.lapse()) return;
+    said_pulse_ = SteadyTime();
+    member_.nats.Publish(member_.names.Subject("all.pulse"), Encode(int32_t{member_.options.worker}));
   }
 
   void TickQuestions() {
@@ -292,6 +307,7 @@ class ClusterModel final : public Model {
       gateway_.Tick();
       responder_.Tick();
       TickQuestions();
+      TickPulse();
       const std::lock_guard lock(watchers_mutex_);
       if (!watchers_.empty() && SteadyTime() - said_watching_ >= kWatchingEvery) SayWatching();
     }
@@ -313,6 +329,9 @@ class ClusterModel final : public Model {
   std::mutex watchers_mutex_;
   std::vector<Watcher*> watchers_;
   Nanos said_watching_ = 0;
+
+  Pulses pulses_{member_.learner.grace, member_.options.answer_timeout};
+  Nanos said_pulse_ = 0;
 
   // Each calls only those before it, once the model has stopped.
   Gateway gateway_;

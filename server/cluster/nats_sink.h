@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "cluster/nats/confirmations.h"
 #include "cluster/nats/layout.h"
 #include "cluster/nats/nats.h"
 #include "transport/routing/topics.h"
@@ -16,7 +17,7 @@ namespace tidemill::cluster {
 class NatsSink final : public ResultSink {
  public:
   // `nats` must outlive it.
-  explicit NatsSink(const Nats& nats) : nats_(nats) {}
+  explicit NatsSink(const Nats& nats) : nats_(nats), stored_(nats) {}
 
   SinkTraits traits() const override { return {.name = "NATS", .receiver = "NATS", .direct = true}; }
 
@@ -25,7 +26,7 @@ class NatsSink final : public ResultSink {
   }
 
   // At QoS 1, as NATS's listener itself passes a message on: to those who subscribed at QoS 0 directly, and to the
-  // others through its stream.
+  // others through its stream. Nats::failures counts what does not get through.
   size_t Send(std::span<const SinkRecord> records) override {
     for (const auto& [topic, payload, tag] : records) {
       const std::string subject = SubjectOfTopic(topic);
@@ -33,7 +34,7 @@ class NatsSink final : public ResultSink {
         nats_.Publish(subject, payload);
       } else {
         nats_.Publish(subject, payload, "", {kMqttQosHeader, "1"});
-        nats_.Publish(kMqttPrefix + subject, payload, "", {kMqttQosHeader, "1"});
+        stored_.Publish(kMqttPrefix + subject, payload, {kMqttQosHeader, "1"});
       }
     }
     return records.size();
@@ -41,6 +42,7 @@ class NatsSink final : public ResultSink {
 
  private:
   const Nats& nats_;
+  Confirmations stored_;
 };
 
 }  // namespace tidemill::cluster

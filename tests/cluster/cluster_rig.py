@@ -3,7 +3,7 @@
 import json
 import queue
 import random
-import shutil
+import re
 import signal
 import socket
 import ssl
@@ -13,10 +13,12 @@ import time
 
 import paho.mqtt.client as paho
 from ahead_rig import with_ahead_topic
+from nats_rig import NATS_SERVER
 from rig import PATIENCE, TIDEMILL, Service, listening, tidemill, wait_for
 
 PARTITIONS = 6
-NATS_SERVER = shutil.which("nats-server") or "/usr/sbin/nats-server"
+NATS_VERSION = tuple(map(int, re.findall(r"\d+", subprocess.check_output([NATS_SERVER, "-v"], text=True))[:2]))
+USERS = "authorization { users = [{user: w, password: secret}, {user: device, password: secret}] }\n"
 SMALL = "network = { hidden = 8 }\ntraining = { rehearsal = 1, rehearsal_buffer = 16 }\n"
 
 
@@ -47,12 +49,12 @@ output = {{ topic = "state/{{device}}", label_answer_topic = "answers/{{device}}
 FLEET_AHEAD, OWN_AHEAD = with_ahead_topic("town", "prices"), with_ahead_topic("own", "prices/{device}")
 
 # Every model that is sent MQTT messages, since the servers are started once.
-MAPPED = PUMPS + with_topics("talk") + with_topics("topics") + with_topics("sparse") + FLEET_AHEAD + OWN_AHEAD
+MAPPED = PUMPS + "".join(map(with_topics, ["talk", "topics", "sparse", "twice", "dots"])) + FLEET_AHEAD + OWN_AHEAD
 
 
 def partition_of(device):
     value = 2166136261
-    for byte in device.encode():
+    for byte in device.replace(".", "//").encode():
         value = (value ^ byte) * 16777619 % 2**32
     return value % PARTITIONS
 
@@ -72,7 +74,7 @@ def free_ports():
 
 
 class Nats:
-    def __init__(self, stack, folder, models=MAPPED, servers=3):
+    def __init__(self, stack, folder, models=MAPPED, servers=3, users=USERS):
         self.stack, self.folder, self.processes = stack, folder, {}
         self.ports = [free_ports() for _ in range(servers)]
         certify(folder, "ca")
@@ -90,8 +92,7 @@ class Nats:
         files = {"ca": "ca.pem", "certificate": "worker.pem", "key": "worker.key"}
         self.keys |= {f"tls.{key}": str(folder / name) for key, name in files.items()}
         (folder / "all.toml").write_text(self.table() + models)
-        access = "authorization { users = [{user: w, password: secret}, {user: device, password: secret}] }\n"
-        access += (
+        access = users + (
             'tls { cert_file: "server.pem", key_file: "server.key", ca_file: "ca.pem", verify: true, timeout: 20 }\n'
         )
         for node in range(servers):
@@ -150,7 +151,12 @@ class Device:
         self.paho.on_message = lambda _, __, message: self.inbox.put(message)
         self.repeats, self.paho.on_log = 0, self.on_log
         self.paho.on_publish = self.on_publish
-        self.paho.on_subscribe = lambda *_: subscribed.set()
+
+        def on_subscribe(_client, _data, _id, codes, _properties):
+            self.granted = [code.value for code in codes]
+            subscribed.set()
+
+        self.paho.on_subscribe = on_subscribe
         self.paho.connect("127.0.0.1", nats.ports[node] - 2339)
         self.paho.loop_start()
         stack.callback(self.paho.loop_stop)

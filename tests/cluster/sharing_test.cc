@@ -5,6 +5,8 @@
 
 #include "base/status.h"
 #include "cluster/averaging/averager.h"
+#include "cluster/membership/pulses.h"
+#include "cluster/messages.h"
 #include "cluster/nats/layout.h"
 #include "tests/learn/streams.h"
 
@@ -33,6 +35,32 @@ TEST(Topics, BecomeSubjectsAsInNats) {
     EXPECT_EQ(TopicOfSubject(subject), topic);
   }
   EXPECT_EQ(SubjectOfTopic("out/1.2 */>"), "out.1%2E2%20%2A.%3E");
+  EXPECT_EQ(TopicOfSubject("/.in.10//0//1//15.////././/"), "/in/10.0.1.15/..//.");
+}
+
+TEST(Placement, CountsADotAsNatsWritesItUnlessTheRosterIsOlder) {
+  EXPECT_EQ(Placement{256}.Of("10.0.1.15"), Placement{256}.Of("10//0//1//15"));
+  EXPECT_EQ((Placement{256, /*dots_as_nats=*/false}.Of("10.0.1.15")), 225);
+
+  Roster roster = Roster::New(4, 1), read;
+  const std::string bytes = Encode(roster), older = bytes.substr(0, bytes.size() - 1);
+  ASSERT_TRUE(Decode(older, read));
+  EXPECT_FALSE(read.dots_as_nats);
+  EXPECT_EQ(Encode(read), older);
+  ASSERT_TRUE(Decode(bytes, read));
+  EXPECT_TRUE(read.dots_as_nats);
+}
+
+TEST(Pulses, MissAWorkerThatHasPartitionsForAsLongAsSendersWait) {
+  Pulses pulses(/*grace=*/3 * kSecond, /*patience=*/60 * kSecond);
+  Roster roster = Roster::New(2, 1);
+  roster.shares[0].owner = 1;
+  EXPECT_FALSE(pulses.AnyMissing(roster, 10 * kSecond));
+  pulses.Hear(1, 10 * kSecond);
+  const auto missing = [&](int second) { return pulses.AnyMissing(roster, second * kSecond); };
+  EXPECT_THAT((std::vector{missing(11), missing(12), missing(70), missing(71)}), ElementsAre(false, true, true, false));
+  roster.shares[0].owner = 0;
+  EXPECT_FALSE(missing(12));
 }
 
 TEST(Topics, ThatNatsCannotPartitionAreRefused) {

@@ -21,6 +21,8 @@ max_steps = 8
 {SMALL}"""
 
 
+@pytest.mark.threads
+@pytest.mark.versions
 def test_a_device_is_one_device_through_any_worker_and_either_transport(nats, workers):
     cluster = workers(with_topics("talk") + PUMPS + WINDOWS, averaging_interval="0s")
     a, b, c = cluster.start_all(3)

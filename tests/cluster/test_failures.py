@@ -74,6 +74,8 @@ def assert_each_once(cluster, model, sent, departed=0):
     assert sum(status.devices for status in cluster.statuses() if status.name == model) == len(DEVICES)
 
 
+@pytest.mark.threads
+@pytest.mark.versions
 def test_growing_and_losing_a_worker_a_volume_and_a_server(nats, workers):
     cluster = workers(forecast("calls") + with_topics("topics"), averaging_interval="500ms", handover_timeout="10m")
     first, _ = cluster.start_all(2)

@@ -4,7 +4,7 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from cluster_rig import Device, Nats, Workers, partition_of, with_topics
+from cluster_rig import NATS_VERSION, Device, Nats, Workers, partition_of, with_topics
 from rig import reading, sample, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -23,6 +23,7 @@ def lone(tmp_path):
         yield make
 
 
+@pytest.mark.skipif(NATS_VERSION >= (2, 15), reason="it refuses such a topic")
 def test_a_topic_that_nats_cannot_deliver_is_dropped_and_counted(lone):
     cluster = lone()
     (worker,) = cluster.start_all(1)
@@ -37,6 +38,7 @@ def test_a_topic_that_nats_cannot_deliver_is_dropped_and_counted(lone):
     assert worker.metric("journal_lost_total") == 2
 
 
+@pytest.mark.versions
 def test_large_messages_that_were_delivered_and_lost_come_again_in_order(lone):
     cluster = lone()
     device = Device(cluster.stack, cluster.nats, 0)
@@ -50,6 +52,7 @@ def test_large_messages_that_were_delivered_and_lost_come_again_in_order(lone):
     assert cluster.total("odd") == 4
 
 
+@pytest.mark.versions
 def test_a_source_at_qos_0_takes_each_message_once_and_directly(lone):
     cluster = lone(qos=0)
     cluster.start_all(1)

@@ -29,8 +29,9 @@ struct Member {
   }
   // Whether the roster has lately shown this process in its seat. One that was paused may have lost its partitions.
   bool seated() const { return SteadyTime() < seated_until; }
-  // The number of the fleet's stream, as PartitionOfKnown gives it.
+  // The number of the fleet's stream, as Placement::OfKnown gives it.
   int fleet() const { return options.partitions; }
+  Placement placement() const { return {options.partitions, dots_as_nats}; }
 
   const Nats& nats;
   const ClusterOptions options;
@@ -42,9 +43,10 @@ struct Member {
   const uint64_t session = RandomId();  // tells this process from others of the same number
 
   std::atomic<Nanos> seated_until = kNoTime;
-  std::atomic<bool> has_model = false;   // its learner is no longer the blank one that a restored one may replace
-  std::atomic<bool> adopting = false;    // devices are on their way in, ahead of their partitions' backlog
-  std::atomic<uint64_t> generation = 0;  // rounds of averaging behind its weights
+  std::atomic<bool> dots_as_nats = true;  // as the roster has it
+  std::atomic<bool> has_model = false;    // its learner is no longer the blank one that a restored one may replace
+  std::atomic<bool> adopting = false;     // devices are on their way in, ahead of their partitions' backlog
+  std::atomic<uint64_t> generation = 0;   // rounds of averaging behind its weights
 };
 
 }  // namespace tidemill::cluster

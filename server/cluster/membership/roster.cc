@@ -12,12 +12,15 @@ namespace tidemill::cluster {
 Roster Roster::New(int partitions, int qos) {
   return {.cluster = RandomId(),
           .qos = qos,
+          .dots_as_nats = true,
           .seats = std::vector<Seat>(partitions),
           .shares = std::vector<Share>(partitions)};
 }
 
 void Roster::Transfer(Archive& archive) {
   archive(cluster, workers, qos, training, seats, shares);
+  // Only if it is set, so that workers which would place devices otherwise can read just the rosters that they may.
+  if (archive.reading() ? !archive.at_end() : dots_as_nats) archive(dots_as_nats);
   archive.Require(workers >= 1 && workers <= std::ssize(shares) && seats.size() == shares.size() &&
                   std::ranges::all_of(shares, [&](const Share& share) { return share.owner < std::ssize(seats); }));
 }
@@ -66,6 +69,7 @@ void RosterSeat::Note(Roster roster, Nanos asked) {
   if (latest_ && roster.revision < latest_->revision) return;
   // Others wait for twice as long before they take a silent worker's partitions.
   member_.seated_until = asked + member_.options.handover_timeout / 2;
+  member_.dots_as_nats = roster.dots_as_nats;
   latest_ = std::make_shared<const Roster>(std::move(roster));
 }
 

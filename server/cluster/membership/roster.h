@@ -58,6 +58,7 @@ struct Roster {
   int32_t workers = 1;   // as the worker that started last was told
   int32_t qos = 1;       // of the source, which decides which copy of an MQTT message in a partition counts
   bool training = true;
+  bool dots_as_nats = false;  // as in Placement
   std::vector<Seat> seats;    // by worker, as many as there could be
   std::vector<Share> shares;  // by partition
 

@@ -95,7 +95,7 @@ void Steward::SetObstacle(std::string obstacle) {
 DeviceFilter Steward::Among(const std::vector<int>& partitions, bool wanted) const {
   std::vector<bool> chosen(member_.options.partitions, !wanted);
   for (const int partition : partitions) chosen[partition] = wanted;
-  return [chosen](const std::string& device) { return chosen[PartitionOf(device, static_cast<int>(chosen.size()))]; };
+  return [chosen, placement = member_.placement()](const std::string& device) { return chosen[placement.Of(device)]; };
 }
 
 void Steward::Run() {

@@ -80,9 +80,14 @@ std::string Destination(const std::string& cluster, int partitions, const Patter
 
 }  // namespace
 
-int PartitionOf(std::string_view device, int partitions) {
+int Placement::Of(std::string_view device) const {
   uint32_t hash = 2166136261;  // FNV-1a
-  for (const char byte : device) hash = (hash ^ static_cast<uint8_t>(byte)) * 16777619;
+  const auto add = [&](char byte) { hash = (hash ^ static_cast<uint8_t>(byte)) * 16777619; };
+  for (const char byte : device) {
+    const bool dot = byte == '.' && dots_as_nats;
+    add(dot ? '/' : byte);
+    if (dot) add('/');
+  }
   return static_cast<int>(hash % partitions);
 }
 
@@ -111,10 +116,8 @@ std::string SubjectOfTopic(std::string_view topic) {
 }
 
 std::string TopicOfSubject(std::string_view subject) {
-  std::string topic(subject);
-  std::erase(topic, '/');
-  std::ranges::replace(topic, '.', '/');
-  return topic;
+  // In one pass: "//" is a dot, and a lone "/" is an empty level.
+  return absl::StrReplaceAll(ToAbsl(subject), {{"//", "."}, {"/", ""}, {".", "/"}});
 }
 
 absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& cluster, int partitions,

@@ -12,17 +12,20 @@
 
 namespace tidemill::cluster {
 
-// As NATS's own partition() does for one level of a subject.
-int PartitionOf(std::string_view device, int partitions);
+// Which partition a device belongs to: as NATS's own partition() has it for the device's level of a subject.
+struct Placement {
+  int Of(std::string_view device) const;
+  // Values known ahead for the whole fleet have a stream that every worker reads. It is numbered as one more partition.
+  int OfKnown(std::string_view device) const { return device.empty() ? partitions : Of(device); }
+
+  int partitions = 1;
+  // Whether a dot counts as the "//" that NATS writes for it. Not in a cluster that was set up before it did.
+  bool dots_as_nats = true;
+};
 
 // The worker that should own each partition. Their shares differ by one at most, and from one count to the next only
 // the last worker's partitions move.
 std::vector<int> OwnersAmong(int workers, int partitions);
-
-// Values known ahead for the whole fleet have a stream that every worker reads. It is numbered as one more partition.
-inline int PartitionOfKnown(std::string_view device, int partitions) {
-  return device.empty() ? partitions : PartitionOf(device, partitions);
-}
 
 // One model's streams and subjects.
 class Names {
@@ -51,12 +54,12 @@ class Names {
   int partitions_;
 };
 
-// What NATS's MQTT listener keeps messages of QoS 1 in, and how it marks them.
+// What NATS's MQTT listener keeps messages of QoS 1 and 2 in, and the header that gives their QoS.
 inline constexpr const char* kMqttStream = "$MQTT_msgs";
 inline constexpr const char* kMqttPrefix = "$MQTT.msgs.";
 inline constexpr const char* kMqttQosHeader = "Nmqtt-Pub";
 
-// As that listener converts them. What it would refuse in a topic is percent-encoded.
+// As that listener converts them. What nats-server 2.9 would refuse in a topic, such as a dot, is percent-encoded.
 std::string SubjectOfTopic(std::string_view topic);
 std::string TopicOfSubject(std::string_view subject);
 

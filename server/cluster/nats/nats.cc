@@ -1,5 +1,6 @@
 #include "cluster/nats/nats.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <pthread.h>
 
@@ -8,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
+#include "cluster/nats/layout.h"
 
 namespace tidemill::cluster {
 namespace {
@@ -70,13 +72,13 @@ void SetBehaviour(natsOptions* settings) {
     if (!natsConnection_IsClosed(connection)) Log(Severity::kWarning, "lost the connection to NATS; trying again");
   };
   natsOptions_SetDisconnectedCB(settings, lost, nullptr);
-  const auto complain = [](natsConnection* connection, natsSubscription*, natsStatus status, void*) {
-    static LimitedLog log;
-    const char* detail = nullptr;
-    natsConnection_GetLastError(connection, &detail);
-    log(Severity::kError, [&] { return absl::StrCat("NATS: ", natsStatus_GetText(status), " ", detail); });
-  };
-  natsOptions_SetErrorHandler(settings, complain, nullptr);
+}
+
+bool IsWriteConflict(jsErrCode code) {
+  // Later servers also give these, while another write of the same id or subject is still being replicated.
+  constexpr int kSameIdInProcess = 10158, kSubjectInProcess = 10164;
+  const auto number = static_cast<int>(code);
+  return code == JSStreamWrongLastSequenceErr || number == kSameIdInProcess || number == kSubjectInProcess;
 }
 
 absl::StatusOr<uint64_t> StoreWith(jsCtx* jetstream, const std::string& subject, std::string_view data,
@@ -87,7 +89,7 @@ absl::StatusOr<uint64_t> StoreWith(jsCtx* jetstream, const std::string& subject,
   const natsStatus status =
       js_Publish(&ack, jetstream, subject.c_str(), data.data(), static_cast<int>(data.size()), &options, &code);
   const Owned<jsPubAck, jsPubAck_Destroy> owned(ack);
-  if (status == NATS_OK ? ack->Duplicate : code == JSStreamWrongLastSequenceErr) {
+  if (status == NATS_OK ? ack->Duplicate : IsWriteConflict(code)) {
     return absl::AbortedError(subject + " was changed meanwhile");
   }
   TIDEMILL_RETURN_IF_ERROR(Checked(status, "store " + subject));
@@ -125,6 +127,7 @@ absl::StatusOr<std::unique_ptr<Nats>> Nats::Connect(const ClusterOptions& option
   natsOptions_SetServers(settings, urls.data(), static_cast<int>(urls.size()));
   natsOptions_SetName(settings, client.c_str());
   SetBehaviour(settings);
+  natsOptions_SetErrorHandler(settings, OnError, nullptr);
   TIDEMILL_RETURN_IF_ERROR(SetCredentials(options, settings));
 
   // The first try is waited for, since the library does not say why later ones fail.
@@ -164,23 +167,45 @@ size_t Nats::room() const {
   return std::clamp(natsConnection_GetMaxPayload(connection()), kHeaderBytes, kMostPayload) - kHeaderBytes;
 }
 
-void Nats::Publish(const std::string& subject, std::string_view data, const std::string& reply) const {
-  const auto size = static_cast<int>(data.size());
-  if (reply.empty()) {
-    natsConnection_Publish(connection(), subject.c_str(), data.data(), size);
-  } else {
-    natsConnection_PublishRequest(connection(), subject.c_str(), reply.c_str(), data.data(), size);
-  }
+void Nats::OnError(natsConnection* connection, natsSubscription* /*subscription*/, natsStatus status,
+                   void* /*closure*/) {
+  static LimitedLog log;
+  const char* said = nullptr;
+  natsConnection_GetLastError(connection, &said);
+  const std::string detail = said == nullptr ? "" : said;
+  // Confirmations counts those for kMqttStream.
+  if (absl::StrContains(detail, "Violation for Publish") && !absl::StrContains(detail, kMqttPrefix)) ++failures_;
+  log(Severity::kError, [&] { return absl::StrCat("NATS: ", natsStatus_GetText(status), " ", detail); });
 }
 
-void Nats::Publish(const std::string& subject, std::string_view data, const std::string& reply,
+void Nats::CountFailures(uint64_t count, const std::string& why) const {
+  static LimitedLog log;
+  failures_ += count;
+  log(Severity::kWarning, [&] { return why; });
+}
+
+bool Nats::Counted(natsStatus status, const std::string& subject) const {
+  if (status != NATS_OK) CountFailures(1, Message(Checked(status, "publish on " + Quoted(subject))));
+  return status == NATS_OK;
+}
+
+bool Nats::Publish(const std::string& subject, std::string_view data, const std::string& reply) const {
+  const auto size = static_cast<int>(data.size());
+  return Counted(reply.empty()
+                     ? natsConnection_Publish(connection(), subject.c_str(), data.data(), size)
+                     : natsConnection_PublishRequest(connection(), subject.c_str(), reply.c_str(), data.data(), size),
+                 subject);
+}
+
+bool Nats::Publish(const std::string& subject, std::string_view data, const std::string& reply,
                    const Header& header) const {
   natsMsg* made = nullptr;
-  if (natsMsg_Create(&made, subject.c_str(), TextOrNull(reply), data.data(), static_cast<int>(data.size())) != NATS_OK)
-    return;
+  natsStatus status =
+      natsMsg_Create(&made, subject.c_str(), TextOrNull(reply), data.data(), static_cast<int>(data.size()));
   const NatsMessage message(made);
-  natsMsgHeader_Set(made, header.key, header.value.c_str());
-  natsConnection_PublishMsg(connection(), made);
+  if (status == NATS_OK) status = natsMsgHeader_Set(made, header.key, header.value.c_str());
+  if (status == NATS_OK) status = natsConnection_PublishMsg(connection(), made);
+  return Counted(status, subject);
 }
 
 void Nats::Flush() const {

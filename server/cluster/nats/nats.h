@@ -62,9 +62,12 @@ class Nats {
   // The most bytes of data that one message may have; 0 until the first connection.
   size_t room() const;
 
-  // These may be lost.
-  void Publish(const std::string& subject, std::string_view data, const std::string& reply = "") const;
-  void Publish(const std::string& subject, std::string_view data, const std::string& reply, const Header& header) const;
+  // These may be lost. They return false if the library did not take the message, which is then counted.
+  bool Publish(const std::string& subject, std::string_view data, const std::string& reply = "") const;
+  bool Publish(const std::string& subject, std::string_view data, const std::string& reply, const Header& header) const;
+  // Messages that are known not to have got through: those, and those that a server's permissions or a stream refused.
+  uint64_t failures() const { return failures_; }
+  void CountFailures(uint64_t count, const std::string& why) const;
   void Flush() const;
   absl::StatusOr<NatsMessage> Request(const std::string& subject, std::string_view data, Nanos patience) const;
 
@@ -78,6 +81,12 @@ class Nats {
 
  private:
   Nats() = default;
+
+  static void OnError(natsConnection* connection, natsSubscription* subscription, natsStatus status, void* closure);
+  bool Counted(natsStatus status, const std::string& subject) const;
+
+  // A process has one connection, and the library may still call OnError after that is destroyed.
+  static inline std::atomic<uint64_t> failures_ = 0;
 
   Owned<natsConnection, natsConnection_Destroy> connection_;
   Owned<jsCtx, jsCtx_Destroy> jetstream_;

@@ -16,17 +16,29 @@ constexpr Nanos kMoment = 3 * kSecond;
 
 // A sample or label that NATS put in another partition than its device's would give the device a second state.
 template <typename Items>
-void CheckPlaces(Items& items, int partition, int partitions, bool too_large) {
+void CheckPlaces(Items& items, int partition, Placement placement, bool too_large) {
   for (auto& item : items) {
-    const auto place_of = std::is_same_v<Items, Reusable<KnownValues>> ? PartitionOfKnown : PartitionOf;
+    const int place =
+        std::is_same_v<Items, Reusable<KnownValues>> ? placement.OfKnown(item.device) : placement.Of(item.device);
     if (too_large) {
       item.problem = "the message leaves no room within the `max_payload` of NATS";
-    } else if (item.problem.empty() && place_of(item.device, partitions) != partition) {
+    } else if (!item.problem.empty() || place == partition) {
+      continue;
+    } else if (!placement.dots_as_nats && item.device.find('.') != std::string::npos) {
+      item.problem =
+          "this cluster was set up by a release that could not place a name with a dot that comes over MQTT; go on "
+          "under a new `name` under [cluster]";
+    } else {
       item.problem =
           "the message came through another partition than its device's: the topic must name the device, and NATS "
           "must have the mappings that `tidemill nats-config` prints";
     }
   }
+}
+
+bool IsStoredByListener(const NatsMessage& message) {
+  const std::string_view qos = message.header(kMqttQosHeader);
+  return qos.starts_with('1') || qos.starts_with('2');
 }
 
 }  // namespace
@@ -85,7 +97,10 @@ uint64_t PartitionReader::lag() const {
 }
 
 bool PartitionReader::current() const {
-  return SteadyTime() - std::min(at_end_.load(), relay_ ? relay_->empty_at() : kNever) < kMoment;
+  // A hold-up must show before a row's `grace` is over, but an idle reader looks only every kWait.
+  const Nanos moment =
+      member_.learner.resample > 0 ? std::clamp(member_.learner.grace / 2, 2 * kWait, kMoment) : kMoment;
+  return SteadyTime() - std::min(at_end_.load(), relay_ ? relay_->empty_at() : kNever) < moment;
 }
 
 void PartitionReader::Run() {
@@ -138,7 +153,7 @@ void PartitionReader::Read(const Delivered& got) {
   const std::string_view subject = got.message.subject(), data = got.message.data();
   if (open_ == 0) done_ = got.sequence - 1;
   if (subject.starts_with(prefix_)) {
-    if (relay_ && got.message.header(kMqttQosHeader) == "1") return;  // the relay brings it
+    if (relay_ && IsStoredByListener(got.message)) return;  // the relay brings it
     if (Advance(got.sequence, 0, 1)) ReadMqtt(subject, data, got.time, /*too_large=*/false);
   } else if (Calls calls; subject.ends_with(".calls") && Decode(data, calls)) {
     ReadCalls(calls, got.sequence);
@@ -185,9 +200,9 @@ void PartitionReader::ReadMqtt(std::string_view subject, std::string_view payloa
   if (!topics_.Read(topic, payload, time, *command)) {
     return log_(Severity::kWarning, [&] { return "NATS sent the topic " + Quoted(topic) + ", which no model reads"; });
   }
-  CheckPlaces(command->samples, partition_, member_.options.partitions, too_large);
-  CheckPlaces(command->labels, partition_, member_.options.partitions, too_large);
-  CheckPlaces(command->known, partition_, member_.options.partitions, too_large);
+  CheckPlaces(command->samples, partition_, member_.placement(), too_large);
+  CheckPlaces(command->labels, partition_, member_.placement(), too_large);
+  CheckPlaces(command->known, partition_, member_.placement(), too_large);
   command->session = 0;
   Append(std::move(command));
 }

@@ -63,13 +63,13 @@ void RejectIfTooLarge(Item& item, size_t room) {
 // Calls `add(partition, places)` for runs of each partition's items, in order, of at most `most` items and `room`
 // bytes.
 template <typename Item, typename Add>
-void Group(Reusable<Item>& items, int partitions, size_t most, size_t room, Add add) {
-  std::vector<std::vector<uint32_t>> places(partitions + 1);
+void Group(Reusable<Item>& items, Placement placement, size_t most, size_t room, Add add) {
+  std::vector<std::vector<uint32_t>> places(placement.partitions + 1);
   std::vector<size_t> bytes(places.size());
-  const auto place_of = std::is_same_v<Item, KnownValues> ? PartitionOfKnown : PartitionOf;
   for (uint32_t i = 0; i < items.size(); ++i) {
     RejectIfTooLarge(items[i], room);
-    const int partition = place_of(items[i].device, partitions);
+    const int partition =
+        std::is_same_v<Item, KnownValues> ? placement.OfKnown(items[i].device) : placement.Of(items[i].device);
     if (places[partition].size() == most || bytes[partition] + BytesOf(items[i]) > room) {
       add(partition, std::exchange(places[partition], {}));
       bytes[partition] = 0;
@@ -100,7 +100,7 @@ Gateway::Gateway(const Member& member, const BatchOptions& batch)
       lanes_(member.fleet() + 1) {}
 
 absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int home) const {
-  const int partitions = member_.options.partitions;
+  const Placement placement = member_.placement();
   const size_t whole = member_.nats.room();
   if (whole < 2 * (names_bytes_ + kItemBytes + ResultBytes(member_.learner))) {
     return absl::UnavailableError("NATS cannot be reached, or its `max_payload` is too small for this model");
@@ -111,7 +111,7 @@ absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int ho
   scratch.kind = command.kind;
   // Lends the part's items to `scratch`, and takes them back.
   const auto cut = [&](auto& items, auto& lent) {
-    Group(items, partitions, most, room, [&](int partition, std::vector<uint32_t> places) {
+    Group(items, placement, most, room, [&](int partition, std::vector<uint32_t> places) {
       Part& part = parts.emplace_back(Part{partition, std::move(places)});
       lent.Resize(part.places.size());
       for (size_t i = 0; i < lent.size(); ++i) std::swap(lent[i], items[part.places[i]]);
@@ -127,7 +127,7 @@ absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int ho
     cut(command.known, scratch.known);
   } else {
     Part& part = parts.emplace_back();
-    part.partition = command.kind == Kind::kResetDevice ? PartitionOf(command.device, partitions) : home;
+    part.partition = command.kind == Kind::kResetDevice ? placement.Of(command.device) : home;
     for (uint32_t i = 0; i < command.sample_count(); ++i) part.places.push_back(i);
     WriteRecord(command, part.record);
     if (part.record.size() > room) return absl::InvalidArgumentError(TooLarge("request", part.record.size(), room));
@@ -201,6 +201,7 @@ void Gateway::SendNext(int partition) {
     calls.records.push_back(std::move(part->second.record));
   }
   lane.message = Encode(calls);
+  lane.sent_at = SteadyTime();
   lane.retry_after = kFirstRetry;
   Send(partition);
 }
@@ -341,6 +342,15 @@ void Gateway::Tick() {
   }
   lock.unlock();
   Finish(finished);
+}
+
+Nanos Gateway::longest_unstored() {
+  const std::lock_guard lock(mutex_);
+  Nanos longest = 0;
+  for (const Lane& lane : lanes_) {
+    if (lane.stored < lane.sent) longest = std::max(longest, SteadyTime() - lane.sent_at);
+  }
+  return longest;
 }
 
 void Gateway::Stop() {

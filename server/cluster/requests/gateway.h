@@ -40,6 +40,8 @@ class Gateway {
   void Stop();
 
   const DropCounter& dropped() const { return dropped_; }
+  // For how long the oldest message that no stream has confirmed has been on its way.
+  Nanos longest_unstored();
 
  private:
   struct Call {
@@ -64,7 +66,7 @@ class Gateway {
     uint64_t stored = 0, sent = 0, next = 0;
     size_t weight = 0;
     std::string message;
-    Nanos retry_at = 0, retry_after = 0;
+    Nanos sent_at = 0, retry_at = 0, retry_after = 0;
     Nanos recall_at = 0;
     Nanos refusing_until = 0;
   };
