@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <grpc/support/sync.h>
+#include <grpcpp/support/server_callback.h>
 #include <sanitizer/tsan_interface.h>
 
 namespace {
@@ -51,6 +52,14 @@ int gpr_cv_wait(gpr_cv* condition, gpr_mu* mutex, gpr_timespec deadline) {
       reinterpret_cast<decltype(&gpr_cv_wait)>(dlsym(RTLD_NEXT, __func__))(condition, mutex, deadline);
   __tsan_acquire(mutex);
   return timed_out;
+}
+
+// Whoever drops a call's last reference destroys it, and with it the std::function of each of its operations. After
+// OnCancel the library's own copy of that decrement does so, unseen, and seems to race with the threads that ran them.
+void grpc::internal::ServerCallbackCall::ScheduleOnDone(bool inline_ondone) {
+  __tsan_acquire(&callbacks_outstanding_);
+  reinterpret_cast<void (*)(ServerCallbackCall*, bool)>(
+      dlsym(RTLD_NEXT, "_ZN4grpc8internal18ServerCallbackCall14ScheduleOnDoneEb"))(this, inline_ondone);
 }
 
 // Reactors lock with these. The names are those of Debian's build.

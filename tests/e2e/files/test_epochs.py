@@ -62,6 +62,7 @@ def test_later_epochs_are_learnt_and_only_the_first_is_written(replay, keys, fla
     assert thrice.stderr.count("already learnt") == 2 and "400 accepted." in thrice.stderr
 
 
+@pytest.mark.threads
 def test_a_shuffle_mixes_sorted_files_by_the_seed_and_says_whose_each_result_is(replay):
     def ids(keys):
         return [row["id"] for row in json_lines(replay(keys, "--shuffle", 4).stdout)]
@@ -123,6 +124,7 @@ def test_a_stored_model_keeps_the_devices_that_the_files_lack(replay):
     assert "has had these rows" in replay(STEPS, "--save", files=FILES[:1], code=1).stderr
 
 
+@pytest.mark.threads
 def test_an_interrupted_run_goes_on_in_its_epoch(replay, tmp_path):
     flags = ["--epochs", "150", "--shuffle", "30", "--output", "results"]
     whole = losses(replay(WITH_IDS, *flags).stderr)
@@ -185,6 +187,7 @@ def test_an_epoch_that_accepts_nothing_has_no_score(replay):
     assert first == "0 accepted." and second.startswith("400 accepted, loss ")
 
 
+@pytest.mark.threads
 def test_a_pipe_that_stays_open_is_answered_and_can_be_interrupted(tmp_path):
     (tmp_path / "c.toml").write_text(HEAD + 'task = "forecast"\ninputs = ["v"]\n')
     line, results = [TIDEMILL, "replay", "-", "--config", "c.toml", "--save", "--output", "out"], tmp_path / "out"

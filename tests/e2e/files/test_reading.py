@@ -68,6 +68,7 @@ def test_another_encoding_is_named_and_then_read(run, tmp_path, text):
         assert json_lines(out) == WANTED
 
 
+@pytest.mark.threads
 def test_files_of_many_chunks(run):
     rows = [{"dev": "é€" * (i % 9 + 1), "time": 1_700_000_000 + i, "a": i} for i in range(9000)]
     packed = gzip.compress(json.dumps(rows, ensure_ascii=False).encode("gb18030"))

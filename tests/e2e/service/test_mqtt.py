@@ -9,6 +9,7 @@ HELD = "[models.m.batch]\nmax_size = 4096\nmax_delay = '50s'\n"  # samples stay 
 
 
 @pytest.mark.parametrize(("version", "qos"), [("3.1.1", 0), ("3.1.1", 1), ("5", 0), ("5", 1)])
+@pytest.mark.threads
 def test_results_come_back_in_order_through_a_tiny_queue(serve, broker, version, qos):
     models = FORECAST.replace("qos = 1", f"qos = {qos}").replace('id = "id"', f'id = "id"\nqos = {qos}')
     service = serve(models + "[models.m.batch]\nmax_size = 4\nmax_queued = 4\n", broker, f'version = "{version}"')
@@ -172,6 +173,7 @@ def test_a_stalled_broker_does_not_hold_up_the_stop(serve, broker, connected):
     assert ("the broker did not take" in service.log()) == connected
 
 
+@pytest.mark.threads
 def test_sigterm_publishes_the_answers_to_all_that_was_taken(serve, broker):
     service = serve(FORECAST + HELD, broker)
     client = broker.client("out/#")

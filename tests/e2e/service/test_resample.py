@@ -23,6 +23,7 @@ output = { topic = "out/{device}", qos = 1 }
 """
 
 
+@pytest.mark.threads
 def test_live_and_replay_give_the_same_rows_while_the_clocks_go_back(serve, broker, tmp_path):
     rng, now, readings = random.Random(0), datetime(2026, 10, 24, 22, tzinfo=UTC).timestamp(), []
     for _ in range(600):
