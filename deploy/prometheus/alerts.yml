@@ -50,9 +50,19 @@ groups:
         annotations: {summary: "New devices are refused; raise max_memory, or the container's memory limit."}
 
       - alert: TidemillResultsDropped
-        expr: increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0
+        expr: |
+          increase(tidemill_mqtt_outbox_dropped_total[10m]) > 0
+            or increase(tidemill_mqtt_refused_total[10m]) > 0
+            or increase(tidemill_nats_publish_failures_total[10m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The broker did not take all results."}
+
+      - alert: TidemillSessionLost
+        expr: |
+          increase(tidemill_mqtt_sessions_lost_total[10m]) > 0
+            or (tidemill_mqtt_sessions_lost_total > 0 and tidemill_uptime_seconds < 600)
+        labels: {severity: warning}
+        annotations: {summary: "The broker lost the session, and with it the samples that came while the service was away."}
 
       - alert: TidemillFallingBehind
         expr: tidemill_backlog_messages > 0

@@ -10,3 +10,9 @@ tidemill_test(http
   LIBRARIES tidemill_http)
 
 tidemill_test(client SOURCES client_test.cc LIBRARIES tidemill_client tidemill_http)
+
+tidemill_test(broker SOURCES mqtt/connection_test.cc LABELS threads LIBRARIES tidemill_broker)
+
+if(TIDEMILL_SANITIZE STREQUAL thread)
+  target_sources(tidemill PRIVATE tsan_edges.cc)
+endif()

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,13 +15,13 @@
 
 namespace tidemill {
 
-// Paho sends even plain MQTT to the proxy that `http_proxy` names, and has no setting against it. This takes the
-// variable out of the environment, so call it before any thread starts.
+// Paho goes through the proxies that `http_proxy` and `https_proxy` name, whatever `no_proxy` says, and has no setting
+// against it. This takes them out of the environment, so call it before any thread starts.
 void IgnoreWebProxy();
 
 // One connection to a broker. It waits for a broker that is down, and connects and subscribes again whenever the
-// connection is lost. Use one to receive and another to publish, so that results still leave while no samples are
-// wanted. Thread-safe.
+// connection is lost. Where the broker allows it, use one to receive and another to publish, so that results still
+// leave while no samples are wanted. Thread-safe.
 class BrokerConnection {
  public:
   struct Message {
@@ -32,6 +33,9 @@ class BrokerConnection {
     int qos = 0;
     bool retain = false;
   };
+  struct Outgoing {
+    std::string_view topic, payload;
+  };
   // Called for one message at a time, which is acknowledged on return. While it runs, no connection of the process
   // sends or receives, and it must not call any.
   using Handler = std::function<void(const Message&)>;
@@ -42,7 +46,9 @@ class BrokerConnection {
   struct Counts {
     uint64_t disconnects = 0;
     uint64_t published = 0;
-    uint64_t lost = 0;  // taken by Publish and not known to have reached the broker
+    uint64_t lost = 0;     // taken by Publish and not known to have reached the broker
+    uint64_t refused = 0;  // by the broker, or held back since it would have refused them
+    uint64_t sessions_lost = 0;
   };
 
   // Returns without waiting for the broker. `options.client_id` must be set.
@@ -51,13 +57,16 @@ class BrokerConnection {
                                                                 Handler handler = nullptr, Wanted wanted = nullptr);
   virtual ~BrokerConnection() = default;
 
-  // Connected and subscribed.
+  // Connected and subscribed, to a broker that answers pings and acknowledges what is published.
   virtual bool ready() const = 0;
   virtual Counts counts() const = 0;
 
   // Waits up to `patience` for the connection and for room among the messages in flight. False if that was too short,
   // and the message was not taken.
   virtual bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) = 0;
+  // Publishes at QoS 1, in order, and waits a few seconds at most. Returns how many of the first the broker
+  // acknowledged, which is 0 while it is away. One that it can never take is logged, counted and passed as done.
+  virtual size_t PublishAcknowledged(std::span<const Outgoing> messages) = 0;
   // Gives the messages in flight a moment, and disconnects. On return the handler is not running and never will be.
   virtual void Close() = 0;
 };
