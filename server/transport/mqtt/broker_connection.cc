@@ -28,6 +28,7 @@ using namespace std::chrono_literals;
 constexpr int kMaxInFlight = 128;
 constexpr auto kRetryPause = 500ms;
 constexpr auto kConnectTimeout = 5s;
+constexpr auto kAcknowledgementTimeout = 3s;
 
 int VersionOf(const MqttOptions& options) {
   return options.version == MqttOptions::Version::k5 ? MQTTVERSION_5 : MQTTVERSION_3_1_1;
@@ -125,6 +126,24 @@ class PahoConnection final : public BrokerConnection, private mqtt::iaction_list
       Settle(&Counts::lost);
     }
     return true;
+  }
+
+  size_t PublishAcknowledged(std::span<const Outgoing> messages) override {
+    if (!ready()) return 0;
+    const auto deadline = std::chrono::steady_clock::now() + kAcknowledgementTimeout;
+    size_t done = 0;
+    for (const auto& [topic, payload] : messages) {
+      try {
+        const auto token = client_->publish(std::string(topic), payload.data(), payload.size(), 1, false);
+        if (!token->wait_until(deadline)) break;
+      } catch (const mqtt::exception&) {
+        break;
+      }
+      const std::lock_guard lock(mutex_);
+      ++counts_.published;
+      ++done;
+    }
+    return done;
   }
 
   void Close() override {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,9 @@ class BrokerConnection {
     int qos = 0;
     bool retain = false;
   };
+  struct Outgoing {
+    std::string_view topic, payload;
+  };
   // Called for one message at a time, which is acknowledged on return. While it runs, no connection of the process
   // sends or receives, and it must not call any.
   using Handler = std::function<void(const Message&)>;
@@ -58,6 +62,9 @@ class BrokerConnection {
   // Waits up to `patience` for the connection and for room among the messages in flight. False if that was too short,
   // and the message was not taken.
   virtual bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) = 0;
+  // Publishes at QoS 1, in order, and waits a few seconds at most. Returns how many of the first the broker
+  // acknowledged, which is 0 while it is away. One that it can never take is logged, counted and passed as done.
+  virtual size_t PublishAcknowledged(std::span<const Outgoing> messages) = 0;
   // Gives the messages in flight a moment, and disconnects. On return the handler is not running and never will be.
   virtual void Close() = 0;
 };

@@ -130,6 +130,8 @@ class RoutedTransport final : public MqttTransport {
     return routes_.back()->Prepare(subscriptions_);
   }
 
+  void WillPublish() override { publishes_ = true; }
+
   absl::Status Connect(const MqttOptions& options) override {
     url_ = options.url;
     MqttOptions publishing = options;
@@ -148,6 +150,14 @@ class RoutedTransport final : public MqttTransport {
 
   void StopIntake() override {
     if (subscriber_) subscriber_->Close();
+  }
+
+  size_t PublishAcknowledged(std::span<const SinkRecord> records) override {
+    if (!opened_) return 0;
+    std::vector<BrokerConnection::Outgoing> messages;
+    messages.reserve(records.size());
+    for (const SinkRecord& record : records) messages.push_back({record.address, record.payload});
+    return publisher_->PublishAcknowledged(messages);
   }
 
   BrokerStatus status() const override {
@@ -172,6 +182,7 @@ class RoutedTransport final : public MqttTransport {
   }
 
   std::string url_;
+  bool publishes_ = false;
   std::vector<ServedModel> models_;
   std::vector<Subscription> subscriptions_;
   std::vector<std::unique_ptr<Route>> routes_;
