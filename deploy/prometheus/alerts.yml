@@ -49,6 +49,23 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The broker did not take all results."}
 
+      - alert: TidemillIncidentsUndelivered
+        # Every worker of a cluster gives the same figures. Send this one another way than the incidents go.
+        expr: |
+          max without (instance, pod) (tidemill_incident_waiting_seconds) > 300
+            or max without (instance, pod) (tidemill_incident_store_failing) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Incidents are not reaching a receiver, or their store; tidemill status says why."}
+
+      - alert: TidemillIncidentsLost
+        expr: |
+          increase(tidemill_incident_records_lost_total[10m]) > 0
+            or increase(tidemill_incidents_dropped_total[10m]) > 0
+            or increase(tidemill_alerts_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Incidents or alerts were given up before they were delivered; the log says why."}
+
       - alert: TidemillFallingBehind
         expr: tidemill_backlog_messages > 0
         for: 10m

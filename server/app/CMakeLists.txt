@@ -7,7 +7,7 @@ add_subdirectory(weights)
 
 tidemill_library(config
   SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc
-          config/key_reader.cc
+          config/key_reader.cc config/config_sinks.cc
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)
 
@@ -40,11 +40,12 @@ tidemill_library(bench
   PRIVATE tidemill_compute tidemill_learn fmt::fmt)
 
 tidemill_library(serve
-  SOURCES serve/serve_command.cc
-  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup)
+  SOURCES serve/incident_desks.cc serve/serve_command.cc
+  PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup
+          tidemill_receivers)
 
 tidemill_library(remote
-  SOURCES remote/ahead_command.cc
+  SOURCES remote/ahead_command.cc remote/incident_commands.cc
           remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc

@@ -17,6 +17,7 @@
 #include "app/bench/bench_command.h"
 #include "app/cluster/commands.h"
 #include "app/init/start_commands.h"
+#include "app/remote/incident_commands.h"
 #include "app/remote/remote_commands.h"
 #include "app/replay/replay_command.h"
 #include "app/serve/serve_command.h"
@@ -315,6 +316,45 @@ void AddControls(CommandLine& line) {
   command.add_option("--device", args.device, "The device")->required()->check(Utf8());
 }
 
+void AddIncidents(CommandLine& line) {
+  const auto json = [](auto added) {
+    added.first.add_flag("--json", added.second.json, "Print a line of JSON for each");
+    return added;
+  };
+  const auto remark = [&](auto added) {
+    added.first.add_option("--by", added.second.by, "Who does this (default: the variable USER)")->check(Utf8());
+    added.first.add_option("--note", added.second.note, "Why")->check(Utf8());
+    return json(added);
+  };
+  const auto id = [](auto added, const std::string& lister) {
+    added.first.add_option("ID", added.second.id, "As `tidemill " + lister + "` lists it")->required()->check(Utf8());
+  };
+  auto [list, which] = json(AddRemote(line, "incidents", RunIncidents, "List a model's incidents, the latest first",
+                                      "tidemill incidents --state open --device 'pump-*'"));
+  list.add_option("ID", which.id, "Only this one")->check(Utf8());
+  list.add_option("--device", which.devices, "Only the devices that match this pattern")->check(Utf8());
+  list.add_option("--state", which.state, "Only those in this state")->check(CLI::IsMember({"open", "resolved"}));
+  list.add_option("--kind", which.kind, "Only this kind, such as limit or silent")->check(Utf8());
+  list.add_flag("--unacknowledged", which.unacknowledged, "Only those that nobody has acknowledged");
+  list.add_option("--since", which.since, "Only those that opened since a time in ISO 8601, or this long ago (2h)");
+  list.add_option("--until", which.until, "Only those that opened before such a time");
+  list.add_option("--count", which.count, "The most to list; 0 for all")->capture_default_str()->check(Within(0, 1e9));
+  id(remark(AddRemote(line, "acknowledge", RunAcknowledge, "Note that somebody is dealing with an incident",
+                      "tidemill acknowledge b7-1042 --note 'crew sent'")),
+     "incidents");
+  id(remark(AddRemote(line, "mark-false", RunMarkFalse, "Resolve a false alarm, and make its like less likely",
+                      "tidemill mark-false b7-1042")),
+     "incidents");
+  auto [silence, what] =
+      remark(AddRemote(line, "silence", RunSilence, "Hold some devices' new incidents back for a time",
+                       "tidemill silence 'pump-*' --for 2h --note 'flushing the main'"));
+  silence.add_option("DEVICES", what.devices, "A pattern of names, as in a shell")->required()->check(Utf8());
+  silence.add_option("--for", what.length, "How long, such as 30m or 2d")->required();
+  json(AddRemote(line, "silences", RunSilences, "List a model's silences", "tidemill silences"));
+  id(json(AddRemote(line, "unsilence", RunUnsilence, "End a silence now", "tidemill unsilence 5f3a09c41be7")),
+     "silences");
+}
+
 void AddCheckpoints(CommandLine& line) {
   const auto json = [](auto added) {
     added.first.add_flag("--json", added.second.json, "Print the answer as JSON");
@@ -379,6 +419,7 @@ int main(int argc, char** argv) {
   tidemill::AddProfile(line);
   tidemill::AddLabel(line);
   tidemill::AddControls(line);
+  tidemill::AddIncidents(line);
   tidemill::AddCheckpoints(line);
   tidemill::AddExport(line);
   tidemill::AddImport(line);

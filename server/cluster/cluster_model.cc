@@ -10,6 +10,7 @@
 
 #include "base/limits.h"
 #include "cluster/averaging/averager.h"
+#include "cluster/incidents/duty.h"
 #include "cluster/membership/steward.h"
 #include "cluster/requests/gateway.h"
 #include "cluster/requests/responder.h"
@@ -122,6 +123,20 @@ class ClusterModel final : public Model {
     runtime_.delivery().Unwatch(watcher);
     const std::lock_guard lock(watchers_mutex_);
     std::erase(watchers_, &watcher);
+  }
+
+  void SecureIncidentsWith(IncidentKeeper* keeper) override { runtime_.delivery().SecureIncidentsWith(keeper); }
+
+  absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) override {
+    return runtime_.WithOpenIncidents(use);
+  }
+
+  IncidentDuty incident_duty() const override {
+    const RosterSeat::Latest roster = seat_.latest();
+    if (!roster || !member_.seated()) return {};
+    std::vector<bool> served(partitions());
+    for (int partition = 0; partition < partitions(); ++partition) served[partition] = log_.Serves(partition);
+    return rota_.DutyOf(*roster, served, runtime_.replacements());
   }
 
   ModelStatus status() const override {
@@ -255,6 +270,7 @@ class ClusterModel final : public Model {
   void OnToAll(const NatsMessage& message) {
     const std::string_view subject = message.subject();
     if (subject.ends_with(".changed")) seat_.Refresh();
+    if (int32_t worker = 0; subject.ends_with(".present") && Decode(message.data(), worker)) rota_.OnPresent(worker);
     if (Recall recall; subject.ends_with(".recall") && Decode(message.data(), recall)) responder_.OnRecall(recall);
     if (uint64_t session = 0; subject.ends_with(".watching") && Decode(message.data(), session)) {
       responder_.OnWatching(session);
@@ -291,6 +307,7 @@ class ClusterModel final : public Model {
     for (; !stopped_; Rest(kTick)) {
       gateway_.Tick();
       responder_.Tick();
+      rota_.Tick(/*able=*/!runtime_.stopping());
       TickQuestions();
       const std::lock_guard lock(watchers_mutex_);
       if (!watchers_.empty() && SteadyTime() - said_watching_ >= kWatchingEvery) SayWatching();
@@ -315,6 +332,7 @@ class ClusterModel final : public Model {
   Nanos said_watching_ = 0;
 
   // Each calls only those before it, once the model has stopped.
+  DutyRota rota_{member_};
   Gateway gateway_;
   Responder responder_;
   Doorbell doorbell_;

@@ -52,6 +52,7 @@ struct OutputOptions {
   bool retain = false;
 
   std::string alert_topic;  // results with `alert`, however their samples came
+  std::string incident_topic;
   std::string label_answer_topic;
   int qos = 0;
   std::vector<std::string> metric_devices;  // whose values and predictions are also given as metrics

@@ -7,6 +7,22 @@
 #include <utility>
 
 namespace tidemill {
+namespace {
+
+// Keeps a place among the commands. It is not announced, and nobody counts it as unfinished.
+struct Turn final : Command {
+  Turn() { from_log = repeated = true; }
+  void OnDone() override {
+    if (step) step();
+    done.set_value();
+    delete this;
+  }
+
+  std::function<void()> step;
+  std::promise<void> done;
+};
+
+}  // namespace
 
 Delivery::Delivery(std::string model, SampleLog& log, std::function<void()> on_done)
     : model_(std::move(model)), log_(log), on_done_(std::move(on_done)), thread_([this] { Run(); }) {}
@@ -20,6 +36,23 @@ Delivery::~Delivery() {
 void Delivery::Reply(std::function<void()> reply) {
   replies_.Put(std::move(reply));
   Wake();
+}
+
+std::future<void> Delivery::InTurn(std::vector<Incident> records, std::function<void()> step) {
+  auto turn = std::make_unique<Turn>();
+  turn->incidents = std::move(records);
+  turn->step = std::move(step);
+  std::future<void> done = turn->done.get_future();
+  Add(*turn.release());
+  Wake();
+  return done;
+}
+
+absl::Status Delivery::SecureIncidents() {
+  IncidentKeeper* const keeper = keeper_;
+  if (keeper == nullptr) return absl::OkStatus();
+  InTurn({}, nullptr).wait();
+  return keeper->Secure();
 }
 
 void Delivery::Watch(Watcher& watcher) {

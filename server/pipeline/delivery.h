@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -27,6 +28,12 @@ class Delivery {
   void Add(Command& command) { commands_.Put(&command); }
   void Wake() { doorbell_.Ring(); }
   void Reply(std::function<void()> reply);
+  // Behind the commands that have been added, gives `records` to the watchers and calls `step`, if there is one.
+  std::future<void> InTurn(std::vector<Incident> records, std::function<void()> step);
+
+  void SecureIncidentsWith(IncidentKeeper* keeper) { keeper_ = keeper; }
+  // Waits until the incidents of the commands that have been added are safely stored.
+  absl::Status SecureIncidents();
 
   void Watch(Watcher& watcher);
   void Unwatch(Watcher& watcher);
@@ -47,6 +54,7 @@ class Delivery {
   Mailbox<std::function<void()>> replies_;
   Doorbell doorbell_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<IncidentKeeper*> keeper_ = nullptr;
   LimitedLog rejections_;
   uint64_t answered_ = 0;  // a position
 

@@ -83,6 +83,18 @@ class RunningModel final : public Model {
   void Watch(Watcher& watcher) override { runtime_.delivery().Watch(watcher); }
   void Unwatch(Watcher& watcher) override { runtime_.delivery().Unwatch(watcher); }
 
+  void SecureIncidentsWith(IncidentKeeper* keeper) override { runtime_.delivery().SecureIncidentsWith(keeper); }
+
+  absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) override {
+    return runtime_.WithOpenIncidents(use);
+  }
+
+  IncidentDuty incident_duty() const override {
+    IncidentDuty duty{.delivers = true, .epoch = runtime_.replacements()};
+    if (!log_->recovering()) duty.answers_for = [](const std::string&, int) { return true; };
+    return duty;
+  }
+
   ModelStatus status() const override {
     ModelStatus status = runtime_.status();
     dropped_.ReadStatus(status);

@@ -10,6 +10,7 @@
 
 #include "learn/learner.h"
 #include "pipeline/command.h"
+#include "pipeline/incident_keeper.h"
 #include "pipeline/model_status.h"
 #include "pipeline/options.h"
 
@@ -30,7 +31,7 @@ class Watcher {
 };
 
 // A running model, as the transports see it: a queue, a worker thread that owns the learner, and a thread that
-// delivers its results. Thread-safe. Only Stop waits for the worker.
+// delivers its results. Thread-safe. Only Stop and WithOpenIncidents wait for the worker.
 class Model {
  public:
   using PredictionCallback = std::function<void(absl::StatusOr<Result>)>;
@@ -71,6 +72,13 @@ class Model {
   virtual void WatchOwn(Watcher& watcher) { Watch(watcher); }
   // On return, `watcher` is not being called and never will be.
   virtual void Unwatch(Watcher& watcher) = 0;
+
+  // Checkpoints wait for `keeper`, which may be null. It may be changed only before Recover or after Stop.
+  virtual void SecureIncidentsWith(IncidentKeeper* keeper) = 0;
+  virtual IncidentDuty incident_duty() const = 0;
+  // Calls `use` on the delivery thread with the incidents that the learner has open, when watchers have had just the
+  // records that led to them. It waits for that, and so for the worker.
+  virtual absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) = 0;
 
   virtual ModelStatus status() const = 0;
 

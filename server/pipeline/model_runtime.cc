@@ -65,6 +65,20 @@ void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::B
                         });
 }
 
+absl::Status ModelRuntime::WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) {
+  std::vector<Incident> open;
+  std::future<void> used;
+  TIDEMILL_RETURN_IF_ERROR(worker_.Use([&](Watching& learner) -> absl::Status {
+    TIDEMILL_ASSIGN_OR_RETURN(open, learner.OpenIncidents());
+    std::vector<Incident> records;  // which no command has carried off, such as those of a catching up in Open
+    learner.TakeIncidents(records);
+    used = delivery_.InTurn(std::move(records), [&] { use(std::move(open)); });
+    return absl::OkStatus();
+  }));
+  used.wait();
+  return absl::OkStatus();
+}
+
 ModelStatus ModelRuntime::status() const {
   ModelStatus status = worker_.status();
   delivery_.ReadStatus(status);

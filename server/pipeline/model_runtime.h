@@ -30,7 +30,11 @@ class ModelRuntime {
 
   void StartClock() { clock_.Start(); }
   // As Worker::Replace, with the learner set up for serving as the first one was.
-  void Replace(std::unique_ptr<Learner> learner) { worker_.Replace(Prepared(std::move(learner))); }
+  void Replace(std::unique_ptr<Learner> learner) {
+    worker_.Replace(Prepared(std::move(learner)));
+    ++replacements_;
+  }
+  uint64_t replacements() const { return replacements_; }
 
   // Counts one command as unfinished, unless the model is stopping. Delivery calls Leave when the command is done; the
   // caller does so for one that never gets there.
@@ -48,6 +52,7 @@ class ModelRuntime {
   void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                Model::PredictionCallback done);
   void PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done);
+  absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use);
   // As Enter and Leave, for a query that is answered elsewhere. It shares the bound on waiting queries with those two.
   absl::Status EnterQuery();
   void LeaveQuery();
@@ -70,6 +75,7 @@ class ModelRuntime {
   SampleLog& log_;
   std::atomic<int64_t> open_ = 0;  // commands and queries
   std::atomic<int> open_queries_ = 0;
+  std::atomic<uint64_t> replacements_ = 0;
   std::atomic<bool> stopping_ = false;
   Doorbell all_done_;
   ModelClock clock_;  // before the threads that call it back

@@ -36,6 +36,7 @@ class Worker {
   // From now on, a batch does not wait for its deadline.
   void Hurry();
   ModelStatus status() const;
+  Delivery& delivery() { return delivery_; }
 
   // These take effect between two commands, ahead of the queue, and wait for that. The last two may not be called until
   // the snapshot before has ended.

@@ -1,3 +1,4 @@
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PahoMqttCpp REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -10,11 +11,17 @@ tidemill_library(broker
   PUBLIC tidemill_log
   PRIVATE OpenSSL::SSL PahoMqttCpp::paho-mqttpp3)
 
+tidemill_library(receivers
+  SOURCES sinks/alertmanager.cc sinks/http_poster.cc sinks/topic_receiver.cc sinks/webhook.cc
+  PUBLIC tidemill_incident_desk
+  PRIVATE tidemill_broker tidemill_formats CURL::libcurl)
+
 include(http/page/files.cmake)
 
 tidemill_library(transport
   SOURCES library_logs.cc service_state.cc
           auth/access.cc
+          grpc/incident_service.cc sinks/unsent_alerts.cc
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
           grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc
           http/gpu_usage.cc http/http_server.cc http/live_feed.cc http/live_page.cc http/metrics.cc ${page_source}

@@ -10,7 +10,13 @@
 namespace tidemill {
 
 // Sets of roles, as bits.
-enum Roles : uint8_t { kIngest = 1, kRead = 2, kAdmin = 4, kAnyRole = kIngest | kRead | kAdmin };
+enum Roles : uint8_t {
+  kIngest = 1,
+  kRead = 2,
+  kAdmin = 4,
+  kRespond = 8,
+  kAnyRole = kIngest | kRead | kAdmin | kRespond
+};
 
 // [tokens.NAME]
 struct TokenOptions {

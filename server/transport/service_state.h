@@ -17,12 +17,18 @@
 
 namespace tidemill {
 
+class IncidentDesk;
+class UnsentAlerts;
+
 struct ServedModel {
   Model* model;  // outlives the transports
   SourceOptions source;
   OutputOptions output;
   bool resampled = false;
   std::string folder;  // for a transport's own files; empty if nothing is stored
+  // Either may be null. They outlive the transports.
+  IncidentDesk* incidents = nullptr;
+  UnsentAlerts* unsent_alerts = nullptr;
 };
 
 // Counts are since the service started.

@@ -192,3 +192,32 @@ tests:
       - eval_time: 12m
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillPartitionLagging", model="a", partition="0"}', value: 1}]
+
+  - name: incidents that wait for long page once for a whole cluster, and a short outage passes
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_incident_waiting_seconds{model="a", receiver="r", instance="0"}', values: '0+60x4 0+60x10'}
+      - {series: 'tidemill_incident_waiting_seconds{model="a", receiver="r", instance="1"}', values: '0+60x4 0+60x10'}
+      - {series: 'tidemill_incident_store_failing{model="b"}', values: '1 0x9 1x5'}
+    promql_expr_test:
+      - {eval_time: 12m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 14m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TidemillIncidentsUndelivered", model="a", receiver="r"}', value: 1}
+          - {labels: '{alertname="TidemillIncidentsUndelivered", model="b"}', value: 1}
+
+  - name: incidents and alerts that were given up lately, and not those of long ago
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_incident_records_lost_total{model="a"}', values: '4x5 6x5'}
+      - {series: 'tidemill_incidents_dropped_total{model="b"}', values: '0x5 1x5'}
+      - {series: 'tidemill_alerts_lost_total{model="c"}', values: '0x5 1x5'}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 7m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TidemillIncidentsLost", model="a"}', value: 1}
+          - {labels: '{alertname="TidemillIncidentsLost", model="b"}', value: 1}
+          - {labels: '{alertname="TidemillIncidentsLost", model="c"}', value: 1}

@@ -7,13 +7,16 @@
 #include <condition_variable>
 #include <mutex>
 #include <thread>
+#include <tuple>
 
+#include "tidemill/v1/incident.grpc.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 
 namespace tidemill::client {
 namespace {
 
 using Stub = v1::TidemillService::Stub;
+using IncidentStub = v1::IncidentService::Stub;
 
 absl::Status FromGrpc(const grpc::Status& status, const std::string& server) {
   const auto code = static_cast<absl::StatusCode>(status.error_code());
@@ -112,21 +115,24 @@ absl::StatusOr<v1::Checkpoint> CheckpointOf(const absl::StatusOr<Response>& resp
 
 class Client::Channel {
  public:
-  explicit Channel(Options given) : options(std::move(given)), stub(Connect(options)) {}
+  explicit Channel(Options given) : options(std::move(given)), link(Connect(options)), stub(link), incidents(link) {}
 
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+  template <typename Service, typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Service::*method)(grpc::ClientContext*, const Request&, Response*),
                                 const Request& request, bool patient = false) {
     Context context(options);
     if (!patient) context.set_deadline(std::chrono::system_clock::now() + options.timeout);
     Response response;
-    const grpc::Status status = (stub.*method)(&context, request, &response);
+    Service& service = std::get<Service&>(std::tie(stub, incidents));
+    const grpc::Status status = (service.*method)(&context, request, &response);
     if (!status.ok()) return FromGrpc(status, options.server);
     return response;
   }
 
   const Options options;
+  const std::shared_ptr<grpc::Channel> link;
   Stub stub;
+  IncidentStub incidents;
 };
 
 Client::Client(Options options) : channel_(std::make_unique<Channel>(std::move(options))) {}
@@ -206,6 +212,32 @@ absl::Status Client::ResetDevice(const std::string& model, const std::string& de
   request.set_model(model);
   request.set_device(device);
   return channel_->Call(&Stub::ResetDevice, request).status();
+}
+
+absl::StatusOr<v1::ListIncidentsResponse> Client::ListIncidents(const v1::ListIncidentsRequest& request) const {
+  return channel_->Call(&IncidentStub::ListIncidents, request);
+}
+
+absl::StatusOr<v1::AcknowledgeIncidentResponse> Client::AcknowledgeIncident(
+    const v1::AcknowledgeIncidentRequest& request) const {
+  return channel_->Call(&IncidentStub::AcknowledgeIncident, request);
+}
+
+absl::StatusOr<v1::MarkIncidentFalseResponse> Client::MarkIncidentFalse(
+    const v1::MarkIncidentFalseRequest& request) const {
+  return channel_->Call(&IncidentStub::MarkIncidentFalse, request);
+}
+
+absl::StatusOr<v1::AddSilenceResponse> Client::AddSilence(const v1::AddSilenceRequest& request) const {
+  return channel_->Call(&IncidentStub::AddSilence, request);
+}
+
+absl::StatusOr<v1::ListSilencesResponse> Client::ListSilences(const v1::ListSilencesRequest& request) const {
+  return channel_->Call(&IncidentStub::ListSilences, request);
+}
+
+absl::StatusOr<v1::EndSilenceResponse> Client::EndSilence(const v1::EndSilenceRequest& request) const {
+  return channel_->Call(&IncidentStub::EndSilence, request);
 }
 
 absl::StatusOr<v1::ListCheckpointsResponse> Client::ListCheckpoints(const std::string& model) const {

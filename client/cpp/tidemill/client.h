@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "tidemill/v1/incident.pb.h"
 #include "tidemill/v1/service.pb.h"
 
 namespace tidemill::client {
@@ -69,6 +70,14 @@ class Client {
   absl::Status PauseTraining(const std::string& model) const;
   absl::Status ResumeTraining(const std::string& model) const;
   absl::Status ResetDevice(const std::string& model, const std::string& device) const;
+
+  absl::StatusOr<v1::ListIncidentsResponse> ListIncidents(const v1::ListIncidentsRequest& request) const;
+  absl::StatusOr<v1::AcknowledgeIncidentResponse> AcknowledgeIncident(
+      const v1::AcknowledgeIncidentRequest& request) const;
+  absl::StatusOr<v1::MarkIncidentFalseResponse> MarkIncidentFalse(const v1::MarkIncidentFalseRequest& request) const;
+  absl::StatusOr<v1::AddSilenceResponse> AddSilence(const v1::AddSilenceRequest& request) const;
+  absl::StatusOr<v1::ListSilencesResponse> ListSilences(const v1::ListSilencesRequest& request) const;
+  absl::StatusOr<v1::EndSilenceResponse> EndSilence(const v1::EndSilenceRequest& request) const;
 
   // These wait for as long as the service's disk takes. Each but the list returns the checkpoint that it left.
   absl::StatusOr<v1::ListCheckpointsResponse> ListCheckpoints(const std::string& model) const;

@@ -133,6 +133,7 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
   std::vector<WantedStream> streams = {
       {names.Stream("roster"), names.Subject("roster"), {.MaxMsgsPerSubject = 1}},
       {names.Stream("copies"), names.Subject("copy.>"), {.MaxMsgsPerSubject = 1, .AllowDirect = true}},
+      {names.Stream("incidents"), names.Subject("incidents")},
       {names.Stream("weights"), names.Subject("weights.*"), {.MaxMsgsPerSubject = 1}}};
   const Nanos retries = std::min(2 * options.answer_timeout, options.retention);
   const int fleet_streams = model.learner.schema.known_ahead.empty() ? 0 : 1;
@@ -141,7 +142,7 @@ absl::Status SetUp(const Nats& nats, const ClusterOptions& options, const ModelC
         {names.Stream(partition), names.In(partition, ">"), {.MaxAge = options.retention, .Duplicates = retries}});
   }
   // NATS would make this at its first MQTT client, whose messages no consumer would then keep.
-  if (cluster::Relays(model.source) || model.output.qos > 0) {
+  if (cluster::Relays(model.source) || model.output.qos > 0 || !model.output.incident_topic.empty()) {
     streams.push_back(
         {cluster::kMqttStream, absl::StrCat(cluster::kMqttPrefix, ">"), {.Retention = js_InterestPolicy}, true});
   }

@@ -10,6 +10,7 @@
 #include "app/config/config_file.h"
 #include "app/config/config_model.h"
 #include "app/config/config_service.h"
+#include "app/config/config_sinks.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/mapping/record_mapper.h"
@@ -25,6 +26,7 @@ void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& mode
   const OutputOptions& output = writer.output;
   for (const auto& [key, written] : {std::pair{"topic", output.topic},
                                      {"alert_topic", output.alert_topic},
+                                     {"incident_topic", output.incident_topic},
                                      {"label_answer_topic", output.label_answer_topic}}) {
     if (written.empty()) continue;
     const TopicTemplate topics = TopicTemplate::Parse(written).value();
@@ -57,6 +59,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
     ReadModel(models.Table(name), config.models.back());
   }
   if (config.models.empty()) root.Refuse("models", "there must be at least one table [models.NAME]");
+  ReadSinks(root, config);
   TIDEMILL_RETURN_IF_ERROR(file.status());
 
   // These checks would only repeat a mistake found above.
@@ -90,6 +93,7 @@ std::vector<std::string> ConfigKeys() {
   constexpr char kTables[] = R"(
     cluster = {}
     tokens.NAME = {}
+    sinks.NAME = { labels.NAME = "" }
     models.NAME = { aggregate.NAME = "", source.fields.NAME = "", history.fields.NAME = "" }
   )";
   ConfigFile file = ConfigFile::Parse(kTables, "").value();
@@ -97,6 +101,7 @@ std::vector<std::string> ConfigKeys() {
   Config config;
   ReadService(root, config);
   ReadModel(root.Table("models").Table("NAME"), config.models.emplace_back());
+  ReadSinks(root, config);
   return file.known_keys();
 }
 

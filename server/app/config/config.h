@@ -9,10 +9,12 @@
 
 #include "cluster/options.h"
 #include "formats/source_options.h"
+#include "incidents/options.h"
 #include "learn/options.h"
 #include "pipeline/options.h"
 #include "store/options.h"
 #include "transport/options.h"
+#include "transport/sinks/options.h"
 
 namespace tidemill {
 
@@ -29,6 +31,8 @@ struct Config {
   StoreOptions store;
   std::optional<MqttOptions> mqtt;
   std::optional<ClusterOptions> cluster;
+  IncidentOptions incidents;
+  std::vector<SinkOptions> sinks;
   std::vector<ModelConfig> models;  // in the file's order; at least one
 };
 

@@ -26,20 +26,6 @@ bool IsHostAndPort(std::string_view address) {
          port <= 65535;
 }
 
-void ReadSecret(ConfigTable& table, const std::string& prefix, Secret& secret) {
-  table.Read(prefix + "file", secret.file);
-  if (table.Read(prefix + "env", secret.env) && !secret.file.empty()) {
-    table.Refuse(prefix + "env", "cannot go with `" + prefix + "file`");
-  }
-}
-
-void ReadCertificate(ConfigTable& table, TlsFiles& files) {
-  table.Read("certificate", files.certificate);
-  table.Read("key", files.key);
-  if (files.certificate.empty() && !files.key.empty()) table.Refuse("certificate", "is required with a `key`");
-  if (files.key.empty() && !files.certificate.empty()) table.Refuse("key", "is required with a `certificate`");
-}
-
 void ReadToken(ConfigTable table, TokenOptions& token) {
   ReadSecret(table, "", token.secret);
   if (!token.secret.given()) table.Refuse("file", "is required, or else `env`, to say where the token is");
@@ -47,11 +33,15 @@ void ReadToken(ConfigTable table, TokenOptions& token) {
   table.Read("roles", names);
   bool known = !names.empty();
   for (const std::string& name : names) {
-    const int role = name == "ingest" ? kIngest : name == "read" ? kRead : name == "admin" ? kAdmin : 0;
+    const int role = name == "ingest"    ? kIngest
+                     : name == "read"    ? kRead
+                     : name == "respond" ? kRespond
+                     : name == "admin"   ? kAdmin
+                                         : 0;
     known &= role != 0;
     token.roles |= role;
   }
-  if (!known) table.Refuse("roles", R"(must be one or more of "ingest", "read" and "admin")");
+  if (!known) table.Refuse("roles", R"(must be one or more of "ingest", "read", "respond" and "admin")");
 }
 
 void ReadServer(ConfigTable& table, ServerOptions& server) {
@@ -184,6 +174,20 @@ void ReadCluster(ConfigTable table, ClusterOptions& cluster) {
 }
 
 }  // namespace
+
+void ReadSecret(ConfigTable& table, const std::string& prefix, Secret& secret) {
+  table.Read(prefix + "file", secret.file);
+  if (table.Read(prefix + "env", secret.env) && !secret.file.empty()) {
+    table.Refuse(prefix + "env", "cannot go with `" + prefix + "file`");
+  }
+}
+
+void ReadCertificate(ConfigTable& table, TlsFiles& files) {
+  table.Read("certificate", files.certificate);
+  table.Read("key", files.key);
+  if (files.certificate.empty() && !files.key.empty()) table.Refuse("certificate", "is required with a `key`");
+  if (files.key.empty() && !files.certificate.empty()) table.Refuse("key", "is required with a `certificate`");
+}
 
 bool IsMadeOf(std::string_view text, std::string_view punctuation) {
   return !text.empty() && std::ranges::all_of(text, [&](char c) {

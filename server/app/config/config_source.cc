@@ -147,6 +147,7 @@ void VisitOutputKeys(OutputOptions& output, const LearnerOptions& learner, keys:
   visit(OutputTopicKey("topic", output.topic));
   VisitPublishingKeys(output, learner, visit);
   visit(OutputTopicKey("alert_topic", output.alert_topic, keys::ForAnomalyScores(kind)));
+  visit(OutputTopicKey("incident_topic", output.incident_topic));
   visit(OutputTopicKey("label_answer_topic", output.label_answer_topic, keys::ForTask(kind, kind.late_labels)));
   visit(QosKey(output.qos));
   visit({.name = "metric_devices", .field = &output.metric_devices, .check = [&] {

@@ -92,6 +92,24 @@ std::string StorageRows(const v1::StorageStatus& storage) {
                                            storage.recovering() ? ", recovering" : ""));
 }
 
+std::string IncidentRows(const v1::IncidentStatus& incidents) {
+  std::string text =
+      Row("incidents",
+          fmt::format("{} open, of which {} unacknowledged and {} silenced; {} stored; {} silences",
+                      Grouped(incidents.open()), Grouped(incidents.unacknowledged()), Grouped(incidents.silenced()),
+                      Grouped(incidents.stored()), Grouped(incidents.silences())));
+  if (incidents.dropped() > 0)
+    text += Row("LOST", Grouped(incidents.dropped()) + " incidents that could not be stored");
+  if (!incidents.failure().empty()) text += Row("FAILING", "the store of incidents: " + incidents.failure());
+  for (const v1::ReceiverStatus& receiver : incidents.receivers()) {
+    text += Row("receiver",
+                fmt::format("{}: {} delivered, {} waiting, {} lost{}", receiver.name(), Grouped(receiver.delivered()),
+                            Grouped(receiver.waiting()), Grouped(receiver.lost()),
+                            receiver.failure().empty() ? "" : "; FAILING: " + receiver.failure()));
+  }
+  return text;
+}
+
 std::string ClusterRows(const v1::ClusterStatus& cluster) {
   uint64_t lag = 0;
   for (const v1::PartitionStatus& partition : cluster.owned()) lag += partition.lag();
@@ -134,6 +152,8 @@ std::string ModelReport(const v1::ModelStatus& model) {
   text += Row("drift", fmt::format("{} (1 is steady); {} detected", Figure(model.has_drift(), model.drift()),
                                    Grouped(model.drifts())));
   text += SkillRows(model) + ScoreRows(model) + StorageRows(model.storage());
+  if (model.alerts_lost() > 0) text += Row("LOST", Grouped(model.alerts_lost()) + " alerts that were never published");
+  if (model.has_incidents()) text += IncidentRows(model.incidents());
   if (model.has_cluster()) text += ClusterRows(model.cluster());
   for (const v1::Rejection& rejection : model.rejections()) {
     std::string time;

@@ -11,6 +11,7 @@
 
 #include "app/cluster/commands.h"
 #include "app/config/config.h"
+#include "app/serve/incident_desks.h"
 #include "app/tensorboard.h"
 #include "base/log.h"
 #include "base/status.h"
@@ -86,6 +87,9 @@ absl::Status RunServe(const ServeArgs& args) {
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0, folder.string()});
   }
 
+  IncidentDesks desks(config, nats.get(), worker.worker);
+  TIDEMILL_RETURN_IF_ERROR(desks.Open(served));
+
   std::list<Outbox> outboxes;
   for (std::unique_ptr<ResultSink>& sink : MakeSinks(nats.get())) {
     TIDEMILL_RETURN_IF_ERROR(outboxes.emplace_back(std::move(sink)).Follow(served));
@@ -114,10 +118,12 @@ absl::Status RunServe(const ServeArgs& args) {
     grpc->StopIntake();
     if (mqtt) mqtt->StopIntake();
     for (const auto& model : models) stored.Update(model->Stop());
+    desks.Stop();
   };
 
   TIDEMILL_ASSIGN_OR_RETURN(http, HttpServer::Start(config.server, state));
   const std::string grpc_address = Bound(config.server.grpc, grpc->port());
+  TIDEMILL_RETURN_IF_ERROR(desks.Start(served, mqtt.get()));
   // Last, so that a second service with the same configuration fails on its ports before it takes the first one's id.
   if (mqtt) {
     MqttOptions options = *config.mqtt;

@@ -124,7 +124,8 @@ absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& clust
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.label_topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.ahead_topic, patterns, !NamesDevice(source.ahead_topic)));
-    for (const std::string& topic : {output.topic, output.alert_topic, output.label_answer_topic}) {
+    for (const std::string& topic :
+         {output.topic, output.alert_topic, output.incident_topic, output.label_answer_topic}) {
       TIDEMILL_RETURN_IF_ERROR(CheckCharacters(model, topic));
     }
   }

@@ -32,7 +32,7 @@ class Names {
         subject_("$TIDEMILL." + cluster + "." + model + "."),
         partitions_(partitions) {}
 
-  // `part` is "roster", "copies", "weights", "fleet" or a partition's number.
+  // `part` is "roster", "copies", "weights", "incidents", "fleet" or a partition's number.
   std::string Stream(const std::string& part) const { return stream_ + part; }
   std::string Stream(int partition) const { return Stream(Partition(partition)); }
   std::string Partition(int partition) const { return partition == partitions_ ? "fleet" : std::to_string(partition); }

@@ -127,7 +127,8 @@ absl::StatusOr<std::vector<Gateway::Part>> Gateway::Cut(Command& command, int ho
     cut(command.known, scratch.known);
   } else {
     Part& part = parts.emplace_back();
-    part.partition = command.kind == Kind::kResetDevice ? PartitionOf(command.device, partitions) : home;
+    const bool of_device = command.kind == Kind::kResetDevice || command.kind == Kind::kMarkFalse;
+    part.partition = of_device ? PartitionOf(command.device, partitions) : home;
     for (uint32_t i = 0; i < command.sample_count(); ++i) part.places.push_back(i);
     WriteRecord(command, part.record);
     if (part.record.size() > room) return absl::InvalidArgumentError(TooLarge("request", part.record.size(), room));

@@ -15,7 +15,8 @@ absl::StatusOr<CheckpointWriter::Draft> CheckpointWriter::Begin(const std::funct
 
 absl::StatusOr<Checkpoint> CheckpointWriter::Finish(const Draft& draft) {
   const auto next = [&](std::string& piece) { return draft.pipe->Next(piece); };
-  absl::StatusOr<Checkpoint> written = folder_.Write(draft.header, next);
+  const absl::Status secured = worker_.delivery().SecureIncidents();
+  absl::StatusOr<Checkpoint> written = secured.ok() ? folder_.Write(draft.header, next) : secured;
   for (std::string unwritten; next(unwritten).value_or(false);) {
   }
   return written;

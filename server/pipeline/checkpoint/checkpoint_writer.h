@@ -31,7 +31,8 @@ class CheckpointWriter {
 
   // Fails only if the model has. `meanwhile` is as Worker::BeginSnapshot takes it. Finish must follow.
   absl::StatusOr<Draft> Begin(const std::function<void()>& meanwhile = nullptr);
-  // The worker's snapshot has ended on return, whether or not the file could be written.
+  // The worker's snapshot has ended on return, whether or not the file could be written. It is not written before the
+  // incidents that led up to it are stored.
   absl::StatusOr<Checkpoint> Finish(const Draft& draft);
 
   // The newest checkpoint, which an earlier process wrote.

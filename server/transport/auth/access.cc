@@ -81,9 +81,10 @@ absl::Status Access::Check(std::string_view authorization, uint8_t roles) const 
   }
   if (held == 0) return absl::UnauthenticatedError("the token is not one of the service's");
   if ((held & (roles | kAdmin)) != 0) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat("this needs a token with the role ", roles == kIngest ? "ingest"
-                                                                                       : roles == kRead ? "read"
-                                                                                                        : "admin"));
+  return absl::PermissionDeniedError(absl::StrCat("this needs a token with the role ", roles == kIngest       ? "ingest"
+                                                                                       : (roles & kRead) != 0 ? "read"
+                                                                                       : roles == kRespond ? "respond"
+                                                                                                           : "admin"));
 }
 
 }  // namespace tidemill

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/status/status.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/server_context.h>
 #include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
@@ -37,6 +38,13 @@ inline grpc::ByteBuffer TakeBytes(const grpc::ByteBuffer& request) {
   grpc::ByteBuffer bytes;
   bytes.Swap(const_cast<grpc::ByteBuffer*>(&request));
   return bytes;
+}
+
+// As Access::Check takes it.
+inline std::string_view AuthorizationOf(const grpc::CallbackServerContext& context) {
+  const auto header = context.client_metadata().find("authorization");
+  if (header == context.client_metadata().end()) return "";
+  return {header->second.data(), header->second.size()};
 }
 
 inline absl::Status Stopping() { return absl::UnavailableError("the service is stopping"); }

@@ -17,6 +17,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 #include "transport/grpc/calls.h"
+#include "transport/grpc/incident_service.h"
 #include "transport/grpc/status_message.h"
 
 namespace tidemill {
@@ -231,7 +232,7 @@ class Service final : public Methods {
       TIDEMILL_RETURN_IF_ERROR(Authorize(*context, kAnyRole));
       return request->model().empty() ? nullptr : state_.Find(request->model());
     }();
-    if (only.ok()) WriteStatus(state_, *only, state_.access().Check(HeaderOf(*context), kRead).ok(), *response);
+    if (only.ok()) WriteStatus(state_, *only, state_.access().Check(AuthorizationOf(*context), kRead).ok(), *response);
     Reactor* reactor = context->DefaultReactor();
     reactor->Finish(ToGrpc(only.status()));
     return reactor;
@@ -282,13 +283,9 @@ class Service final : public Methods {
   OpenStreams ingest_streams, watches;
 
  private:
-  static std::string_view HeaderOf(const Context& context) {
-    const auto header = context.client_metadata().find("authorization");
-    if (header == context.client_metadata().end()) return "";
-    return {header->second.data(), header->second.size()};
+  absl::Status Authorize(const Context& context, uint8_t roles) {
+    return state_.Authorize(AuthorizationOf(context), roles);
   }
-
-  absl::Status Authorize(const Context& context, uint8_t roles) { return state_.Authorize(HeaderOf(context), roles); }
 
   absl::Status AdmitStream(const Context& context, uint8_t roles, OpenStreams& streams) {
     TIDEMILL_RETURN_IF_ERROR(Authorize(context, roles));
@@ -381,7 +378,8 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(const Tls
 
 class RunningGrpcServer final : public GrpcServer {
  public:
-  RunningGrpcServer(ServiceState& state, size_t max_streams) : service_(state, max_streams) {}
+  RunningGrpcServer(ServiceState& state, size_t max_streams)
+      : service_(state, max_streams), incidents_(MakeIncidentService(state)) {}
 
   ~RunningGrpcServer() override {
     if (!server_) return;
@@ -409,6 +407,7 @@ class RunningGrpcServer final : public GrpcServer {
       builder.SetResourceQuota(grpc::ResourceQuota().Resize(RequestReader::kMaxArrivingBytes));
     }
     builder.RegisterService(&service_);
+    builder.RegisterService(incidents_.get());
     server_ = builder.BuildAndStart();
     if (!server_) {
       return absl::UnavailableError(absl::StrCat("cannot listen for gRPC on ", address,
@@ -416,6 +415,7 @@ class RunningGrpcServer final : public GrpcServer {
                                                  "change `grpc` under [server]"));
     }
     server_->GetHealthCheckService()->SetServingStatus(Api::service_full_name(), true);
+    server_->GetHealthCheckService()->SetServingStatus(kIncidentServiceName, true);
     return absl::OkStatus();
   }
 
@@ -428,6 +428,7 @@ class RunningGrpcServer final : public GrpcServer {
 
  private:
   Service service_;
+  const std::unique_ptr<grpc::Service> incidents_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -4,6 +4,8 @@
 
 #include "formats/proto/protobuf.h"
 #include "formats/proto/skill_message.h"
+#include "incidents/desk.h"
+#include "transport/sinks/unsent_alerts.h"
 
 namespace tidemill {
 namespace {
@@ -166,10 +168,32 @@ void Write(const ServedModel& served, v1::Topics& out) {
   out.set_samples(served.source.topic);
   out.set_results(served.output.topic);
   out.set_alerts(served.output.alert_topic);
+  out.set_incidents(served.output.incident_topic);
   out.set_labels(served.source.label_topic);
   out.set_known_ahead(served.source.ahead_topic);
   out.set_label_answers(served.output.label_answer_topic);
   out.set_only_forecasts(served.output.publish == Published::kForecasts);
+}
+
+void Write(const IncidentStatus& incidents, v1::IncidentStatus& out) {
+  out.set_open(incidents.open);
+  out.set_unacknowledged(incidents.unacknowledged);
+  out.set_silenced(incidents.silenced);
+  out.set_stored(incidents.stored);
+  out.set_opened(incidents.opened);
+  out.set_dropped(incidents.dropped);
+  out.set_silences(incidents.silences);
+  out.set_failure(WireText(incidents.failure));
+  for (const ReceiverStatus& receiver : incidents.receivers) {
+    v1::ReceiverStatus& added = *out.add_receivers();
+    added.set_name(WireText(receiver.name));
+    added.set_delivered(receiver.delivered);
+    added.set_waiting(receiver.waiting);
+    added.set_lost(receiver.lost);
+    added.set_waiting_seconds(ToSeconds(receiver.waited));
+    added.set_failures(receiver.failures);
+    added.set_failure(WireText(receiver.failure));
+  }
 }
 
 void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {
@@ -194,6 +218,8 @@ void WriteStatus(const ServiceState& state, const Model* only, bool names_device
     if (only != nullptr && served.model != only) continue;
     v1::ModelStatus& model = *out.add_models();
     Write(*served.model, names_devices, model);
+    if (served.incidents != nullptr) Write(served.incidents->status(), *model.mutable_incidents());
+    if (served.unsent_alerts != nullptr) model.set_alerts_lost(served.unsent_alerts->lost());
     if (out.has_broker() || model.has_cluster()) Write(served, *model.mutable_topics());
   }
 }

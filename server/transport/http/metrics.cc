@@ -10,7 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include "incidents/desk.h"
 #include "transport/http/gpu_usage.h"
+#include "transport/sinks/unsent_alerts.h"
 
 namespace tidemill {
 namespace {
@@ -211,6 +213,31 @@ void AddStorage(const StorageStatus& storage, Scrape& out) {
   out.Gauge("checkpoint_bytes", "The size of the newest checkpoint.", storage.checkpoint_bytes);
 }
 
+void AddIncidents(const ServedModel& served, Scrape& out) {
+  if (served.unsent_alerts != nullptr) {
+    out.Counter("alerts_lost_total", "Alerts that never reached `alert_topic`.", served.unsent_alerts->lost());
+  }
+  if (served.incidents == nullptr) return;
+  const IncidentStatus status = served.incidents->status();
+  out.Gauge("incidents_open", "Incidents that are not resolved.", status.open);
+  out.Gauge("incidents_unacknowledged", "Open incidents that nobody has acknowledged.", status.unacknowledged);
+  out.Gauge("incidents_silenced", "Open incidents that a silence holds back.", status.silenced);
+  out.Gauge("incidents_stored", "Incidents in the store, open or resolved.", status.stored);
+  out.Counter("incidents_opened_total", "Incidents that have been stored.", status.opened);
+  out.Counter("incidents_dropped_total", "Incidents that the store could not take.", status.dropped);
+  out.Gauge("incident_silences", "Silences that have not ended.", status.silences);
+  out.Gauge("incident_store_failing", "1 while incidents cannot be read or stored.", !status.failure.empty());
+  for (const ReceiverStatus& receiver : status.receivers) {
+    const Labels labels = {{"receiver", receiver.name}};
+    out.Counter("incident_records_delivered_total", "Records that the receiver took.", receiver.delivered, labels);
+    out.Gauge("incident_records_waiting", "Records that wait for the receiver.", receiver.waiting, labels);
+    out.Counter("incident_records_lost_total", "Records that the receiver refused, or that left the store first.",
+                receiver.lost, labels);
+    out.Gauge("incident_waiting_seconds", "How long the oldest record has waited.", ToSeconds(receiver.waited), labels);
+    out.Counter("incident_delivery_failures_total", "Attempts to deliver that failed.", receiver.failures, labels);
+  }
+}
+
 void AddCluster(const ClusterStatus& cluster, Scrape& out) {
   out.Gauge("workers", "Workers that the cluster goes by.", cluster.workers);
   out.Gauge("partitions", "Partitions of the model.", cluster.partitions);
@@ -297,6 +324,7 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     }
     AddPipeline(status, scrape);
     AddStorage(status.storage, scrape);
+    AddIncidents(state.models()[i], scrape);
     if (status.cluster) AddCluster(*status.cluster, scrape);
     AddFeed(schema.kind().answer, feeds[i], scrape);
   }

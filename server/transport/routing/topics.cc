@@ -6,6 +6,7 @@
 #include "formats/messages/known_decoder.h"
 #include "formats/results/result_json.h"
 #include "transport/sinks/outbox.h"
+#include "transport/sinks/unsent_alerts.h"
 
 namespace tidemill {
 namespace {
@@ -78,16 +79,18 @@ absl::StatusOr<std::unique_ptr<Watcher>> TopicWriter::Create(const ServedModel& 
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.topic, writer->result_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.alert_topic, writer->alert_topic_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(output.label_answer_topic, writer->answer_topic_));
+  if (served.unsent_alerts != nullptr) outbox.Inform(*served.unsent_alerts);
   return writer;
 }
 
 template <typename... Answer>
-void TopicWriter::Write(const TopicTemplate& topic, const std::string& device, bool retain, const Answer&... answer) {
-  if (device.empty()) return;  // the message was too broken to say whose it was
+uint64_t TopicWriter::Write(const TopicTemplate& topic, const std::string& device, bool retain,
+                            const Answer&... answer) {
+  if (device.empty()) return 0;  // the message was too broken to say whose it was
   topic.Render(device, topic_);
   payload_.clear();
   AppendJson(schema_, answer..., payload_);
-  outbox_.Add({topic_, payload_, output_.qos | (retain ? kRetainTag : 0)});
+  return outbox_.Add({topic_, payload_, output_.qos | (retain ? kRetainTag : 0)});
 }
 
 // A duplicate, a late sample and a reading that closes no row only repeat the device's last one.
@@ -105,7 +108,9 @@ void TopicWriter::WriteResult(const TopicTemplate& topic, const Result& result) 
 
 void TopicWriter::OnResults(std::span<const Result> results) {
   for (const Result& result : results) {
-    if (result.alert && alert_topic_) Write(*alert_topic_, result.device, /*retain=*/false, result);
+    if (!result.alert || !alert_topic_) continue;
+    const uint64_t position = Write(*alert_topic_, result.device, /*retain=*/false, result);
+    if (unsent_ != nullptr) unsent_->NoteAdded(position, outbox_.acknowledged());
   }
 }
 

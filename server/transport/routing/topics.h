@@ -58,17 +58,23 @@ class TopicWriter final : public Watcher {
 
  private:
   TopicWriter(const ServedModel& served, Outbox& outbox)
-      : schema_(served.model->schema()), output_(served.output), resampled_(served.resampled), outbox_(outbox) {}
+      : schema_(served.model->schema()),
+        output_(served.output),
+        resampled_(served.resampled),
+        outbox_(outbox),
+        unsent_(served.unsent_alerts) {}
 
   bool HasNewPrediction(const Result& result) const;
   void WriteResult(const TopicTemplate& topic, const Result& result);
+  // As Outbox::Add.
   template <typename... Answer>
-  void Write(const TopicTemplate& topic, const std::string& device, bool retain, const Answer&... answer);
+  uint64_t Write(const TopicTemplate& topic, const std::string& device, bool retain, const Answer&... answer);
 
   const Schema& schema_;
   const OutputOptions output_;
   const bool resampled_;
   Outbox& outbox_;
+  UnsentAlerts* const unsent_;
   ResultFields fields_;
   std::optional<TopicTemplate> result_topic_, alert_topic_, answer_topic_;
   std::string topic_, payload_;  // of the answer being made

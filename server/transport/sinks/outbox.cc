@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "transport/sinks/unsent_alerts.h"
 
 namespace tidemill {
 namespace {
@@ -61,6 +62,11 @@ uint64_t Outbox::Add(const SinkRecord& record) {
   return position;
 }
 
+void Outbox::Inform(UnsentAlerts& unsent) {
+  const std::lock_guard lock(informed_mutex_);
+  informed_.push_back(&unsent);
+}
+
 uint64_t Outbox::Drop() {
   ++dropped_;
   log_(Severity::kWarning, [this] {
@@ -109,6 +115,8 @@ bool Outbox::Send(std::span<const SinkRecord> records) {
     bytes_ -= bytes;
     depth_ -= count;
     acknowledged_ += count;
+    const std::lock_guard lock(informed_mutex_);
+    for (UnsentAlerts* unsent : informed_) unsent->NoteAcknowledged(acknowledged_);
   }
   return true;
 }

@@ -36,6 +36,9 @@ class Outbox {
   // record, and returns 0.
   uint64_t Add(const SinkRecord& record);
 
+  // Has the sending thread tell `unsent`, which must outlive the outbox, what is acknowledged.
+  void Inform(UnsentAlerts& unsent);
+
   // The position up to which the sink has acknowledged every record.
   uint64_t acknowledged() const { return acknowledged_; }
   uint64_t depth() const { return depth_; }
@@ -66,6 +69,9 @@ class Outbox {
   std::atomic<uint64_t> acknowledged_ = 0, depth_ = 0, bytes_ = 0, dropped_ = 0;
   std::atomic<bool> closing_ = false;
   LimitedLog log_;
+
+  std::mutex informed_mutex_;
+  std::vector<UnsentAlerts*> informed_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -25,6 +25,7 @@ PINNED = 'metric_devices = ["sim-0", "sim-1"]\n'
 MODELS = (
     FORECAST.replace("inputs =", 'known_ahead = "price"\ninputs =')
     + PINNED
+    + 'incident_topic = "incidents/{device}"\n'
     + LABELLED.replace("[models.state.output]\n", f"[models.state.output]\n{PINNED}")
     + f"[models.life.output]\n{PINNED}"
 )

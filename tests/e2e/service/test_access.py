@@ -7,7 +7,7 @@ import grpc
 import pytest
 from rig import FORECAST, Service, http_get, sample, tidemill, wait_for
 
-TOKENS = {role: f"{role}-0123456789abcdef" for role in ("ingest", "read", "admin")}
+TOKENS = {role: f"{role}-0123456789abcdef" for role in ("ingest", "read", "respond", "admin")}
 NEEDS = {"Ingest": "ingest", "IngestStream": "ingest", "AddLabels": "ingest", "Predict": "read", "Watch": "read"}
 NEEDS |= {"SetKnownAhead": "ingest"}
 NEEDS |= {"TrainOnBatch": "ingest", "PredictOnBatch": "read"}
@@ -35,7 +35,7 @@ def pem(tmp_path_factory):
 def guarded(serve, tmp_path, monkeypatch):
     monkeypatch.setenv("ADMIN_TOKEN", TOKENS["admin"])
     tables = '[tokens.admin]\nenv = "ADMIN_TOKEN"\nroles = "admin"\n'
-    for role in ("ingest", "read"):
+    for role in ("ingest", "read", "respond"):
         (tmp_path / role).write_text(TOKENS[role] + "\r\n")
         tables += f'[tokens.{role}]\nfile = "{role}"\nroles = ["{role}"]\n'
     return serve(tables + FORECAST)
@@ -43,7 +43,8 @@ def guarded(serve, tmp_path, monkeypatch):
 
 def outcome(service, method, token):
     try:
-        answer = service.api.call(method.name, [{}] if method.client_streaming else {}, token=token)
+        request = [{}] if method.client_streaming else {}
+        answer = service.api.call(method.name, request, method.containing_service.full_name, token)
         if method.server_streaming:
             next(answer)
             answer.cancel()
@@ -64,6 +65,13 @@ def test_every_method_wants_its_role(guarded):
     assert "0123456789" not in guarded.log()
 
 
+def test_readers_may_list_incidents_and_responders_may_act_on_them(guarded):
+    for method in guarded.api.pool.FindServiceByName("tidemill.v1.IncidentService").methods:
+        assert outcome(guarded, method, None) == outcome(guarded, method, "wrong") == "UNAUTHENTICATED"
+        allowed = {role for role, token in TOKENS.items() if outcome(guarded, method, token) == "let in"}
+        assert allowed == {"respond", "admin"} | ({"read"} if method.name.startswith("List") else set()), method.name
+
+
 def test_the_latest_rejections_are_shown_to_readers_alone(guarded, tmp_path):
     rows = [{"device": "b7", "values": [1]}] * 2 + [{"device": "b8"}]
     guarded.api.call("Ingest", {"batch": {"columns": ["a", "b"], "samples": rows}}, token=TOKENS["ingest"])
@@ -75,7 +83,7 @@ def test_the_latest_rejections_are_shown_to_readers_alone(guarded, tmp_path):
 
 def test_http_wants_the_read_role_but_for_the_probes(guarded):
     codes = {role: http_get(f"http://{guarded.http}/metrics", token=token)[0] for role, token in TOKENS.items()}
-    assert codes == {"ingest": 403, "read": 200, "admin": 200}
+    assert codes == {"ingest": 403, "read": 200, "respond": 403, "admin": 200}
     assert [guarded.get(path)[0] for path in ("/metrics", "/", "/healthz", "/readyz")] == [401, 401, 200, 200]
 
 

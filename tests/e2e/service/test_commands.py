@@ -8,6 +8,7 @@ from rig import FORECAST, LABELLED, PATIENCE, ROOT, free_port, json_lines, tidem
 
 COMMANDS = ["serve", "send", "predict", "watch", "status", "profile", "label", "pause", "resume", "reset", "simulate"]
 COMMANDS += ["checkpoint", "checkpoints", "rollback", "load"]
+COMMANDS += ["incidents", "acknowledge", "mark-false", "silence", "silences", "unsilence"]
 
 
 def csv_file(folder, steps, name="rows.csv"):

@@ -3,6 +3,7 @@
 from ._batches import TopTokens, Trained
 from ._client import Client
 from ._errors import AccessError, NotFoundError, RequestError, ServiceError, UnavailableError
+from ._incidents import Incident, Remark, Silence
 from ._keras import from_keras
 from ._results import Forecast, LabelAnswer, NextToken, Outcome, Result, Results, Row, Schema
 from ._stream import Stream
@@ -14,16 +15,19 @@ __all__ = [
     "AccessError",
     "Client",
     "Forecast",
+    "Incident",
     "LabelAnswer",
     "NextToken",
     "NotFoundError",
     "Outcome",
+    "Remark",
     "RequestError",
     "Result",
     "Results",
     "Row",
     "Schema",
     "ServiceError",
+    "Silence",
     "Stream",
     "TopTokens",
     "Trained",

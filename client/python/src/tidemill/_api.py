@@ -17,9 +17,13 @@ _pool = descriptor_pool.DescriptorPool()
 for _file in _files:
     _pool.AddSerializedFile(_file.SerializeToString())
 
-SERVICE = "tidemill.v1.TidemillService"
-# Not the pool's, which in older versions of protobuf do not say whether they stream.
-METHODS = [method for file in _files for service in file.service for method in service.method]
+# By their paths. They are not the pool's, which in older versions of protobuf do not say whether they stream.
+METHODS = {
+    f"/{file.package}.{service.name}/{method.name}": method
+    for file in _files
+    for service in file.service
+    for method in service.method
+}
 
 # Older versions of protobuf crash on a nested message whose class has been collected, so all are kept.
 _classes = message_factory.GetMessageClassesForFiles([file.name for file in _files], _pool)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from ._api import METHODS, SERVICE, Message, message_class
+from ._api import METHODS, Message, message_class
 from ._errors import TRANSIENT, ServiceError, from_grpc
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -74,12 +74,11 @@ class Connection:
         self._metadata = metadata
         self._timeout = timeout
         self._methods: dict[str, tuple[Any, Any]] = {}
-        for method in METHODS:
+        for path, method in METHODS.items():
             request, response = message_class(method.input_type), message_class(method.output_type)
             kind = "_".join(
                 "stream" if each else "unary" for each in (method.client_streaming, method.server_streaming)
             )
-            path = f"/{SERVICE}/{method.name}"
             stub = getattr(channel, kind)(path, _serialize, response.FromString)
             self._methods[method.name] = stub, request
 

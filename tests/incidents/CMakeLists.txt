@@ -1,0 +1,1 @@
+tidemill_test(incident_book SOURCES book_test.cc LIBRARIES tidemill_incident_desk)
