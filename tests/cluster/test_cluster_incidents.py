@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from cluster_rig import PARTITIONS, Device, partition_of
-from incident_rig import COOL, HOT, Hook, Plant, limited, listed, states, wait_until_delivered
+from incident_rig import COOL, HOT, Hook, Plant, flashes, limited, listed, states, wait_until_delivered
 from rig import json_lines, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -71,8 +71,8 @@ def test_a_newcomer_reads_a_stream_that_has_been_compacted(nats, workers):
     cluster = workers("[incidents]\nmax_stored = 100\n" + limited("compact"))
     first, plant = cluster.start_all(1)[0], Plant()
     plant.send(first, HOT, "lasting")
-    for _ in range(8):
-        plant.play(first, [("d", HOT), ("d", COOL)] * 200)
+    for part in range(8):
+        plant.play(first, flashes(200, part))
     info = "$JS.API.STREAM.INFO.tidemill_compact_incidents"
     wait_for(lambda: nats.request(info)["state"]["first_seq"] > 1, "a purge")
     plant.send(first, HOT, "last")
@@ -82,9 +82,33 @@ def test_a_newcomer_reads_a_stream_that_has_been_compacted(nats, workers):
     assert listed(second) == listed(first) and len(listed(first)) == 100
 
 
-def test_a_cluster_from_before_incidents_gets_its_stream(nats, workers, hook):
-    cluster = workers(hook.sink() + limited("older"))
-    nats.request("$JS.API.STREAM.DELETE.tidemill_older_incidents")
-    [worker] = cluster.start_all(1)
-    Plant().send(worker, HOT, "d")
-    hook.wait_for(("d", "open"))
+def test_a_missing_stream_is_made_and_filled_with_what_the_workers_have_open(nats, workers):
+    cluster = workers(limited("older"))
+    delete = "$JS.API.STREAM.DELETE.tidemill_older_incidents"
+    nats.request(delete)  # as in a cluster that an earlier release set up
+    first, second = cluster.start_all(2)
+    Plant().send(first, HOT, *DEVICES)
+    wait_for(lambda: second.metric("incidents_open") == 18, "every incident")
+    cluster.stop()
+
+    nats.request(delete)
+    alone = cluster.start(0, 1)
+    wait_for(lambda: alone.metric("incidents_open") == 18, "the incidents of the partitions that it took over too")
+    nats.request(delete)
+    Plant().send(alone, HOT, "new")
+    wait_for(lambda: alone.metric("incidents_open") == 19 and not alone.metric("incident_store_failing"), "a new store")
+    assert len(listed(alone)) == 19
+
+
+def test_incidents_outlast_the_loss_of_their_streams_leader(nats, workers, hook):
+    cluster = workers(hook.sink() + limited("elect"))
+    [worker], plant = cluster.start_all(1), Plant()
+    plant.send(worker, HOT, *DEVICES)
+    wait_until_delivered(worker, 18)
+    nats.kill(node := nats.leader_of("tidemill_elect_incidents"))
+    try:
+        plant.send(worker, COOL, *DEVICES)
+        wait_until_delivered(worker, 36)
+    finally:
+        nats.start(node)
+    assert len(hook.story()) == 36

@@ -19,6 +19,11 @@ def limited(name="m", more=""):
     return f"[models.{name}]\n{keys}alerts = {{ limits = {{ a = {{ max = 90 }} }} }}\n{more}"
 
 
+def flashes(count, prefix="flash"):
+    """Readings that open and resolve that many incidents. No device has enough of them to raise any other kind."""
+    return [(f"{prefix}-{number}", value) for number in range(count) for value in (HOT, COOL)]
+
+
 class Plant:
     """Each reading is a minute after its device's last."""
 

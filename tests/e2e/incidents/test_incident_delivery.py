@@ -17,7 +17,7 @@ ODD = 'a/b "c"\n\\{é}#'
 def test_an_outage_and_a_kill_lose_nothing_and_keep_the_order(serve, plant, hook):
     hook.answer = lambda _: 503
     service = serve(hook.sink() + limited())
-    readings = [(device, value) for value in (HOT, COOL) * 20 for device in ("d", ODD)]
+    readings = [(device, value) for value in (HOT, COOL) * 2 for device in (ODD, *"abcdefghijklmnopqrs")]
     plant.play(service, readings)
     wait_for(lambda: receiver(service)["failures"] > 1 and receiver(service)["waiting"] == 80, "retries")
     assert "80 waiting, 0 lost; FAILING: it answered with the status 503" in service.run("status").stdout

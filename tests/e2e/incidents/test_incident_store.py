@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import grpc
 import pytest
-from incident_rig import COOL, HOT, limited, listed, receiver, states, wait_until_delivered
+from incident_rig import COOL, HOT, flashes, limited, listed, receiver, states, wait_until_delivered
 from python_rig import tidemill as python
 from rig import ROOT, json_lines, tidemill, wait_for
 
@@ -191,8 +191,8 @@ def test_the_store_is_bounded_by_count_and_by_age(serve, plant, hook, tmp_path):
     hook.answer = lambda _: 503
     service = serve(hook.sink() + "[incidents]\nmax_stored = 50\n" + limited())
     plant.send(service, HOT, "oldest")
-    for _ in range(10):
-        plant.play(service, [("d", HOT), ("d", COOL)] * 200)
+    for part in range(10):
+        plant.play(service, flashes(200, part))
     kept = states(service)
     assert (len(kept), kept[0]) == (50, ("oldest", "open"))
     status = receiver(service)
@@ -203,13 +203,13 @@ def test_the_store_is_bounded_by_count_and_by_age(serve, plant, hook, tmp_path):
     hook.answer = lambda _: 200
     service = serve(hook.sink() + '[incidents]\nmax_stored = 50\nkeep = "1s"\n' + limited())
     wait_for(lambda: states(service) == [("oldest", "open")] and not receiver(service)["waiting"], "the end")
-    told = [state for device, state in hook.story() if device == "d"]
+    told = [state for device, state in hook.story() if device != "oldest"]
     assert told and told == ["open", "resolved"] * (len(told) // 2)
 
 
 def test_python_lists_and_acts(serve, plant):
     service = serve(limited())
-    plant.play(service, [("flap", HOT), ("flap", COOL)] * 1001 + [("b7", HOT), ("c", HOT)])
+    plant.play(service, [*flashes(1001), ("b7", HOT), ("c", HOT)])
     page = (ROOT / "docs/how-to/incident-delivery.md").read_text()
     [example] = re.findall(r"```python\n(.*?)```", page, re.S)
     exec(example.replace("127.0.0.1:50051", service.grpc), {"tidemill": python, "timedelta": timedelta})
