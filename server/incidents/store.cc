@@ -169,7 +169,7 @@ absl::Status IncidentStore::CompactIfDue() {
 
 absl::Status IncidentStore::Restore(std::string_view snapshot) {
   IncidentBook book;
-  const absl::Status read = snapshot.empty() ? absl::OkStatus() : ReadVersioned(snapshot, book);
+  absl::Status read = snapshot.empty() ? absl::OkStatus() : ReadVersioned(snapshot, book);
   if (absl::IsFailedPrecondition(read)) return read;
   if (!read.ok()) {
     Log(Severity::kError, "model " + model_ + " cannot read its older incidents, and goes on without them");
@@ -183,7 +183,7 @@ absl::Status IncidentStore::Restore(std::string_view snapshot) {
 
 absl::Status IncidentStore::Apply(std::string_view entry) {
   LedgerEntry decoded;
-  const absl::Status read = ReadVersioned(entry, decoded);
+  absl::Status read = ReadVersioned(entry, decoded);
   if (absl::IsFailedPrecondition(read)) return read;
   entry_bytes_ += entry.size();
   if (!read.ok()) {

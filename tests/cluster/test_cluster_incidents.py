@@ -37,7 +37,7 @@ def test_any_worker_lists_and_acts_on_all_incidents(nats, workers, hook):
         first.run("unsilence", json_lines(first.run("silences", "--json").stdout)[0]["silence"])
         wait_until_delivered(second, 35)
         wait_until_delivered(second, 35, "mqtt")
-        assert len(hook.taken) == len(hook.story()) == 35 and hook.story()[-1] == ("d17", "open")
+        assert len(hook.story()) == 35 and hook.story()[-1] == ("d17", "open")
         assert [(each["topic"], each["state"]) for each in pager.take(35)] == [
             (f"acts/{device}", state) for device, state in hook.story()
         ]

@@ -130,6 +130,28 @@ TEST_F(BookTest, PatternsTakeWholeNames) {
   EXPECT_FALSE(DeviceMatches("a", std::string("a\0b", 3)));
 }
 
+TEST_F(BookTest, ASnapshotWithAnyByteChangedIsRefusedOrCanBeUsed) {
+  Do(Silence{"s", "e", 2 * kDay});
+  for (const char* device : {"d", "e", ""}) Record(Opening(absl::StrCat(device, "1"), device));
+  Record(Ending(Opening("d1", "d")));
+  const std::string sound = BytesOf(book_);
+  size_t refused = 0;
+  for (size_t at = 0; at < 2 * sound.size(); ++at) {
+    std::string bytes = sound;
+    bytes[at / 2] ^= at % 2 == 0 ? 0x01 : 0x7f;
+    book_ = {};
+    Archive archive = Archive::Reading(bytes);
+    archive(book_);
+    refused += archive.ok() ? 0 : 1;
+    if (!archive.ok()) continue;
+    Record(Opening("d2", "d"));
+    Reconcile({});
+    book_.Apply({400 * kDay});
+    EXPECT_LE(book_.Status(now_).open, book_.List({}).incidents.size());
+  }
+  EXPECT_GT(refused, 0);
+}
+
 // Whatever happens, a receiver gets an incident's end only after its beginning, gets every end that it is owed, and
 // the counts add up. A book that is read back from a snapshot goes on as the first one does.
 TEST_F(BookTest, AReceiverGetsBothRecordsOrNeither) {

@@ -101,7 +101,7 @@ std::string IncidentLines(const std::string& model, const v1::Incident& in, bool
 std::string SilenceLine(const v1::Silence& in, bool json, std::string_view ends = "until") {
   if (!json) {
     return fmt::format("{}  {}  {} {}{}\n", Shown(in.id()), Shown(in.devices()), ends, ToTheSecond(in.ends_unix_nano()),
-                       RemarkText("added", in.added()));
+                       RemarkText("added at " + ToTheSecond(in.added().time_unix_nano()), in.added()));
   }
   JsonFields out;
   out.Text("silence", in.id());

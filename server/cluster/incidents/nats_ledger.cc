@@ -111,14 +111,14 @@ class NatsLedger final : public Ledger {
         TIDEMILL_RETURN_IF_ERROR(fatal_ = Take(*got, reader));
         deadline = SteadyTime() + kLedgerPatience;
       } else if (behind) {
-        if (SteadyTime() > deadline) return absl::UnavailableError("the stream " + stream_ + " cannot be read");
+        if (SteadyTime() > deadline) return absl::UnavailableError("cannot read the stream " + stream_);
       } else if (!gap_) {
         return absl::OkStatus();
       } else {
         TIDEMILL_RETURN_IF_ERROR(messages_->Survey());
         number = *messages_->end();
         if (messages_->next() <= number) continue;
-        Log(Severity::kError, "messages have been removed from the stream " + stream_ + ", so incidents are lost");
+        Log(Severity::kError, "incidents are lost, since messages have been removed from the stream " + stream_);
         TIDEMILL_RETURN_IF_ERROR(fatal_ = CloseGap(0, reader));
       }
     }

@@ -67,7 +67,7 @@ class CurlPoster final : public HttpPoster {
       return {.failure = Receipt::Failure::kAway, .why = Message(addressed)};
     }
     Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
-    Set(CURLOPT_POSTFIELDS, body.data());
+    Set(CURLOPT_POSTFIELDS, body.data());  // NOLINT(bugprone-suspicious-stringview-data-usage): its size is above
     reply_.clear();
     cancelled_ = &cancelled;
     const CURLcode done = curl_easy_perform(easy_.get());
