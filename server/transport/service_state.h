@@ -18,6 +18,9 @@
 
 namespace tidemill {
 
+class IncidentDesk;
+class UnsentAlerts;
+
 struct ServedModel {
   Model* model;  // outlives the transports
   SourceOptions source;
@@ -25,6 +28,9 @@ struct ServedModel {
   bool resampled = false;
   std::string folder;  // for a transport's own files; empty if nothing is stored
   ModelTraffic traffic;
+  // Either may be null. They outlive the transports.
+  IncidentDesk* incidents = nullptr;
+  UnsentAlerts* unsent_alerts = nullptr;
 };
 
 // Counts are since the service started.

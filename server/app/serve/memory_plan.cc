@@ -8,7 +8,6 @@
 
 #include "base/log.h"
 #include "learn/memory/footprint.h"
-#include "pipeline/log/sample_log.h"
 #include "transport/routing/command_pool.h"
 
 namespace tidemill {
@@ -21,7 +20,9 @@ constexpr uint64_t kProgramBytes = 40 * kMebibyte;
 constexpr uint64_t kLogBytes = 18 * kMebibyte;
 // For each model, beyond what is fixed.
 constexpr uint64_t kLeastFreeBytes = 32 * kMebibyte;
-constexpr int kLeastBatch = 8, kLeastWindows = 256, kLeastWaiting = 1000;
+// In the store with its indexes, and in a snapshot of that.
+constexpr uint64_t kIncidentBytes = 1500;
+constexpr int kLeastIncidents = 1000, kLeastBatch = 8, kLeastWindows = 256, kLeastWaiting = 1000;
 
 // Shares out what is free once the program and the models' fixed parts are counted.
 class Planner {
@@ -29,7 +30,7 @@ class Planner {
   Planner(Config& config, MemoryPlan& plan) : config_(config), plan_(plan), models_(config.models.size()) {
     for (const ModelConfig& model : config.models) {
       const auto queued = static_cast<uint64_t>(model.batch.max_queued);
-      footprints_.push_back(LearnerFootprint::Of(model.learner, queued + kMostWaitingSamples));
+      footprints_.push_back(LearnerFootprint::Of(model.learner));
       fixed_ += kLogBytes + footprints_.back().fixed;
       if (HasLongQueue(model)) fixed_ += queued * QueuedBytes(model);
     }
@@ -40,6 +41,7 @@ class Planner {
   void Share(uint64_t budget) {
     free_ = left_ = budget - fixed_;
     ShareAmongTransports();
+    BoundIncidents();
     for (size_t i = 0; i < models_; ++i) BoundPipeline(config_.models[i], footprints_[i]);
     plan_.notes.push_back(absl::StrCat(
         "max_memory is ", SizeText(budget), ": ", SizeText(fixed_), " for the program and what devices share, ",
@@ -110,6 +112,12 @@ class Planner {
                                                                   : "; for more, raise max_memory"));
     value = most;
     return true;
+  }
+
+  void BoundIncidents() {
+    int& stored = config_.incidents.max_stored;
+    const uint64_t room = Take(16 * models_, stored * kIncidentBytes, models_);
+    Lower(config_.models.front().learner.schema, "max_stored", stored, room / kIncidentBytes, kLeastIncidents, false);
   }
 
   void BoundPipeline(ModelConfig& model, const LearnerFootprint& footprint) {

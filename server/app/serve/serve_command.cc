@@ -11,6 +11,7 @@
 
 #include "app/cluster/commands.h"
 #include "app/config/config.h"
+#include "app/serve/incident_desks.h"
 #include "app/serve/memory_plan.h"
 #include "app/tensorboard.h"
 #include "base/log.h"
@@ -61,7 +62,9 @@ absl::Status RunServe(const ServeArgs& args) {
     for (ModelConfig& model : config.models) {
       model.learner.memory = {.partitions = worker.partitions,
                               .own_partitions = (worker.partitions + worker.workers - 1) / worker.workers,
-                              .partition_of = cluster::PartitionOf};
+                              .partition_of = [](std::string_view device, int partitions) {
+                                return cluster::Placement{partitions}.Of(device);
+                              }};
     }
   }
   TIDEMILL_ASSIGN_OR_RETURN(const MemoryPlan memory, MemoryPlan::Make(config, ReadMemoryLimits()));
@@ -105,6 +108,9 @@ absl::Status RunServe(const ServeArgs& args) {
     WarnIfOverfull(model.learner, *models.back());
   }
 
+  IncidentDesks desks(config, nats.get(), worker.worker);
+  TIDEMILL_RETURN_IF_ERROR(desks.Open(served));
+
   std::list<Outbox> outboxes;
   for (std::unique_ptr<ResultSink>& sink : MakeSinks(nats.get())) {
     TIDEMILL_RETURN_IF_ERROR(outboxes.emplace_back(std::move(sink)).Follow(served));
@@ -133,10 +139,12 @@ absl::Status RunServe(const ServeArgs& args) {
     grpc->StopIntake();
     if (mqtt) mqtt->StopIntake();
     for (const auto& model : models) stored.Update(model->Stop());
+    desks.Stop();
   };
 
   TIDEMILL_ASSIGN_OR_RETURN(http, HttpServer::Start(config.server, state));
   const std::string grpc_address = Bound(config.server.grpc, grpc->port());
+  TIDEMILL_RETURN_IF_ERROR(desks.Start(served, mqtt.get()));
   // Last, so that a second service with the same configuration fails on its ports before it takes the first one's id.
   if (mqtt) {
     MqttOptions options = *config.mqtt;

@@ -22,7 +22,8 @@ namespace tidemill {
 namespace {
 
 constexpr size_t kRememberedMarks = 64;
-constexpr size_t kAllocationBytes = 16;
+constexpr size_t kAllocationBytes = 16, kIncidentTextBytes = 256;
+constexpr size_t kOpenIncidents = 2;  // for each device of a fleet, on average, at the worst of times
 
 struct WatchedInput {
   Envelopes envelopes;
@@ -284,8 +285,8 @@ size_t IncidentWatch::MostDeviceBytes(const LearnerOptions& options) {
   const size_t input = sizeof(WatchedInput) + MissingRule::MostBytes() + 6 * kAllocationBytes +
                        (kinds[Bit(IncidentKind::kAnomaly)] ? AnomalyRule::MostBytes() : 0) +
                        (kinds[Bit(IncidentKind::kStuck)] ? StuckRule::MostBytes() : 0);
-  return sizeof(WatchedDevice) + 6 * kAllocationBytes + InputsToWatch(options.schema) * input +
-         LimitRules(options).size() * sizeof(LimitRules::Latch);
+  return sizeof(WatchedDevice) + 6 * kAllocationBytes + kOpenIncidents * (sizeof(Incident) + kIncidentTextBytes) +
+         InputsToWatch(options.schema) * input + LimitRules(options).size() * sizeof(LimitRules::Latch);
 }
 
 }  // namespace tidemill

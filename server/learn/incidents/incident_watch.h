@@ -55,7 +55,7 @@ class IncidentWatch {
 
   // Both must outlive it.
   static std::unique_ptr<IncidentWatch> Create(const LearnerOptions& options, WatchHost& host);
-  // What a device's state can grow to, apart from its open incidents.
+  // What a device's state can grow to, with a few incidents open.
   static size_t MostDeviceBytes(const LearnerOptions& options);
   virtual ~IncidentWatch() = default;
 

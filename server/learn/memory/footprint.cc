@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "compute/parameters.h"
 #include "learn/devices/device_state.h"
+#include "learn/devices/sample_gate.h"
 #include "learn/incidents/incident_watch.h"
 #include "learn/memory/assured.h"
 #include "learn/scoring/step_bands.h"
@@ -21,10 +22,6 @@ namespace {
 
 constexpr uint64_t kMiB = 1 << 20, kFloat = sizeof(float), kDouble = sizeof(double);
 constexpr uint64_t kName = kMaxNameBytes + 16;
-constexpr uint64_t kAnomalyInput = 192;
-constexpr uint64_t kRememberedSamples = 300'000;
-// In the tables of duplicates, and in a checkpoint's copy of them.
-constexpr uint64_t kRememberedSample = 64 + 48;
 // Weights, their average, two moments, a gradient and packed copies; the guard's two states; and a checkpoint's three.
 constexpr uint64_t kCopiesOfAWeight = 32;
 
@@ -81,8 +78,8 @@ uint64_t NetworkBytes(const Shape& shape) {
 void AddDevice(const Shape& shape, LearnerFootprint& footprint) {
   // Its name is held twice, and its latest id once.
   footprint.device += sizeof(DeviceState) + 512 + 3 * kName + shape.state + kFloat * shape.options.context +
-                      shape.inputs * (sizeof(InputState) + kDouble + kAnomalyInput) +
-                      IncidentWatch::MostDeviceBytes(shape.options) + kName * shape.options.top_k / 4;
+                      shape.inputs * (sizeof(InputState) + kDouble) + IncidentWatch::MostDeviceBytes(shape.options) +
+                      kName * shape.options.top_k / 4;
   if (shape.options.resample > 0) {
     footprint.device +=
         sizeof(OpenRow) + shape.inputs * sizeof(OpenRow::Cell) + (2 + shape.options.schema.categories.size()) * kName;
@@ -134,9 +131,10 @@ void AddLabels(const Shape& shape, LearnerFootprint& footprint) {
 
 }  // namespace
 
-LearnerFootprint LearnerFootprint::Of(const LearnerOptions& options, uint64_t in_flight) {
+LearnerFootprint LearnerFootprint::Of(const LearnerOptions& options) {
   const Shape shape(options);
-  LearnerFootprint footprint{.fixed = NetworkBytes(shape) + kRememberedSample * std::max(kRememberedSamples, in_flight),
+  // A checkpoint's copy of the memory of duplicates is three quarters of its size.
+  LearnerFootprint footprint{.fixed = NetworkBytes(shape) + SampleGate::MostBytes(options) * 7 / 4,
                              .rehearsed_window = WindowBytes(shape)};
   AddDevice(shape, footprint);
   if (shape.kind.forecasts()) AddForecasts(shape, footprint);

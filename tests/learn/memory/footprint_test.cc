@@ -55,7 +55,7 @@ void ExpectFits(Fleet fleet) {
   if (Allocated() == 0) GTEST_SKIP() << "the allocator is a sanitizer's";
   constexpr int kFew = 1400, kMore = 1700;
   fleet.options.training.rehearsal_buffer = 16;
-  const LearnerFootprint footprint = LearnerFootprint::Of(fleet.options, 0);
+  const LearnerFootprint footprint = LearnerFootprint::Of(fleet.options);
   const uint64_t few = Grow(fleet, kFew), more = Grow(fleet, kMore);
   const uint64_t waiting = std::min(fleet.options.max_waiting, kMore * fleet.steps) * footprint.waiting_sample;
   const uint64_t each = (more - few) / (kMore - kFew);
