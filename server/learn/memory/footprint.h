@@ -9,6 +9,7 @@ namespace tidemill {
 // The memory that a learner on the CPU can grow to, in bytes, told from its options alone. Whoever adds state to a
 // learner adds it here; tests/learn/memory holds it against what is really allocated.
 struct LearnerFootprint {
+  // `options` must have passed Check.
   static LearnerFootprint Of(const LearnerOptions& options);
 
   uint64_t fixed = 0;  // with the copy that a checkpoint makes of what the fleet shares
