@@ -138,7 +138,7 @@ class ClusterModel final : public Model {
   IncidentDuty incident_duty() const override {
     const RosterSeat::Latest roster = seat_.latest();
     if (!roster || !member_.seated()) return {};
-    std::vector<bool> served(partitions());
+    std::vector<bool> served(member_.options.partitions);
     for (int partition = 0; partition < partitions(); ++partition) served[partition] = log_.Serves(partition);
     return rota_.DutyOf(*roster, served, runtime_.replacements());
   }
