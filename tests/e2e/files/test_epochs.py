@@ -124,7 +124,6 @@ def test_a_stored_model_keeps_the_devices_that_the_files_lack(replay):
     assert "has had these rows" in replay(STEPS, "--save", files=FILES[:1], code=1).stderr
 
 
-@pytest.mark.threads
 def test_an_interrupted_run_goes_on_in_its_epoch(replay, tmp_path):
     flags = ["--epochs", "150", "--shuffle", "30", "--output", "results"]
     whole = losses(replay(WITH_IDS, *flags).stderr)
