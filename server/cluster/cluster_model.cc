@@ -139,7 +139,8 @@ class ClusterModel final : public Model {
     const RosterSeat::Latest roster = seat_.latest();
     if (!roster || !member_.seated()) return {};
     std::vector<bool> served(member_.options.partitions);
-    for (int partition = 0; partition < partitions(); ++partition) served[partition] = log_.Serves(partition);
+    for (int partition = 0; partition < member_.options.partitions; ++partition)
+      served[partition] = log_.Serves(partition);
     return rota_.DutyOf(*roster, served, runtime_.replacements());
   }
 
