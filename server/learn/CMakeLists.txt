@@ -7,7 +7,8 @@ tidemill_library(seasonal_memory
   PRIVATE absl::inlined_vector Eigen3::Eigen)
 
 tidemill_library(incidents
-  SOURCES incidents/anomaly_rule.cc incidents/departures.cc incidents/envelopes.cc incidents/incident_watch.cc
+  SOURCES incidents/anomaly_rule.cc incidents/anomaly_summary.cc
+          incidents/departures.cc incidents/envelopes.cc incidents/incident_watch.cc
           incidents/ledger.cc incidents/limit_rules.cc incidents/silence.cc incidents/stuck_rule.cc
           incidents/usual_hours.cc incidents/wording.cc
   PUBLIC tidemill_compute absl::time

@@ -45,7 +45,8 @@ Nanos ModelClock::Tick() {
   // While samples are kept out, devices are not idle and their rows are not complete.
   if (!status.failure.empty() || status.storage.recovering || !model_.open_to_broker())
     told_ = ready_since_ = listened_ = now;
-  if (status.learner.devices == 0) told_ = listened_ = now;
+  if (status.learner.devices == 0) told_ = now;
+  if (status.learner.overdue_period == kNever) listened_ = now;
 
   const Nanos until_rows =
       std::max(Between(WallTime(), status.learner.next_row_due), Between(now - ready_since_, grace_));
@@ -53,7 +54,9 @@ Nanos ModelClock::Tick() {
     Send(Kind::kExpire, now - std::exchange(told_, now));
   } else if (until_rows < 0) {
     Send(Kind::kCloseRows, WallTime());
-  } else if (now - listened_ >= status.learner.overdue_period) {
+  } else if (ready_since_ < now && status.learner.overdue_period < kNever &&
+             (!checked_ || now - listened_ >= status.learner.overdue_period)) {
+    checked_ = true;
     // A longer wait was no listening: the process was suspended, or the last tick stood behind a backlog.
     elapsed = std::min(now - std::exchange(listened_, now), status.learner.overdue_period + 2 * kSecond);
     Send(Kind::kCheckOverdue, WallTime());

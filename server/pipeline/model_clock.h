@@ -29,6 +29,7 @@ class ModelClock final : private Command {
   const Nanos expiry_period_, grace_, longest_wait_;
   Nanos told_ = SteadyTime();
   Nanos ready_since_ = told_, listened_ = told_;
+  bool checked_ = false;  // for silence; the first check comes at once, since it tells the learner the time
   std::atomic<bool> sent_ = false, more_ = false, stopping_ = false;
   Doorbell doorbell_;
   std::thread thread_;

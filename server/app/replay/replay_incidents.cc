@@ -9,7 +9,6 @@ namespace tidemill {
 ReplayIncidents::ReplayIncidents(const std::string& path, std::string model, Watching& learner, Console& console)
     : model_(std::move(model)), learner_(learner) {
   if (!path.empty()) file_.emplace(path, console);
-  Discard();
 }
 
 absl::Status ReplayIncidents::Open(const std::optional<Bookmark>& resumed) {

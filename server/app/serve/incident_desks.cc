@@ -51,7 +51,9 @@ absl::Status IncidentDesks::AddReceivers(const ServedModel& served, MqttTranspor
     mqtt->WillPublish();
     publish = std::bind_front(&MqttTransport::PublishAcknowledged, mqtt);
   } else if (nats_ != nullptr) {
-    publish = std::bind_front(cluster::PublishAcknowledged, std::cref(*nats_));
+    publish = [nats = nats_](std::span<const SinkRecord> records) {
+      return Acknowledged{cluster::PublishAcknowledged(*nats, records)};
+    };
   } else {
     Log(Severity::kWarning, "model " + model + " has an `incident_topic`, and there is no [mqtt] to publish it with");
     return absl::OkStatus();

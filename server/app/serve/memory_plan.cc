@@ -36,6 +36,18 @@ class Planner {
     }
   }
 
+  // So that a long queue leaves room for devices, under a budget that nobody chose.
+  static void ShortenQueues(Config& config, uint64_t room, MemoryPlan& plan) {
+    for (ModelConfig& model : config.models) {
+      const uint64_t most =
+          std::max<uint64_t>(BatchOptions().max_queued, room / config.models.size() / QueuedBytes(model));
+      if (static_cast<uint64_t>(model.batch.max_queued) <= most) continue;
+      plan.warnings.push_back(absl::StrCat("model ", model.learner.schema.model, " has memory for max_queued = ", most,
+                                           " in place of ", model.batch.max_queued, "; for more, set max_memory"));
+      model.batch.max_queued = static_cast<int>(most);
+    }
+  }
+
   uint64_t least() const { return fixed_ + models_ * kLeastFreeBytes; }
 
   void Share(uint64_t budget) {
@@ -88,10 +100,12 @@ class Planner {
     const bool sequences = std::ranges::any_of(
         config_.models, [](const ModelConfig& model) { return model.learner.schema.kind().sequence_network(); });
     TrafficLimits& traffic = plan_.traffic;
-    traffic.unanswered_bytes = sequences ? Take(5, traffic.unanswered_bytes) : Take(10, 640 * kMebibyte);
+    traffic.unanswered_bytes = Take(sequences ? 5 : 10, traffic.unanswered_bytes);
     traffic.arriving_bytes = sequences ? Take(6, traffic.arriving_bytes) : Take(12, 256 * kMebibyte);
     // The one that is being read is copied for its parsed form and for the journal.
     traffic.request_bytes = sequences ? Take(20, traffic.request_bytes, 4) : Take(80, kMaxMessageBytes, 4);
+    // Clients upload a checkpoint in parts of 1 MiB.
+    traffic.request_bytes = std::max<size_t>(traffic.request_bytes, kMebibyte + 4096);
     traffic.idle_bytes = Take(32, traffic.idle_bytes);
     traffic.unwatched_bytes = Take(64, traffic.unwatched_bytes);
     if (!config_.mqtt && !config_.cluster) return;
@@ -117,7 +131,8 @@ class Planner {
   void BoundIncidents() {
     int& stored = config_.incidents.max_stored;
     const uint64_t room = Take(16 * models_, stored * kIncidentBytes, models_);
-    Lower(config_.models.front().learner.schema, "max_stored", stored, room / kIncidentBytes, kLeastIncidents, false);
+    Lower(config_.models.front().learner.schema, "max_stored", stored, room / kIncidentBytes, kLeastIncidents,
+          /*affects_learning=*/stored > IncidentOptions().max_stored);
   }
 
   void BoundPipeline(ModelConfig& model, const LearnerFootprint& footprint) {
@@ -170,10 +185,11 @@ class Planner {
 
 absl::StatusOr<MemoryPlan> MemoryPlan::Make(Config& config, const MemoryLimits& system) {
   MemoryPlan plan;
-  Planner planner(config, plan);
   const uint64_t given = config.server.max_memory, allowed = std::min(system.machine, system.control_group);
   // A machine runs other programs too. A control group only needs some room for the kernel's buffers.
   uint64_t budget = given > 0 ? given : std::min(system.machine / 4 * 3, system.control_group / 10 * 9);
+  if (given == 0) Planner::ShortenQueues(config, budget / 3, plan);
+  Planner planner(config, plan);
   if (budget < planner.least()) {
     const std::string need = absl::StrCat("these models may need ", SizeText(planner.least() + 100'000));
     constexpr char kCure[] = "have fewer or smaller models, or a lower max_queued, max_steps or vocabulary";

@@ -17,7 +17,7 @@ class Nats;
 // stands for purged, so a reader that finds a gap also finds a snapshot that spans it. `nats` must outlive the ledger.
 std::unique_ptr<Ledger> MakeNatsLedger(const Nats& nats, const ClusterOptions& options, const std::string& model);
 
-// As MqttTransport::PublishAcknowledged, for the MQTT clients of NATS.
+// Publishes for the MQTT clients of NATS, and returns how many of the first it has stored.
 size_t PublishAcknowledged(const Nats& nats, std::span<const SinkRecord> records);
 
 }  // namespace tidemill::cluster

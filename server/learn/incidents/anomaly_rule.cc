@@ -4,33 +4,37 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
+#include "learn/incidents/anomaly_summary.h"
 #include "learn/incidents/wording.h"
 
 namespace tidemill {
 namespace {
 
 constexpr double kUnitExcess = 0.2;  // has a strength of 1
-constexpr double kAbruptDiscount =
-    2.5;  // for an excess of how the input moves, which matters less than one of its level
+// For an excess of how the input moves, which matters less than one of its level.
+constexpr double kAbruptDiscount = 2.5;
 constexpr double kFarthestExcess = 8;
 constexpr double kWeakest = 0.2;  // below any threshold
 
-// Strictness is the threshold's logarithm. It rises by kRise for an incident of under kClear times the threshold, by
-// kClearShare of that for a clearer one, and by more once kCrowded months' worth have come of late.
-constexpr double kRise = 0.1, kClear = 2, kClearShare = 0.2, kCrowded = 3;
+// Strictness is the threshold's logarithm. It rises by kRise for an incident of under kClear times the threshold, and
+// by kClearShare of that for a clearer one.
+constexpr double kRise = 0.1, kClear = 2, kClearShare = 0.2;
 constexpr double kLeastStrictness = -0.3, kMostStrictness = 1.8;
-constexpr double kBudgetUsed = 0.7;  // which leaves room for the clear ones
+constexpr double kBudgetUsed = 0.65;  // which leaves room for the clear ones
 // Over which each fades by two thirds.
-constexpr double kExcusedMonths = 6, kRecordMonths = 0.5, kRecentMonths = 0.33;
+constexpr double kExcusedMonths = 6, kRecordMonths = 0.5;
+
+// Clear incidents that keep coming are the input's habit after this many, or after the first few if it always had them.
+constexpr int kHabit = 16, kHabitFromTheStart = 4;
+constexpr double kBreakInHabit = 10 * kDaySeconds;
+constexpr double kFarWorse = 4;  // times an open incident's size
 
 constexpr double kExcusedMargin = 1.5, kUsualGrowth = 4;
 constexpr double kLeastRecord = 0.7, kRecordWidth = 0.3;
 
-// In usual distances: the range that a summary calls usual, and how far out an hour keeps an incident open.
-constexpr double kUsualWidth = 3, kStillAway = 2.5;
+constexpr double kStillAway = 2.5;  // usual distances, at which an hour keeps an incident open
 constexpr int kCalmHours = 3, kMostBlindHours = 18;
 constexpr double kLongestEvent = 14 * kDaySeconds;
 constexpr double kClearFault = 1;  // the excess of one whose return is watched for
@@ -47,10 +51,10 @@ double AnomalyRule::Threshold(double per_month) const {
   return past_ ? usual * std::exp(past_->strictness) : usual;
 }
 
-bool AnomalyRule::UsualNow(double value) const {
+bool AnomalyRule::UsualNow(double value, double distances) const {
   if (!departures_ || !departures_->usual()) return false;
   const UsualHours::Usual& usual = *departures_->usual();
-  return std::abs(usual.Departure(value, Departures::kSlack * usual.within)) < 1;
+  return std::abs(usual.Departure(value, Departures::kSlack * usual.within)) < distances;
 }
 
 double AnomalyRule::Novelty(const Step& step, const Moment& now) const {
@@ -81,7 +85,7 @@ float AnomalyRule::JudgeFully(const Step& step, const Moment& now, Ledger& ledge
       fade(excused.strength, kExcusedMonths);
     }
     fade(past.record, kRecordMonths);
-    fade(past.recent, kRecentMonths);
+
     past.reviewed = now.age;
   }
   Departures::Evidence departure;
@@ -92,8 +96,14 @@ float AnomalyRule::JudgeFully(const Step& step, const Moment& now, Ledger& ledge
   const bool knows_time = departures_ && departures_->usual();
   const double distance = step.value - (knows_time ? departures_->usual()->mean : step.envelopes.slow_level());
   const Excused& excused = past.excused[distance > 0];
-  if (past.dismissed && std::abs(distance) > 2 * std::max(excused.size, past.event.size))
+  const bool worse =
+      past.open && std::abs(distance) > (past.dismissed ? 2 : kFarWorse) * std::max(excused.size, past.event.size);
+  if (worse &&
+      (past.dismissed || (now.age > past.event.began + 8 * now.spacing && strength > Threshold(step.per_month)))) {
     past.open = past.dismissed = false;
+    ledger.Resolve(IncidentKind::kAnomaly, step.name, step.value,
+                   step.name + " has gone much further, which is a new incident");
+  }
   if (!past.open && strength > kWeakest && !step.frozen && strength > Threshold(step.per_month) &&
       (strength > excused.strength || std::abs(distance) > excused.size))
     Open(step, departure, strength, recurrence > 0, now, ledger);
@@ -104,7 +114,7 @@ float AnomalyRule::JudgeFully(const Step& step, const Moment& now, Ledger& ledge
     ResolveIfOver(step, now, ledger);
   }
 
-  return std::max(step.excess, ExcessOf(departure.strength, now));
+  return departure.hours == Departures::kWeek ? step.excess : std::max(step.excess, ExcessOf(departure.strength, now));
 }
 
 // For the score, departures have an envelope of their own, since those of some inputs are far larger than others'.
@@ -140,39 +150,17 @@ void AnomalyRule::Open(const Step& step, const Departures::Evidence& departure, 
                     .started = now.time,
                     .value = step.value,
                     .score = ScoreOfStrength(strength)};
-  const auto say = [&](double figure) { return Figure(figure, incident.upper - incident.lower); };
-  const auto range = [&] {
-    return say(incident.lower) == say(incident.upper) ? say(incident.lower)
-                                                      : say(incident.lower) + " to " + say(incident.upper);
-  };
-  if (departure.strength > std::min(strength / 2, 1.0)) {
-    const UsualHours::Usual& usual = departure.usual;
-    const double slack = departure.hours == 0 ? usual.within : 0;
-    const double width = std::min(kUsualWidth, 0.8 * std::abs(usual.Departure(departure.value, slack)));
-    const bool averaged = departure.hours > 0 && now.spacing < kHourSeconds * 0.75;
-    event.above = departure.above;
-    event.seasonal = true;
-    event.value = incident.value = departure.value;
-    if (departure.hours > 0)
-      incident.started = now.TimeAt(now.age - departure.hours * std::max(kHourSeconds, now.spacing) + now.spacing);
-    incident.expected = usual.mean;
-    incident.lower = usual.mean - width * usual.below - slack;
-    incident.upper = usual.mean + width * usual.above + slack;
-    if (event.levels.low >= 0 && usual.mean >= 0 && incident.value >= 0) incident.lower = std::max(incident.lower, 0.0);
-    incident.summary = absl::StrCat(step.name, averaged ? " has averaged " : " is ", say(incident.value),
-                                    averaged ? " in the last hour" : "", ", where ", range(), " is usual at this time");
+  if (departure.strength <= std::min(strength / 2, 1.0)) {
+    DescribeNovelty(envelopes, event.levels, recurs, incident);
+  } else if (departure.hours == Departures::kWeek) {
+    DescribeCreep(departures_->creep(), now, incident);
+    event.creeps = event.seasonal = true;
   } else {
-    incident.lower = event.levels.low;
-    incident.upper = event.levels.high;
-    incident.expected = recurs ? std::midpoint(incident.lower, incident.upper)
-                               : std::clamp(envelopes.slow_level(), incident.lower, incident.upper);
-    event.above = step.value > incident.expected;
-    const char* const why = event.levels.Excess(step.value) != 0 ? ", where it has kept to "
-                            : envelopes.level_is_worst()
-                                ? ", and has stayed unusually long near one end of its range of "
-                                : ", and is moving more abruptly than usual within its range of ";
-    incident.summary = absl::StrCat(step.name, " is ", say(step.value), why, range());
+    DescribeDeparture(departure, /*never_negative=*/event.levels.low >= 0, now, incident);
+    event.seasonal = true;
+    event.value = departure.value;
   }
+  event.above = incident.value > incident.expected;
   ledger.Open(std::move(incident));
 }
 
@@ -186,10 +174,11 @@ void AnomalyRule::FollowEvent(const Step& step, const Departures::Evidence& depa
   const bool outside = beyond != 0 || (event.quick_levels.Excess(step.envelopes.quick_level()) != 0 &&
                                        (step.value > event.quick_levels.high || step.value < event.quick_levels.low));
   if (outside && now.age - event.began < (knows_time ? 1 : 7) * kDaySeconds) event.last_seen = now.age;
+  if (knows_time && !UsualNow(step.value, kStillAway)) event.last_seen = now.age;
   if (!departure.hour_departure) return;
 
   const double away = event.above ? *departure.hour_departure : -*departure.hour_departure;
-  if (away > kStillAway || -away > 2 * kStillAway) {
+  if (away > kStillAway || -away > 2 * kStillAway || (event.creeps && departure.creep > 0.5)) {
     event.seasonal = true;
     event.last_seen = now.age;
     event.calm_hours = event.blind_hours = 0;
@@ -215,17 +204,34 @@ void AnomalyRule::ResolveIfOver(const Step& step, const Moment& now, Ledger& led
   if (!over && now.age - event.began < std::max(kLongestEvent, 32 * now.spacing)) return;
 
   past.open = false;
-  const double crowding = std::max(past.recent++ - kCrowded * step.per_month, 0.0);
-  const double rises = crowding + (event.strength < kClear * Threshold(step.per_month) ? 1 : kClearShare);
-  past.strictness = static_cast<float>(std::min(past.strictness + kRise * rises, kMostStrictness));
+  const bool clear = event.strength >= kClear * Threshold(step.per_month);
+  past.strictness = static_cast<float>(std::min(past.strictness + kRise * (clear ? kClearShare : 1), kMostStrictness));
+  const bool brief = now.age - event.began < 3 * kDaySeconds;
   if (departures_) departures_->Clear();
-  const bool inside = event.levels.Excess(step.value) == 0;
-  const bool back = over && (inside || now.age - event.began < 2 * kDaySeconds);
-  if (!inside) past.event.beyond = 0;
+  if (departures_ && !brief) departures_->AcceptLevel();
+  if (event.levels.Excess(step.value) != 0) past.event.beyond = 0;
   if (std::exchange(past.dismissed, false)) ExcuseLatest();
+  if (clear && brief) FollowHabit(step.per_month, now);
   ledger.Resolve(IncidentKind::kAnomaly, step.name, step.value,
                  absl::StrCat(step.name, " is ", Figure(step.value, event.levels.high - event.levels.low),
-                              back ? ", as usual again" : ", which is now taken to be usual"));
+                              brief ? ", as usual again"
+                                    : ", and after " + now.Span(now.age - event.began) + " no longer stands out"));
+}
+
+// A pump that runs now and then looks like a fault that recurs. Only its history can tell them apart.
+void AnomalyRule::FollowHabit(double per_month, const Moment& now) {
+  const Event& event = past_->event;
+  Habit& habit = past_->habits[event.above];
+  if (habit.count == 0 || event.began - habit.last > kBreakInHabit)
+    habit = {.first = event.began, .learnt = habit.learnt};
+  habit.last = event.began;
+  habit.count = std::min(habit.count + 1, kHabit);
+  const double apart = (habit.last - habit.first) / std::max(habit.count - 1, 1);
+  const bool always = now.age > 2 * kDaySeconds && habit.first < 1.5 * apart + 3 * kDaySeconds;
+  const bool again = habit.learnt && event.size < 3 * past_->excused[event.above].size;
+  if (!again && (habit.count < (always ? kHabitFromTheStart : kHabit) || 3 * per_month * apart > kMonthSeconds)) return;
+  habit.learnt = true;
+  for (Excused& side : past_->excused) side.Cover(event.size, 1e9);
 }
 
 void AnomalyRule::Excused::Cover(double other_size, double other_strength) {

@@ -43,7 +43,7 @@ class AnomalyRule {
     Nanos opened = kNoTime;
     double began = 0, last_seen = 0;  // ages
     float strength = 0, size = 0;     // the greatest; the second is its distance from what was expected
-    bool above = false;
+    bool above = false, creeps = false;
     // The envelopes as they were, since they soon grow around a fault.
     Envelopes::Range levels, quick_levels;
     float beyond = 0;  // the furthest excess over `levels`, with its sign
@@ -54,7 +54,7 @@ class AnomalyRule {
     uint8_t calm_hours = 0, blind_hours = 0;
 
     void Transfer(Archive& archive) {
-      archive(opened, began, last_seen, strength, size, above, levels, quick_levels, beyond, recurrences);
+      archive(opened, began, last_seen, strength, size, above, creeps, levels, quick_levels, beyond, recurrences);
       archive(seasonal, value, calm_hours, blind_hours);
     }
   };
@@ -67,10 +67,22 @@ class AnomalyRule {
     void Transfer(Archive& archive) { archive(size, strength); }
   };
 
+  // A run of clear incidents, to one side.
+  struct Habit {
+    double first = 0, last = 0;  // ages
+    int count = 0;
+    bool learnt = false;
+
+    void Transfer(Archive& archive) {
+      archive(first, last, learnt);
+      archive.Within(count, 0, UINT8_MAX);
+    }
+  };
+
   struct Past {
     double reviewed = 0;  // the age up to which these have sunk
     float strictness = 0;
-    float recent = 0;                // incidents
+    std::array<Habit, 2> habits;
     std::array<Excused, 2> excused;  // below and above
     // For the score: the greatest strength of a departure, and the last excess over that.
     float record = 0, scored = 0;
@@ -80,14 +92,15 @@ class AnomalyRule {
     Event event;
 
     void Transfer(Archive& archive) {
-      archive(reviewed, strictness, recent, excused, record, scored, scored_age, open, dismissed, event);
+      archive(reviewed, strictness, habits, excused, record, scored, scored_age, open, dismissed, event);
     }
   };
 
   float JudgeFully(const Step& step, const Moment& now, Ledger& ledger);
   double Threshold(double per_month) const;
+  void FollowHabit(double per_month, const Moment& now);
   void ExcuseLatest();
-  bool UsualNow(double value) const;
+  bool UsualNow(double value, double distances = 1) const;
   // The strength of the envelopes' excess.
   double Novelty(const Step& step, const Moment& now) const;
   float ExcessOf(double strength, const Moment& now);

@@ -8,7 +8,7 @@ namespace tidemill {
 namespace {
 
 // The departures, in usual distances, that have a strength of 1.
-constexpr double kInOneSample = 12, kInOneHour = 10, kInThreeHours = 1.9, kOnAverage = 2.3;
+constexpr double kInOneSample = 12, kInOneHour = 10, kInThreeHours = 1.9, kOnAverage = 2.3, kOverWeeks = 3.5;
 constexpr float kMeanRate = 0.12F;
 constexpr double kHalfTrustedDays = 3;
 constexpr float kSpike = 2;  // how far one hour may lead the mean, beyond the median of three
@@ -42,6 +42,13 @@ void Departures::EndHour(bool troubled, Evidence& evidence) {
   weigh(departure / kInOneHour, 1);
   weigh(lasting / kInThreeHours, 3);
   weigh(mean_ / kOnAverage, 8);
+
+  const UsualHours::Creep& creep = hours_.creep();
+  evidence.creep = std::min(std::abs(creep.Departure()), 1e6) / kOverWeeks;
+  if (evidence.creep <= evidence.strength || !hours_.week_was_calm()) return;
+  evidence.strength = evidence.creep;
+  evidence.above = creep.recent > creep.usual;
+  evidence.hours = kWeek;
 }
 
 Departures::Evidence Departures::Add(double value, const Moment& now, bool troubled) {
@@ -65,7 +72,7 @@ Departures::Evidence Departures::Add(double value, const Moment& now, bool troub
   if (!usual_ || std::abs(value - usual_->mean) <= slack) return evidence;
   const double strength = std::min(std::abs(usual_->Departure(value, slack)), 1e6) * Trust() / kInOneSample;
   if (strength <= evidence.strength) return evidence;
-  return {strength, value > usual_->mean, 0, value, *usual_, evidence.hour_departure};
+  return {strength, value > usual_->mean, 0, value, *usual_, evidence.hour_departure, evidence.creep};
 }
 
 void Departures::Transfer(Archive& archive) {

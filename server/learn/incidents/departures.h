@@ -9,11 +9,13 @@
 namespace tidemill {
 
 // Weighs how far one input has departed from what is usual at this time: in one sample, in an hour, in each of three
-// hours, and on average over most of a day.
+// hours, on average over most of a day, and over weeks.
 class Departures {
  public:
   // A sample has not departed until it is this many times as far from the hour's mean as they usually reach.
   static constexpr double kSlack = 2;
+
+  static constexpr int kWeek = 7 * 24;
 
   struct Evidence {
     double strength = 0;  // 1 is enough for an incident by default
@@ -23,6 +25,7 @@ class Departures {
     UsualHours::Usual usual;
     // If an hour has just ended: how many usual distances its mean lay above the usual one.
     std::optional<double> hour_departure;
+    double creep = 0;  // likewise: the strength of its week's departure from its months
   };
 
   // `now` must have an hour.
@@ -30,6 +33,8 @@ class Departures {
   // Drops the evidence of hours that have ended.
   void Clear() { latest_ = {}, mean_ = 0; }
 
+  const UsualHours::Creep& creep() const { return hours_.creep(); }
+  void AcceptLevel() { hours_.AcceptLevel(); }
   // Of the hour in hand.
   const std::optional<UsualHours::Usual>& usual() const { return usual_; }
 

@@ -40,8 +40,8 @@ class DeviceTime {
   uint64_t steps() const { return steps_; }
 
   void Transfer(Archive& archive) {
-    archive(now_.time, now_.age, now_.spacing, now_.hour, steps_, phase_);
-    archive.Require(now_.age >= 0 && now_.spacing > 0 && !(std::abs(phase_) > kHourSeconds));
+    archive(static_cast<Mark&>(now_), now_.spacing, now_.hour, steps_, phase_);
+    archive.Require(now_.spacing >= 1e-6 && now_.spacing <= 1e9 && !(std::abs(phase_) > kHourSeconds));
   }
 
  private:
@@ -55,7 +55,7 @@ class DeviceTime {
     return offset_;
   }
 
-  Moment now_{.spacing = kUntimedSpacing};
+  Moment now_{{}, kUntimedSpacing};
   uint64_t steps_ = 0;
   float phase_ = NAN;  // in seconds
   int32_t quarter_ = -1, offset_ = 0;

@@ -93,7 +93,7 @@ class Watch final : public IncidentWatch {
 
   void Score(const Step& step, WatchState& state) override {
     auto& device = static_cast<WatchedDevice&>(state);
-    const double previous = device.time.now().age;
+    const Mark previous = device.time.now();
     if (!step.empty) device.time.Advance(step.result.time, zone_);
     if (!device.seasoned && device.time.now().hour >= 0) Season(device);
     if (device.inputs.empty()) return;
@@ -111,8 +111,7 @@ class Watch final : public IncidentWatch {
                                                                   : input.envelopes.Follow(value, step.errors[i]));
       if (!std::isnan(value)) {
         input.missing.Present(name, value, now, ledger);
-        if (kinds[Bit(IncidentKind::kStuck)])
-          input.stuck.Judge(name, step.result.inputs[i], input.envelopes, now, ledger);
+        if (kinds[Bit(IncidentKind::kStuck)]) input.stuck.Judge(name, value, input.envelopes, now, ledger);
         if (kinds[Bit(IncidentKind::kAnomaly)])
           excess = input.anomaly.Judge(
               {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
@@ -170,14 +169,14 @@ class Watch final : public IncidentWatch {
     if (was_open)
       LedgerOf(device, Latest(device))
           .Resolve(incident.kind, incident.input, kMissing, "it was marked as a false alarm");
-    LimitRules::Excuse(incident, was_open, device.latches);
+    LimitRules::Excuse(incident, was_open, device.time.now().age, device.latches);
     if (incident.kind == IncidentKind::kSilent) silence_.Excuse(incident, was_open, &device.sender);
     const size_t place = PlaceOfInput(incident.input);
     if (place >= device.inputs.size()) return;
     WatchedInput& input = device.inputs[place];
     if (incident.kind == IncidentKind::kAnomaly) input.anomaly.Excuse(incident, was_open);
-    if (incident.kind == IncidentKind::kStuck) input.stuck.Excuse(was_open);
-    if (incident.kind == IncidentKind::kMissing) input.missing.Excuse(was_open, device.time.now().age);
+    if (incident.kind == IncidentKind::kStuck) input.stuck.Excuse(incident, was_open);
+    if (incident.kind == IncidentKind::kMissing) input.missing.Excuse(incident, was_open, device.time.now().age);
   }
 
   std::span<const Incident> fleet_incidents() const override { return silence_.outage(); }
@@ -217,6 +216,7 @@ class Watch final : public IncidentWatch {
     if (archive.ok())
       ResolveWhere(device, "the configuration no longer watches this",
                    [&](const Incident& each) { return !Watches(each, device); });
+    FitRules(device);
   }
 
   void Adopt(WatchState& state) override { silence_.Adopt(static_cast<WatchedDevice&>(state).sender); }
@@ -224,6 +224,25 @@ class Watch final : public IncidentWatch {
  private:
   size_t PlaceOfInput(const std::string& name) const {
     return std::ranges::find(options_.schema.inputs, name) - options_.schema.inputs.begin();
+  }
+
+  // So that a rule which the configuration leaves out for a while starts afresh when it is back.
+  void FitRules(WatchedDevice& device) const {
+    for (LimitRules::Latch& latch : device.latches) {
+      latch.open = std::ranges::any_of(
+                       device.open,
+                       [&](const Incident& each) { return each.kind == latch.kind && each.input == latch.input; }) ||
+                   (latch.open && !kinds_[Bit(latch.kind)]);
+    }
+    for (size_t i = 0; i < device.inputs.size(); ++i) {
+      WatchedInput& input = device.inputs[i];
+      if (!input_kinds_[i][Bit(IncidentKind::kAnomaly)]) input.anomaly = {};
+      if (!input_kinds_[i][Bit(IncidentKind::kStuck)]) input.stuck = {};
+      const auto lacks_it = [&](const Incident& each) {
+        return each.kind == IncidentKind::kMissing && each.input == options_.schema.inputs[i];
+      };
+      if (std::ranges::none_of(device.open, lacks_it)) input.missing.Reconsider();
+    }
   }
 
   void Season(WatchedDevice& device) {

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -10,8 +11,19 @@
 
 namespace tidemill {
 
-std::string Moment::Since(double earlier) const {
-  return time != kNoTime ? Lasting(age - earlier) : absl::StrCat(std::llround((age - earlier) / spacing), " samples");
+Mark Moment::Ago(double seconds) const {
+  return {time == kNoTime ? kNoTime : Later(time, -std::llround(std::min(seconds, 1e9) * 1e3) * kMillisecond),
+          age - seconds};
+}
+
+double Moment::SecondsSince(const Mark& earlier) const {
+  return earlier.time != kNoTime && time >= earlier.time ? ToSeconds(Between(earlier.time, time)) : age - earlier.age;
+}
+
+std::string Moment::Span(double seconds) const {
+  if (time != kNoTime) return Lasting(seconds);
+  const double samples = std::round(seconds / spacing);
+  return samples == 1 ? "sample" : absl::StrCat(samples, " samples");
 }
 
 std::vector<Incident>::iterator Ledger::Find(IncidentKind kind, std::string_view input) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <bitset>
 #include <string>
 #include <string_view>
@@ -12,24 +11,33 @@ namespace tidemill {
 
 inline constexpr double kHourSeconds = 3600, kDaySeconds = 24 * kHourSeconds, kMonthSeconds = 30 * kDaySeconds;
 
-// Where a device stands in time, at one of its steps.
-struct Moment {
+// A step of a device, as it is remembered.
+struct Mark {
   Nanos time = kNoTime;
-  // The seconds that its samples have covered, which leaves out its silences. Every rule counts by this, so that none
-  // is upset by a gap, a clock that is set, or samples with no times.
+  // The seconds that its samples have covered, which leaves out its silences. What is learnt counts by this, so that it
+  // is not upset by a gap, a clock that is set, or samples with no times.
   double age = 0;
+
+  void Transfer(Archive& archive) {
+    archive(time, age);
+    archive.Require(age >= -1e18 && age <= 1e18);
+  }
+};
+
+// Where a device stands in time, at its latest step.
+struct Moment : Mark {
   double spacing = 0;  // the usual seconds between its samples
   // Hours of the local clock since 1970, or -1 if it has no times or is less than an hour old.
   int64_t hour = -1;
   bool ends_hour = false;  // whether its next sample is due in another
 
-  // The time at which its age was `earlier`, if it has had no gap since.
-  Nanos TimeAt(double earlier) const {
-    return time == kNoTime ? kNoTime
-                           : Later(time, -static_cast<Nanos>(std::min(age - earlier, 1e9) * 1e3 + 0.5) * kMillisecond);
-  }
+  // As if it had had no gap.
+  Mark Ago(double seconds) const;
+  // By the clock, or failing that by its age.
+  double SecondsSince(const Mark& earlier) const;
   // Such as "3 h", or "12 samples" if it has no times.
-  std::string Since(double earlier) const;
+  std::string Span(double seconds) const;
+  std::string Since(const Mark& earlier) const { return Span(SecondsSince(earlier)); }
 };
 
 constexpr bool IsWeekend(int64_t hour) { return (hour / 24 + 3) % 7 >= 5; }
@@ -63,6 +71,13 @@ class Ledger {
   std::vector<Incident>& open_;
   std::vector<Incident>& records_;
 };
+
+// How long the trouble had lasted when `incident` opened, which is all that is known of an old one. 0 with no times.
+inline double SecondsToOpen(const Incident& incident) {
+  return incident.started == kNoTime || incident.time < incident.started
+             ? 0
+             : ToSeconds(Between(incident.started, incident.time));
+}
 
 // 0.5 for evidence that has just reached its `threshold`, and towards 1 beyond.
 inline double ScoreAgainst(double evidence, double threshold) { return evidence / (evidence + threshold); }

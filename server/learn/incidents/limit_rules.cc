@@ -17,7 +17,11 @@ constexpr double kHysteresisSteps = 4, kHysteresisShare = 0.05;
 constexpr uint32_t kInsideForGood = 32;  // samples, after which the default hysteresis no longer holds it open
 constexpr uint32_t kCalmForecasts = 3;
 constexpr uint64_t kStepsBeforeForecasts = 32;
-constexpr uint32_t kLongestProof = 64;
+constexpr uint32_t kProofOfAMark = 3, kLongestProof = 10;
+constexpr double kMarkLasts = 3 * kMonthSeconds;
+// An input that has been exactly at its limit this often, and not beyond, is taken to be unable to pass it.
+constexpr uint32_t kTouchesOfABound = 4;
+constexpr int64_t kUpdatesBeforePredictions = 8;  // until then they are mostly the random weights'
 
 double NormalBelow(double deviations) { return std::erfc(-deviations / std::numbers::sqrt2) / 2; }
 
@@ -36,7 +40,8 @@ size_t PlaceOf(const std::vector<std::string>& names, const std::string& name) {
 
 void LimitRules::Latch::Transfer(Archive& archive) {
   auto number = static_cast<uint8_t>(kind);
-  archive(number, input, since, passes, calm, last, step, worst, excused, proof, open, dismissed);
+  archive(number, input, since, opened, passes, calm, touches, last, step, worst, marked, excused, proof, open,
+          dismissed);
   kind = static_cast<IncidentKind>(number);
 }
 
@@ -91,12 +96,17 @@ Incident LimitRules::Rule::Draft(double value) const {
 }
 
 bool LimitRules::Passes(double beyond, const Moment& now, Latch& latch) const {
-  if (latch.passes++ == 0 && !latch.open) latch.since = now.age;
+  if (latch.passes++ == 0 && !latch.open) latch.since = now;
   latch.calm = 0;
+  if (now.age > latch.marked + kMarkLasts) {
+    latch.excused = 0;
+    latch.proof = 1;
+  }
   if (latch.open) latch.worst = std::max(latch.worst, beyond);
   const bool proved = beyond > latch.excused || (!latch.dismissed && latch.passes >= latch.proof);
-  if (latch.open || !proved || now.age - latch.since < least_duration_ - 1e-6) return false;
+  if (latch.open || !proved || now.SecondsSince(latch.since) < least_duration_ - 1e-6) return false;
   latch.worst = beyond;
+  latch.opened = now.time;
   latch.dismissed = false;
   return latch.open = true;
 }
@@ -113,6 +123,7 @@ double LimitRules::Hysteresis(const Rule& rule, double value, const Latch& latch
 void LimitRules::JudgeValue(const Rule& rule, double value, const Moment& now, Latch& latch, Ledger& ledger) const {
   if (!std::isfinite(value)) return;
   const double last = std::exchange(latch.last, value), beyond = rule.Beyond(value);
+  if (beyond >= 0) latch.touches = beyond > 0 ? 0 : std::min(latch.touches + 1, kTouchesOfABound);
   const bool is_class = rule.kind == IncidentKind::kClass;
   const auto state = [&] {
     return is_class
@@ -123,7 +134,7 @@ void LimitRules::JudgeValue(const Rule& rule, double value, const Moment& now, L
     if (Passes(beyond, now, latch)) {
       const double limit = value < rule.min ? rule.min : rule.max;
       Incident incident = rule.Draft(value);
-      incident.started = now.TimeAt(latch.since);
+      incident.started = latch.since.time;
       incident.score = is_class ? value : 1;
       incident.summary = is_class ? absl::StrCat(state(), ", where ", Percentage(limit), " opens an incident")
                                   : absl::StrCat(state(), value < limit ? ", below" : ", above", " its limit of ",
@@ -131,7 +142,7 @@ void LimitRules::JudgeValue(const Rule& rule, double value, const Moment& now, L
       ledger.Open(std::move(incident));
     }
   } else {
-    latch.passes = 0;
+    if (!(-beyond < rule.hysteresis)) latch.passes = 0;
     ++latch.calm;
     if (-beyond >= Hysteresis(rule, value, latch)) {
       latch.dismissed = false;
@@ -154,7 +165,7 @@ void LimitRules::JudgeForecast(const Rule& rule, const Result& result, double va
     const double above = (ahead - rule.max) / (result.upper[at] - ahead + 1e-300);
     const double below = (rule.min - ahead) / (ahead - result.lower[at] + 1e-300);
     const double widths = std::max(above, below);
-    if (!(widths > -2)) continue;
+    if (!(widths > -2) || result.upper[at] == rule.max || result.lower[at] == rule.min) continue;  // a bound holds it
     const double probability = NormalBelow(widths * deviations_);
     likeliest = std::max(likeliest, probability);
     if (first < horizon_ || probability < probability_) continue;
@@ -172,7 +183,7 @@ void LimitRules::JudgeForecast(const Rule& rule, const Result& result, double va
   }
   if (!Passes(likeliest, now, latch)) return;
   Incident incident = rule.Draft(value);
-  incident.started = now.TimeAt(latch.since);
+  incident.started = latch.since.time;
   incident.expected = result.values[rule.column * horizon_ + first];
   incident.score = incident.probability = likeliest;
   const bool timed = first < result.forecast_times.size() && now.time != kNoTime;
@@ -191,24 +202,31 @@ void LimitRules::Judge(const Result& result, uint64_t steps, const Moment& now, 
     const Rule& rule = rules_[i];
     if (rule.kind != IncidentKind::kForecastLimit) {
       const std::vector<double>& values = rule.predicted ? result.values : result.inputs;
-      // An untrained network's predictions are its random weights'.
-      if (rule.column < values.size() && (!rule.predicted || result.model_step > 0))
+      if (rule.column < values.size() && (!rule.predicted || result.model_step >= kUpdatesBeforePredictions))
         JudgeValue(rule, values[rule.column], now, latches[i], ledger);
     } else if (const Latch& own = latches[i - 1]; own.open || own.passes > 0 || own.dismissed) {
       latches[i].passes = 0;
       if (own.open && std::exchange(latches[i].open, false))
         ledger.Resolve(rule.kind, rule.input, own.last, rule.input + " has passed its limit");
-    } else if (steps >= kStepsBeforeForecasts && !result.lower.empty() && !result.stale && !std::isnan(own.last)) {
+    } else if (result.stale || own.touches >= kTouchesOfABound) {
+      if (std::exchange(latches[i].open, false))
+        ledger.Resolve(rule.kind, rule.input, kMissing, "the forecast of " + rule.input + " no longer holds");
+    } else if (steps >= kStepsBeforeForecasts && !result.lower.empty() && !std::isnan(own.last)) {
       JudgeForecast(rule, result, own.last, now, latches[i], ledger);
     }
   }
 }
 
-void LimitRules::Excuse(const Incident& incident, bool was_open, Latches& latches) {
+void LimitRules::Excuse(const Incident& incident, bool was_open, double age, Latches& latches) {
   for (Latch& latch : latches) {
     if (latch.kind != incident.kind || latch.input != incident.input) continue;
-    latch.excused = std::max(latch.excused, 1.25 * latch.worst);
-    latch.proof = std::min(4 * latch.proof, kLongestProof);
+    const double at_opening = incident.kind == IncidentKind::kForecastLimit
+                                  ? incident.probability
+                                  : std::fmax(incident.lower - incident.value, incident.value - incident.upper);
+    latch.excused =
+        std::fmax(latch.excused, 1.25 * (was_open || incident.time == latch.opened ? latch.worst : at_opening));
+    latch.proof = std::min(latch.proof + kProofOfAMark, kLongestProof);
+    latch.marked = age;
     if (!was_open) continue;
     latch.open = false;
     latch.dismissed = true;

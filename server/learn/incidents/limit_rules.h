@@ -17,12 +17,14 @@ class LimitRules {
   struct Latch {
     IncidentKind kind = IncidentKind::kLimit;
     std::string input;
-    double since = 0;                  // the age at which the limit was passed
+    Mark since;                        // the limit was passed
+    Nanos opened = kNoTime;            // its last incident
+    uint32_t touches = 0;              // samples exactly at the limit, since one was beyond
     uint32_t passes = 0, calm = 0;     // samples in a row beyond it, and back inside
     double last = kMissing, step = 0;  // the usual one
     double worst = 0;                  // how far it was passed in the last incident
     // After a false mark: a passing that goes no further than `excused` must last for this many samples.
-    double excused = 0;
+    double excused = 0, marked = 0;  // the second is an age
     uint32_t proof = 1;
     bool open = false, dismissed = false;
 
@@ -36,7 +38,7 @@ class LimitRules {
   // One latch for each rule, in their order. It keeps those of `stored` that still have a rule.
   Latches Arrange(const Latches& stored) const;
   void Judge(const Result& result, uint64_t steps, const Moment& now, Latches& latches, Ledger& ledger) const;
-  static void Excuse(const Incident& incident, bool was_open, Latches& latches);
+  static void Excuse(const Incident& incident, bool was_open, double age, Latches& latches);
 
  private:
   struct Rule {

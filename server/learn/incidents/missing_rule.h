@@ -20,17 +20,17 @@ class MissingRule {
     }
     Gaps& gaps = gaps_.Made();
     if (gaps.open) {
-      gaps.last_length = static_cast<float>(now.age - gaps.seen);
+      gaps.last_length = static_cast<float>(now.age - gaps.seen.age);
       ledger.Resolve(IncidentKind::kMissing, name, value,
                      absl::StrCat(name, " has a value again, after ", now.Since(gaps.seen)));
     }
-    if (now.age > gaps.seen) gaps.rhythm.Add(now.age - gaps.seen);
-    gaps.seen = now.age;
+    if (now.age > gaps.seen.age) gaps.rhythm.Add(now.age - gaps.seen.age);
+    gaps.seen = now;
     gaps.open = gaps.excused = false;
   }
 
-  // `previous` is the device's age at its last step.
-  void Absent(const std::string& name, double previous, const Moment& now, Ledger& ledger) {
+  // `previous` is the device's last step.
+  void Absent(const std::string& name, const Mark& previous, const Moment& now, Ledger& ledger) {
     if (values_ == 0) return;
     if (!gaps_) {
       gaps_.Made().seen = previous;
@@ -39,24 +39,31 @@ class MissingRule {
     Gaps& gaps = gaps_.Made();
     if (gaps.open || gaps.excused || Overdue(now) == 0) return;
     gaps.open = true;
-    ledger.Open(
-        {.input = name,
-         .kind = IncidentKind::kMissing,
-         .started = now.TimeAt(gaps.seen),
-         .score = ScoreAgainst(now.age - gaps.seen, gaps.rhythm.patience()),
-         .summary = absl::StrCat(name, " has had no value for ", now.Since(gaps.seen),
-                                 ", where it usually has one every ", now.Since(now.age - gaps.rhythm.usual()))});
+    gaps.opened = now.time;
+    ledger.Open({.input = name,
+                 .kind = IncidentKind::kMissing,
+                 .started = gaps.seen.time,
+                 .score = ScoreAgainst(now.age - gaps.seen.age, gaps.rhythm.patience()),
+                 .summary = absl::StrCat(name, " has had no value for ", now.Since(gaps.seen),
+                                         ", where it usually has one every ", now.Span(gaps.rhythm.usual()))});
   }
 
   // How many of the device's samples it has missed, if it is overdue, and otherwise 0.
   double Overdue(const Moment& now) const {
     const double patience = gaps_ ? gaps_->rhythm.patience() : 0;
-    return patience > 0 && now.age - gaps_->seen > patience ? (now.age - gaps_->seen) / now.spacing : 0;
+    return patience > 0 && now.age - gaps_->seen.age > patience ? (now.age - gaps_->seen.age) / now.spacing : 0;
   }
 
-  void Excuse(bool was_open, double age) {
+  // For when its incident has been dropped, so that it opens another if it may.
+  void Reconsider() {
+    if (gaps_) gaps_->open = false;
+  }
+
+  void Excuse(const Incident& incident, bool was_open, double age) {
     if (!gaps_) return;
-    gaps_->rhythm.Excuse(was_open ? age - gaps_->seen : gaps_->last_length);
+    gaps_->rhythm.Excuse(was_open                         ? age - gaps_->seen.age
+                         : incident.time == gaps_->opened ? gaps_->last_length
+                                                          : SecondsToOpen(incident));
     if (!was_open) return;
     gaps_->open = false;
     gaps_->excused = true;
@@ -71,12 +78,14 @@ class MissingRule {
 
   // An input that has never missed a sample needs none of this.
   struct Gaps {
-    double seen = 0;  // the device's age at its last value
+    Mark seen;  // its last value
     Rhythm rhythm;
-    float last_length = 0;  // of an incident
+    // Of the last incident.
+    Nanos opened = kNoTime;
+    float last_length = 0;
     bool open = false, excused = false;
 
-    void Transfer(Archive& archive) { archive(seen, rhythm, last_length, open, excused); }
+    void Transfer(Archive& archive) { archive(seen, rhythm, opened, last_length, open, excused); }
   };
 
   OptionalPart<Gaps> gaps_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "base/archive.h"
 
@@ -28,7 +29,9 @@ class Rhythm {
   // shortest is part of the rhythm.
   void AddLong(double gap) {
     if (gap <= 2 * mean_ || count_ == 0) return;
-    Long& least = *std::ranges::min_element(longest_, {}, &Long::live);
+    // Of gaps that are about equal, it renews the oldest.
+    Long& least = *std::ranges::min_element(
+        longest_, {}, [&](const Long& each) { return std::pair(std::min(each.live() * 1.1, gap), each.left); });
     if (gap * 1.1 >= least.live())
       least = {static_cast<float>(gap), static_cast<float>(gap + std::max(25 * 86400.0, 32.0 * mean_))};
   }
@@ -49,6 +52,7 @@ class Rhythm {
   void Transfer(Archive& archive) {
     archive(mean_, deviation_, count_);
     for (Long& each : longest_) archive(each.gap, each.left);
+    archive.Require(mean_ >= 0 && deviation_ >= 0 && std::isfinite(patience()));
   }
 
  private:

@@ -17,7 +17,7 @@ constexpr float kLeastPatience = 10;     // seconds; networks and processes paus
 constexpr size_t kCrowd = 10;            // devices, which are an outage if they are most of the fleet
 constexpr size_t kSearchesInARound = 8;  // of a file's devices, at most
 constexpr double kLongestStep = 366 * kDaySeconds;
-constexpr Nanos kLongestClock = kNever / 2;
+constexpr Nanos kLongestClock = kNever / 2, kExcusedFor = 90 * kDay;
 
 Nanos InNanos(double seconds) { return static_cast<Nanos>(std::min(seconds, kLongestStep) * kSecond); }
 
@@ -68,6 +68,7 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
   if (gap > 0) sender.rhythm.Add(gap);
   // A late sample leaves the newest time alone, unless that was so far ahead as to be wrong.
   if (gap >= 0 || -gap > 16 * entry.patience) sender.last = time;
+  sender.arrival = from_file ? sender.last : sample.arrival;
   entry.heard = clock_;
   entry.patience = PatienceOf(sender.rhythm);
   if (entry.patience > 0) shortest_ = std::min(shortest_, entry.patience);
@@ -95,7 +96,7 @@ absl::Status SilenceWatch::FollowFile(Nanos time, double gap, const Sender& send
     leaper_ = StableHash(host_.NameOf(*sender.state)) | 1;
     if (leaper == 0 || leaper == leaper_) return absl::OkStatus();
     TIDEMILL_RETURN_IF_ERROR(host_.Drain());
-    if (ahead > excused_outage_) OpenOutage(entries_.size(), patience, Later(file_time_, InNanos(patience)));
+    if (!Excuses(ahead)) OpenOutage(entries_.size(), patience, Later(file_time_, InNanos(patience)));
     now_ = file_time_ = time;
     ResolveOutage();
     step = sender.rhythm.usual();
@@ -119,10 +120,11 @@ Nanos SilenceWatch::period() const {
 double SilenceWatch::Overdue(const Sender& sender) const {
   if (sender.place == Sender::kNowhere) return 0;
   const Entry& entry = entries_[sender.place];
-  const double quiet = ToSeconds(clock_ - entry.heard);
-  return entry.silent || (entry.patience > 0 && quiet > entry.patience + ToSeconds(std::min(period(), 60 * kSecond)))
-             ? std::max(quiet / sender.rhythm.usual(), 1.0)
-             : 0;
+  // A forecast grows old while the service is down, too.
+  const double quiet = std::max(ToSeconds(clock_ - entry.heard),
+                                now_ == kNoTime ? 0 : ToSeconds(Later(now_, -std::max(sender.arrival, kNoTime + 1))));
+  const bool overdue = entry.patience > 0 && quiet > entry.patience + ToSeconds(std::min(period(), 60 * kSecond));
+  return entry.silent || overdue ? std::max(quiet / sender.rhythm.usual(), 1.0) : 0;
 }
 
 SilenceWatch::Census SilenceWatch::Count(Nanos clock) {
@@ -132,7 +134,10 @@ SilenceWatch::Census SilenceWatch::Count(Nanos clock) {
     if (entry.patience == 0 || entry.silent) continue;
     shortest_ = std::min(shortest_, entry.patience);
     const double quiet = Quiet(entry, clock);
-    if (quiet > entry.patience / 2) ++census.late;
+    const bool late = quiet > entry.patience / 2;
+    // One that has stayed away since the last outage is no sign of another.
+    if (late && (!outage_.empty() || entry.heard > outage_clock_)) ++census.late;
+    if (!late) ++census.on_time;
     if (quiet <= entry.patience || Covered(entry)) continue;
     census.overdue.push_back(&entry);
     soonest = std::min(soonest, entry.patience);
@@ -154,10 +159,10 @@ absl::Status SilenceWatch::Search(Nanos clock) {
     ResolveOutage();
     return absl::OkStatus();
   }
-  if (outage_.empty() && census.late >= (census.alive == 0 ? 2 : std::max(kCrowd, census.alive + 1))) {
+  if (outage_.empty() && census.late >= (census.alive == 0 ? 2 : std::max(kCrowd, census.on_time + 1))) {
     double longest = 0;
     for (const Entry* entry : census.overdue) longest = std::max(longest, Quiet(*entry, clock));
-    if (longest <= excused_outage_) return absl::OkStatus();
+    if (Excuses(longest)) return absl::OkStatus();
     OpenOutage(census.late, longest, now_);
     outage_clock_ = clock;
     return absl::OkStatus();
@@ -170,6 +175,7 @@ absl::Status SilenceWatch::Search(Nanos clock) {
     const double quiet = ToSeconds(clock - entry->heard);
     host_.WillChange(*sender.state);
     entry->silent = true;
+    sender.opened = now_;
     LedgerOf(sender, now_)
         .Open({.kind = IncidentKind::kSilent,
                .started = Later(now_, -InNanos(quiet)),
@@ -194,7 +200,8 @@ void SilenceWatch::OpenOutage(size_t devices, double seconds, Nanos time) {
 void SilenceWatch::ResolveOutage() {
   amnesty_ = clock_;
   if (outage_.empty()) return;
-  outage_length_ = static_cast<float>(ToSeconds(Between(outage_[0].started, now_)));
+  outage_started_ = outage_[0].started;
+  outage_length_ = static_cast<float>(ToSeconds(Later(now_, -std::max(outage_started_, kNoTime + 1))));
   FleetLedger(now_).Resolve(IncidentKind::kSilent, "", kMissing,
                             absl::StrCat("the fleet's outage is over, after ", Lasting(outage_length_)));
 }
@@ -202,26 +209,34 @@ void SilenceWatch::ResolveOutage() {
 void SilenceWatch::Excuse(const Incident& incident, bool was_open, Sender* sender) {
   if (sender == nullptr) {
     if (!outage_.empty() && outage_[0].started <= incident.time) ResolveOutage();
-    excused_outage_ = std::max(excused_outage_, 1.5F * outage_length_);
+    const double length = incident.time >= outage_started_ ? outage_length_ : SecondsToOpen(incident);
+    excused_outage_ = std::max(Excuses(0) ? excused_outage_ : 0, static_cast<float>(1.5 * length));
+    excused_until_ = std::min(clock_ + kExcusedFor, kLongestClock);
     return;
   }
   Entry& entry = EntryOf(*sender);
-  sender->rhythm.Excuse(was_open ? Quiet(entry, clock_) : sender->last_length);
+  sender->rhythm.Excuse(was_open                          ? Quiet(entry, clock_)
+                        : incident.time == sender->opened ? sender->last_length
+                                                          : SecondsToOpen(incident));
   entry.patience = PatienceOf(sender->rhythm);
 }
 
 void SilenceWatch::Transfer(Archive& archive) {
-  archive(now_, shortest_, unsearched_, file_time_, leaper_, outage_, excused_outage_, outage_length_);
-  for (Nanos* clock : {&clock_, &amnesty_, &searched_, &outage_clock_}) archive.Within(*clock, 0, kLongestClock);
+  archive(now_, shortest_, unsearched_, file_time_, leaper_, outage_, excused_outage_, excused_until_, outage_started_,
+          outage_length_);
+  for (Nanos* clock : {&clock_, &amnesty_, &searched_}) archive.Within(*clock, 0, kLongestClock);
+  archive.Within(outage_clock_, -1, kLongestClock);
   archive.Require(shortest_ > 0);
 }
 
 void SilenceWatch::Transfer(Archive& archive, Sender& sender) {
   Entry stored = sender.place != Sender::kNowhere ? entries_[sender.place] : Entry();
-  archive(sender.last, sender.rhythm, sender.last_length, stored.silent);
+  archive(sender.last, sender.arrival, sender.opened, sender.rhythm, sender.last_length, stored.silent);
   archive.Within(stored.heard, 0, kLongestClock);
   if (!archive.reading() || sender.last == kNoTime) return;
-  EntryOf(sender) = {stored.heard, PatienceOf(sender.rhythm), stored.silent, &sender};
+  const bool silent =
+      stored.silent && std::ranges::count(sender.state->open, IncidentKind::kSilent, &Incident::kind) > 0;
+  EntryOf(sender) = {stored.heard, PatienceOf(sender.rhythm), silent, &sender};
 }
 
 void SilenceWatch::Adopt(Sender& sender) {

@@ -25,7 +25,8 @@ class SilenceWatch {
     static constexpr uint32_t kNowhere = UINT32_MAX;
 
     WatchState* state = nullptr;
-    Nanos last = kNoTime;  // the time of its newest sample
+    Nanos last = kNoTime, arrival = kNoTime;  // of its newest sample
+    Nanos opened = kNoTime;                   // its last incident
     Rhythm rhythm;
     float last_length = 0;  // of an incident, in seconds
     uint32_t place = kNowhere;
@@ -64,12 +65,14 @@ class SilenceWatch {
   struct Census {
     std::vector<Entry*> overdue;
     size_t late = 0;  // by half of their patience or more
-    size_t alive = 0;
+    size_t on_time = 0;
+    size_t alive = 0;  // heard of late, or since the outage opened
   };
 
   Entry& EntryOf(Sender& sender);
   double Quiet(const Entry& entry, Nanos clock) const { return ToSeconds(clock - std::max(entry.heard, amnesty_)); }
   bool Covered(const Entry& entry) const { return !outage_.empty() && entry.heard <= outage_clock_; }
+  bool Excuses(double outage) const { return clock_ < excused_until_ && outage <= excused_outage_; }
   Ledger LedgerOf(Sender& sender, Nanos time);
   Ledger FleetLedger(Nanos time) { return {no_name_, time, 0, kinds_, outage_, records_}; }
 
@@ -94,10 +97,11 @@ class SilenceWatch {
   uint64_t unsearched_ = 0;    // rows since
   Nanos file_time_ = kNoTime;  // that the fleet has reached
   uint64_t leaper_ = 0;        // the name's hash, if the last row was a device's first after a gap in which none came
-  std::vector<Incident> outage_;  // if it is open
-  Nanos outage_clock_ = 0;
-  float excused_outage_ = 0;  // seconds that one must last, after a false mark
+  std::vector<Incident> outage_;                        // if it is open
+  Nanos outage_clock_ = -1, outage_started_ = kNoTime;  // of the last
+  float excused_outage_ = 0;                            // seconds that one must last, after a false mark
   float outage_length_ = 0;
+  Nanos excused_until_ = 0;
 };
 
 }  // namespace tidemill

@@ -11,8 +11,9 @@
 namespace tidemill {
 namespace {
 
-constexpr float kQuietStep = 0.02F;  // of the usual one
-constexpr float kQuietDrift = 0.1F;  // likewise: how far a quiet run may wander in all
+constexpr float kQuietStep = 0.06F;  // of the usual one
+constexpr float kQuietDrift = 0.2F;  // likewise: how far a quiet run may wander in all
+constexpr float kStillStuck = 0.5F;  // and how far once its incident is open
 constexpr float kOverallMemory = 2048, kHabitDays = 12;
 constexpr float kMostSurprise = 3;  // of one step, since quiet steps come in company
 constexpr float kLeastSurprise = 15;
@@ -50,13 +51,14 @@ void StuckRule::Judge(const std::string& name, double value, const Envelopes& en
   Habit* const hour = now.hour < 0 ? nullptr : &hours_.Made()[now.hour % 24 + (IsWeekend(now.hour) ? 24 : 0)];
   const float step = hour != nullptr && hour->step > 0 ? std::min(hour->step, habit_.step) : habit_.step;
   const bool running = run_ && run_->steps > 0;
-  const bool quiet =
-      size <= kQuietStep * step && (!running || std::abs(value - run_->value) <= kQuietDrift * habit_.step);
+  const double drift = running ? std::abs(value - run_->value) : 0;
+  const bool quiet = running && run_->open ? drift <= kStillStuck * habit_.step
+                                           : size <= kQuietStep * step && drift <= kQuietDrift * habit_.step;
   // Most quiet steps stand alone, and one of those needs no record.
-  if (quiet && (run_ || size == 0 || habit_.quiet > 0.05F || std::exchange(was_quiet_, true))) {
+  if (quiet && (run_ || size == 0 || habit_.quiet > 2 * kQuietStep || std::exchange(was_quiet_, true))) {
     const Envelopes::Range levels = envelopes.levels();
     const double near = 0.05 * (levels.high - levels.low);
-    const bool rests = std::abs(value) <= kQuietDrift * habit_.step || value <= levels.low + near ||
+    const bool rests = std::abs(value) <= kQuietStep * habit_.step || value <= levels.low + near ||
                        (habit_.quiet > kUsuallyQuiet && value >= levels.high - near);
     Lengthen(name, value, rests, hour, now, ledger);
   } else if (running) {
@@ -78,7 +80,7 @@ void StuckRule::Lengthen(const std::string& name, double value, bool rests, cons
   if (run.steps++ == 0) {
     run.value = value;
     run.rests = rests;
-    run.began = now.age - now.spacing;
+    run.began = now.Ago(now.spacing);
   }
   if (run.open || habit_.count < kFewestSteps || habit_.step == 0) return;
   // An input that rests may do so at any time of day that it has not been seen at yet.
@@ -96,9 +98,10 @@ void StuckRule::Lengthen(const std::string& name, double value, bool rests, cons
   if (run.surprise < threshold) return;
   run.open = true;
   run.opened_at = run.steps;
+  run.opened = now.time;
   ledger.Open({.input = name,
                .kind = IncidentKind::kStuck,
-               .started = now.TimeAt(run.began),
+               .started = run.began.time,
                .value = value,
                .score = ScoreAgainst(run.surprise, threshold),
                .summary = absl::StrCat(name, " has stayed at ", Figure(value, habit_.step), " for ",
@@ -119,7 +122,7 @@ void StuckRule::EndRun(const std::string& name, double value, const Moment& now,
     run.last_rested = run.rests;
     // An input that often pauses gets more patience each time. One that seldom does has no excuse.
     const bool often =
-        (run.rests && habit_.quiet > 0.1F) || (run.resolved > 0 && run.began - run.resolved < kDaySeconds / 4);
+        (run.rests && habit_.quiet > 0.15F) || (run.resolved > 0 && run.began.age - run.resolved < kDaySeconds / 4);
     if (often) run.record() = std::clamp(run.last_surprise, 1.3F * Threshold(now), 4 * Threshold(now)) / kOverRecord;
     run.resolved = now.age;
     ledger.Resolve(IncidentKind::kStuck, name, value,
@@ -132,10 +135,12 @@ void StuckRule::EndRun(const std::string& name, double value, const Moment& now,
   run.open = run.frozen = false;
 }
 
-void StuckRule::Excuse(bool was_open) {
+void StuckRule::Excuse(const Incident& incident, bool was_open) {
   Run& run = run_.Made();
   float& record = run.records[was_open ? run.rests : run.last_rested];
-  record = std::max(record, was_open ? 2 * run.WholeSurprise() : run.last_surprise);
+  const float earlier =
+      incident.time == run.opened ? run.last_surprise : std::max(record, kLeastSurprise) * kOverRecord;
+  record = std::max(record, was_open ? 2 * run.WholeSurprise() : earlier);
   if (!was_open) return;
   run.open = run.frozen = false;
   run.surprise = 0;

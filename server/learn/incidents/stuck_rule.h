@@ -19,7 +19,7 @@ class StuckRule {
   void Judge(const std::string& name, double value, const Envelopes& envelopes, const Moment& now, Ledger& ledger);
   // Whether it looks frozen, and not merely switched off.
   bool frozen() const { return run_ && run_->frozen; }
-  void Excuse(bool was_open);
+  void Excuse(const Incident& incident, bool was_open);
 
   static size_t MostBytes() { return sizeof(Run) + sizeof(Hours); }
 
@@ -41,8 +41,10 @@ class StuckRule {
   // The quiet run in hand, and what earlier ones have taught.
   struct Run {
     double value = 0;
-    double began = 0, ended = 0, resolved = 0;  // ages; the last is of the last incident
-    float surprise = 0;                         // up to the step at which it opened
+    Mark began;
+    double ended = 0, resolved = 0;  // ages; the second is of the last incident
+    Nanos opened = kNoTime;
+    float surprise = 0;  // up to the step at which it opened
     uint32_t steps = 0, opened_at = 0;
     bool rests = false;  // at 0 or at its lowest, as what is switched off does
     bool frozen = false, open = false;
@@ -55,7 +57,7 @@ class StuckRule {
       return surprise * static_cast<float>(steps) / static_cast<float>(std::max(opened_at, 1U));
     }
     void Transfer(Archive& archive) {
-      archive(value, began, ended, resolved, surprise, steps, opened_at, last_surprise);
+      archive(value, began, ended, resolved, opened, surprise, steps, opened_at, last_surprise);
       archive(rests, frozen, open, records, last_rested);
     }
   };

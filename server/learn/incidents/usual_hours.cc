@@ -15,12 +15,15 @@ constexpr float kLeastSpread =
 constexpr float kDriftTaken = 0.7F;
 constexpr float kOtherSide = 0.3F;  // its share in a side's spread
 constexpr float kOwnAfterDays = 3;  // when an hour's own spread counts as much as that of all hours
-constexpr float kFarthestLearnt = 4, kFarthestInTrouble = 2;  // usual distances
+constexpr float kFarthestLearnt = 4, kFarthestInTrouble = 1.5F;  // usual distances
 constexpr uint32_t kYoungHours = 48, kHourMemory = 400;
 constexpr float kDayMemory = 24, kDriftMemory = 48;
 // Spreads that are this many times a day's range, on this many days running, were learnt from garbage.
 constexpr float kFarTooWide = 30;
 constexpr uint8_t kDoubtfulDays = 4;
+// What comes at one hour of each week is usual if it has come from the start, or else after this many repeats.
+constexpr uint8_t kWeeksToLearn = 4, kWeeksOfCredit = 6;
+constexpr float kLevelDays = 60;
 constexpr double kLargest = 1e30;
 
 // Of a few values, which it sorts.
@@ -69,7 +72,11 @@ bool UsualHours::Guess() {
     sum += weight * guesses_[i];
     weights += weight;
   }
-  guess_ = sum / weights;
+  plain_guess_ = guess_ = sum / weights;
+  if (weekly_[hour_ % kWeekHours] < kWeeksToLearn) return true;
+  for (const float earlier : {At(hour_ + kWeekHours), At(hour_)}) {  // one and two weeks ago
+    if (std::abs(earlier - plain_guess_) > std::abs(guess_ - plain_guess_)) guess_ = earlier;
+  }
   return true;
 }
 
@@ -112,6 +119,7 @@ void UsualHours::FollowRange() {
     errors_ = {};
     spread_ = range_ = drift_ = 0;
     judged_ = doubts_ = 0;
+    level_days_ = wander_ = 0;
   }
   // It falls faster than it rises, so that garbage does not dull it for long.
   range_ = range_ == 0 || range < range_ / 16
@@ -129,6 +137,38 @@ void UsualHours::FollowReach(float reach, bool troubled) {
   yesterday_reaches_[(hour_ + 23) % 24] = std::exchange(last_reach_, reach);
 }
 
+void UsualHours::FollowWeekly(float value, float unit) {
+  uint8_t& weeks = weekly_[hour_ % kWeekHours];
+  const float distance = std::abs(value - plain_guess_);
+  if (distance > 3 * unit && std::abs(value - At(hour_ + kWeekHours)) < distance / 3) {
+    weeks = judged_ < 3 * kWeekHours ? kWeeksOfCredit : std::min<uint8_t>(weeks + 1, kWeeksOfCredit);
+  } else if (weeks > 0) {
+    weeks = weeks >= kWeeksToLearn ? weeks - 1 : 0;
+  }
+}
+
+// The medians follow what creeps over weeks, so the last week's level is also held against that of the last months.
+void UsualHours::FollowLevel() {
+  float sum = 0, count = 0, last = NAN;
+  bool falls = false;
+  for (int64_t hour = std::max<int64_t>(hour_ - kWeekHours + 1, 0); hour <= hour_; ++hour) {
+    if (std::isnan(At(hour))) continue;
+    falls = falls || At(hour) < last;
+    sum += last = At(hour);
+    ++count;
+  }
+  if (count < 0.9F * kWeekHours) return;
+  creep_.recent = origin_ + sum / count;
+  if (level_days_ == 0 || !falls) AcceptLevel();  // a meter's total only ever rises
+  if (!week_was_calm()) return;
+  level_days_ = std::min(level_days_ + 1, kLevelDays);
+  const double distance = std::abs(creep_.recent - creep_.usual), least = kLeastSpread * range_ + spread_ / 4;
+  const double taken = level_days_ > 14 ? std::min(distance, wander_ + least) : distance;
+  wander_ = std::lerp(wander_, static_cast<float>(taken), 1 / level_days_);
+  creep_.usual += (creep_.recent - creep_.usual) / level_days_;
+  creep_.unit = level_days_ > 7 ? wander_ + least : 0;
+}
+
 void UsualHours::End(double mean, double reach, bool troubled) {
   if (judged_ == 0 && !guessed_ && std::ranges::all_of(means_, [](float each) { return std::isnan(each); }))
     origin_ = mean;
@@ -136,6 +176,8 @@ void UsualHours::End(double mean, double reach, bool troubled) {
   FollowReach(static_cast<float>(std::min(reach, kLargest)), troubled);
   if (!guessed_) return;
   if (hour_ % 24 == 0 || range_ == 0) FollowRange();
+  calm_hours_ = troubled ? 0 : std::min(calm_hours_ + 1, kWeekHours + 24);
+  if (hour_ % 24 == 0) FollowLevel();
 
   const float distance = value - guess_ - kDriftTaken * drift_, unit = Spread(distance > 0);
   // Until it has spreads, the day's range is all that can tell garbage.
@@ -144,6 +186,7 @@ void UsualHours::End(double mean, double reach, bool troubled) {
                          : troubled ? 0
                                     : INFINITY;
   const float size = std::min(std::abs(distance), farthest);
+  FollowWeekly(value, unit);
   judged_ = std::min(judged_ + 1, 365U * 24);
   const float rate = 1.0F / std::min(judged_, kHourMemory);
   const float day_rate = 1 / std::min(1 + static_cast<float>(judged_ / 24), kDayMemory);
@@ -160,7 +203,8 @@ void UsualHours::End(double mean, double reach, bool troubled) {
 
 void UsualHours::Transfer(Archive& archive) {
   archive(origin_, means_, judged_, errors_, spreads_, reaches_, yesterday_reaches_, last_reach_, spread_, range_,
-          drift_, guessed_, guesses_, guess_, doubts_);
+          drift_, guessed_, guesses_, guess_, plain_guess_, doubts_);
+  archive(weekly_, creep_.recent, creep_.usual, creep_.unit, wander_, level_days_, calm_hours_);
   archive.Within(hour_, -1, INT32_MAX);
   archive.Require(means_.size() == (hour_ < 0 ? 0 : kHours));
 }

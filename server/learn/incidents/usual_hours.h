@@ -12,7 +12,7 @@ namespace tidemill {
 // What is usual for one input at each time of day and week, from its hourly means of the last two weeks.
 //
 // A forecast must follow a fault at once, and this must not: it takes medians over days, so a fault has to last for
-// most of a week before it is usual, and one that recurs now and then never is.
+// most of a week before it is usual, and one that recurs now and then does not become so.
 class UsualHours {
  public:
   static constexpr int kDays = 14;
@@ -28,10 +28,23 @@ class UsualHours {
     void Transfer(Archive& archive) { archive(mean, below, above, within); }
   };
 
+  // The level of the last week, against that of the last months.
+  struct Creep {
+    double recent = 0, usual = 0;
+    double unit = 0;  // their usual distance, or 0 if that is not known yet
+
+    double Departure() const { return unit > 0 ? (recent - usual) / unit : 0; }
+  };
+
   // Begins an hour, which must not be the one in hand. Returns nothing until that time of day has a past.
   std::optional<Usual> Begin(int64_t hour);
   // Ends it, with the mean of its samples and their furthest distance from that. A `troubled` hour counts for less.
   void End(double mean, double reach, bool troubled);
+
+  const Creep& creep() const { return creep_; }
+  // Whether no incident has a part in the week that creep() gives.
+  bool week_was_calm() const { return calm_hours_ >= kWeekHours + 24; }
+  void AcceptLevel() { creep_.usual = creep_.recent; }
 
   int64_t hour() const { return hour_; }
   double days() const { return judged_ / 24.0; }
@@ -39,7 +52,7 @@ class UsualHours {
   void Transfer(Archive& archive);
 
  private:
-  static constexpr int kHours = 24 * kDays;
+  static constexpr int kHours = 24 * kDays, kWeekHours = 24 * 7;
   // The medians over the last week, over working days or weekends, and over this day of the week.
   enum { kAnyDay, kDayType, kWeekday, kGuesses };
   using ByHour = std::array<float, 24>;
@@ -49,6 +62,8 @@ class UsualHours {
   bool Guess();
   float Spread(bool above) const;
   void FollowRange();
+  void FollowWeekly(float value, float unit);
+  void FollowLevel();
   void FollowReach(float reach, bool troubled);
 
   double origin_ = 0;  // the means are distances from this, so that floats are enough
@@ -63,10 +78,15 @@ class UsualHours {
   float range_ = 0;   // of a day
   float drift_ = 0;   // of the last two days from their guesses, which it follows only slowly
   uint8_t doubts_ = 0;
+  std::array<uint8_t, kWeekHours> weekly_ = {};  // for how many weeks each hour has been the same exception
+  Creep creep_;
+  float wander_ = 0;  // the usual distance between its two levels
+  float level_days_ = 0;
+  uint8_t calm_hours_ = kWeekHours + 24;  // since the last troubled one
   // Of the hour in hand.
   bool guessed_ = false, seen_twice_ = false;
   std::array<float, kGuesses> guesses_ = {};
-  float guess_ = 0;
+  float guess_ = 0, plain_guess_ = 0;  // the second leaves out what comes only once a week
 };
 
 }  // namespace tidemill

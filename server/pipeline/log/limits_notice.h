@@ -30,6 +30,8 @@ class LimitsNotice final : private Command {
     TIDEMILL_RETURN_IF_ERROR(runtime.Enter());
     from_broker = next.from_broker;  // so that it is taken whenever `next` would be
     submitted = SteadyTime();
+    status = absl::OkStatus();
+    in_queue = false;
     const absl::StatusOr<Admission> admission = log.Append(*this);
     if (!admission.ok() || *admission == Admission::kSpooled) runtime.Leave();
     given_ = admission.ok();
@@ -37,7 +39,12 @@ class LimitsNotice final : private Command {
   }
 
  private:
-  void OnDone() override {}
+  // If the journal failed, the next sample brings it again.
+  void OnDone() override {
+    if (status.ok()) return;
+    const std::lock_guard lock(mutex_);  // or GiveBefore could set it afterwards
+    given_ = false;
+  }
 
   std::mutex mutex_;
   std::atomic<bool> given_;

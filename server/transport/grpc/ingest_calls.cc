@@ -28,7 +28,8 @@ class Caller {
 class IngestCommand final : public Command {
  public:
   // After an error, `model` is still set if the samples can be counted as that model's.
-  absl::Status Decode(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader) {
+  absl::Status Decode(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader,
+                      bool waits = false) {
     const Nanos start = SteadyTime();
     model = nullptr;
     status = absl::OkStatus();
@@ -37,7 +38,7 @@ class IngestCommand final : public Command {
     response_.clear_error();
     const size_t length = bytes.Length();
     cost = 1024 + 4 * length;
-    absl::Status read = Read(bytes, room, state, reader);
+    absl::Status read = Read(bytes, room, state, reader, waits);
     if (model != nullptr) lease_ = room;
     // The parsed form is kept for its memory to be used again, but only as far as a count of samples bounds it.
     const size_t counted = model == nullptr ? 0 : FixedFootprint(model->schema()) * samples.size();
@@ -84,8 +85,8 @@ class IngestCommand final : public Command {
   uint64_t ticket = 0;
 
  private:
-  absl::Status Read(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader) {
-    const absl::Status parsed = reader.Read(bytes, request_, room);
+  absl::Status Read(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader, bool waits) {
+    const absl::Status parsed = reader.Read(bytes, request_, room, waits);
     const v1::SampleBatch& batch = request_.batch();
     cost += sizeof(v1::Sample) * batch.samples_size();
     TIDEMILL_RETURN_IF_ERROR(parsed);
@@ -97,7 +98,7 @@ class IngestCommand final : public Command {
     const Schema& schema = (*found)->schema();
     if (absl::Status fits = CheckBatchSize(schema, batch.samples_size()); !fits.ok()) return state.Refuse(fits);
     if (absl::Status taken = reader.LeaseDecoded(batch, schema, batch.samples_size(), 0, room); !taken.ok())
-      return state.Refuse(taken);
+      return reader.Refuse(taken, waits);
     model = *found;
     cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
@@ -175,17 +176,7 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     ++taking_;
     lock.unlock();
 
-    const absl::Status taken = reader_.InTurn(request, [this](grpc::ByteBuffer& bytes, Lease& lease) {
-      const bool queued = Take(bytes, std::move(lease));
-      const std::lock_guard held(mutex_);
-      if (queued) reading_ = false;
-      --taking_;
-      Advance();
-    });
-    if (taken.ok()) return;
-    lock.lock();
-    --taking_;
-    Close(taken);
+    TakeInTurn(request);
   }
 
   void OnQueued() override {
@@ -240,25 +231,57 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     Lease lease;
   };
 
-  // False if its sender must wait for OnQueued, or the stream is closing.
-  bool Take(grpc::ByteBuffer& request, Lease lease) {
+  enum class Taken { kQueued, kNotQueued, kNoRoom };
+
+  // Ends the caller's count in `taking_`, at once or when there has been room for the request.
+  void TakeInTurn(grpc::ByteBuffer& request) {
+    const auto take = [this](grpc::ByteBuffer& bytes, Lease& lease) {
+      const grpc::ByteBuffer kept = bytes;  // which shares them
+      const Taken taken = Take(bytes, std::move(lease));
+      taken == Taken::kNoRoom ? AwaitRoom(kept) : EndTaking(taken == Taken::kQueued, absl::OkStatus());
+    };
+    const absl::Status turn = reader_.InTurn(request, take, /*waits=*/true);
+    if (!turn.ok()) absl::IsResourceExhausted(turn) ? AwaitRoom(request) : EndTaking(false, turn);
+  }
+
+  void AwaitRoom(const grpc::ByteBuffer& request) {
+    reader_.AfterAPause([this, again = request]() mutable {
+      std::unique_lock lock(mutex_);
+      const bool closing = closing_;
+      lock.unlock();
+      closing ? EndTaking(false, absl::OkStatus()) : TakeInTurn(again);
+    });
+  }
+
+  void EndTaking(bool queued, const absl::Status& failure) {
+    const std::lock_guard lock(mutex_);
+    if (queued) reading_ = false;
+    --taking_;
+    failure.ok() ? Advance() : Close(failure);
+  }
+
+  // kNotQueued if its sender must wait for OnQueued, or the stream is closing.
+  Taken Take(grpc::ByteBuffer& request, Lease lease) {
     std::unique_ptr<IngestCommand> command = pool_.Take();
-    const absl::Status read = command->Decode(request, lease, state_, reader_);  // otherwise the response carries it
+    // The response carries any other error.
+    if (absl::IsResourceExhausted(command->Decode(request, lease, state_, reader_, /*waits=*/true)))
+      return Taken::kNoRoom;
     const size_t cost = command->cost;
 
     std::unique_lock lock(mutex_);
-    if (!closing_ && absl::IsResourceExhausted(read)) Close(read);
-    if (closing_) return false;
+    if (closing_) return Taken::kNotQueued;
     const uint64_t ticket = first_ticket_ + slots_.size();
     slots_.push_back({.cost = cost, .lease = std::move(lease)});
     held_bytes_ += cost;
     lock.unlock();
 
-    if (command->model != nullptr) return Submit(std::move(command), pool_, *this, ticket) != Admission::kWaiting;
+    if (command->model != nullptr)
+      return Submit(std::move(command), pool_, *this, ticket) == Admission::kWaiting ? Taken::kNotQueued
+                                                                                     : Taken::kQueued;
     grpc::ByteBuffer refusal = command->Refusal();
     pool_.Return(std::move(command), cost);
     OnAnswer(ticket, refusal, absl::OkStatus());
-    return true;
+    return Taken::kQueued;
   }
 
   void Close(const absl::Status& why) {

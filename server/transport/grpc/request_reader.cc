@@ -6,6 +6,8 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "base/limits.h"
 #include "base/memory_limit.h"
@@ -86,7 +88,8 @@ struct RequestReader::Room {
 
 RequestReader::RequestReader(ServiceState& state) : state_(state), most_bytes_(MostRequestBytes(state)) {}
 
-absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease) {
+absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease,
+                                 bool waits) {
   const size_t length = bytes.Length();
   Contents contents{.rows = length / 32};  // a guess
   if (length / 2 * kRowBytes > state_.limits().unanswered_bytes / kUncountedShare) {
@@ -99,11 +102,19 @@ absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Mess
     }
   }
   const size_t parsed = 2 * length + kRowBytes * contents.rows + kFieldBytes * contents.fields;
-  if (absl::Status room = Resize(lease, parsed); !room.ok()) return state_.Refuse(std::move(room));
+  if (absl::Status room = Resize(lease, parsed); !room.ok()) return Refuse(std::move(room), waits);
   if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok())
     return absl::OkStatus();
   return state_.Refuse(RequestError::kMalformed,
                        absl::InvalidArgumentError("the request is not valid protobuf, or has text that is not UTF-8"));
+}
+
+void RequestReader::AfterAPause(std::function<void()> retry) {
+  lane_.Add([this, leased = leased_->load(), retry = std::move(retry)] {
+    for (int looks = 0; looks < 20 && *leased_ >= leased && leased > 0; ++looks)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    retry();
+  });
 }
 
 absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results,

@@ -5,6 +5,7 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "tidemill/v1/sample.pb.h"
@@ -34,14 +35,14 @@ class RequestReader {
   // Takes over `bytes`, and calls `work(bytes, lease)`: at once for a small request, and for a large one on another
   // thread. On an error, which is counted, it does not.
   template <typename Work>
-  absl::Status InTurn(grpc::ByteBuffer& bytes, Work work) {
+  absl::Status InTurn(grpc::ByteBuffer& bytes, Work work, bool waits = false) {
     Lease lease;
     if (bytes.Length() <= kLargeBytes) {
       work(bytes, lease);
       return absl::OkStatus();
     }
     // With what it will probably need once it is decoded, so that those behind it do not take that.
-    if (absl::Status room = Resize(lease, 2 * bytes.Length()); !room.ok()) return state_.Refuse(std::move(room));
+    if (absl::Status room = Resize(lease, 2 * bytes.Length()); !room.ok()) return Refuse(std::move(room), waits);
     auto held = std::make_shared<grpc::ByteBuffer>();
     held->Swap(&bytes);
     lane_.Add(
@@ -50,7 +51,14 @@ class RequestReader {
   }
 
   // Takes over `bytes`. InvalidArgument if they are malformed. A failure is counted.
-  absl::Status Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease);
+  absl::Status Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease, bool waits = false);
+
+  // Counts a failure, except a lack of room for a caller that `waits` for it.
+  absl::Status Refuse(absl::Status why, bool waits) {
+    return waits && absl::IsResourceExhausted(why) ? why : state_.Refuse(std::move(why));
+  }
+  // Calls `retry` on another thread, once some room has been given back, or after a moment.
+  void AfterAPause(std::function<void()> retry);
 
   // Sizes `lease` for `batch` as samples, and for so many `results` with `top_k` tokens each. A failure is not counted.
   absl::Status LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results, size_t top_k,

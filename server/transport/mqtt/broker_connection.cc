@@ -58,7 +58,7 @@ class PahoConnection final : public BrokerConnection {
     return publisher_.Publish({topic, payload}, handling, patience);
   }
 
-  size_t PublishAcknowledged(std::span<const Outgoing> messages) override {
+  Acknowledged PublishAcknowledged(std::span<const Outgoing> messages) override {
     return publisher_.PublishAcknowledged(messages);
   }
 
@@ -96,6 +96,7 @@ class PahoConnection final : public BrokerConnection {
     });
     client->set_message_callback([this](const mqtt::const_message_ptr& message) {
       const bool retained = message->is_retained();
+      ++arrivals_;
       if (handler_) handler_({message->get_topic(), message->get_payload(), retained && resubscribed_, retained});
       if (!wanted()) changed_.notify_all();
     });
@@ -129,7 +130,7 @@ class PahoConnection final : public BrokerConnection {
       const bool left = connected.ok() && Stay();
       if (!RestFor(0)) return;
       if (absl::IsAborted(connected)) {
-        Log(Severity::kInfo, tidemill::Message(connected));
+        Log(Severity::kWarning, tidemill::Message(connected));
         pause = 0;
       } else {
         if (!connected.ok()) log_(Severity::kWarning, [&] { return tidemill::Message(connected) + "; trying again"; });
@@ -187,8 +188,9 @@ class PahoConnection final : public BrokerConnection {
     // Paho cannot change it for a connection that stands.
     if (terms.keep_alive && *terms.keep_alive < keep_alive_) {
       keep_alive_ = *terms.keep_alive;
-      return absl::AbortedError(absl::StrCat("the MQTT broker wants a `keep_alive` of at most ", keep_alive_ / kSecond,
-                                             " s; connecting again with that"));
+      return absl::AbortedError(
+          absl::StrCat("the MQTT broker wants a `keep_alive` of at most ", keep_alive_ / kSecond,
+                       " s; connecting again with that. Set it so, or messages of QoS 0 may be lost at each start"));
     }
     SendAtOnce(options_);
     const auto await = [this](mqtt::token& token) { return Await(token); };
@@ -249,8 +251,13 @@ class PahoConnection final : public BrokerConnection {
 
   // False if the connection is closed or lost first, or after longer than Paho takes to give up. Throws its failure.
   bool Await(mqtt::token& token) {
-    const Nanos deadline = SteadyTime() + 2 * kMqttConnectTimeout;
-    while (!token.wait_for(100ms)) {
+    Nanos deadline = SteadyTime() + 2 * kMqttConnectTimeout;
+    for (uint64_t seen = arrivals_; !token.wait_for(100ms);) {
+      // The answer comes behind all the messages of QoS 0 that the session has kept, which leaving would lose.
+      if (const uint64_t now = arrivals_; std::exchange(seen, now) != now) {
+        if (!wanted()) return false;
+        deadline = SteadyTime() + 2 * kMqttConnectTimeout;
+      }
       const std::lock_guard lock(mutex_);
       if (closing_ || lost_ || SteadyTime() > deadline) return false;
     }
@@ -278,7 +285,7 @@ class PahoConnection final : public BrokerConnection {
   std::optional<bool> subscribed_before_;  // unknown until a broker has answered
 
   std::atomic<bool> resubscribed_ = false;
-  std::atomic<uint64_t> disconnects_ = 0, sessions_lost_ = 0;
+  std::atomic<uint64_t> disconnects_ = 0, sessions_lost_ = 0, arrivals_ = 0;
   Publisher publisher_{options_.max_publish_rate};
 
   mutable std::mutex mutex_;
@@ -294,7 +301,10 @@ class PahoConnection final : public BrokerConnection {
 
 void IgnoreWebProxy() {
   // Those who read both, such as libcurl, still find it.
-  if (const char* proxy = std::getenv("https_proxy")) setenv("HTTPS_PROXY", proxy, /*replace=*/1);
+  if (const char* proxy = std::getenv("https_proxy")) {
+    setenv("HTTPS_PROXY", proxy, /*replace=*/1);
+    Log(Severity::kInfo, "https_proxy does not apply to an MQTT broker; for that, set `proxy` under [mqtt]");
+  }
   unsetenv("https_proxy");
   unsetenv("http_proxy");
 }

@@ -12,6 +12,7 @@
 
 #include "transport/mqtt/subscriptions.h"
 #include "transport/options.h"
+#include "transport/sinks/acknowledged.h"
 
 namespace tidemill {
 
@@ -65,8 +66,8 @@ class BrokerConnection {
   // and the message was not taken.
   virtual bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) = 0;
   // Publishes at QoS 1, in order, and waits a few seconds at most. Returns how many of the first the broker
-  // acknowledged, which is 0 while it is away. One that it can never take is logged, counted and passed as done.
-  virtual size_t PublishAcknowledged(std::span<const Outgoing> messages) = 0;
+  // acknowledged, which is 0 while it is away.
+  virtual Acknowledged PublishAcknowledged(std::span<const Outgoing> messages) = 0;
   // Gives the messages in flight a moment, and disconnects. On return the handler is not running and never will be.
   virtual void Close() = 0;
 };

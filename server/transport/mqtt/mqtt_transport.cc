@@ -145,17 +145,18 @@ class RoutedTransport final : public MqttTransport {
   absl::Status Connect(const MqttOptions& options) override {
     const std::lock_guard lock(opening_);
     url_ = options.url;
-    if (publishes_ && !subscriptions_.empty() && options.connections > 1) {
-      MqttOptions publishing = options;
-      publishing.client_id += "-out";
-      publishing.session_expiry = 0;
-      publishing.session_file.clear();
+    MqttOptions publishing = options;
+    publishing.client_id += "-out";
+    publishing.session_expiry = 0;
+    publishing.session_file.clear();
+    const bool apart = publishes_ && options.connections > 1;
+    if (apart && !subscriptions_.empty()) {
       TIDEMILL_ASSIGN_OR_RETURN(second_, BrokerConnection::Open(publishing));
     }
     const auto receive = [this](const auto& message) { Receive(message); };
     const auto wanted = [this] { return AwaitOpening() && std::ranges::all_of(routes_, &Route::open); };
-    TIDEMILL_ASSIGN_OR_RETURN(connection_,
-                              BrokerConnection::Open(options, WithoutOverlap(subscriptions_), receive, wanted));
+    TIDEMILL_ASSIGN_OR_RETURN(connection_, BrokerConnection::Open(apart && !second_ ? publishing : options,
+                                                                  WithoutOverlap(subscriptions_), receive, wanted));
     auto sink = std::make_unique<MqttSink>(publisher(), options.max_outbox);
     if (options.max_publish_rate > 0) paced_sink_ = sink.get();
     outbox_.emplace(std::move(sink));
@@ -170,8 +171,8 @@ class RoutedTransport final : public MqttTransport {
     connection_->Close();
   }
 
-  size_t PublishAcknowledged(std::span<const SinkRecord> records) override {
-    if (!opened_) return 0;
+  Acknowledged PublishAcknowledged(std::span<const SinkRecord> records) override {
+    if (!opened_) return {};
     std::vector<BrokerConnection::Outgoing> messages;
     messages.reserve(records.size());
     for (const SinkRecord& record : records) messages.push_back({record.address, record.payload});

@@ -8,6 +8,7 @@
 
 #include "transport/options.h"
 #include "transport/service_state.h"
+#include "transport/sinks/acknowledged.h"
 #include "transport/sinks/result_sink.h"
 
 namespace tidemill {
@@ -30,9 +31,8 @@ class MqttTransport {
   virtual void StopIntake() = 0;
   // Publishes each record's payload on the topic that is its address, at QoS 1 and in order, and waits a few seconds at
   // most. Returns how many of the first the broker acknowledged, which is 0 before Connect and while the broker is
-  // away. One that it can never take, such as an oversized one, is logged, counted and passed as done. Thread-safe, and
-  // it works after StopIntake too, unless `connections` is 1.
-  virtual size_t PublishAcknowledged(std::span<const SinkRecord> records) = 0;
+  // away. Thread-safe, and it works after StopIntake too, unless `connections` is 1.
+  virtual Acknowledged PublishAcknowledged(std::span<const SinkRecord> records) = 0;
   // Thread-safe.
   virtual BrokerStatus status() const = 0;
 };

@@ -22,8 +22,8 @@ std::chrono::nanoseconds Until(Nanos deadline) { return std::chrono::nanoseconds
 
 // The broker's answer is about this very message, and not about its own state.
 bool IsFinal(int reason) {
-  return reason == MQTTREASONCODE_NOT_AUTHORIZED || reason == MQTTREASONCODE_TOPIC_NAME_INVALID ||
-         reason == MQTTREASONCODE_PAYLOAD_FORMAT_INVALID || reason == MQTTREASONCODE_PACKET_TOO_LARGE;
+  return reason == MQTTREASONCODE_TOPIC_NAME_INVALID || reason == MQTTREASONCODE_PAYLOAD_FORMAT_INVALID ||
+         reason == MQTTREASONCODE_PACKET_TOO_LARGE;
 }
 
 bool IsComplete(mqtt::token& token, Nanos deadline) {
@@ -40,9 +40,9 @@ bool Publisher::Publish(const Outgoing& message, Handling handling, Nanos patien
   return Send(message, handling, SteadyTime() + patience, std::nullopt).fate != Fate::kNotTaken;
 }
 
-size_t Publisher::PublishAcknowledged(std::span<const Outgoing> messages) {
+Acknowledged Publisher::PublishAcknowledged(std::span<const Outgoing> messages) {
   std::unique_lock lock(mutex_);
-  if (state_ != State::kOpen) return 0;
+  if (state_ != State::kOpen) return {};
   const uint64_t attachment = attachment_;  // on a later one, messages would get ahead of those that were lost
   lock.unlock();
 
@@ -50,18 +50,21 @@ size_t Publisher::PublishAcknowledged(std::span<const Outgoing> messages) {
   std::vector<Sent> sent;
   for (const Outgoing& message : messages) {
     if (SteadyTime() > deadline) break;
-    Sent next = TakeVerdict(message) ? Sent{Fate::kDone} : Send(message, {.qos = 1}, deadline, attachment);
+    Sent next{TakeVerdict(message)};
+    if (next.fate == Fate::kNotTaken) next = Send(message, {.qos = 1}, deadline, attachment);
     if (next.fate == Fate::kNotTaken) break;
-    sent.push_back(std::move(next));
+    if (sent.emplace_back(std::move(next)).fate == Fate::kImpossible) break;
   }
   size_t done = 0;
   for (auto& [fate, token] : sent) {
     if (fate == Fate::kInFlight && IsComplete(*token, deadline + kSendingTime)) fate = FateOf(*token);
     if (fate == Fate::kLost) AddSuspect(messages[done]);
+    if (fate == Fate::kRefusedForNow) return {done, Acknowledged::Next::kDenied};
+    if (fate == Fate::kImpossible) return {done, Acknowledged::Next::kImpossible};
     if (fate != Fate::kDone) break;
     ++done;
   }
-  return done;
+  return {done};
 }
 
 Counts Publisher::counts() const {
@@ -104,7 +107,7 @@ Publisher::Sent Publisher::Hand(const Outgoing& message, Handling handling, cons
         absl::StrCat("it has ", topic.size() + payload.size(), " bytes, and a packet may have ", terms.max_packet_size,
                      " with its header; publish fewer `fields` under [output], or raise the broker's limit"));
     Settle(&Counts::refused);
-    return {Fate::kDone};
+    return {Fate::kImpossible};
   }
   try {
     const std::lock_guard lock(client_mutex_);
@@ -116,7 +119,7 @@ Publisher::Sent Publisher::Hand(const Outgoing& message, Handling handling, cons
     if (error.get_return_code() == MQTTASYNC_BAD_UTF8_STRING) {
       LogRefusal(topic, "its topic is not text that MQTT allows");
       Settle(&Counts::refused);
-      return {Fate::kDone};
+      return {Fate::kImpossible};
     }
   }
   Settle(nullptr);
@@ -136,8 +139,8 @@ bool Publisher::Attach(mqtt::async_client& client, const BrokerTerms& terms,
     in_flight_ = 0;  // Paho does not report every message that a broken connection took with it
     suspects.swap(suspects_);
   }
-  const bool cleared =
-      std::ranges::all_of(suspects, [&](Suspect& each) { return each.done || TrySuspect(each, terms, await); });
+  const bool cleared = std::ranges::all_of(
+      suspects, [&](Suspect& each) { return each.verdict != Fate::kNotTaken || TrySuspect(each, terms, await); });
   const std::lock_guard lock(mutex_);
   suspects_.splice(suspects_.begin(), suspects);
   return cleared;
@@ -154,12 +157,12 @@ bool Publisher::TrySuspect(Suspect& suspect, const BrokerTerms& terms, absl::Fun
   } catch (const mqtt::exception&) {
     fate = FateOf(*token);
   }
-  suspect.done = fate == Fate::kDone;
-  if (suspect.done || fate == Fate::kRefusedForNow) return true;
+  if (fate == Fate::kDone || fate == Fate::kImpossible) suspect.verdict = fate;
+  if (suspect.verdict == fate || fate == Fate::kRefusedForNow) return true;
   lock.lock();
   if (fate == Fate::kInFlight && state_ != State::kAway) return true;  // a slow broker says nothing against it
   if (++suspect.strikes < kMostStrikes) return false;
-  suspect.done = true;
+  suspect.verdict = Fate::kImpossible;
   ++counts_.refused;
   LogRefusal(suspect.topic,
              "the broker ends each connection at it; check its access rules, and give its limit as `max_packet_size` "
@@ -167,14 +170,14 @@ bool Publisher::TrySuspect(Suspect& suspect, const BrokerTerms& terms, absl::Fun
   return false;
 }
 
-bool Publisher::TakeVerdict(const Outgoing& message) {
+Publisher::Fate Publisher::TakeVerdict(const Outgoing& message) {
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find_if(
       suspects_, [&](const Suspect& each) { return each.topic == message.topic && each.payload == message.payload; });
-  if (found == suspects_.end()) return false;
-  const bool done = found->done;
+  if (found == suspects_.end()) return Fate::kNotTaken;
+  const Fate verdict = found->verdict;
   suspects_.erase(found);
-  return done;
+  return verdict;
 }
 
 void Publisher::AddSuspect(const Outgoing& message) {
@@ -218,7 +221,8 @@ bool Publisher::Stalled() {
 Publisher::Fate Publisher::FateOf(const mqtt::token& complete) {
   if (complete.get_return_code() != MQTTASYNC_SUCCESS) return Fate::kLost;
   const int reason = complete.get_reason_code();
-  return reason < MQTTREASONCODE_UNSPECIFIED_ERROR || IsFinal(reason) ? Fate::kDone : Fate::kRefusedForNow;
+  if (reason < MQTTREASONCODE_UNSPECIFIED_ERROR) return Fate::kDone;
+  return IsFinal(reason) ? Fate::kImpossible : Fate::kRefusedForNow;
 }
 
 void Publisher::on_success(const mqtt::token&) { Settle(&Counts::published); }

@@ -32,7 +32,7 @@ class Publisher final : private mqtt::iaction_listener {
 
   // As those of BrokerConnection.
   bool Publish(const Outgoing& message, Handling handling, Nanos patience);
-  size_t PublishAcknowledged(std::span<const Outgoing> messages);
+  Acknowledged PublishAcknowledged(std::span<const Outgoing> messages);
   BrokerConnection::Counts counts() const;
 
   // Takes a client that has just connected, and first tries the suspects on it. `await` is false if the token is not
@@ -50,7 +50,7 @@ class Publisher final : private mqtt::iaction_listener {
   bool Stalled();
 
  private:
-  enum class Fate { kNotTaken, kInFlight, kDone, kLost, kRefusedForNow };
+  enum class Fate { kNotTaken, kInFlight, kDone, kLost, kRefusedForNow, kImpossible };
   struct Sent {
     Fate fate = Fate::kNotTaken;
     mqtt::delivery_token_ptr token;  // if it is in flight
@@ -60,7 +60,7 @@ class Publisher final : private mqtt::iaction_listener {
   struct Suspect {
     std::string topic, payload;
     int strikes = 0;
-    bool done = false;
+    Fate verdict = Fate::kNotTaken;  // until it is done or impossible
   };
 
   // Waits for the message's turn and for room. With an `attachment`, only that one will do.
@@ -68,8 +68,8 @@ class Publisher final : private mqtt::iaction_listener {
   // Gives Paho a message that has been counted as in flight. The caller of a `kept` one sends it again if it is lost.
   Sent Hand(const Outgoing& message, Handling handling, const BrokerTerms& terms, bool kept);
   bool TrySuspect(Suspect& suspect, const BrokerTerms& terms, absl::FunctionRef<bool(mqtt::token&)> await);
-  // Whether the message was a suspect that is done with, which it then no longer is.
-  bool TakeVerdict(const Outgoing& message);
+  // The verdict on a message that was a suspect, which it then no longer is, or else kNotTaken.
+  Fate TakeVerdict(const Outgoing& message);
   void AddSuspect(const Outgoing& message);
 
   static Fate FateOf(const mqtt::token& complete);

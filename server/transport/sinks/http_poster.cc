@@ -26,7 +26,7 @@ std::string PartOf(const CurlUrl& url, CURLUPart which) {
 
 Receipt::Failure FailureOf(int64_t code) {
   using Failure = Receipt::Failure;
-  if (code == 400 || code == 413 || code == 422) return Failure::kRefused;
+  if (code == 413) return Failure::kRefused;
   if (code == 401 || code == 407 || code == 408 || code == 429 || (code >= 502 && code <= 504)) return Failure::kAway;
   return code >= 500 ? Failure::kErred : Failure::kDenied;
 }
@@ -77,9 +77,10 @@ class CurlPoster final : public HttpPoster {
     if (done != CURLE_OK) return {.failure = Receipt::Failure::kAway, .why = curl_easy_strerror(done)};
     curl_off_t seconds = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    const bool may_echo_secret = options_.secret_url.given() || code == 401 || code == 403;
     return {.failure = FailureOf(code),
             .why = absl::StrCat("it answered with the status ", code),
-            .detail = reply_.empty() ? "" : ", and " + Quoted(reply_),
+            .detail = reply_.empty() || may_echo_secret ? "" : ", and " + Quoted(reply_),
             .retry_after = std::clamp<curl_off_t>(seconds, 0, 86400) * kSecond};
   }
 

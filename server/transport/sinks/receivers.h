@@ -9,6 +9,7 @@
 #include <string>
 
 #include "incidents/receiver.h"
+#include "transport/sinks/acknowledged.h"
 #include "transport/sinks/options.h"
 #include "transport/sinks/result_sink.h"
 
@@ -21,7 +22,7 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeWebhook(const SinkOptions&
 absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeAlertmanager(const SinkOptions& options, std::string model);
 
 // As MqttTransport::PublishAcknowledged.
-using AcknowledgedPublisher = std::function<size_t(std::span<const SinkRecord>)>;
+using AcknowledgedPublisher = std::function<Acknowledged(std::span<const SinkRecord>)>;
 // Publishes each record as JSON, on `topic` as TopicTemplate takes it.
 absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeTopicReceiver(const std::string& topic, std::string model,
                                                                     AcknowledgedPublisher publish);

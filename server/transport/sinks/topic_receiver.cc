@@ -25,7 +25,12 @@ class TopicReceiver final : public IncidentReceiver {
       AppendJson(model_, notices[i].record, payloads[i]);
       records[i] = {topics[i], payloads[i]};
     }
-    if (const size_t taken = publish_(records); taken > 0) return {.taken = taken};
+    const auto [taken, next] = publish_(records);
+    if (next == Acknowledged::Next::kImpossible)
+      return {taken, Receipt::Failure::kRefused, "the broker can never take it"};
+    if (next == Acknowledged::Next::kDenied)
+      return {taken, Receipt::Failure::kDenied, "the broker refuses it; check its access rules"};
+    if (taken > 0) return {.taken = taken};
     return {.failure = Receipt::Failure::kAway, .why = "the broker is away, or does not acknowledge them"};
   }
 

@@ -36,7 +36,7 @@ def test_an_outage_and_a_kill_lose_nothing_and_keep_the_order(serve, plant, hook
     assert (receiver(service)["lost"], receiver(service)["failure"]) == (0, "")
 
 
-@pytest.mark.parametrize(("status", "other"), [(400, "good"), (403, "good"), (403, "bad")])
+@pytest.mark.parametrize(("status", "other"), [(413, "good"), (400, "good"), (403, "good"), (403, "bad")])
 def test_a_record_that_is_refused_for_good_blocks_no_other(serve, plant, hook, status, other):
     hook.answer = lambda record: status if record["value"] == 666 else 200
     service = serve(hook.sink() + limited())
@@ -47,8 +47,9 @@ def test_a_record_that_is_refused_for_good_blocks_no_other(serve, plant, hook, s
     assert "gives up delivering incident" in service.log()
 
 
-def test_a_wrong_address_loses_nothing(serve, plant, hook):
-    hook.answer = lambda _: 404
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_wrong_address_loses_nothing(serve, plant, hook, status):
+    hook.answer = lambda _: status
     service = serve(hook.sink() + limited())
     plant.send(service, HOT, "one", "two")
     wait_for(lambda: receiver(service)["failures"] >= 5, "retries")

@@ -3,6 +3,7 @@
 import resource
 from contextlib import contextmanager
 
+import grpc
 import pytest
 from rig import FORECAST, reading, sample, wait_for
 
@@ -53,6 +54,15 @@ def test_what_nothing_could_store_is_counted_and_safe_once_the_service_is_ready(
     service = serve(SMALL, broker)
     wait_for(lambda: service.count() == 540, "all of them")
     assert service.metric("journal_lost_total") == 0
+
+
+def test_the_limit_on_devices_holds_after_the_first_write_has_failed(serve):
+    service = serve(SMALL.replace("[models.m.network]", "max_devices = 3\n[models.m.network]"))
+    with files_of_at_most(0, service), pytest.raises(grpc.RpcError):
+        service.api.ingest([sample(0)])
+    wait_for(service.ready, "a new journal")
+    service.api.ingest([sample(0, str(device)) for device in range(10)])
+    assert service.metric("devices") == 3
 
 
 def test_a_rollback_that_cannot_be_stored_changes_nothing(serve, tmp_path):

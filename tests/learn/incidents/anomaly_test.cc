@@ -9,6 +9,11 @@ using testing::IsEmpty;
 
 constexpr double kThirdTuesday = 15 * 24;
 
+auto OpenedAfterAMonth(Watched& watched) {
+  return std::ranges::count_if(watched.records(),
+                               [](const Incident& each) { return each.open && HourOf(each.time) > 24 * 30; });
+}
+
 // The parameter is the number of samples in an hour.
 class AnomalyIncidents : public testing::TestWithParam<int> {
  protected:
@@ -73,8 +78,8 @@ TEST_P(AnomalyIncidents, HealthyPlantOpensFew) {
   };
   for (const Signal& signal : {Office(), Daily(), counter, walk, backup}) {
     Watched watched;
-    watched.Run({signal}, 0, 24 * 60, GetParam());
-    EXPECT_LE(watched.records().size(), 2 * 5) << testing::PrintToString(watched.records());
+    watched.Run({signal}, 0, 24 * 90, GetParam());
+    EXPECT_LE(OpenedAfterAMonth(watched), 4) << testing::PrintToString(watched.records());
   }
 }
 
@@ -99,6 +104,37 @@ TEST_P(AnomalyIncidents, OneMarkedFalseIsResolvedAndItsLikeOpensNoMore) {
   EXPECT_THAT(AfterTheFirstDay(),
               ElementsAre(Opens(kThirdTuesday, kThirdTuesday + 3), Resolves(kThirdTuesday, kThirdTuesday + 3),
                           Opens(kThirdTuesday + 1 + 24 * 8, kThirdTuesday + 1 + 24 * 8)));
+}
+
+TEST_P(AnomalyIncidents, ALeakThatCreepsForWeeksOpensOne) {
+  const auto records =
+      Anomalies(With(Daily(), 30 * 24, 1e9, [](double value, double hours) { return value + hours / 72; }), 60);
+  ASSERT_FALSE(records.empty());
+  EXPECT_THAT(records[0], Opens(31 * 24, 55 * 24));
+}
+
+TEST_P(AnomalyIncidents, AFarWorseFaultIsNotHiddenByOneThatIsOpen) {
+  const Signal raised = With(Daily(), kThirdTuesday, 1e9, [](double value, double) { return value + 15; });
+  EXPECT_THAT(Anomalies(HeldAt(raised, kThirdTuesday + 30, 1, 5000), 17),
+              ElementsAre(Opens(kThirdTuesday, kThirdTuesday + 3), Resolves(kThirdTuesday + 30, kThirdTuesday + 30),
+                          Opens(kThirdTuesday + 30, kThirdTuesday + 30)));
+}
+
+TEST_P(AnomalyIncidents, WhatHasAlwaysComeWeeklyOrNowAndThenIsLearnt) {
+  Random random(6);
+  const Signal weekly = [daily = Daily()](double hour) {
+    return daily(hour) + (std::abs(std::fmod(hour, 168) - 58.9) < 1 ? 50 : 0);
+  };
+  const Signal pump = [&, slot = -1, runs = false](double hour) mutable {
+    if (static_cast<int>(hour / 2) != slot) runs = random.Below(20) == 0;
+    slot = static_cast<int>(hour / 2);
+    return runs ? 30 + random.Normal() : 0;
+  };
+  for (const Signal& signal : {weekly, pump}) {
+    Watched watched;
+    watched.Run({signal}, 0, 24 * 90, GetParam());
+    EXPECT_LE(OpenedAfterAMonth(watched), 4) << testing::PrintToString(watched.records());
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(SamplesAnHour, AnomalyIncidents, testing::Values(1, 4, 12));

@@ -46,6 +46,31 @@ TEST(LimitIncident, TakesAHysteresisAndALeastDuration) {
   EXPECT_EQ(records[0].started, AtHour(4));
 }
 
+TEST(LimitIncident, CountsItsLeastDurationByTheClock) {
+  LearnerOptions options = Limited({.max = 90});
+  options.alerts.least_duration = kHour;
+  Watched watched(options);
+  watched.Run({[](double) { return 20; }}, 0, 1, 360);
+  watched.Run({[](double) { return 95; }}, 1, 4, 2);
+  EXPECT_THAT(watched.Of(IncidentKind::kLimit), ElementsAre(Opens(2, 2)));
+}
+
+TEST(LimitIncident, OpensAgainWhenItsKindIsWantedAgain) {
+  LearnerOptions all = Limited({.max = 90}), none = all;
+  none.alerts.kinds = {};
+  Watched watched(none);
+  watched.Run({Listed({20, 95})}, 0, 2);
+  watched.Replace(Restored(SnapshotOf(watched.learner()), none, all).value());
+  watched.Run({Listed({20, 95, 95})}, 2, 3);
+  EXPECT_THAT(watched.records(), ElementsAre(Opens(2, 2)));
+}
+
+TEST(ForecastLimitIncident, IsNotOpenedByAnInputThatRestsOnItsLimit) {
+  Watched watched(Limited({.min = 0}, 4));
+  watched.Run({[daily = Daily()](double hour) { return std::max(daily(hour) - 20, 0.0); }}, 0, 10 * 24, 2);
+  EXPECT_THAT(watched.Of(IncidentKind::kForecastLimit), IsEmpty());
+}
+
 TEST(LimitIncident, ThatWasMarkedFalseMustLastOrGoFurtherNextTime) {
   Watched watched(Limited({.max = 90}));
   const Signal signal = Listed({20, 92, 92, 20, 92, 20, 99, 20, 92, 92, 92, 92});

@@ -62,7 +62,7 @@ TEST_P(SilentIncidents, SoIsOneOfMostOfItAndWhatStaysAwayThenGetsItsOwn) {
 }
 
 TEST_P(SilentIncidents, ADeviceThatSleepsEachNightIsLearnt) {
-  EXPECT_LE(Silent(3, 24 * 40, [](int device, int hour) { return device != 1 || hour % 24 < 10; }).size(), 2 * 3);
+  EXPECT_LE(Silent(3, 24 * 60, [](int device, int hour) { return device != 1 || hour % 24 < 10; }).size(), 2 * 3);
 }
 
 TEST_P(SilentIncidents, OneThatReportsAtRandomSeldomOpensOne) {
@@ -71,6 +71,31 @@ TEST_P(SilentIncidents, OneThatReportsAtRandomSeldomOpensOne) {
 }
 
 INSTANTIATE_TEST_SUITE_P(InAService, SilentIncidents, testing::Bool());
+
+TEST(SilentIncident, OfAFewFastDevicesAmongSlowOnesAreTheirOwn) {
+  std::vector<Sample> samples;
+  for (int minute = 0; minute < 24 * 60; ++minute) {
+    for (int device = 0; device < 40; ++device) {
+      if (device < 10 ? minute < 600 : minute % 60 == device)
+        samples.push_back({.device = absl::StrCat(device), .time = kMonday + minute * kMinute, .values = {1}});
+    }
+  }
+  Watched watched;
+  watched.Feed(samples);
+  EXPECT_LE(watched.records().size(), 12);
+  EXPECT_EQ(watched.learner().OpenIncidents()->size(), 10);
+}
+
+TEST(SilentIncident, ThatIsMarkedFalseLateDoesNotExcuseALongerOneSince) {
+  const auto reports = [](int device, int hour) {
+    return device != 1 || !((hour >= 40 && hour < 46) || hour / 50 == 2 || hour / 50 == 5);
+  };
+  Watched watched;
+  watched.Feed(FleetRows(3, 0, 200, reports));
+  ASSERT_TRUE(watched.learner().MarkFalse(watched.Of(IncidentKind::kSilent).at(0)).ok());
+  watched.Feed(FleetRows(3, 200, 290, reports));
+  EXPECT_THAT(watched.Of(IncidentKind::kSilent).back(), Opens(254, 262));
+}
 
 TEST(SilentIncident, IsNotOpenedByAFilesWrongClockOrItsOrder) {
   const auto always = [](int, int) { return true; };
@@ -90,9 +115,11 @@ TEST(SilentIncident, CountsOnlyTheTimeThatTheServiceListenedAndMakesTheForecastS
   Watched watched;
   watched.Feed(FleetRows(1, 0, 100, [](int, int) { return true; }, true));
   const Result fresh = watched.learner().Predict("0", {}).value();
+  ASSERT_TRUE(watched.learner().CheckOverdue(kMinute, AtHour(100)).ok());
+  EXPECT_FALSE(watched.learner().Predict("0", {})->stale);
   for (int i = 0; i < 3; ++i) ASSERT_TRUE(watched.learner().CheckOverdue(kMinute, AtHour(1000)).ok());
   EXPECT_THAT(watched.records(), IsEmpty());
-  EXPECT_FALSE(watched.learner().Predict("0", {})->stale);
+  EXPECT_TRUE(watched.learner().Predict("0", {})->stale);
   for (int i = 0; i < 6; ++i) ASSERT_TRUE(watched.learner().CheckOverdue(kHour, AtHour(1001 + i)).ok());
   EXPECT_THAT(watched.records(), ElementsAre(Opens(1004, 1006)));
   const Result stale = watched.learner().Predict("0", {}).value();

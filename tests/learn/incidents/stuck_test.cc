@@ -30,7 +30,7 @@ TEST_P(StuckIncidents, AFrozenInputOpensOneEachTime) {
 
 TEST_P(StuckIncidents, SoDoesOneThatOnlyFlickersInItsLastDigit) {
   Random random(4);
-  const auto flicker = [&](double, double) { return 20 + 0.001 * random.Below(2); };
+  const auto flicker = [&](double, double) { return 20 + 0.02 * random.Below(2); };
   EXPECT_THAT(Stuck(With(Daily(), 246, 24, flicker)), ElementsAre(Opens(246, 256), Resolves(270, 272)));
 }
 

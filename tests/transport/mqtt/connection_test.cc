@@ -98,9 +98,12 @@ class ConnectionTest : public testing::Test {
     return heard_;
   }
 
-  // As an outbox does.
+  // It passes over those that the broker can never take.
   static bool Deliver(BrokerConnection& connection, std::span<const Outgoing> messages) {
-    return Eventually([&] { return (messages = messages.subspan(connection.PublishAcknowledged(messages))).empty(); });
+    return Eventually([&] {
+      const auto [taken, next] = connection.PublishAcknowledged(messages);
+      return (messages = messages.subspan(taken + (next == Acknowledged::Next::kImpossible ? 1 : 0))).empty();
+    });
   }
 
   const int port_ = FreePort();
@@ -114,27 +117,27 @@ class ConnectionTest : public testing::Test {
 TEST_F(ConnectionTest, NothingIsAcknowledgedByABrokerThatIsAwayOrFrozen) {
   const std::vector<Outgoing> messages = {{"t/a", "1"}, {"t/b", "2"}};
   const auto connection = BrokerConnection::Open(Options("c", MqttOptions::Version::k5)).value();
-  EXPECT_EQ(connection->PublishAcknowledged(messages), 0);
+  EXPECT_EQ(connection->PublishAcknowledged(messages).taken, 0);
   StartBroker();
   EXPECT_TRUE(Deliver(*connection, messages));  // although nobody subscribes, as MQTT 5 then says
   kill(broker_, SIGSTOP);
-  EXPECT_EQ(connection->PublishAcknowledged(messages), 0);
+  EXPECT_EQ(connection->PublishAcknowledged(messages).taken, 0);
   StopBroker();
   EXPECT_TRUE(Eventually([&] { return !connection->ready(); }));
   EXPECT_EQ(connection->counts().lost, 0);  // their caller still has them
 }
 
-TEST_F(ConnectionTest, WhatCanNeverBeTakenIsPassedAsDone) {
+TEST_F(ConnectionTest, WhatIsDeniedIsToldFromWhatCanNeverBeTaken) {
   std::ofstream(folder_ + "/rules") << "topic readwrite t/#\n";
   StartBroker("max_packet_size 200\nacl_file " + folder_ + "/rules\n");
   Listen();
   const auto connection = Ready(BrokerConnection::Open(Options("c", MqttOptions::Version::k5)));
   const std::string payload(188, 'x');  // which with a topic of four bytes makes 200
-  EXPECT_TRUE(Deliver(
-      *connection,
-      std::vector<Outgoing>{{"t/ab", payload}, {"t/abc", payload}, {"denied", ""}, {"t/\xff", ""}, {"t/z", ""}}));
+  EXPECT_TRUE(
+      Deliver(*connection, std::vector<Outgoing>{{"t/ab", payload}, {"t/abc", payload}, {"t/\xff", ""}, {"t/z", ""}}));
   EXPECT_THAT(HeardUpTo("t/z"), ElementsAre("t/ab", "t/z"));
-  EXPECT_EQ(connection->counts().refused, 3);
+  EXPECT_EQ(connection->PublishAcknowledged(std::vector<Outgoing>{{"denied", ""}}).next, Acknowledged::Next::kDenied);
+  EXPECT_TRUE(Eventually([&] { return connection->counts().refused == 3; }));
   EXPECT_EQ(connection->counts().disconnects, 0);
 }
 
@@ -161,7 +164,7 @@ TEST_F(ConnectionTest, ThreadsPublishWhileTheBrokerIsKilledAndTheConnectionClose
   };
   const std::jthread first = repeat([&] { connection->Publish("t/0", "x", {0}, 10 * kMillisecond); });
   const std::jthread second = repeat([&] { connection->Publish("t/1", "x", {1}, 10 * kMillisecond); });
-  const std::jthread third = repeat([&] { acknowledged += connection->PublishAcknowledged(messages); });
+  const std::jthread third = repeat([&] { acknowledged += connection->PublishAcknowledged(messages).taken; });
   for (int round = 0; round < 3; ++round) {
     if (round > 0) {
       StopBroker();

@@ -60,7 +60,7 @@ class SwitchedConnection final : public BrokerConnection {
     published.push_back(std::string(topic) + " " + std::string(payload) + " " + std::to_string(handling.qos));
     return true;
   }
-  size_t PublishAcknowledged(std::span<const Outgoing>) override { return 0; }
+  Acknowledged PublishAcknowledged(std::span<const Outgoing>) override { return {}; }
   void Close() override {}
 
   std::atomic<bool> up = false;

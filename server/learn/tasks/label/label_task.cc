@@ -393,6 +393,12 @@ class LabelTask final : public Task {
       std::erase_if(state.events, [&](const Event& each) { return each.time < newest; });
     if (state.events.size() >= kKeptEvents) state.events.erase(state.events.begin());
     state.events.push_back({time, label_});
+    // Another event that still stands takes over the samples of one that is withdrawn.
+    for (const uint64_t number : span) {
+      if (source != WaitingSamples::kDefault || waiting_[number].source != WaitingSamples::kDefault) continue;
+      const uint16_t other = LabelFromEvents(state, waiting_[number].time, label_);
+      if (other > WaitingSamples::kDefault) Match(number, other, training);
+    }
     if (matched > 0) return {LabelOutcome::kMatched, matched};
     if (!span.empty())
       return {LabelOutcome::kExpired, 0, "those samples have this label already, or one by id or from another event"};

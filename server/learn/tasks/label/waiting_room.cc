@@ -15,7 +15,8 @@ std::string OverflowWarning(const LearnerOptions& options, Nanos since, Nanos no
   const double needed = std::min(1e15, std::ceil(kMargin * options.max_waiting * wanted / kept));
   const auto hours = [](double seconds) { return std::round(seconds / 36) / 100; };
   return absl::StrCat(text, " from ", options.max_waiting, " to about ", static_cast<int64_t>(needed), ": it holds ",
-                      hours(kept), " hours of the ", hours(wanted), " that are asked for");
+                      hours(kept), " hours of the ", hours(wanted),
+                      " that are asked for. If the start-up log says that it was lowered, raise max_memory");
 }
 
 }  // namespace tidemill
