@@ -24,6 +24,7 @@ training = { windows_per_step = 2, rehearsal = 2, rehearsal_buffer = 4, shed = f
 MODELS = f"""[models.f]
 task = "forecast"
 targets = ["b"]
+alerts.limits = { a = { max = 0 } }
 horizon = 2{SMALL}
 [models.d]
 task = "forecast"
@@ -79,6 +80,11 @@ def numbers_of(result):
     return [*result.forecast, *result.upper, *result.quantiles, *result.prediction, *result.probabilities, *next_tokens]
 
 
+def incidents_of(service, model):
+    lines = service.run("incidents", "--model", model, "--json").stdout.splitlines()
+    return [json.loads(line)["incident"] for line in lines]
+
+
 def main(out):
     with tempfile.TemporaryDirectory() as folder:
         service, expected = Service(Path(folder), MODELS), {}
@@ -92,11 +98,15 @@ def main(out):
                 service.api.call("AddLabels", {"model": model, "label_columns": ["y"], "labels": labels})
             for command in (["reset", "--device", "d1"], ["pause"], ["resume"]):
                 service.run(*command, "--model", model)
+            incidents = incidents_of(service, model)
+            if incidents:
+                service.run("mark-false", incidents[0], "--model", model)
             status = service.ask("status", "--model", model)["models"][0]
             kept = ("devices", "steps", "outcomes", "labels", "waiting_samples", "samples_trained", "training")
             results = {d: service.api.call("Predict", {"model": model, "device": d}).result for d in ("d0", "d2")}
             expected[model] = {
                 "status": {key: status[key] for key in kept},
+                "incidents": incidents,
                 "predictions": {device: numbers_of(result) for device, result in results.items()},
             }
         service.kill()

@@ -181,3 +181,20 @@ def test_the_shipped_settings_keep_what_is_published_at_qos_0(serve, idle_broker
     client.publish("marker", b"").wait_for_publish()
     serve(broker=broker)
     assert client.take(1)[0]["outcome"] == "accepted"
+
+
+def test_a_backlog_of_qos_0_that_holds_up_the_subscription_is_waited_out(serve, idle_broker, relay):
+    broker, count = idle_broker.start("queue_qos0_messages true\n"), 120
+
+    def slow(kind, _):
+        time.sleep(0.1 if kind == PUBLISH else 0)
+
+    door = relay(broker, slow)
+    serve(NO_OUTPUT, door).stop()
+    client = broker.client()
+    for step in range(count):
+        client.publish("in/d", reading(step), qos=0)
+    client.publish("marker", b"").wait_for_publish()
+    service = serve(NO_OUTPUT, door)
+    wait_for(lambda: service.count() == count, "the whole backlog")
+    assert "no answer" not in service.log()

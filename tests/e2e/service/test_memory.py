@@ -128,6 +128,17 @@ def test_requests_that_would_swell_are_refused_and_clients_size_theirs_to_fit(se
     assert_peak_within(service, 450)
 
 
+def test_streams_wait_for_room(serve):
+    service = serve(FAR, server=budget(450))
+    rows = [{"device": "d", "time_unix_nano": 1, "values": [1] * 8}] * service.model()["max_batch_samples"]
+    request = {"batch": {"columns": INPUTS, "samples": rows}}
+    streams = [service.api.call("IngestStream", [request] * 2) for _ in range(12)]
+    with ThreadPoolExecutor(12) as pool:
+        answered = pool.map(lambda stream: sum(len(each.batch.results) for each in stream), streams)
+    assert list(answered) == [2 * len(rows)] * 12
+    assert_peak_within(service, 450)
+
+
 def test_millions_of_empty_samples_are_refused_before_they_are_parsed(serve):
     service = serve(server=budget(4000))
     samples = b"\x2a\x00" * 8_000_000

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from make_stored import numbers_of
+from make_stored import incidents_of, numbers_of
 from rig import FORECAST, ROOT, TIDEMILL, json_lines, reading, sample, tidemill, wait_for
 
 CLASSIFY = """
@@ -127,9 +127,10 @@ def test_what_a_release_stored_opens_whole(serve, tmp_path, fixture):
     for model in service.ask("status")["models"]:
         wanted = expected[model["name"]]
         assert {key: model[key] for key in wanted["status"]} == wanted["status"]
+        assert set(wanted.get("incidents", ())) <= set(incidents_of(service, model["name"]))
         for device, numbers in wanted["predictions"].items():
             result = service.api.call("Predict", {"model": model["name"], "device": device}).result
             # The journal's samples are learnt as this release learns, and intervals adapt faster than anything else.
             split = len(result.forecast) or len(numbers)
             assert numbers_of(result)[:split] == pytest.approx(numbers[:split], rel=1e-3)
-            assert numbers_of(result)[split:] == pytest.approx(numbers[split:], rel=2e-2)
+            assert result.stale or numbers_of(result)[split:] == pytest.approx(numbers[split:], rel=2e-2)

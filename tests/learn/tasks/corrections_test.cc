@@ -65,6 +65,15 @@ TEST_F(Corrections, AnEventCorrectsItselfAndLeavesOtherEventsAlone) {
   EXPECT_EQ(Report(*learner, 125, 0), 11);
 }
 
+TEST_F(Corrections, AnEventThatStandsTakesOverFromOneThatIsWithdrawn) {
+  const auto learner = Make(options_);
+  FeedAll(*learner, Minutes(0, 100));
+  EXPECT_EQ(Report(*learner, 30, 1), 11);
+  EXPECT_EQ(Report(*learner, 31, 1), 1);
+  EXPECT_EQ(Report(*learner, 30, 0), 11);
+  EXPECT_EQ(Report(*learner, 31, 0), 11);
+}
+
 TEST_F(Corrections, AnEventFindsItsSamplesAmongWildTimes) {
   const auto learner = Make(options_);
   auto samples = Minutes(0, 100);
