@@ -7,10 +7,10 @@ tidemill_library(seasonal_memory
   PRIVATE absl::inlined_vector Eigen3::Eigen)
 
 tidemill_library(incidents
-  SOURCES incidents/anomaly_rule.cc incidents/anomaly_summary.cc
-          incidents/departures.cc incidents/envelopes.cc incidents/incident_watch.cc
-          incidents/ledger.cc incidents/limit_rules.cc incidents/silence.cc incidents/stuck_rule.cc
-          incidents/usual_hours.cc incidents/wording.cc
+  SOURCES incidents/incident_watch.cc incidents/ledger.cc incidents/limit_rules.cc incidents/silence.cc
+          incidents/stuck_rule.cc incidents/wording.cc
+          incidents/anomaly/anomaly_rule.cc incidents/anomaly/anomaly_summary.cc incidents/anomaly/departures.cc
+          incidents/anomaly/envelopes.cc incidents/anomaly/usual_hours.cc
   PUBLIC tidemill_compute absl::time
   PRIVATE absl::str_format)
 

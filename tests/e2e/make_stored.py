@@ -24,7 +24,7 @@ training = { windows_per_step = 2, rehearsal = 2, rehearsal_buffer = 4, shed = f
 MODELS = f"""[models.f]
 task = "forecast"
 targets = ["b"]
-alerts.limits = { a = { max = 0 } }
+alerts.limits.a.max = 0
 horizon = 2{SMALL}
 [models.d]
 task = "forecast"

@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "learn/devices/prefetch.h"
-#include "learn/incidents/anomaly_rule.h"
+#include "learn/incidents/anomaly/anomaly_rule.h"
 #include "learn/incidents/device_time.h"
 #include "learn/incidents/limit_rules.h"
 #include "learn/incidents/missing_rule.h"

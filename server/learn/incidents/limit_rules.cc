@@ -20,7 +20,7 @@ constexpr uint64_t kStepsBeforeForecasts = 32;
 constexpr uint32_t kProofOfAMark = 3, kLongestProof = 10;
 constexpr double kMarkLasts = 3 * kMonthSeconds;
 // An input that has been exactly at its limit this often, and not beyond, is taken to be unable to pass it.
-constexpr uint32_t kTouchesOfABound = 4;
+constexpr uint32_t kTouchesOfABound = 4, kMostTouches = 1000, kSamplesToForgetATouch = 64;
 constexpr int64_t kUpdatesBeforePredictions = 8;  // until then they are mostly the random weights'
 
 double NormalBelow(double deviations) { return std::erfc(-deviations / std::numbers::sqrt2) / 2; }
@@ -123,7 +123,8 @@ double LimitRules::Hysteresis(const Rule& rule, double value, const Latch& latch
 void LimitRules::JudgeValue(const Rule& rule, double value, const Moment& now, Latch& latch, Ledger& ledger) const {
   if (!std::isfinite(value)) return;
   const double last = std::exchange(latch.last, value), beyond = rule.Beyond(value);
-  if (beyond >= 0) latch.touches = beyond > 0 ? 0 : std::min(latch.touches + 1, kTouchesOfABound);
+  if (beyond >= 0) latch.touches = beyond > 0 ? 0 : std::min(latch.touches + 1, kMostTouches);
+  if (beyond < 0 && latch.touches > 0 && (latch.calm + 1) % kSamplesToForgetATouch == 0) --latch.touches;
   const bool is_class = rule.kind == IncidentKind::kClass;
   const auto state = [&] {
     return is_class
@@ -142,7 +143,8 @@ void LimitRules::JudgeValue(const Rule& rule, double value, const Moment& now, L
       ledger.Open(std::move(incident));
     }
   } else {
-    if (!(-beyond < rule.hysteresis)) latch.passes = 0;
+    // A brief dip that stays within a given hysteresis does not start the least duration again.
+    if (!(-beyond < rule.hysteresis) || latch.calm >= latch.passes) latch.passes = 0;
     ++latch.calm;
     if (-beyond >= Hysteresis(rule, value, latch)) {
       latch.dismissed = false;

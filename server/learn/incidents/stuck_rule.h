@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "learn/incidents/envelopes.h"
+#include "learn/incidents/anomaly/envelopes.h"
 #include "learn/incidents/ledger.h"
 #include "learn/incidents/optional_part.h"
 

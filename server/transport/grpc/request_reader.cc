@@ -110,8 +110,9 @@ absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Mess
 }
 
 void RequestReader::AfterAPause(std::function<void()> retry) {
-  lane_.Add([this, leased = leased_->load(), retry = std::move(retry)] {
-    for (int looks = 0; looks < 20 && *leased_ >= leased && leased > 0; ++looks)
+  // Counted from now, so that those who wait share one pause.
+  lane_.Add([this, leased = leased_->load(), until = SteadyTime() + 20 * kMillisecond, retry = std::move(retry)] {
+    while (leased > 0 && *leased_ >= leased && SteadyTime() < until)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     retry();
   });

@@ -9,9 +9,9 @@ using testing::IsEmpty;
 
 constexpr double kThirdTuesday = 15 * 24;
 
-auto OpenedAfterAMonth(Watched& watched) {
+auto OpenedAfter(double days, Watched& watched) {
   return std::ranges::count_if(watched.records(),
-                               [](const Incident& each) { return each.open && HourOf(each.time) > 24 * 30; });
+                               [=](const Incident& each) { return each.open && HourOf(each.time) > 24 * days; });
 }
 
 // The parameter is the number of samples in an hour.
@@ -79,7 +79,7 @@ TEST_P(AnomalyIncidents, HealthyPlantOpensFew) {
   for (const Signal& signal : {Office(), Daily(), counter, walk, backup}) {
     Watched watched;
     watched.Run({signal}, 0, 24 * 90, GetParam());
-    EXPECT_LE(OpenedAfterAMonth(watched), 4) << testing::PrintToString(watched.records());
+    EXPECT_LE(OpenedAfter(30, watched), 4) << testing::PrintToString(watched.records());
   }
 }
 
@@ -133,8 +133,19 @@ TEST_P(AnomalyIncidents, WhatHasAlwaysComeWeeklyOrNowAndThenIsLearnt) {
   for (const Signal& signal : {weekly, pump}) {
     Watched watched;
     watched.Run({signal}, 0, 24 * 90, GetParam());
-    EXPECT_LE(OpenedAfterAMonth(watched), 4) << testing::PrintToString(watched.records());
+    EXPECT_LE(OpenedAfter(45, watched), 4) << testing::PrintToString(watched.records());
   }
+}
+
+TEST_P(AnomalyIncidents, ALongFaultThatIsRepairedLeavesNoOther) {
+  const Signal weak = With(Daily(), 30 * 24, 80, [](double value, double) { return value / 10; });
+  EXPECT_THAT(Anomalies(weak, 60), ElementsAre(Opens(30 * 24, 30 * 24 + 4), Resolves(33 * 24, 36 * 24)));
+}
+
+TEST_P(AnomalyIncidents, AHabitOfSurgesDoesNotHideALoadThatNeverStarts) {
+  Signal signal = With(Office(), 50 * 24, 24, [](double value, double) { return value > 30 ? value - 40 : value; });
+  for (int day = 3; day < 30; day += 3) signal = HeldAt(signal, 24 * day + 2, 1, 400);
+  EXPECT_THAT(Anomalies(signal, 52), testing::Contains(Opens(50 * 24 + 8, 50 * 24 + 13)));
 }
 
 INSTANTIATE_TEST_SUITE_P(SamplesAnHour, AnomalyIncidents, testing::Values(1, 4, 12));

@@ -44,6 +44,8 @@ TEST(LimitIncident, TakesAHysteresisAndALeastDuration) {
   const auto records = LimitsPassed(options, {20, 95, 95, 20, 95, 95, 95, 75, 95, 70});
   ASSERT_THAT(records, ElementsAre(Opens(6, 6), Resolves(9, 9)));
   EXPECT_EQ(records[0].started, AtHour(4));
+  EXPECT_THAT(LimitsPassed(options, {95, 88, 88, 88, 95}), IsEmpty());
+  EXPECT_THAT(LimitsPassed(options, {95, 95, 88, 95}), ElementsAre(Opens(3, 3)));
 }
 
 TEST(LimitIncident, CountsItsLeastDurationByTheClock) {
