@@ -130,7 +130,7 @@ class Planner {
 
   void BoundIncidents() {
     int& stored = config_.incidents.max_stored;
-    const uint64_t room = Take(16 * models_, stored * kIncidentBytes, models_);
+    const uint64_t room = Take(32 * models_, stored * kIncidentBytes, models_);
     Lower(config_.models.front().learner.schema, "max_stored", stored, room / kIncidentBytes, kLeastIncidents,
           /*affects_learning=*/stored > IncidentOptions().max_stored);
   }

@@ -68,7 +68,7 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
   if (gap > 0) sender.rhythm.Add(gap);
   // A late sample leaves the newest time alone, unless that was so far ahead as to be wrong.
   if (gap >= 0 || -gap > 16 * entry.patience) sender.last = time;
-  sender.arrival = from_file ? sender.last : sample.arrival;
+  sender.arrival = sample.arrival;
   entry.heard = clock_;
   entry.patience = PatienceOf(sender.rhythm);
   if (entry.patience > 0) shortest_ = std::min(shortest_, entry.patience);
@@ -121,8 +121,8 @@ double SilenceWatch::Overdue(const Sender& sender) const {
   if (sender.place == Sender::kNowhere) return 0;
   const Entry& entry = entries_[sender.place];
   // A forecast grows old while the service is down, too.
-  const double quiet = std::max(ToSeconds(clock_ - entry.heard),
-                                now_ == kNoTime ? 0 : ToSeconds(Later(now_, -std::max(sender.arrival, kNoTime + 1))));
+  const bool dated = now_ != kNoTime && sender.arrival != kNoTime;
+  const double quiet = ToSeconds(std::max(clock_ - entry.heard, dated ? Between(sender.arrival, now_) : 0));
   const bool overdue = entry.patience > 0 && quiet > entry.patience + ToSeconds(std::min(period(), 60 * kSecond));
   return entry.silent || overdue ? std::max(quiet / sender.rhythm.usual(), 1.0) : 0;
 }

@@ -54,8 +54,8 @@ void StuckRule::Judge(const std::string& name, double value, const Envelopes& en
   const double drift = running ? std::abs(value - run_->value) : 0;
   const bool quiet = running && run_->open ? drift <= kStillStuck * habit_.step
                                            : size <= kQuietStep * step && drift <= kQuietDrift * habit_.step;
-  // Most quiet steps stand alone, and one of those needs no record.
-  if (quiet && (run_ || size == 0 || habit_.quiet > 2 * kQuietStep || std::exchange(was_quiet_, true))) {
+  // Most quiet runs are a step or two, and need no record.
+  if (quiet && (run_ || size == 0 || habit_.quiet > 2 * kQuietStep || ++quiet_steps_ > 2)) {
     const Envelopes::Range levels = envelopes.levels();
     const double near = 0.05 * (levels.high - levels.low);
     const bool rests = std::abs(value) <= kQuietStep * habit_.step || value <= levels.low + near ||
@@ -64,7 +64,7 @@ void StuckRule::Judge(const std::string& name, double value, const Envelopes& en
   } else if (running) {
     EndRun(name, value, now, ledger);
   }
-  if (!quiet) was_quiet_ = false;
+  if (!quiet) quiet_steps_ = 0;
   if (run_ && run_->open) return;
   // A run that is already suspect must not make itself usual.
   const bool suspect = run_ && run_->surprise > 2 * kMostSurprise;

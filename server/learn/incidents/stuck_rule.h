@@ -23,7 +23,7 @@ class StuckRule {
 
   static size_t MostBytes() { return sizeof(Run) + sizeof(Hours); }
 
-  void Transfer(Archive& archive) { archive(last_, habit_, was_quiet_, run_, hours_); }
+  void Transfer(Archive& archive) { archive(last_, habit_, quiet_steps_, run_, hours_); }
 
  private:
   // How an input moves, at some time or at all times.
@@ -69,7 +69,7 @@ class StuckRule {
 
   double last_ = kMissing;
   Habit habit_;
-  bool was_quiet_ = false;
+  uint8_t quiet_steps_ = 0;  // in a row, until it has a Run
   OptionalPart<Run> run_;
   OptionalPart<Hours> hours_;
 };

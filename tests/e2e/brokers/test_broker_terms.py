@@ -184,7 +184,7 @@ def test_the_shipped_settings_keep_what_is_published_at_qos_0(serve, idle_broker
 
 
 def test_a_backlog_of_qos_0_that_holds_up_the_subscription_is_waited_out(serve, idle_broker, relay):
-    broker, count = idle_broker.start("queue_qos0_messages true\n"), 120
+    broker, count = idle_broker.start(more="queue_qos0_messages true\n"), 120
 
     def slow(kind, _):
         time.sleep(0.1 if kind == PUBLISH else 0)

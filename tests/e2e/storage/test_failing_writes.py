@@ -57,7 +57,7 @@ def test_what_nothing_could_store_is_counted_and_safe_once_the_service_is_ready(
 
 
 def test_the_limit_on_devices_holds_after_the_first_write_has_failed(serve):
-    service = serve(SMALL.replace("[models.m.network]", "max_devices = 3\n[models.m.network]"))
+    service = serve(SMALL.replace("[models.m]\n", "[models.m]\nmax_devices = 3\n"))
     with files_of_at_most(0, service), pytest.raises(grpc.RpcError):
         service.api.ingest([sample(0)])
     wait_for(service.ready, "a new journal")
