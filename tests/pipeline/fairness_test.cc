@@ -81,6 +81,7 @@ TEST(SlowCheckpoint, HoldsSamplesBackAndNotQueries) {
     answered->get_future().wait();
   };
   std::vector<Sample> fleet;
+  fleet.reserve(999);
   for (int device = 0; device < 999; ++device) fleet.push_back(At(0, {1}, std::to_string(device)));
   Awaited before(fleet), during(Wave(5));
   ASSERT_TRUE(runtime.Enter().ok() && log->Append(before).ok());

@@ -126,7 +126,7 @@ class NatsLedger final : public Ledger {
 
   absl::Status Take(const Delivered& got, Reader& reader) {
     if (std::exchange(last_, got.sequence) + 1 != got.sequence) {
-      if (!gap_) gap_.emplace();
+      if (!gap_) gap_ = Gap();
       gap_->last_missing = got.sequence - 1;
     }
     const std::string_view data = got.message.data();

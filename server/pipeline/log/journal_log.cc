@@ -220,7 +220,8 @@ class JournalLog final : public SampleLog {
       return;
     }
     if (command.from_broker) {
-      if ((backlog_bytes_ += bytes) > options_.max_backlog) backlog_full_ = true;
+      backlog_bytes_ += bytes;
+      if (backlog_bytes_ > options_.max_backlog) backlog_full_ = true;
     } else {
       held_.Push() = &command;
     }

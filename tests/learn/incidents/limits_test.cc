@@ -31,9 +31,9 @@ TEST(LimitIncident, OpensAtOnceOnEitherSide) {
 }
 
 TEST(LimitIncident, DoesNotFlapWhileAValueHoversAtIt) {
-  std::vector<double> values;
+  std::vector<double> values(300, 70);
   Random random(0);
-  for (int i = 0; i < 300; ++i) values.push_back(i < 290 ? 90 + random.Normal() : 70);
+  for (int i = 0; i < 290; ++i) values[i] = 90 + random.Normal();
   EXPECT_THAT(LimitsPassed(Limited({.max = 90}), values), ElementsAre(Opens(0, 10), Resolves(290, 290)));
 }
 

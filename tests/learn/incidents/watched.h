@@ -40,7 +40,7 @@ inline Signal Daily(uint64_t seed = 0) {
 
 // `fault` is given the healthy value and the hours since `from`.
 inline Signal With(Signal healthy, double from, double hours, std::function<double(double, double)> fault) {
-  return [=](double hour) {
+  return [=, healthy = std::move(healthy), fault = std::move(fault)](double hour) {
     const double value = healthy(hour);
     return hour >= from && hour < from + hours ? fault(value, hour - from) : value;
   };

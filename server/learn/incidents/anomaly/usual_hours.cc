@@ -194,7 +194,7 @@ void UsualHours::End(double mean, double reach, bool troubled) {
   FollowWeekly(value, unit);
   judged_ = std::min(judged_ + 1, 365U * 24);
   const float rate = 1.0F / std::min(judged_, kHourMemory);
-  const float day_rate = 1 / std::min(1 + static_cast<float>(judged_ / 24), kDayMemory);
+  const float day_rate = 1 / std::min(1 + std::floor(static_cast<float>(days())), kDayMemory);
   for (size_t i = 0; i < kGuesses; ++i)
     errors_[i] = std::lerp(errors_[i], std::min(std::abs(value - guesses_[i]), std::max(2 * farthest, range_)), rate);
   spread_ = std::lerp(spread_, size, rate);
