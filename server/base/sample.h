@@ -11,6 +11,9 @@
 namespace tidemill {
 
 inline constexpr double kMissing = std::numeric_limits<double>::quiet_NaN();
+// Missing too, where the source says so itself: by a bad quality, a word such as "unavailable", or the device's death.
+// It ends a held value, whereas kMissing only leaves the input out of this reading.
+inline constexpr double kUnavailable = -std::numeric_limits<double>::infinity();
 
 // One reading of one device, or a whole sequence. All text is valid UTF-8: whatever makes a sample sees to that.
 struct Sample {

@@ -27,6 +27,11 @@ struct SourceOptions {
   std::vector<std::pair<std::string, std::string>> fields;
   std::string window;    // the one field with a whole [steps, inputs] window; otherwise each input has its own list
   std::string readings;  // where a JSON object has its list of readings
+  // Of the long form: the keys or columns that name the input, joined with "/", and the one that holds its value.
+  std::vector<std::string> field;
+  std::string value;
+  std::string quality;  // a value is missing unless this is one of `good`
+  std::vector<std::string> good;
   std::string encoding;  // empty for UTF-8
   std::string time_format;
   TimeUnit time_unit = TimeUnit::kBySize;

@@ -17,7 +17,7 @@
 namespace tidemill {
 
 enum class Scaling { kDevice, kFleet, kNone };
-enum class Aggregate { kMean, kLast, kSum, kDelta };
+enum class Aggregate { kMean, kLast, kSum, kDelta, kHold, kMin, kMax };
 
 // What a target cannot go beyond.
 struct Bounds {
