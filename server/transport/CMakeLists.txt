@@ -25,7 +25,7 @@ tidemill_library(receivers
 include(http/page/files.cmake)
 
 tidemill_library(transport
-  SOURCES library_logs.cc service_state.cc
+  SOURCES library_logs.cc model_set.cc service_state.cc
           auth/access.cc
           grpc/incident_service.cc sinks/unsent_alerts.cc
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc

@@ -6,32 +6,19 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/log.h"
-#include "formats/source_options.h"
-#include "pipeline/model.h"
 #include "transport/auth/access.h"
+#include "transport/model_set.h"
+#include "transport/served_model.h"
 #include "transport/traffic_limits.h"
 
 namespace tidemill {
-
-class IncidentDesk;
-class UnsentAlerts;
-
-struct ServedModel {
-  Model* model;  // outlives the transports
-  SourceOptions source;
-  OutputOptions output;
-  bool resampled = false;
-  std::string folder;  // for a transport's own files; empty if nothing is stored
-  ModelTraffic traffic;
-  // Either may be null. They outlive the transports.
-  IncidentDesk* incidents = nullptr;
-  UnsentAlerts* unsent_alerts = nullptr;
-};
 
 // Counts are since the service started.
 struct BrokerStatus {
@@ -55,20 +42,36 @@ inline constexpr std::array kRequestErrorNames = {"malformed",  "unknown_model",
 // What the transports share. Thread-safe once the broker, if there is one, is set.
 class ServiceState {
  public:
-  explicit ServiceState(std::vector<ServedModel> models, Access access = {}, const TrafficLimits& limits = {})
-      : models_(std::move(models)), access_(std::move(access)), limits_(limits) {}
+  explicit ServiceState(const std::vector<ServedModel>& models, Access access = {}, const TrafficLimits& limits = {})
+      : models_(models), access_(std::move(access)), limits_(limits) {}
 
   void SetBroker(std::function<BrokerStatus()> broker) { broker_ = std::move(broker); }
   void SetStopping() { stopping_ = true; }
 
-  const std::vector<ServedModel>& models() const { return models_; }
-  // The model called `name`, or with an empty name the only one. A failure is counted.
-  absl::StatusOr<Model*> Find(const std::string& name);
+  // A reload changes the set of models at any time, so keep no pointer to one without its HeldModel. This leaves out
+  // those that a reload is changing just now.
+  std::vector<HeldModel> models() const { return models_.All(); }
+  // Calls `use` with an absl::StatusOr<HeldModel>: the model called `name`, or with an empty name the only one. That is
+  // at once, unless a reload is changing the model: then it is afterwards, on the reload's thread. So `use` must own
+  // what it captures, and should not block. A failure is counted.
+  template <typename Use>
+  void WithModel(const std::string& name, Use use) {
+    absl::StatusOr<HeldModel> found = Find(name);
+    if (!absl::IsUnavailable(found.status())) return use(std::move(found));
+    WhenSettled([this, name, use = std::move(use)]() mutable { WithModel(name, std::move(use)); });
+  }
+  // The two steps of that. Find is Unavailable, which is not counted, just where WithModel would wait.
+  absl::StatusOr<HeldModel> Find(const std::string& name);
+  void WhenSettled(std::function<void()> then) { models_.WhenSettled(std::move(then)); }
+  // For whoever changes it.
+  ModelSet& model_set() { return models_; }
 
   // As Access::Check. A failure is counted.
   absl::Status Authorize(std::string_view authorization, uint8_t roles);
 
-  const Access& access() const { return access_; }
+  // A reload replaces the tokens, so ask anew for each request, also whether there are any.
+  Access access() const;
+  void SetAccess(Access access);
   const TrafficLimits& limits() const { return limits_; }
 
   std::optional<BrokerStatus> broker() const;
@@ -82,10 +85,14 @@ class ServiceState {
 
   std::array<std::atomic<uint64_t>, kRequestErrorNames.size()> request_errors = {};  // by RequestError
   std::atomic<uint64_t> watch_skipped = 0;  // results that Watch clients were too slow for
+  std::atomic<uint64_t> reloads_applied = 0, reloads_refused = 0;
+  std::atomic<bool> last_reload_applied = true;
+  std::atomic<Nanos> configured_at = WallTime();  // by the start, or by the last reload that was applied
 
  private:
-  const std::vector<ServedModel> models_;
-  const Access access_;
+  ModelSet models_;
+  mutable std::mutex access_mutex_;
+  Access access_;
   const TrafficLimits limits_;
   const Nanos started_ = SteadyTime();
   std::function<BrokerStatus()> broker_;

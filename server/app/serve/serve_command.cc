@@ -24,6 +24,7 @@
 #include "store/data_dir.h"
 #include "transport/grpc/grpc_server.h"
 #include "transport/http/http_server.h"
+#include "transport/http/live_feed.h"
 #include "transport/library_logs.h"
 #include "transport/mqtt/broker_connection.h"
 #include "transport/mqtt/mqtt_transport.h"
@@ -98,6 +99,7 @@ absl::Status RunServe(const ServeArgs& args) {
     return cluster::OpenModel(*nats, worker, cluster::ShareOf(model.learner, worker), model.batch, model.source,
                               *data_dir, [] { kill(getpid(), SIGTERM); });
   };
+  std::list<LiveFeed> feeds;  // which outlast the models that tell them
   std::vector<std::unique_ptr<Model>> models;
   std::vector<ServedModel> served;
   for (const ModelConfig& model : config.models) {
@@ -105,6 +107,9 @@ absl::Status RunServe(const ServeArgs& args) {
     TIDEMILL_ASSIGN_OR_RETURN(const Path folder, data_dir->FolderOf(model.learner.schema.model));
     served.push_back({models.back().get(), model.source, model.output, model.learner.resample > 0, folder.string()});
     served.back().traffic = memory.of_each_model;
+    served.back().feed =
+        &feeds.emplace_back(models.back()->schema(), served.back().resampled, model.output.metric_devices);
+    models.back()->WatchOwn(feeds.back());
     WarnIfOverfull(model.learner, *models.back());
   }
 

@@ -52,7 +52,7 @@ absl::StatusOr<Access> Access::Create(const ServerOptions& options) {
   const bool tokens = !options.tokens.empty(), tls = !options.tls.certificate.empty();
   TIDEMILL_RETURN_IF_ERROR(CheckExposure("grpc", options.grpc, tokens || !options.tls.ca.empty(), tls, options));
   TIDEMILL_RETURN_IF_ERROR(CheckExposure("http", options.http, tokens, options.https, options));
-  Access access;
+  std::vector<Token> read;
   for (const TokenOptions& token : options.tokens) {
     const absl::StatusOr<std::string> text = token.secret.Read();
     const std::string whose = absl::StrCat("the token ", Quoted(token.name));
@@ -63,20 +63,32 @@ absl::StatusOr<Access> Access::Create(const ServerOptions& options) {
           absl::StrCat(whose, " must be ", kShortestToken, " to ", kLongestToken,
                        " ASCII characters with no space; `openssl rand -hex 32` makes one"));
     }
-    access.tokens_.push_back({DigestOf(*text), token.roles});
+    read.push_back({token.name, DigestOf(*text), token.roles});
   }
+  Access access;
+  if (tokens) access.tokens_ = std::make_shared<const std::vector<Token>>(std::move(read));
   return access;
+}
+
+std::vector<std::string> Access::ReplacedSince(const Access& before) const {
+  std::vector<std::string> names;
+  if (anonymous() || before.anonymous()) return names;
+  for (const Token& token : *tokens_) {
+    const auto same = std::ranges::find(*before.tokens_, token.name, &Token::name);
+    if (same != before.tokens_->end() && same->digest != token.digest) names.push_back(token.name);
+  }
+  return names;
 }
 
 // Digests are compared, and all of them, so that the time taken tells nothing of a token, not even its length.
 absl::Status Access::Check(std::string_view authorization, uint8_t roles) const {
-  if (tokens_.empty()) return absl::OkStatus();
+  if (anonymous()) return absl::OkStatus();
   if (!absl::StartsWithIgnoreCase(ToAbsl(authorization), ToAbsl(kBearer))) {
     return absl::UnauthenticatedError("the service needs a token, as `authorization: Bearer TOKEN`");
   }
   const Digest given = DigestOf(authorization.substr(kBearer.size()));
   unsigned held = 0;
-  for (const Token& token : tokens_) {
+  for (const Token& token : *tokens_) {
     held |= token.roles * static_cast<unsigned>(CRYPTO_memcmp(token.digest.data(), given.data(), given.size()) == 0);
   }
   if (held == 0) return absl::UnauthenticatedError("the token is not one of the service's");

@@ -1,7 +1,7 @@
 // The calls that outlive their handler. Each reactor frees itself.
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
+#include <absl/container/flat_hash_map.h>
 #include <absl/status/status.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/server_context.h>
@@ -13,6 +13,8 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "formats/proto/protobuf.h"
 #include "pipeline/checkpoint/checkpointer.h"
@@ -61,15 +63,21 @@ class Refused final : public Reactor {
   void OnDone() override { delete this; }
 };
 
-// The streams of one kind that are open, so that they can be told when the service stops. Thread-safe.
+// The streams of one kind that are open, so that they can be told when the service stops or changes.
+// Thread-safe.
 class OpenStreams {
  public:
   class Stream {
    public:
     virtual ~Stream() = default;
-    // Asks it to end soon. It must not call Remove meanwhile.
-    virtual void Stop() = 0;
+    // Asks it to end soon, with this status. It must not call Remove meanwhile.
+    virtual void Stop(const absl::Status& why) = 0;
+    // As Stop if it is bound to `model`, which it then lets go of before it returns.
+    virtual void Leave(const Model& /*model*/, const absl::Status& /*why*/) {}
   };
+
+  // Each stream's token must have one of `roles`.
+  OpenStreams(ServiceState& state, uint8_t roles) : state_(state), roles_(roles) {}
 
   // ResourceExhausted if `most` are open.
   absl::Status CheckRoom(size_t most) {
@@ -78,12 +86,12 @@ class OpenStreams {
     return absl::ResourceExhaustedError("too many streams are open; close some, or raise `max_streams` under [server]");
   }
 
-  // After StopAll, it stops `stream` at once.
-  void Add(Stream& stream) {
+  // After StopAll, or if its token has been replaced since it was admitted, it stops `stream` at once.
+  void Add(Stream& stream, std::string_view authorization) {
     const std::lock_guard lock(mutex_);
-    streams_.insert(&stream);
+    streams_.emplace(&stream, authorization);
     size_ = streams_.size();
-    if (stopped_) stream.Stop();
+    stopped_ ? stream.Stop(Stopping()) : CheckToken(stream, authorization);
   }
   void Remove(Stream& stream) {
     const std::lock_guard lock(mutex_);
@@ -95,12 +103,27 @@ class OpenStreams {
   void StopAll() {
     const std::lock_guard lock(mutex_);
     stopped_ = true;
-    for (Stream* stream : streams_) stream->Stop();
+    for (const auto& [stream, authorization] : streams_) stream->Stop(Stopping());
+  }
+  // Stops those that would no longer be admitted.
+  void CheckTokens() {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [stream, authorization] : streams_) CheckToken(*stream, authorization);
+  }
+  void Leave(const Model& model, const absl::Status& why) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [stream, authorization] : streams_) stream->Leave(model, why);
   }
 
  private:
+  void CheckToken(Stream& stream, std::string_view authorization) {
+    if (const absl::Status allowed = state_.Authorize(authorization, roles_); !allowed.ok()) stream.Stop(allowed);
+  }
+
+  ServiceState& state_;
+  const uint8_t roles_;
   std::mutex mutex_;
-  absl::flat_hash_set<Stream*> streams_;
+  absl::flat_hash_map<Stream*, std::string> streams_;  // with the `authorization` of each
   std::atomic<size_t> size_ = 0;
   bool stopped_ = false;
 };
@@ -115,11 +138,11 @@ class IngestCalls {
   // Empties `request`, as TakeBytes does.
   virtual void Unary(const grpc::ByteBuffer& request, grpc::ByteBuffer& response,
                      grpc::ServerUnaryReactor& reactor) = 0;
-  virtual grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream() = 0;
+  virtual grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream(std::string_view authorization) = 0;
 };
 
-grpc::ServerWriteReactor<grpc::ByteBuffer>* OpenWatch(const v1::WatchRequest& request, ServiceState& state,
-                                                      OpenStreams& streams);
+grpc::ServerWriteReactor<grpc::ByteBuffer>* OpenWatch(const v1::WatchRequest& request, std::string_view authorization,
+                                                      ServiceState& state, OpenStreams& streams);
 
 // What to call to end a call of Predict. A `what_if` that has no value for the forecast's times is an error.
 Model::PredictionCallback FinishWithPrediction(ServiceState& state, const Schema& schema,

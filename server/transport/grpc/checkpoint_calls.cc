@@ -18,7 +18,12 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
   }
 
   void OnReadDone(bool ok) override {
-    disk_.Run([this, ok] { Take(ok); });
+    if (!ok || held_) return disk_.Run([this, ok] { Take(ok); });
+    state_.WithModel(request_.model(), [this](absl::StatusOr<HeldModel> held) {
+      if (!held.ok()) return Finish(ToGrpc(held.status()));
+      held_ = *std::move(held);
+      disk_.Run([this] { Take(true); });
+    });
   }
 
   void OnDone() override {
@@ -30,6 +35,9 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
 
  private:
   void Take(bool ok) {
+    // A reload may have replaced the token since the last part.
+    if (const absl::Status allowed = state_.Authorize(AuthorizationOf(context_), kAdmin); !allowed.ok())
+      return Finish(ToGrpc(allowed));
     if (ok) {
       const absl::Status stored = Store();
       return stored.ok() ? StartRead(&request_) : Finish(ToGrpc(stored));
@@ -43,8 +51,7 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
 
   absl::Status Store() {
     if (!file_) {
-      TIDEMILL_ASSIGN_OR_RETURN(Model* const model, state_.Find(request_.model()));
-      TIDEMILL_ASSIGN_OR_RETURN(checkpointer_, CheckpointerOf(*model));
+      TIDEMILL_ASSIGN_OR_RETURN(checkpointer_, CheckpointerOf(*held_->model));
       TIDEMILL_ASSIGN_OR_RETURN(File file, checkpointer_->NewUpload());
       file_.emplace(std::move(file));
     }
@@ -57,6 +64,7 @@ class Upload final : public grpc::ServerReadReactor<v1::LoadCheckpointRequest> {
   TaskPool& disk_;
   v1::LoadCheckpointResponse& response_;
   v1::LoadCheckpointRequest request_;
+  HeldModel held_;  // so a reload waits for an upload, or gives up
   Checkpointer* checkpointer_ = nullptr;
   std::optional<File> file_;
   uint64_t size_ = 0;

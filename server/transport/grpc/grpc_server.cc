@@ -19,6 +19,7 @@
 #include "transport/grpc/calls.h"
 #include "transport/grpc/incident_service.h"
 #include "transport/grpc/status_message.h"
+#include "transport/grpc/unary_calls.h"
 
 namespace tidemill {
 namespace {
@@ -29,39 +30,10 @@ using Reactor = grpc::ServerUnaryReactor;
 
 std::string DeviceOrDefault(const std::string& device) { return device.empty() ? "default" : device; }
 
-template <typename Request>
-const std::string& ModelNamedBy(const Request& request) {
-  if constexpr (requires { request.batch(); }) {
-    return request.batch().model();
-  } else {
-    return request.model();
-  }
-}
-
 void WriteResults(const Schema& schema, const Reusable<Result>& results, v1::ResultBatch& out) {
   ToProto(schema, *out.mutable_schema());
   for (const Result& result : results) ToProto(schema, result, *out.add_results());
 }
-
-// The command of a unary call other than Ingest. It finishes the call and frees itself.
-class UnaryCommand final : public Command {
- public:
-  UnaryCommand(Kind what, ServiceState& state, Reactor& reactor) : state_(state), reactor_(reactor) { kind = what; }
-
-  void OnDone() override {
-    const std::unique_ptr<UnaryCommand> self(this);
-    if (!status.ok()) return reactor_.Finish(ToGrpc(state_.Refuse(status)));
-    if (respond) respond(*this);
-    reactor_.Finish(grpc::Status::OK);
-  }
-
-  std::function<void(const Command&)> respond;  // writes the response, unless that is empty
-  Lease lease;
-
- private:
-  ServiceState& state_;
-  Reactor& reactor_;
-};
 
 absl::StatusOr<std::vector<Sample>> ReadQuery(const v1::SampleBatch& batch, const Schema& schema) {
   Reusable<Sample> samples;
@@ -110,7 +82,9 @@ using Methods = Api::WithRawCallbackMethod_Ingest<Api::WithRawCallbackMethod_Ing
 class Service final : public Methods {
  public:
   Service(ServiceState& state, size_t max_streams)
-      : state_(state),
+      : ingest_streams(state, kIngest),
+        watches(state, kRead),
+        state_(state),
         max_streams_(max_streams),
         reader_(state),
         ingest_(IngestCalls::Create(state, reader_, ingest_streams)) {}
@@ -131,7 +105,7 @@ class Service final : public Methods {
   grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* IngestStream(Context* context) override {
     const absl::Status admitted = AdmitStream(*context, kIngest, ingest_streams);
     if (!admitted.ok()) return new Refused<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>>(admitted);
-    return ingest_->OpenStream();
+    return ingest_->OpenStream(AuthorizationOf(*context));
   }
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Watch(Context* context, const grpc::ByteBuffer* bytes) override {
@@ -141,14 +115,15 @@ class Service final : public Methods {
     Lease lease;
     if (admitted.ok()) admitted = reader_.Read(taken, request, lease);
     if (!admitted.ok()) return new Refused<grpc::ServerWriteReactor<grpc::ByteBuffer>>(admitted);
-    return OpenWatch(request, state_, watches);
+    return OpenWatch(request, AuthorizationOf(*context), state_, watches);
   }
 
   Reactor* Predict(Context* context, const grpc::ByteBuffer* bytes, grpc::ByteBuffer* out) override {
     using Request = v1::PredictRequest;
     return WithRequest<Request>(
         *context, kRead, *bytes,
-        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+        [this, out](const Request& request, const HeldModel& held, Reactor& reactor, Lease& lease) -> absl::Status {
+          Model& model = *held->model;
           TIDEMILL_ASSIGN_OR_RETURN(const int top_k, ReadTopK(request.top_k(), model.schema(), 1));
           TIDEMILL_ASSIGN_OR_RETURN(std::vector<Sample> history, ReadHistory(request.history(), model.schema()));
           if (!request.has_what_if())  // for which it has leased more already
@@ -167,7 +142,8 @@ class Service final : public Methods {
     using Request = v1::TrainOnBatchRequest;
     return WithRequest<Request>(
         *context, kIngest, *bytes,
-        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+        [this, out](const Request& request, const HeldModel& held, Reactor& reactor, Lease& lease) -> absl::Status {
+          Model& model = *held->model;
           TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
           TIDEMILL_RETURN_IF_ERROR(
               reader_.LeaseDecoded(request.batch(), model.schema(), request.batch().samples_size(), 0, lease));
@@ -180,7 +156,7 @@ class Service final : public Methods {
             *out = ToBytes(response);
           };
           TIDEMILL_RETURN_IF_ERROR(ReadSamples(request.batch(), model.schema(), "default", command->samples));
-          return Submit(model, std::move(command));
+          return UnaryCommand::Submit(held, std::move(command));
         });
   }
 
@@ -188,7 +164,8 @@ class Service final : public Methods {
     using Request = v1::PredictOnBatchRequest;
     return WithRequest<Request>(
         *context, kRead, *bytes,
-        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+        [this, out](const Request& request, const HeldModel& held, Reactor& reactor, Lease& lease) -> absl::Status {
+          Model& model = *held->model;
           TIDEMILL_RETURN_IF_ERROR(CheckBatch(request.batch(), model.schema()));
           TIDEMILL_ASSIGN_OR_RETURN(const int top_k,
                                     ReadTopK(request.top_k(), model.schema(), request.batch().samples_size()));
@@ -212,7 +189,8 @@ class Service final : public Methods {
     using Request = v1::AddLabelsRequest;
     return WithRequest<Request>(
         *context, kIngest, *bytes,
-        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+        [this, out](const Request& request, const HeldModel& held, Reactor& reactor, Lease& lease) -> absl::Status {
+          Model& model = *held->model;
           auto command = std::make_unique<UnaryCommand>(Command::Kind::kLabels, state_, reactor);
           command->lease = lease;
           command->respond = [out](const Command& done) {
@@ -221,7 +199,7 @@ class Service final : public Methods {
             *out = ToBytes(response);
           };
           TIDEMILL_RETURN_IF_ERROR(ReadLabels(request, model.schema(), WallTime(), command->labels));
-          return Submit(model, std::move(command));
+          return UnaryCommand::Submit(held, std::move(command));
         });
   }
 
@@ -229,24 +207,34 @@ class Service final : public Methods {
     using Request = v1::SetKnownAheadRequest;
     return WithRequest<Request>(
         *context, kIngest, *bytes,
-        [this, out](const Request& request, Model& model, Reactor& reactor, Lease& lease) -> absl::Status {
+        [this, out](const Request& request, const HeldModel& held, Reactor& reactor, Lease& lease) -> absl::Status {
+          Model& model = *held->model;
           TIDEMILL_ASSIGN_OR_RETURN(auto rows, ReadKnownAhead(request.known_ahead(), model.schema()));
           auto command = std::make_unique<UnaryCommand>(Command::Kind::kKnownAhead, state_, reactor);
           command->lease = lease;
           command->respond = [out](const Command& done) { *out = ToBytes(KnownAheadResponse(done.answers)); };
           for (KnownValues& row : rows) command->known.Add() = std::move(row);
-          return Submit(model, std::move(command));
+          return UnaryCommand::Submit(held, std::move(command));
         });
   }
 
   Reactor* GetStatus(Context* context, const v1::GetStatusRequest* request, v1::GetStatusResponse* response) override {
-    const absl::StatusOr<Model*> only = [&]() -> absl::StatusOr<Model*> {
-      TIDEMILL_RETURN_IF_ERROR(Authorize(*context, kAnyRole));
-      return request->model().empty() ? nullptr : state_.Find(request->model());
-    }();
-    if (only.ok()) WriteStatus(state_, *only, state_.access().Check(AuthorizationOf(*context), kRead).ok(), *response);
+    const auto write = [this, context, response](const Model* only, Reactor& reactor) {
+      WriteStatus(state_, only, state_.access().Check(AuthorizationOf(*context), kRead).ok(), *response);
+      reactor.Finish(grpc::Status::OK);
+    };
+    if (!request->model().empty()) {
+      return CallModel(state_, *context, kAnyRole, request->model(), [write](const HeldModel& held, Reactor& reactor) {
+        write(held->model, reactor);
+        return absl::OkStatus();
+      });
+    }
     Reactor* reactor = context->DefaultReactor();
-    reactor->Finish(ToGrpc(only.status()));
+    if (const absl::Status allowed = Authorize(*context, kAnyRole); allowed.ok()) {
+      state_.WhenSettled([write, reactor] { write(nullptr, *reactor); });
+    } else {
+      reactor->Finish(ToGrpc(allowed));
+    }
     return reactor;
   }
 
@@ -266,25 +254,30 @@ class Service final : public Methods {
 
   Reactor* WriteCheckpoint(Context* context, const v1::WriteCheckpointRequest* request,
                            v1::WriteCheckpointResponse* response) override {
-    return WithCheckpointer(*context, request->model(), [&](Checkpointer& checkpointer, Reactor& reactor) {
-      checkpointer.Write(Finishing(reactor, *response->mutable_checkpoint()));
-    });
+    return WithCheckpointer(*context, request->model(),
+                            [this, response](const HeldModel& held, Checkpointer& checkpointer, Reactor& reactor) {
+                              checkpointer.Write(Finishing(held, reactor, *response->mutable_checkpoint()));
+                            });
   }
 
   Reactor* ListCheckpoints(Context* context, const v1::ListCheckpointsRequest* request,
                            v1::ListCheckpointsResponse* response) override {
-    return WithCheckpointer(*context, request->model(), [&](Checkpointer& checkpointer, Reactor& reactor) {
-      disk_.Run([&checkpointer, &reactor, response] {
-        for (const Checkpoint& checkpoint : checkpointer.List()) ToProto(checkpoint, *response->add_checkpoints());
-        reactor.Finish(grpc::Status::OK);
-      });
-    });
+    return WithCheckpointer(*context, request->model(),
+                            [this, response](const HeldModel& held, Checkpointer& checkpointer, Reactor& reactor) {
+                              disk_.Run([held, &checkpointer, &reactor, response] {
+                                for (const Checkpoint& checkpoint : checkpointer.List())
+                                  ToProto(checkpoint, *response->add_checkpoints());
+                                reactor.Finish(grpc::Status::OK);
+                              });
+                            });
   }
 
   Reactor* Rollback(Context* context, const v1::RollbackRequest* request, v1::RollbackResponse* response) override {
-    return WithCheckpointer(*context, request->model(), [&](Checkpointer& checkpointer, Reactor& reactor) {
-      checkpointer.Rollback(request->checkpoint_id(), Finishing(reactor, *response->mutable_checkpoint()));
-    });
+    return WithCheckpointer(
+        *context, request->model(),
+        [this, request, response](const HeldModel& held, Checkpointer& checkpointer, Reactor& reactor) {
+          checkpointer.Rollback(request->checkpoint_id(), Finishing(held, reactor, *response->mutable_checkpoint()));
+        });
   }
 
   grpc::ServerReadReactor<v1::LoadCheckpointRequest>* LoadCheckpoint(Context* context,
@@ -307,67 +300,31 @@ class Service final : public Methods {
     return room.ok() ? room : state_.Refuse(std::move(room));
   }
 
-  Checkpointer::Done Finishing(Reactor& reactor, v1::Checkpoint& out) {
-    return FinishWithCheckpoint(state_, out, [&reactor](grpc::Status status) { reactor.Finish(std::move(status)); });
+  Checkpointer::Done Finishing(const HeldModel& held, Reactor& reactor, v1::Checkpoint& out) {
+    return FinishWithCheckpoint(state_, out,
+                                [held, &reactor](grpc::Status status) { reactor.Finish(std::move(status)); });
   }
 
   Reactor* WithCheckpointer(Context& context, const std::string& name,
-                            const std::function<void(Checkpointer&, Reactor&)>& start) {
-    return WithModel(context, kAdmin, name, [&](Model& model, Reactor& reactor) -> absl::Status {
-      TIDEMILL_ASSIGN_OR_RETURN(Checkpointer* const checkpointer, CheckpointerOf(model));
-      start(*checkpointer, reactor);
+                            const std::function<void(const HeldModel&, Checkpointer&, Reactor&)>& start) {
+    return CallModel(state_, context, kAdmin, name, [start](const HeldModel& held, Reactor& reactor) -> absl::Status {
+      TIDEMILL_ASSIGN_OR_RETURN(Checkpointer* const checkpointer, CheckpointerOf(*held->model));
+      start(held, *checkpointer, reactor);
       return absl::OkStatus();
     });
   }
 
-  // `start` is as for WithModel, and may be called later, on another thread.
   template <typename Request, typename Start>
   Reactor* WithRequest(Context& context, uint8_t roles, const grpc::ByteBuffer& received, Start start) {
-    Reactor* reactor = context.DefaultReactor();
-    const auto read = [this, reactor, start](grpc::ByteBuffer& bytes, Lease& lease) {
-      Request request;
-      const absl::Status parsed = reader_.Read(bytes, request, lease);
-      Begin(parsed.ok() ? state_.Find(ModelNamedBy(request)) : parsed, *reactor,
-            [&](Model& model, Reactor& call) { return start(request, model, call, lease); });
-    };
-    grpc::ByteBuffer bytes = TakeBytes(received);
-    absl::Status taken = Authorize(context, roles);
-    if (taken.ok()) taken = reader_.InTurn(bytes, read);
-    if (!taken.ok()) reactor->Finish(ToGrpc(taken));
-    return reactor;
-  }
-
-  // `start` either sees to it that the call is finished, or returns the error to finish it with.
-  template <typename Start>
-  Reactor* WithModel(Context& context, uint8_t roles, const std::string& name, Start start) {
-    Reactor* reactor = context.DefaultReactor();
-    const absl::Status allowed = Authorize(context, roles);
-    Begin(allowed.ok() ? state_.Find(name) : allowed, *reactor, start);
-    return reactor;
-  }
-
-  template <typename Start>
-  void Begin(const absl::StatusOr<Model*>& model, Reactor& reactor, Start start) {
-    if (!model.ok()) {
-      reactor.Finish(ToGrpc(model.status()));
-    } else if (absl::Status started = start(**model, reactor); !started.ok()) {
-      reactor.Finish(ToGrpc(state_.Refuse(std::move(started))));
-    }
+    return CallModelWith<Request>(state_, reader_, context, roles, received, std::move(start));
   }
 
   Reactor* Control(Context& context, const std::string& name, Command::Kind kind, const std::string& device) {
-    return WithModel(context, kAdmin, name, [&](Model& model, Reactor& reactor) {
+    return CallModel(state_, context, kAdmin, name, [this, kind, device](const HeldModel& held, Reactor& reactor) {
       auto command = std::make_unique<UnaryCommand>(kind, state_, reactor);
       command->device = device;
-      return Submit(model, std::move(command));
+      return UnaryCommand::Submit(held, std::move(command));
     });
-  }
-
-  static absl::Status Submit(Model& model, std::unique_ptr<UnaryCommand> command) {
-    UnaryCommand* sent = command.release();  // until OnDone
-    absl::Status taken = model.Submit(*sent).status();
-    if (!taken.ok()) command.reset(sent);
-    return taken;
   }
 
   ServiceState& state_;
@@ -435,6 +392,13 @@ class RunningGrpcServer final : public GrpcServer {
     server_->GetHealthCheckService()->Shutdown();
     service_.ingest_streams.StopAll();
   }
+
+  void CheckTokens() override {
+    service_.ingest_streams.CheckTokens();
+    service_.watches.CheckTokens();
+  }
+
+  void EndWatches(const Model& model, const absl::Status& why) override { service_.watches.Leave(model, why); }
 
  private:
   Service service_;

@@ -20,6 +20,10 @@ class GrpcServer {
   virtual int port() const = 0;
   // Turns health to NOT_SERVING, and has each stream end once it has answered what it has taken.
   virtual void StopIntake() = 0;
+  // Ends the streams whose token the state no longer accepts.
+  virtual void CheckTokens() = 0;
+  // Ends each Watch of `model`, which must be withdrawn, with `why`. On return none of them uses the model.
+  virtual void EndWatches(const Model& model, const absl::Status& why) = 0;
 };
 
 }  // namespace tidemill

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "incidents/desk.h"
 #include "tidemill/v1/incident.grpc.pb.h"
-#include "transport/grpc/calls.h"
+#include "transport/grpc/unary_calls.h"
 
 namespace tidemill {
 namespace {
@@ -86,7 +86,7 @@ class IncidentService final : public v1::IncidentService::CallbackService {
   explicit IncidentService(ServiceState& state) : state_(state) {}
 
   Ending* ListIncidents(Call* call, const v1::ListIncidentsRequest* in, v1::ListIncidentsResponse* out) override {
-    return Serve<IncidentPage>(*call, kRead | kRespond, in->model(), *out, [&](IncidentDesk& desk, auto done) {
+    return Serve<IncidentPage>(*call, kRead | kRespond, in->model(), *out, [in](IncidentDesk& desk, auto done) {
       if (!v1::IncidentState_IsValid(in->state())) return done(absl::InvalidArgumentError("there is no such state"));
       desk.List(QueryOf(*in), std::move(done));
     });
@@ -94,20 +94,20 @@ class IncidentService final : public v1::IncidentService::CallbackService {
 
   Ending* AcknowledgeIncident(Call* call, const v1::AcknowledgeIncidentRequest* in,
                               v1::AcknowledgeIncidentResponse* out) override {
-    return Serve<StoredIncident>(*call, kRespond, in->model(), *out, [&](IncidentDesk& desk, auto done) {
+    return Serve<StoredIncident>(*call, kRespond, in->model(), *out, [in](IncidentDesk& desk, auto done) {
       desk.Acknowledge(in->id(), RemarkOf(*in), std::move(done));
     });
   }
 
   Ending* MarkIncidentFalse(Call* call, const v1::MarkIncidentFalseRequest* in,
                             v1::MarkIncidentFalseResponse* out) override {
-    return Serve<StoredIncident>(*call, kRespond, in->model(), *out, [&](IncidentDesk& desk, auto done) {
+    return Serve<StoredIncident>(*call, kRespond, in->model(), *out, [in](IncidentDesk& desk, auto done) {
       desk.MarkFalse(in->id(), RemarkOf(*in), std::move(done));
     });
   }
 
   Ending* AddSilence(Call* call, const v1::AddSilenceRequest* in, v1::AddSilenceResponse* out) override {
-    return Serve<Silence>(*call, kRespond, in->model(), *out, [&](IncidentDesk& desk, auto done) {
+    return Serve<Silence>(*call, kRespond, in->model(), *out, [in](IncidentDesk& desk, auto done) {
       desk.AddSilence(in->devices(), in->seconds(), RemarkOf(*in), std::move(done));
     });
   }
@@ -119,32 +119,22 @@ class IncidentService final : public v1::IncidentService::CallbackService {
 
   Ending* EndSilence(Call* call, const v1::EndSilenceRequest* in, v1::EndSilenceResponse* out) override {
     return Serve<Silence>(*call, kRespond, in->model(), *out,
-                          [&](IncidentDesk& desk, auto done) { desk.EndSilence(in->id(), std::move(done)); });
+                          [in](IncidentDesk& desk, auto done) { desk.EndSilence(in->id(), std::move(done)); });
   }
 
  private:
-  absl::StatusOr<const ServedModel*> Admit(const Call& call, uint8_t roles, const std::string& name) {
-    TIDEMILL_RETURN_IF_ERROR(state_.Authorize(AuthorizationOf(call), roles));
-    TIDEMILL_ASSIGN_OR_RETURN(Model* const model, state_.Find(name));
-    const ServedModel& served = *std::ranges::find(state_.models(), model, &ServedModel::model);
-    if (served.incidents != nullptr) return &served;
-    return state_.Refuse(absl::FailedPreconditionError("the model stores no incidents"));
-  }
-
   template <typename Answer, typename Response, typename Start>
   Ending* Serve(Call& call, uint8_t roles, const std::string& name, Response& out, Start start) {
-    Ending* const ending = call.DefaultReactor();
-    const absl::StatusOr<const ServedModel*> served = Admit(call, roles, name);
-    if (!served.ok()) {
-      ending->Finish(ToGrpc(served.status()));
-      return ending;
-    }
-    if constexpr (requires { out.model(); }) out.set_model((*served)->model->schema().model);
-    start(*(*served)->incidents, IncidentDesk::Done<Answer>([this, ending, &out](const absl::StatusOr<Answer>& answer) {
-      if (answer.ok()) Respond(*answer, out);
-      ending->Finish(answer.ok() ? grpc::Status::OK : ToGrpc(Refuse(answer.status())));
-    }));
-    return ending;
+    return CallModel(state_, call, roles, name, [this, &out, start](const HeldModel& held, Ending& ending) {
+      if (held->incidents == nullptr) return absl::FailedPreconditionError("the model stores no incidents");
+      if constexpr (requires { out.model(); }) out.set_model(held->model->schema().model);
+      start(*held->incidents,
+            IncidentDesk::Done<Answer>([this, held, &ending, &out](const absl::StatusOr<Answer>& answer) {
+              if (answer.ok()) Respond(*answer, out);
+              ending.Finish(answer.ok() ? grpc::Status::OK : ToGrpc(Refuse(answer.status())));
+            }));
+      return absl::OkStatus();
+    });
   }
 
   // What is not found here is no device.

@@ -27,11 +27,13 @@ class Caller {
 // One request, from its bytes to those of its response. Unary and streamed messages are alike on the wire.
 class IngestCommand final : public Command {
  public:
-  // After an error, `model` is still set if the samples can be counted as that model's.
+  // After an error, `model` is still set if the samples can be counted as that model's. Unavailable while a reload
+  // is changing the model.
   absl::Status Decode(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader,
                       bool waits = false) {
     const Nanos start = SteadyTime();
     model = nullptr;
+    held_.reset();
     status = absl::OkStatus();
     samples.Clear();
     response_.mutable_batch()->clear_results();
@@ -52,7 +54,7 @@ class IngestCommand final : public Command {
   // The response to a request that reaches no model.
   grpc::ByteBuffer Refusal() {
     response_.mutable_batch()->clear_schema();
-    described_ = nullptr;
+    described_.reset();
     return ToBytes(response_);
   }
 
@@ -62,7 +64,11 @@ class IngestCommand final : public Command {
     if (status.ok()) {
       const Schema& schema = model->schema();
       v1::ResultBatch& batch = *response_.mutable_batch();
-      if (std::exchange(described_, model) != model) ToProto(schema, *batch.mutable_schema());
+      if (described_.lock() != held_) {
+        batch.clear_schema();
+        ToProto(schema, *batch.mutable_schema());
+        described_ = held_;
+      }
       for (const Result& result : results) ToProto(schema, result, *batch.add_results());
     }
     grpc::ByteBuffer bytes = ToBytes(response_);
@@ -73,6 +79,7 @@ class IngestCommand final : public Command {
     size_t kept = cost + Footprint(model->schema(), samples.size());  // as results, and in the response
     for (const Result& result : results) kept += 2 * sizeof(NextToken) * result.next_tokens.size();
     lease_.reset();
+    held_.reset();
     pool->Return(std::unique_ptr<IngestCommand>(this), kept);
     waiting.OnAnswer(number, bytes, outcome);
   }
@@ -90,16 +97,18 @@ class IngestCommand final : public Command {
     const v1::SampleBatch& batch = request_.batch();
     cost += sizeof(v1::Sample) * batch.samples_size();
     TIDEMILL_RETURN_IF_ERROR(parsed);
-    const absl::StatusOr<Model*> found = state.Find(batch.model());
+    absl::StatusOr<HeldModel> found = state.Find(batch.model());
     if (!found.ok()) {
-      if (batch.samples_size() <= kMaxBatchSamples) RejectEach(batch, found.status());
+      if (!absl::IsUnavailable(found.status()) && batch.samples_size() <= kMaxBatchSamples)
+        RejectEach(batch, found.status());
       return found.status();
     }
-    const Schema& schema = (*found)->schema();
+    const Schema& schema = (*found)->model->schema();
     if (absl::Status fits = CheckBatchSize(schema, batch.samples_size()); !fits.ok()) return state.Refuse(fits);
     if (absl::Status taken = reader.LeaseDecoded(batch, schema, batch.samples_size(), 0, room); !taken.ok())
       return reader.Refuse(taken, waits);
-    model = *found;
+    held_ = *std::move(found);
+    model = held_->model;
     cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
     const Nanos now = WallTime();
@@ -122,7 +131,8 @@ class IngestCommand final : public Command {
   v1::IngestStreamRequest request_;
   Lease lease_;
   v1::IngestStreamResponse response_;
-  const Model* described_ = nullptr;  // whose schema the response holds
+  HeldModel held_;
+  std::weak_ptr<const ServedModel> described_;  // whose schema the response holds
 };
 
 // Hands `command` to its model. If the model refuses it, `caller` gets the error as its answer.
@@ -160,9 +170,10 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
                            public Caller,
                            public OpenStreams::Stream {
  public:
-  IngestStream(ServiceState& state, RequestReader& reader, Pool& pool, OpenStreams& streams)
+  IngestStream(ServiceState& state, RequestReader& reader, Pool& pool, OpenStreams& streams,
+               std::string_view authorization)
       : state_(state), reader_(reader), pool_(pool), streams_(streams) {
-    streams_.Add(*this);
+    streams_.Add(*this, authorization);
     const std::lock_guard lock(mutex_);
     Advance();
   }
@@ -209,9 +220,9 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     Advance();
   }
 
-  void Stop() override {
+  void Stop(const absl::Status& why) override {
     const std::lock_guard lock(mutex_);
-    if (!closing_) Close(Stopping());
+    if (!closing_) Close(why);
   }
 
   void OnDone() override {
@@ -231,26 +242,29 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
     Lease lease;
   };
 
-  enum class Taken { kQueued, kNotQueued, kNoRoom };
+  enum class Taken { kQueued, kNotQueued, kNoRoom, kReloading };
 
   // Ends the caller's count in `taking_`, at once or when there has been room for the request.
   void TakeInTurn(grpc::ByteBuffer& request) {
     const auto take = [this](grpc::ByteBuffer& bytes, Lease& lease) {
       const grpc::ByteBuffer kept = bytes;  // which shares them
       const Taken taken = Take(bytes, std::move(lease));
+      if (taken == Taken::kReloading) return state_.WhenSettled(Retry(kept));
       taken == Taken::kNoRoom ? AwaitRoom(kept) : EndTaking(taken == Taken::kQueued, absl::OkStatus());
     };
     const absl::Status turn = reader_.InTurn(request, take, /*waits=*/true);
     if (!turn.ok()) absl::IsResourceExhausted(turn) ? AwaitRoom(request) : EndTaking(false, turn);
   }
 
-  void AwaitRoom(const grpc::ByteBuffer& request) {
-    reader_.AfterAPause([this, again = request]() mutable {
+  void AwaitRoom(const grpc::ByteBuffer& request) { reader_.AfterAPause(Retry(request)); }
+
+  std::function<void()> Retry(const grpc::ByteBuffer& request) {
+    return [this, again = request]() mutable {
       std::unique_lock lock(mutex_);
       const bool closing = closing_;
       lock.unlock();
       closing ? EndTaking(false, absl::OkStatus()) : TakeInTurn(again);
-    });
+    };
   }
 
   void EndTaking(bool queued, const absl::Status& failure) {
@@ -264,8 +278,9 @@ class IngestStream final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc
   Taken Take(grpc::ByteBuffer& request, Lease lease) {
     std::unique_ptr<IngestCommand> command = pool_.Take();
     // The response carries any other error.
-    if (absl::IsResourceExhausted(command->Decode(request, lease, state_, reader_, /*waits=*/true)))
-      return Taken::kNoRoom;
+    const absl::Status read = command->Decode(request, lease, state_, reader_, /*waits=*/true);
+    if (absl::IsResourceExhausted(read)) return Taken::kNoRoom;
+    if (absl::IsUnavailable(read)) return Taken::kReloading;
     const size_t cost = command->cost;
 
     std::unique_lock lock(mutex_);
@@ -350,20 +365,30 @@ class PooledIngestCalls final : public IngestCalls {
     grpc::ByteBuffer received = TakeBytes(request);
     const absl::Status taken =
         reader_.InTurn(received, [this, &response, &reactor](grpc::ByteBuffer& bytes, Lease& lease) {
-          std::unique_ptr<IngestCommand> command = pool_.Take();
-          const absl::Status read = command->Decode(bytes, lease, state_, reader_);
-          lease.reset();
-          if (!read.ok()) return reactor.Finish(ToGrpc(read));
-          Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);
+          TakeUnary(bytes, lease, response, reactor);
         });
     if (!taken.ok()) reactor.Finish(ToGrpc(taken));
   }
 
-  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream() override {
-    return new IngestStream(state_, reader_, pool_, streams_);
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* OpenStream(std::string_view authorization) override {
+    return new IngestStream(state_, reader_, pool_, streams_, authorization);
   }
 
  private:
+  void TakeUnary(grpc::ByteBuffer& bytes, Lease& lease, grpc::ByteBuffer& response, grpc::ServerUnaryReactor& reactor) {
+    grpc::ByteBuffer kept = bytes;  // which shares them
+    std::unique_ptr<IngestCommand> command = pool_.Take();
+    const absl::Status read = command->Decode(bytes, lease, state_, reader_);
+    if (absl::IsUnavailable(read)) {  // its lease bounds how many can wait
+      return state_.WhenSettled(
+          [this, kept, lease, &response, &reactor]() mutable { TakeUnary(kept, lease, response, reactor); });
+    }
+    kept.Clear();
+    lease.reset();
+    if (!read.ok()) return reactor.Finish(ToGrpc(read));
+    Submit(std::move(command), pool_, *new UnaryCall(state_, response, reactor), 0);
+  }
+
   ServiceState& state_;
   RequestReader& reader_;
   OpenStreams& streams_;

@@ -59,7 +59,7 @@ bool CountFields(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& ty
 
 size_t MostRequestBytes(const ServiceState& state) {
   const bool sequences = std::ranges::any_of(
-      state.models(), [](const ServedModel& served) { return served.model->schema().kind().sequence_network(); });
+      state.models(), [](const HeldModel& served) { return served->model->schema().kind().sequence_network(); });
   return std::min(state.limits().request_bytes, sequences ? SIZE_MAX : kMaxMessageBytes);
 }
 

@@ -223,7 +223,8 @@ void WriteStatus(const ServiceState& state, const Model* only, bool names_device
   out.set_resident_memory_bytes(ResidentBytes());
   out.set_ready(state.Ready().ok());
   if (const std::optional<BrokerStatus> broker = state.broker()) Write(*broker, *out.mutable_broker());
-  for (const ServedModel& served : state.models()) {
+  for (const HeldModel& held : state.models()) {
+    const ServedModel& served = *held;
     if (only != nullptr && served.model != only) continue;
     v1::ModelStatus& model = *out.add_models();
     Write(*served.model, names_devices, model);

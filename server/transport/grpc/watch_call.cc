@@ -1,3 +1,5 @@
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <deque>
 #include <string>
@@ -17,17 +19,24 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
                           public Watcher,
                           public OpenStreams::Stream {
  public:
-  WatchStream(const v1::WatchRequest& request, Model& model, ServiceState& state, OpenStreams& streams)
-      : model_(model),
-        state_(state),
+  WatchStream(const v1::WatchRequest& request, ServiceState& state, OpenStreams& streams)
+      : state_(state),
         streams_(streams),
         devices_(request.devices().begin(), request.devices().end()),
-        alerts_only_(request.alerts_only()),
-        result_bytes_(FixedFootprint(model.schema())) {
+        alerts_only_(request.alerts_only()) {}
+
+  // It keeps no hold on the model, since a reload would wait for that. It is told to Leave instead.
+  void Begin(const absl::StatusOr<HeldModel>& held, std::string_view authorization) {
+    std::unique_lock lock(mutex_);
+    if (!held.ok()) return Finish(ToGrpc(held.status()));
+    Model& model = *(*held)->model;
+    model_ = &model;
+    result_bytes_ = FixedFootprint(model.schema());
     ToProto(model.schema(), *spare_.mutable_batch()->mutable_schema());
     written_ = ToBytes(spare_);
-    model_.Watch(*this);
-    streams_.Add(*this);
+    lock.unlock();
+    model.Watch(*this);
+    streams_.Add(*this, authorization);
     StartWrite(&written_);
   }
 
@@ -54,14 +63,19 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     Advance();
   }
 
-  void Stop() override {
+  void Stop(const absl::Status& why) override {
     const std::lock_guard lock(mutex_);
     closing_ = true;
+    ending_.Update(why);
     Advance();
   }
 
+  void Leave(const Model& model, const absl::Status& why) override {
+    if (Unwatch(&model)) Stop(why);
+  }
+
   void OnDone() override {
-    model_.Unwatch(*this);
+    Unwatch(nullptr);
     streams_.Remove(*this);
     // The thread that called Finish may still hold the lock.
     mutex_.lock();
@@ -70,6 +84,15 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
   }
 
  private:
+  // Whether it was watching `only`, or with null any model.
+  bool Unwatch(const Model* only) {
+    const std::lock_guard lock(unwatching_);
+    if (model_ == nullptr || (only != nullptr && only != model_)) return false;
+    model_->Unwatch(*this);
+    model_ = nullptr;
+    return true;
+  }
+
   void Add(const Result& result) {
     // Besides those that wait, one is being written, and its bytes are a copy.
     const size_t share = state_.limits().unwatched_bytes / std::max<size_t>(1, streams_.size());
@@ -81,10 +104,10 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
       }
       v1::WatchResponse& next = waiting_.emplace_back(std::move(spare_));
       next.Clear();
-      ToProto(model_.schema(), *next.mutable_batch()->mutable_schema());
+      ToProto(model_->schema(), *next.mutable_batch()->mutable_schema());
       last_bytes_ = 0;
     }
-    ToProto(model_.schema(), result, *waiting_.back().mutable_batch()->add_results());
+    ToProto(model_->schema(), result, *waiting_.back().mutable_batch()->add_results());
     last_bytes_ += result_bytes_ + result.reason.size();
     for (const NextToken& token : result.next_tokens) last_bytes_ += sizeof(v1::NextToken) + token.word.size();
   }
@@ -104,16 +127,18 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
       StartWrite(&written_);
     } else if (closing_) {
       finished_ = true;
-      Finish(ToGrpc(Stopping()));
+      Finish(ToGrpc(ending_.ok() ? Stopping() : ending_));
     }
   }
 
-  Model& model_;
   ServiceState& state_;
   OpenStreams& streams_;
   const absl::flat_hash_set<std::string> devices_;
   const bool alerts_only_;
-  const size_t result_bytes_;
+  size_t result_bytes_ = 0;
+
+  std::mutex unwatching_;  // apart from `mutex_`, which OnResults takes while Model::Unwatch waits for it
+  Model* model_ = nullptr;
 
   std::mutex mutex_;
   grpc::ByteBuffer written_;
@@ -123,15 +148,19 @@ class WatchStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
   bool writing_ = true;    // the first, empty response
   bool closing_ = false;
   bool finished_ = false;
+  absl::Status ending_;
 };
 
 }  // namespace
 
-grpc::ServerWriteReactor<grpc::ByteBuffer>* OpenWatch(const v1::WatchRequest& request, ServiceState& state,
-                                                      OpenStreams& streams) {
-  const absl::StatusOr<Model*> model = state.Find(request.model());
-  if (!model.ok()) return new Refused<grpc::ServerWriteReactor<grpc::ByteBuffer>>(model.status());
-  return new WatchStream(request, **model, state, streams);
+grpc::ServerWriteReactor<grpc::ByteBuffer>* OpenWatch(const v1::WatchRequest& request, std::string_view authorization,
+                                                      ServiceState& state, OpenStreams& streams) {
+  auto* const stream = new WatchStream(request, state, streams);
+  // The call's metadata lasts until it is finished.
+  state.WithModel(request.model(), [stream, authorization](const absl::StatusOr<HeldModel>& held) {
+    stream->Begin(held, authorization);
+  });
+  return stream;
 }
 
 }  // namespace tidemill

@@ -53,18 +53,7 @@ bool IsPublicName(const std::string& header) {
 class RunningHttpServer final : public HttpServer {
  public:
   RunningHttpServer(const ServerOptions& options, ServiceState& state)
-      : state_(state), own_host_(HostOf(options.http)), anonymous_(options.tokens.empty()) {
-    for (const ServedModel& served : state.models()) {
-      served.model->WatchOwn(
-          feeds_.emplace_back(served.model->schema(), served.resampled, served.output.metric_devices));
-      metrics_name_devices_ |= !served.output.metric_devices.empty();
-    }
-  }
-
-  ~RunningHttpServer() override {
-    listener_.reset();
-    for (size_t i = 0; i < feeds_.size(); ++i) state_.models()[i].model->Unwatch(feeds_[i]);
-  }
+      : state_(state), own_host_(HostOf(options.http)) {}
 
   absl::Status Listen(const ServerOptions& server) {
     HttpListener::Options options{.address = server.http,
@@ -95,13 +84,17 @@ class RunningHttpServer final : public HttpServer {
       return ready.ok() ? HttpResponse::Text(200, "ready") : HttpResponse::Text(503, Message(ready));
     };
     const auto metrics = [this](const HttpRequest&) {
-      return HttpResponse{.type = "text/plain; version=0.0.4; charset=utf-8", .body = MetricsText(state_, feeds_)};
+      return HttpResponse{.type = "text/plain; version=0.0.4; charset=utf-8", .body = MetricsText(state_)};
     };
     router.Add({.path = "/healthz", .guard = LetAnyoneIn, .at_once = true, .handler = Answering(health)});
     router.Add({.path = "/readyz", .guard = LetAnyoneIn, .at_once = true, .handler = Answering(readiness)});
     // Without tokens, only the names of devices are worth keeping from a stranger's page.
-    const bool open = anonymous_ && !metrics_name_devices_;
-    router.Add({.path = "/metrics", .guard = open ? LetAnyoneIn : HttpGuard(), .handler = Answering(metrics)});
+    const HttpGuard scraper = [this](const HttpRequest& request) {
+      const auto names_devices = [](const HeldModel& held) { return !held->output.metric_devices.empty(); };
+      const bool open = state_.access().anonymous() && std::ranges::none_of(state_.models(), names_devices);
+      return open ? std::nullopt : AdmitReader(request);
+    };
+    router.Add({.path = "/metrics", .guard = scraper, .handler = Answering(metrics)});
   }
 
   void AddLivePage(HttpRouter& router) {
@@ -119,16 +112,18 @@ class RunningHttpServer final : public HttpServer {
                   .at_once = true,
                   .handler = Answering([&file](const HttpRequest&) { return FileResponse(file); })});
     }
-    const auto status = [this](const HttpRequest&) { return JsonResponse(LiveStatusJson(state_, feeds_)); };
+    const auto status = [this](const HttpRequest&, const HttpReply& reply) {
+      state_.WhenSettled([this, reply] { reply(JsonResponse(LiveStatusJson(state_))); });
+    };
     const auto of_model = [this](const HttpRequest& request) { return JsonResponse(ModelJson(request)); };
-    router.Add({.path = "/live/status", .handler = Answering(status)});
+    router.Add({.path = "/live/status", .handler = status});
     for (const char* path : {"/live/devices", "/live/trace"})
       router.Add({.path = path, .handler = Answering(of_model)});
   }
 
   std::optional<HttpResponse> AdmitReader(const HttpRequest& request) {
     const absl::Status allowed =
-        anonymous_ ? CheckHost(request) : state_.Authorize(request.Header("authorization"), kRead);
+        state_.access().anonymous() ? CheckHost(request) : state_.Authorize(request.Header("authorization"), kRead);
     if (allowed.ok()) return std::nullopt;
     HttpResponse refusal = HttpResponse::Text(absl::IsUnauthenticated(allowed) ? 401 : 403, Message(allowed));
     refusal.headers = {{"WWW-Authenticate", "Bearer"}};
@@ -146,20 +141,14 @@ class RunningHttpServer final : public HttpServer {
 
   absl::StatusOr<std::string> ModelJson(const HttpRequest& request) {
     const std::string name = request.Query("model");
-    for (size_t i = 0; i < feeds_.size(); ++i) {
-      Model& model = *state_.models()[i].model;
-      if (model.schema().model != name) continue;
-      if (request.levels.back() == "devices") return LiveDevicesJson(feeds_[i]);
-      return LiveTraceJson(model, feeds_[i], request.Query("device"), request.Query("column"));
-    }
-    return absl::NotFoundError("there is no model " + Quoted(name));
+    if (name.empty()) return absl::NotFoundError("there is no model " + Quoted(name));
+    TIDEMILL_ASSIGN_OR_RETURN(const HeldModel held, state_.model_set().Find(name));
+    if (request.levels.back() == "devices") return LiveDevicesJson(*held->feed);
+    return LiveTraceJson(*held->model, *held->feed, request.Query("device"), request.Query("column"));
   }
 
   ServiceState& state_;
   const std::string own_host_;
-  const bool anonymous_;
-  bool metrics_name_devices_ = false;
-  LiveFeeds feeds_;
   std::unique_ptr<HttpListener> listener_;
 };
 

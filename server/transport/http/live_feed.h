@@ -94,7 +94,4 @@ class LiveFeed final : public Watcher {
   Nanos last_answer_ = kNoTime;
 };
 
-// By the index of the model in ServiceState::models().
-using LiveFeeds = std::deque<LiveFeed>;
-
 }  // namespace tidemill

@@ -87,11 +87,12 @@ absl::StatusOr<Result> AskForLatest(Model& model, const std::string& device) {
 
 }  // namespace
 
-std::string LiveStatusJson(const ServiceState& state, const LiveFeeds& feeds) {
+std::string LiveStatusJson(const ServiceState& state) {
   std::string out = "{";
   AppendText("problem", Message(state.Ready()), out);
   AppendNumber("uptime", state.uptime_seconds(), out);
-  AppendList("models", feeds.size(), out, [&](size_t i) { AppendModel(*state.models()[i].model, feeds[i], out); });
+  const std::vector<HeldModel> models = state.models();
+  AppendList("models", models.size(), out, [&](size_t i) { AppendModel(*models[i]->model, *models[i]->feed, out); });
   return out += '}';
 }
 

@@ -22,7 +22,7 @@ struct PageFile {
 std::span<const PageFile> PageFiles();
 
 // The service and each model's figures and alerts.
-std::string LiveStatusJson(const ServiceState& state, const LiveFeeds& feeds);
+std::string LiveStatusJson(const ServiceState& state);
 // The names that the page offers.
 std::string LiveDevicesJson(const LiveFeed& feed);
 // One column of a device, which is followed from now on. NotFound if the model knows neither.

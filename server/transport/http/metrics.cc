@@ -13,6 +13,7 @@
 #include "base/memory_limit.h"
 #include "incidents/desk.h"
 #include "transport/http/gpu_usage.h"
+#include "transport/http/live_feed.h"
 #include "transport/sinks/unsent_alerts.h"
 
 namespace tidemill {
@@ -321,12 +322,13 @@ void AddFeed(AnswerForm answer, LiveFeed& feed, Scrape& out) {
 
 }  // namespace
 
-std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
+std::string MetricsText(const ServiceState& state) {
   Scrape scrape;
   AddTransports(state, scrape);
   AddGpus(scrape);
-  for (size_t i = 0; i < feeds.size(); ++i) {
-    const Model& model = *state.models()[i].model;
+  const std::vector<HeldModel> models = state.models();
+  for (size_t i = 0; i < models.size(); ++i) {
+    const Model& model = *models[i]->model;
     const Schema& schema = model.schema();
     const ModelStatus status = model.status();
     if (i == 0 && status.cluster) {
@@ -343,9 +345,9 @@ std::string MetricsText(const ServiceState& state, LiveFeeds& feeds) {
     }
     AddPipeline(status, scrape);
     AddStorage(status.storage, scrape);
-    AddIncidents(state.models()[i], scrape);
+    AddIncidents(*models[i], scrape);
     if (status.cluster) AddCluster(*status.cluster, scrape);
-    AddFeed(schema.kind().answer, feeds[i], scrape);
+    AddFeed(schema.kind().answer, *models[i]->feed, scrape);
   }
   return scrape.Text();
 }

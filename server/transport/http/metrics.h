@@ -2,12 +2,11 @@
 
 #include <string>
 
-#include "transport/http/live_feed.h"
 #include "transport/service_state.h"
 
 namespace tidemill {
 
 // Every metric, in Prometheus's text format. docs/reference/metrics.md lists them.
-std::string MetricsText(const ServiceState& state, LiveFeeds& feeds);
+std::string MetricsText(const ServiceState& state);
 
 }  // namespace tidemill
