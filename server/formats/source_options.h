@@ -19,6 +19,7 @@ struct SourceOptions {
   std::string topic;                           // empty if the model takes no samples over MQTT
   std::string label_topic;                     // likewise for labels, which are always JSON
   std::string ahead_topic;                     // and for values known ahead, which are too
+  std::string availability_topic;              // on which a device, or its last will, says that it is gone
   int qos = 1;                                 // of all subscriptions
   std::vector<std::string> device;             // keys or columns, joined with "/"
   std::vector<std::string> time;               // joined with spaces

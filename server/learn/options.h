@@ -2,6 +2,7 @@
 
 #include <absl/status/status.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -18,6 +19,8 @@ namespace tidemill {
 
 enum class Scaling { kDevice, kFleet, kNone };
 enum class Aggregate { kMean, kLast, kSum, kDelta, kHold, kMin, kMax };
+// Whether a run of old readings may mean that a device's clock was set back.
+enum class ClockTrust { kAuto, kTrusted };
 
 // What a target cannot go beyond.
 struct Bounds {
@@ -84,7 +87,9 @@ struct LearnerOptions {
   Nanos resample = 0;  // the length of a row; 0 takes each sample as a step
   Nanos grace = 2 * kSecond;
   std::map<std::string, Aggregate> aggregate;  // by input; the mean for the others
+  Nanos hold_for = kDay;                       // after its last reading, until a device is taken to be gone
   std::string time_zone = "UTC";               // the source's, whose clock rows are aligned to
+  ClockTrust clock = ClockTrust::kAuto;
 
   bool blend = true;      // with the ridge (forecast), or with a linear model of the words (classify)
   double coverage = 0.9;  // of a forecast's intervals
@@ -142,6 +147,16 @@ inline Scaling ScalingOf(const LearnerOptions& options) {
 inline double TurnOf(const LearnerOptions& options, const std::string& input) {
   const auto found = options.cyclic.find(input);
   return found != options.cyclic.end() ? found->second : 0;
+}
+
+inline Aggregate AggregateOf(const LearnerOptions& options, const std::string& input) {
+  const auto found = options.aggregate.find(input);
+  return found != options.aggregate.end() ? found->second : Aggregate::kMean;
+}
+
+// Whether any input is held, which means that its devices report on change.
+inline bool HoldsValues(const LearnerOptions& options) {
+  return std::ranges::any_of(options.aggregate, [](const auto& each) { return each.second == Aggregate::kHold; });
 }
 
 // Whether a classifier's network is blended with a linear model of the words.

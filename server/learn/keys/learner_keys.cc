@@ -17,6 +17,9 @@
 namespace tidemill::keys {
 namespace {
 
+// `hold_for` in rows. The most bounds the work that one reading can bring about.
+constexpr int kLeastUsualHeldRows = 4, kMostUsualHeldRows = 10'000, kMostHeldRows = 100'000;
+
 bool Lists(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
@@ -88,8 +91,24 @@ void VisitInputs(LearnerOptions& options, const ModelKind& kind, Visitor visit) 
          .field = EachOneOf<Aggregate>(options.aggregate, {{"mean", Aggregate::kMean},
                                                            {"last", Aggregate::kLast},
                                                            {"sum", Aggregate::kSum},
-                                                           {"delta", Aggregate::kDelta}}),
+                                                           {"delta", Aggregate::kDelta},
+                                                           {"hold", Aggregate::kHold},
+                                                           {"min", Aggregate::kMin},
+                                                           {"max", Aggregate::kMax}}),
          .check = [&] { return CheckAggregate(options); }});
+  const auto row = static_cast<double>(options.resample);
+  visit({.name = "hold_for",
+         .field = Duration{&options.hold_for},
+         .scope = {HoldsValues(options), R"(needs an input whose aggregate is "hold")"},
+         .usual = If(row > 0, std::clamp<double>(kDay, kLeastUsualHeldRows * row, kMostUsualHeldRows * row)),
+         .check = [&] {
+           return Require(options.hold_for > 0 && static_cast<double>(options.hold_for) <= kMostHeldRows * row,
+                          absl::StrCat("hold_for must be above 0, and at most ", kMostHeldRows,
+                                       " times resample, since each quiet row is a step"));
+         }});
+  visit({.name = "clock",
+         .field = OneOf<ClockTrust>(options.clock, {{"auto", ClockTrust::kAuto}, {"trusted", ClockTrust::kTrusted}}),
+         .scope = {!schema.sequence, "does not apply to sequences, which are never late"}});
   visit({.name = "calendar",
          .field = &options.calendar,
          .scope = ForStepNetworks(kind),
@@ -158,6 +177,11 @@ absl::Status CheckCyclic(const LearnerOptions& options) {
     TIDEMILL_RETURN_IF_ERROR(Blame({key}, RequireInput(options.schema, "cyclic", name)));
     TIDEMILL_RETURN_IF_ERROR(
         Blame({key}, Require(turn > 0 && std::isfinite(turn), "cyclic needs the length of a full turn, such as 360")));
+    const Aggregate how = AggregateOf(options, name);
+    TIDEMILL_RETURN_IF_ERROR(
+        Blame({"aggregate." + name, key},
+              Require(how == Aggregate::kMean || how == Aggregate::kHold || how == Aggregate::kLast,
+                      absl::StrCat(Quoted(name), R"( is cyclic, so its aggregate must be "mean", "hold" or "last")"))));
   }
   return absl::OkStatus();
 }

@@ -32,6 +32,7 @@ using ModelLines = std::map<std::string, std::string>;
 std::map<std::string, ModelLines> ModelOfEachKind() {
   return {
       {"forecast", {{"task", "'forecast'"}, {"inputs", "['a', 'b']"}, {"categories", "'c'"}}},
+      {"held", {{"task", "'forecast'"}, {"inputs", "'a'"}, {"resample", "'1h'"}, {"aggregate.a", "'hold'"}}},
       {"regress", {{"task", "'regress'"}, {"inputs", "'a'"}, {"label", "'y'"}}},
       {"classify", {{"task", "'classify'"}, {"inputs", "'a'"}, {"label", "'y'"}, {"classes", "['p', 'q']"}}},
       {"windows", {{"task", "'regress'"}, {"sample", "'sequence'"}, {"inputs", "1000"}, {"label", "'y'"}}},
@@ -154,6 +155,9 @@ TEST(ConfigKeys, ARuleIsRefusedAtTheLineOfItsKey) {
        {{"resample", "'1h'"}, {"aggregate.a", "'sum'"}, {"aggregate.'z.z'", "'sum'"}},
        "aggregate.'z.z'",
        "not in inputs"},
+      {"held", {{"hold_for", "'0s'"}}, "hold_for", "above 0"},
+      {"held", {{"resample", "'1s'"}, {"hold_for", "'2d'"}}, "hold_for", "times resample"},
+      {"held", {{"cyclic.a", "360"}, {"aggregate.a", "'max'"}}, "aggregate.a", "is cyclic"},
       {"forecast", {{"backend", "'abacus'"}}, "backend", "no back end"},
       {"forecast", {{"training.loss", "'cross_entropy'"}}, "training.loss", "huber"},
       {"forecast", {{"network.bidirectional", "true"}}, "network.bidirectional", "read the future"},
