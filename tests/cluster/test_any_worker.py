@@ -119,13 +119,18 @@ def test_a_single_process_becomes_a_cluster_that_waits_for_its_setup(workers, tm
     cluster.wait_until_settled()
     assert sum(status.devices for status in cluster.statuses()) == cluster.total("seeded") == 12
 
-    # A sample that waits for its batch to fill shows as lag.
-    wait_for(lambda: first.metric("checkpoints_total"), "the first checkpoint, which would close the batch")
+    # A sample that waits for its batch to fill shows as lag. A worker's own errands close a batch too, at any time.
     name = next(name for name in NAMES if partition_of(name) == 0)
     with ThreadPoolExecutor() as pool:
-        pool.submit(second.api.ingest, [sample(0, name)])
-        wait_for(lambda: first.metric("partition_lag", partition="0") == 1, "the lag")
-        second.api.ingest([sample(1, name)])
+        sent = []
+
+        def lags():
+            if not sent or sent[-1].done():
+                sent.append(pool.submit(second.api.ingest, [sample(len(sent), name)]))
+            return first.metric("partition_lag", partition="0") == 1
+
+        wait_for(lags, "the lag")
+        wait_for(lambda: first.ask("checkpoint") and sent[-1].done(), "a checkpoint to close the batch")
     wait_for(lambda: first.metric("partition_lag", partition="0") == 0, "the lag to go")
 
     assert "stream" not in cluster.set_up().stdout
