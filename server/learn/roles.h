@@ -158,7 +158,8 @@ class Limited {
 using DeviceFilter = std::function<bool(const std::string&)>;
 struct Donation;
 
-// For models that share a fleet. Their options may differ only as a checkpoint allows, and not in their columns.
+// For models that share a fleet. Their options may differ only as a checkpoint allows, and not in their columns
+// or horizon.
 class MovingDevices {
  public:
   virtual ~MovingDevices() = default;

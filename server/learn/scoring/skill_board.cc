@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "base/utf8.h"
 #include "learn/scoring/step_bands.h"
+#include "learn/state/step_list.h"
 
 namespace tidemill {
 namespace {
@@ -128,9 +129,9 @@ void SkillBoard::Read(LearnerStats& stats) const {
   stats.worst_devices.assign(shown.begin(), shown.end());
 }
 
-void SkillBoard::Transfer(Archive& archive, const Renaming& targets) {
+void SkillBoard::Transfer(Archive& archive, const Renamings& names) {
   for (std::vector<Sums>* sums : {&pending_, &recent_, &lifetime_, &first_days_})
-    targets.Transfer(archive, *sums, bands_);
+    StepList::OfBands<NarrowBands>(names).LeavingNewEntries().Transfer(archive, names.targets, *sums);
   auto count = static_cast<uint32_t>(worst_.size());
   archive(pending_samples_);
   archive.Within(count, 0, kRankedDevices);

@@ -35,7 +35,7 @@ class SkillBoard {
   void Forget(const std::string& device);
 
   void Read(LearnerStats& stats) const;
-  void Transfer(Archive& archive, const Renaming& targets);
+  void Transfer(Archive& archive, const Renamings& names);
 
  private:
   struct Sums {

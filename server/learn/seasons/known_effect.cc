@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/limits.h"
@@ -36,6 +37,40 @@ KnownEffect::KnownEffect(size_t columns, size_t targets, int slots)
       gram_(targets * width() * width()),
       cross_(targets * width()),
       weights_(cross_) {}
+
+KnownEffect::KnownEffect(const KnownEffect& stored, const Renaming& known, size_t columns, size_t targets)
+    : KnownEffect(columns, targets, stored.slots_) {
+  std::vector<size_t> sources(stored.columns());
+  std::iota(sources.begin(), sources.end(), 0);
+  known.Apply(sources, stored.columns());
+  std::vector<std::pair<size_t, size_t>> places;  // here, and in `stored`
+  for (size_t column = 0; column < std::min(columns, sources.size()); ++column) {
+    const size_t source = sources[column];
+    if (source == stored.columns()) continue;
+    moments_[column] = stored.moments_[source];
+    for (int slot = 0; slot < slots_; ++slot)
+      usual_[slot * columns + column] = stored.usual_[slot * stored.columns() + source];
+    const auto here = PlacesOf(column), there = stored.PlacesOf(source);
+    for (size_t i = 0; i < here.size(); ++i) places.emplace_back(here[i], there[i]);
+  }
+  for (size_t target = 0; target < targets; ++target) {
+    for (const auto& [place, source] : places) {
+      const size_t row = target * width() + place, stored_row = target * stored.width() + source;
+      cross_[row] = stored.cross_[stored_row];
+      for (const auto& [other, other_source] : places)
+        gram_[row * width() + other] = stored.gram_[stored_row * stored.width() + other_source];
+    }
+  }
+  Refit();
+}
+
+std::array<size_t, 2 * KnownEffect::kBends + 1> KnownEffect::PlacesOf(size_t column) const {
+  std::array<size_t, 2 * kBends + 1> places;
+  std::iota(places.begin(), places.begin() + kBends, column * kBends);
+  std::iota(places.begin() + kBends, places.end(), terms() + column * kBends);
+  places.back() = 2 * terms() + column;
+  return places;
+}
 
 size_t KnownEffect::Bytes(size_t columns, size_t targets, int slots) {
   const size_t width = (2 * kBends + 1) * columns;

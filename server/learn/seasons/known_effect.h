@@ -16,6 +16,8 @@ class KnownEffect {
 
   KnownEffect() = default;
   KnownEffect(size_t columns, size_t targets, int slots);
+  // With what `stored` has learnt of the columns that are still there, of which there are now `columns`.
+  KnownEffect(const KnownEffect& stored, const Renaming& known, size_t columns, size_t targets);
 
   size_t columns() const { return moments_.size(); }
   size_t terms() const { return kBends * columns(); }
@@ -50,6 +52,8 @@ class KnownEffect {
   };
 
   size_t width() const { return 2 * terms() + columns(); }
+  // The places of a column's terms in a row of the regression.
+  std::array<size_t, 2 * kBends + 1> PlacesOf(size_t column) const;
   std::array<float, kBends> Bent(size_t column, double value) const;
   void Refit();
 

@@ -184,7 +184,7 @@ void Memory::Transfer(Archive& archive, const Renaming& targets, size_t count, c
   if (archive.reading()) effect_ = KnownEffect(stored_count, count, profiles_.grid().slots);
   effect_.Transfer(archive, targets);
   if (archive.reading() && (!known.same() || stored_count != known_count))
-    effect_ = KnownEffect(known_count, count, profiles_.grid().slots);
+    effect_ = KnownEffect(effect_, known, known_count, count);
 }
 
 }  // namespace tidemill::seasons

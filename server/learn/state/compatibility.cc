@@ -1,5 +1,6 @@
 #include "learn/state/compatibility.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/time/time.h>
@@ -37,6 +38,13 @@ bool Overlap(const std::vector<std::string>& some, const std::vector<std::string
 
 std::vector<std::string> TablesOf(const Compatibility& compatibility) {
   return std::vector<std::string>(compatibility.categories.empty() ? 0 : 1);
+}
+
+// 0 if it is none that a model can have.
+size_t StatedHorizon(const Compatibility& compatibility) {
+  size_t horizon = 0;
+  return absl::SimpleAtoi(std::string(compatibility.ValueOf("horizon")), &horizon) && horizon <= kMaxHorizon ? horizon
+                                                                                                             : 0;
 }
 
 }  // namespace
@@ -107,7 +115,7 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
     differences.push_back(absl::StrCat(key, " was ", Shown(before), " and is now ", Shown(after)));
   };
   for (const auto& [key, value] : now.fixed) {
-    if (stored.ValueOf(key) != value) differs(key, std::string(stored.ValueOf(key)), value);
+    if (key != "horizon" && stored.ValueOf(key) != value) differs(key, std::string(stored.ValueOf(key)), value);
   }
   for (const auto& [name, usual] : kUnlistedSettings) {
     const std::string key(name), before(stored.ValueOf(key));
@@ -119,9 +127,15 @@ absl::StatusOr<Renamings> Renamings::Between(const Compatibility& stored, const 
     differs("inputs, of which none is left,", Listed(stored.inputs), Listed(now.inputs));
   }
   if (!differences.empty()) return absl::InvalidArgumentError(absl::StrJoin(differences, "; "));
-  return Renamings{{stored.inputs, now.inputs},           {stored.categories, now.categories},
-                   {stored.targets, now.targets},         {TablesOf(stored), TablesOf(now)},
-                   {stored.known_ahead, now.known_ahead}, stored.version};
+  if (StatedHorizon(stored) == 0) return absl::DataLossError("its horizon is none that a model can have");
+  return Renamings{{stored.inputs, now.inputs},
+                   {stored.categories, now.categories},
+                   {stored.targets, now.targets},
+                   {TablesOf(stored), TablesOf(now)},
+                   {stored.known_ahead, now.known_ahead},
+                   stored.version,
+                   StatedHorizon(stored),
+                   StatedHorizon(now)};
 }
 
 }  // namespace tidemill

@@ -31,7 +31,8 @@ struct Compatibility {
   std::string_view ValueOf(std::string_view key) const;
 
   std::vector<std::string> inputs, categories, targets;  // these may change
-  // Those that may not. One that is not listed, as in state from before it existed, has its default.
+  // Those that may not, and the horizon, which may. One that is not listed, as in state from before it existed, has its
+  // default.
   std::vector<Setting> fixed;
   std::vector<std::string> known_ahead;  // these may change too
   uint32_t version = kFormatVersion;     // of the file that it came from
@@ -90,6 +91,7 @@ struct Renamings {
   Renaming tables;  // of embeddings: one if there are categories
   Renaming known_ahead;
   uint32_t version = kFormatVersion;  // of the stored bytes
+  size_t stored_horizon = 1, horizon = 1;
 };
 
 }  // namespace tidemill

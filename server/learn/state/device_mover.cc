@@ -53,8 +53,9 @@ absl::StatusOr<size_t> DeviceMover::Adopt(const Donation& donation, const std::f
   if (donation.gate == &gate_) return absl::InvalidArgumentError("devices cannot come from that learner");
   TIDEMILL_ASSIGN_OR_RETURN(const Renamings names,
                             Renamings::Between(*donation.compatibility, records_.compatibility()));
-  if (!names.inputs.same() || !names.categories.same() || !names.targets.same() || !names.known_ahead.same()) {
-    return absl::InvalidArgumentError("devices can move only between models of the same columns");
+  if (!names.inputs.same() || !names.categories.same() || !names.targets.same() || !names.known_ahead.same() ||
+      names.stored_horizon != names.horizon) {
+    return absl::InvalidArgumentError("devices can move only between models of the same columns and horizon");
   }
   TIDEMILL_RETURN_IF_ERROR(runner_.Drain());
   TIDEMILL_RETURN_IF_ERROR(runner_.FinishCopies());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "learn/features/input_encoder.h"
+#include "learn/state/step_list.h"
 
 namespace tidemill {
 namespace {
@@ -25,7 +26,7 @@ void TransferDense(Archive& archive, const Renamings& names, const LearnerOption
   for (const Tensor& head : {layout.head_weight, layout.head_bias}) {
     const std::span<float> rows = dense.subspan(head.offset, head.size());
     if (schema.kind().forecasts()) {
-      names.targets.Transfer(archive, rows, schema.horizon * head.columns);
+      StepList::OfSteps(names).Wide(head.columns).Transfer(archive, names.targets, rows);
     } else {
       archive.Each(rows);
     }

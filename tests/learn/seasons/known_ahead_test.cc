@@ -70,6 +70,24 @@ TEST_F(Heated, AWhatIfChangesNothingAndGivesWhatNewerValuesThenDo) {
             supposed.values);
 }
 
+TEST_F(Heated, AColumnKeepsItsEffectWhenOthersComeAndGo) {
+  const auto learner = Make(options_);
+  Tell(*learner, Known("", 0));
+  const Result last = FeedAll(*learner, samples_).back();
+  LearnerOptions more = options_, other = options_;
+  more.schema.known_ahead = {"wind", "temp"};
+  other.schema.known_ahead = {"wind"};
+
+  const auto with_wind = Restored(SnapshotOf(*learner), options_, more).value();
+  auto warmer = Known("d", kHours, 1.5);
+  const auto again = Restored(SnapshotOf(*with_wind), more, options_).value();
+  EXPECT_NEAR(again->Predict("d", {}, 0, warmer).value().values[20] - last.values[20], 3, 1);
+  const auto without = Restored(SnapshotOf(*with_wind), more, other).value();
+  EXPECT_EQ(without->Predict("d", {}, 0, warmer).value().values, without->Predict("d", {}).value().values);
+  for (KnownValues& row : warmer) row.values.insert(row.values.begin(), 7);
+  EXPECT_NEAR(with_wind->Predict("d", {}, 0, warmer).value().values[20] - last.values[20], 3, 1);
+}
+
 TEST_F(Heated, BadRowsAreRejectedWithTheirCauseAndCounted) {
   const auto learner = Make(options_);
   EXPECT_THAT(learner->SetKnownAhead({"d", kNoTime, {1}}).value(), HasSubstr("time"));

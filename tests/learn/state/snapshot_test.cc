@@ -87,11 +87,12 @@ TEST(Snapshot, ANewInputDoesNotMoveAClassifier) {
 TEST(Snapshot, AnyOtherDifferenceIsNamed) {
   const LearnerOptions stored = ForecastOptions();
   const auto pieces = SnapshotOf(*Make(stored));
-  LearnerOptions other = ForecastOptions(1, 3);
+  LearnerOptions other = stored;
+  other.blend = false;
   other.network.hidden = 8;
   const absl::Status refusal = Restored(pieces, stored, other).status();
   EXPECT_TRUE(absl::IsInvalidArgument(refusal));
-  EXPECT_THAT(refusal.ToString(), AllOf(HasSubstr(R"(horizon was "1" and is now "3")"),
+  EXPECT_THAT(refusal.ToString(), AllOf(HasSubstr(R"(blend was "true" and is now "false")"),
                                         HasSubstr(R"(network.hidden was "16" and is now "8")")));
   EXPECT_THAT(Restored(pieces, stored, WithInputs(stored, {"x1"})).status().ToString(), HasSubstr("none is left"));
 }

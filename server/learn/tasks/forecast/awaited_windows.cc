@@ -1,5 +1,6 @@
 #include "learn/tasks/forecast/awaited_windows.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/random.h"
@@ -23,7 +24,7 @@ AwaitedWindows::AwaitedWindows(const LearnerOptions& options, TrainingSchedule& 
 
 void AwaitedWindows::Fill(const Observation& observation, Own& own) {
   for (auto& [window, rows] : own) {
-    if (rows == truth_rows()) continue;  // only a forged checkpoint leads here
+    if (rows == truth_rows()) continue;  // it was stored under a longer horizon
     schedule_.WillChange(*window);
     float* const row = &window->truth[rows++ * columns_.size()];
     if (!observation.training) continue;
@@ -34,7 +35,7 @@ void AwaitedWindows::Fill(const Observation& observation, Own& own) {
   if (!own.empty() && observation.training) schedule_.Teach(*own.back().window);
   closed_ -= Closed(own);
   if (!own.empty() && own.front().window != observation.window &&
-      own.front().rows == own.front().window->length + horizon_ - 1) {
+      own.front().rows >= own.front().window->length + horizon_ - 1) {
     schedule_.StopAwaiting(*own.front().window);
     own.erase(own.begin());
   }
@@ -72,14 +73,23 @@ void AwaitedWindows::Forget(Own& own) {
   own.clear();
 }
 
-void AwaitedWindows::Transfer(Archive& archive, Own& own) {
+void AwaitedWindows::Transfer(Archive& archive, const Renamings& names, Own& own) {
   const size_t count = archive.Count(own.size());
   for (size_t i = 0; i < count && archive.ok(); ++i) {
     auto& [window, rows] = archive.reading() ? own.emplace_back() : own[i];
     schedule_.LinkAwaited(archive, window);
-    archive.Within(rows, 0, truth_rows());
+    archive.Within(rows, 0, window_ + static_cast<int>(names.stored_horizon) - 1);
+    rows = std::min(rows, truth_rows());
   }
   if (archive.reading()) closed_ += Closed(own);
+}
+
+void AwaitedWindows::Transfer(Archive& archive, const Renamings& names, Window& window) const {
+  if (names.stored_horizon == names.horizon) return names.targets.Transfer(archive, window.truth, 1, truth_rows());
+  const size_t rows = window_ + names.stored_horizon - 1;
+  std::vector<float> stored(rows * columns_.size(), NAN);
+  names.targets.Transfer(archive, stored, 1, rows);
+  std::copy_n(stored.begin(), std::min(stored.size(), window.truth.size()), window.truth.begin());
 }
 
 }  // namespace tidemill

@@ -30,10 +30,8 @@ class AwaitedWindows {
   void WriteTargets(const Window& window, std::span<float> targets) const;
   void Forget(Own& own);
 
-  void Transfer(Archive& archive, Own& own);
-  void Transfer(Archive& archive, const Renaming& targets, Window& window) const {
-    targets.Transfer(archive, window.truth, 1, truth_rows());
-  }
+  void Transfer(Archive& archive, const Renamings& names, Own& own);
+  void Transfer(Archive& archive, const Renamings& names, Window& window) const;
 
  private:
   int truth_rows() const { return window_ + horizon_ - 1; }

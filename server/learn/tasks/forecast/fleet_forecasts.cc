@@ -86,16 +86,17 @@ void FleetForecasts::Forget(const std::string& name, const DeviceForecasts& devi
   skill_.Forget(name);
 }
 
-void FleetForecasts::Transfer(Archive& archive, const Renaming& targets) {
+void FleetForecasts::Transfer(Archive& archive, const Renamings& names) {
+  const Renaming& targets = names.targets;
   targets.Transfer(archive, evidence_);
-  intervals_.Transfer(archive, targets, horizon_);
+  intervals_.Transfer(archive, names);
   scoreboard_.Transfer(archive, targets);
   TransferParts(archive, usual_weights_);
   archive(weights_seen_, alerts_, turns_);
   if (archive.version() < 2) return;
-  targets.Transfer(archive, seasonal_evidence_, wide_bands_);
-  targets.Transfer(archive, calibrations_, 2 * narrow_bands_);
-  skill_.Transfer(archive, targets);
+  StepList::OfBands<WideBands>(names).Transfer(archive, targets, seasonal_evidence_);
+  StepList::OfBands<NarrowBands>(names).Wide(2).Transfer(archive, targets, calibrations_);
+  skill_.Transfer(archive, names);
 }
 
 void FleetForecasts::ReadStats(LearnerStats& stats) const {

@@ -68,7 +68,7 @@ class FleetForecasts {
   void Forget(const std::string& name, const DeviceForecasts& device);
 
   void ReadStats(LearnerStats& stats) const;
-  void Transfer(Archive& archive, const Renaming& targets);
+  void Transfer(Archive& archive, const Renamings& names);
 
  private:
   size_t PlaceOf(size_t target, size_t step, bool seasonal) const {

@@ -151,8 +151,11 @@ class ForecastTask final : public Task {
   }
 
   void Remember(Result& result, DeviceState& device) override {
-    if (horizon_ == 1) return Task::Remember(result, device);
     std::unique_ptr<PackedForecast>& latest = static_cast<ForecastState&>(*device.task).latest;
+    if (horizon_ == 1) {
+      latest.reset();  // one that was stored under a longer horizon
+      return Task::Remember(result, device);
+    }
     if (result.values.empty()) {
       latest.reset();
     } else {
@@ -236,7 +239,7 @@ class ForecastTask final : public Task {
 
   void Transfer(Archive& archive, const Renamings& names, DeviceTable& /*devices*/) override {
     for (size_t part = 0; part < StoredParts(archive.version()); ++part) parts_[part]->Transfer(archive, names);
-    fleet_.Transfer(archive, names.targets);
+    fleet_.Transfer(archive, names);
     if (archive.version() >= 2) known_.Transfer(archive, names.known_ahead);
   }
 
@@ -245,8 +248,8 @@ class ForecastTask final : public Task {
     for (size_t part = 0; part < StoredParts(archive.version()); ++part) {
       parts_[part]->Transfer(archive, names, state.parts[part].get());
     }
-    windows_.Transfer(archive, state.awaited);
-    TransferForecasts(archive, names.targets, horizon_, state.forecasts);
+    windows_.Transfer(archive, names, state.awaited);
+    TransferForecasts(archive, names, state.forecasts);
     if (archive.version() < 3) device.watch->ReadEnvelopes(archive, names.targets, columns_);
     if (archive.version() >= 2) known_.Transfer(archive, names.known_ahead, state.known);
     if (archive.reading()) fleet_.Count(state.forecasts, 1);
@@ -255,12 +258,12 @@ class ForecastTask final : public Task {
     bool unpacked = archive.reading() || state.forecasts.samples == 0 || !device.latest.values.empty();
     if (archive.version() >= 2) archive(packed, unpacked);
     if (packed && archive.reading()) state.latest = std::make_unique<PackedForecast>();
-    if (packed) unpacker_.Transfer(archive, names.targets, *state.latest);
-    if (unpacked) unpacker_.Transfer(archive, names.targets, device.latest);
+    if (packed) unpacker_.Transfer(archive, names, *state.latest);
+    if (unpacked) unpacker_.Transfer(archive, names, device.clock.spacing(), device.latest);
   }
 
   void Transfer(Archive& archive, const Renamings& names, Window& window) const override {
-    windows_.Transfer(archive, names.targets, window);
+    windows_.Transfer(archive, names, window);
   }
 
  private:

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "learn/state/compatibility.h"
+#include "learn/state/step_list.h"
 
 namespace tidemill {
 
@@ -29,8 +29,8 @@ class Intervals {
   // `meanwhile` is about how many of the fleet's intervals were given out between this one and now.
   void Adapt(size_t output, bool covered, float meanwhile);
 
-  void Transfer(Archive& archive, const Renaming& targets, size_t horizon) {
-    targets.Transfer(archive, factors_, horizon);
+  void Transfer(Archive& archive, const Renamings& names) {
+    StepList::OfSteps(names).Transfer(archive, names.targets, factors_);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "learn/scoring/step_bands.h"
+#include "learn/state/step_list.h"
 
 namespace tidemill {
 namespace {
@@ -40,25 +41,27 @@ void ReadVersion1(Archive& archive, const Renaming& targets, size_t horizon, Dev
   }
 }
 
-void TransferFurther(Archive& archive, const Renaming& targets, size_t count, size_t horizon,
-                     DeviceForecasts::Further& further) {
+void TransferFurther(Archive& archive, const Renamings& names, size_t count, DeviceForecasts::Further& further) {
+  const Renaming& targets = names.targets;
+  const size_t horizon = names.horizon;
   bool has_bands = !further.bands.empty(), has_recent = !further.recent.empty();
   archive(further.clock, further.holds_first, further.given, further.cadence, has_bands, has_recent);
   if (has_bands) {
     further.bands.resize(count * WideBands::Count(horizon));
-    targets.Transfer(archive, further.bands, WideBands::Count(horizon));
+    StepList::OfBands<WideBands>(names).Transfer(archive, targets, further.bands);
   }
   if (has_recent) {
     further.recent.resize(count * kRecentParts * horizon);
-    targets.Transfer(archive, further.recent, kRecentParts * horizon);
+    StepList::OfSteps(names).InRows(kRecentParts).Transfer(archive, targets, further.recent);
   }
   further.open.resize(archive.Count(further.open.size(), sizeof(Knots)));
   archive.Each(further.open);
   if (!archive.reading()) return;
   if (!targets.same()) further.open.clear();
-  archive.Require(std::ranges::all_of(further.open, [&](const OpenStep& open) {
-    return open.target < count && open.step < horizon && (has_bands || !open.seasonal());
-  }));
+  if (std::erase_if(further.open, [&](const OpenStep& open) { return open.step >= horizon; }) > 0)
+    std::ranges::make_heap(further.open, DueLater());
+  archive.Require(std::ranges::all_of(
+      further.open, [&](const OpenStep& open) { return open.target < count && (has_bands || !open.seasonal()); }));
 }
 
 }  // namespace
@@ -72,16 +75,16 @@ void DeviceForecasts::Target::Transfer(Archive& archive) {
   TransferParts(archive, parts);
 }
 
-void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device) {
+void TransferForecasts(Archive& archive, const Renamings& names, DeviceForecasts& device) {
   archive(device.samples, device.turn);
-  targets.Transfer(archive, device.targets);
+  names.targets.Transfer(archive, device.targets);
   if (archive.version() < 2) {
-    ReadVersion1(archive, targets, horizon, device);
+    ReadVersion1(archive, names.targets, names.stored_horizon, device);
   } else {
     bool has_further = device.further != nullptr;
     archive(device.errors.values, has_further);
     if (has_further && archive.reading()) device.further = std::make_unique<DeviceForecasts::Further>();
-    if (has_further) TransferFurther(archive, targets, device.targets.size(), horizon, *device.further);
+    if (has_further) TransferFurther(archive, names, device.targets.size(), *device.further);
   }
 }
 

@@ -90,6 +90,6 @@ struct DueLater {
   bool operator()(const OpenStep& a, const OpenStep& b) const { return a.due > b.due; }
 };
 
-void TransferForecasts(Archive& archive, const Renaming& targets, size_t horizon, DeviceForecasts& device);
+void TransferForecasts(Archive& archive, const Renamings& names, DeviceForecasts& device);
 
 }  // namespace tidemill

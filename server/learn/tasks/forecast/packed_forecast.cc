@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "base/random.h"
+#include "learn/state/step_list.h"
 
 namespace tidemill {
 
@@ -69,32 +71,42 @@ void ForecastUnpacker::Unpack(const PackedForecast& packed, Result& result) cons
 }
 
 template <typename Real>
-void ForecastUnpacker::TransferQuantiles(Archive& archive, const Renaming& targets,
-                                         std::vector<Real>& quantiles) const {
-  const size_t count = ranges_.size() * levels_ * horizon_;
+void ForecastUnpacker::TransferQuantiles(Archive& archive, const Renamings& names, std::vector<Real>& quantiles) const {
+  const size_t lists = ranges_.size() * levels_;
   uint64_t stored_hash = archive.reading() ? 0 : levels_hash_;
-  quantiles.resize(count, NAN);
+  quantiles.resize(lists * horizon_, NAN);
   if (archive.version() >= 2) archive(stored_hash, quantiles);
-  if (stored_hash != levels_hash_ || !targets.same()) quantiles.clear();
-  quantiles.resize(count, NAN);
+  if (!archive.reading()) return;
+  const std::vector<Real> stored = std::exchange(quantiles, std::vector<Real>(lists * horizon_, NAN));
+  if (stored_hash != levels_hash_ || !names.targets.same() || stored.size() != lists * names.stored_horizon) return;
+  for (size_t list = 0; list < lists; ++list) {
+    std::copy_n(&stored[list * names.stored_horizon], std::min(names.stored_horizon, horizon_),
+                &quantiles[list * horizon_]);
+  }
 }
 
-void ForecastUnpacker::Transfer(Archive& archive, const Renaming& targets, PackedForecast& packed) const {
+void ForecastUnpacker::Transfer(Archive& archive, const Renamings& names, PackedForecast& packed) const {
+  packed.numbers.resize(ranges_.size() * PackedForecast::kRows * horizon_, NAN);
   Shape(packed);
   archive(packed.time, packed.spacing);
-  targets.Transfer(archive, packed.origins);
-  targets.Transfer(archive, packed.numbers, PackedForecast::kRows * horizon_);
-  TransferQuantiles(archive, targets, packed.quantiles);
+  names.targets.Transfer(archive, packed.origins);
+  StepList::OfSteps(names)
+      .InRows(PackedForecast::kRows)
+      .LeavingNewEntries()
+      .Transfer(archive, names.targets, packed.numbers);
+  TransferQuantiles(archive, names, packed.quantiles);
 }
 
-void ForecastUnpacker::Transfer(Archive& archive, const Renaming& targets, Result& result) const {
+void ForecastUnpacker::Transfer(Archive& archive, const Renamings& names, Nanos spacing, Result& result) const {
   for (std::vector<double>* values : {&result.values, &result.lower, &result.upper}) {
     values->resize(ranges_.size() * horizon_, kMissing);
-    targets.Transfer(archive, *values, horizon_);
+    StepList::OfSteps(names).LeavingNewEntries().Transfer(archive, names.targets, *values);
   }
-  archive(result.forecast_times);
-  archive.Require(result.forecast_times.empty() || result.forecast_times.size() == horizon_);
-  TransferQuantiles(archive, targets, result.quantiles);
+  std::vector<Nanos>& times = result.forecast_times;
+  archive(times);
+  archive.Require(times.empty() || times.size() == names.stored_horizon);
+  if (!times.empty() && times.size() != horizon_) FindTimes(result.time, spacing, times);
+  TransferQuantiles(archive, names, result.quantiles);
 }
 
 }  // namespace tidemill

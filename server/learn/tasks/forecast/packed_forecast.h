@@ -41,13 +41,13 @@ class ForecastUnpacker {
   // Sets all but the times.
   void Unpack(const PackedForecast& packed, Result& result) const;
 
-  // Quantiles of other levels than the model now has are missing until the device's next forecast.
-  void Transfer(Archive& archive, const Renaming& targets, PackedForecast& packed) const;
-  void Transfer(Archive& archive, const Renaming& targets, Result& result) const;
+  // Steps and quantiles that the model did not have when they were stored are missing until the device's next forecast.
+  void Transfer(Archive& archive, const Renamings& names, PackedForecast& packed) const;
+  void Transfer(Archive& archive, const Renamings& names, Nanos spacing, Result& result) const;
 
  private:
   template <typename Real>
-  void TransferQuantiles(Archive& archive, const Renaming& targets, std::vector<Real>& quantiles) const;
+  void TransferQuantiles(Archive& archive, const Renamings& names, std::vector<Real>& quantiles) const;
 
   size_t horizon_, levels_;
   uint64_t levels_hash_ = 0;

@@ -64,6 +64,18 @@ void Ridge::Refit() {
   }
 }
 
+void Ridge::SetHorizon(int horizon) {
+  const auto stretch = [&](auto& values) {
+    const size_t before = values.size(), width = before / horizon_;
+    values.resize(width * horizon);
+    for (size_t i = before; i < values.size(); ++i) values[i] = values[i - width];
+  };
+  stretch(futures_);
+  stretch(cross_);
+  stretch(weights_);
+  horizon_ = horizon;
+}
+
 void Ridge::Transfer(Archive& archive) {
   archive.Within(seen_, 0, kFitEvery - 1);
   archive.Each(pasts_);

@@ -21,6 +21,9 @@ class Ridge {
   // From the last kLags changes, the total change after each of the next steps, over the root of their number.
   void Predict(std::span<const int16_t> changes, std::span<float> forecast) const;
 
+  // A step that is new starts as the last one is.
+  void SetHorizon(int horizon);
+
   void Transfer(Archive& archive);
 
  private:

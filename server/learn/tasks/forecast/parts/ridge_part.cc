@@ -49,12 +49,21 @@ class RidgePart final : public ForecastPart {
   }
 
   void Transfer(Archive& archive, const Renamings& names) override {
+    for (Ridge& ridge : ridges_) ridge.SetHorizon(static_cast<int>(names.stored_horizon));
     if (!ridges_.empty()) names.targets.Transfer(archive, ridges_);
+    for (Ridge& ridge : ridges_) ridge.SetHorizon(horizon_);
     archive(turn_);
   }
 
   void Transfer(Archive& archive, const Renamings& names, PartState* state) override {
-    names.targets.Transfer(archive, static_cast<RidgeState*>(state)->changes, history_);
+    std::vector<int16_t>& changes = static_cast<RidgeState*>(state)->changes;
+    if (ridges_.empty() || names.stored_horizon == names.horizon)
+      return names.targets.Transfer(archive, changes, history_);
+    const size_t length = Ridge::kLags + names.stored_horizon, kept = std::min<size_t>(length, history_);
+    std::vector<int16_t> stored(columns_.size() * length);
+    names.targets.Transfer(archive, stored, length);
+    for (size_t end = 1; end <= columns_.size(); ++end)
+      std::copy_n(&stored[end * length - kept], kept, &changes[end * history_ - kept]);
   }
 
  private:
