@@ -39,6 +39,11 @@ struct SourceOptions {
   std::string time_zone = "UTC";
   std::vector<std::string> missing;  // spellings of a missing value
 
+  // Of a format with sessions, whose messages have only what changed.
+  bool rebirth = false;  // whether a node is asked for its births when they are missing
+  // No key, but the inputs whose last value is not repeated in later samples, since a row would count it again.
+  std::vector<std::string> uncarried;
+
   // Of CSV files. What is left out is worked out from the file.
   std::optional<char> separator;     // a space stands for any run of spaces and tabs
   std::optional<char> decimal;       // '.' or ','

@@ -32,6 +32,13 @@ struct BrokerStatus {
   uint64_t outbox_dropped = 0;
   uint64_t refused = 0;
   uint64_t sessions_lost = 0;
+
+  // Of a model whose format has sessions.
+  struct Decoding {
+    std::string model;
+    uint64_t gaps = 0, requests = 0;
+  };
+  std::vector<Decoding> decoding;
 };
 
 // Why a request failed as a whole.

@@ -18,7 +18,8 @@ struct TrafficLimits {
 // The same, of one model's messages from a broker and results for sinks.
 struct ModelTraffic {
   size_t idle_bytes = size_t{32} << 20;
-  size_t outbox_bytes = size_t{256} << 20;  // in each outbox
+  size_t outbox_bytes = size_t{256} << 20;   // in each outbox
+  size_t session_bytes = size_t{256} << 20;  // of what its decoder remembers, if its format has sessions
 };
 
 }  // namespace tidemill

@@ -10,6 +10,8 @@
 
 namespace tidemill {
 
+class DecoderSession;
+
 // A message's topic, and what the source's pattern found in it. Each may be empty.
 struct MessageTopic {
   std::string_view name;
@@ -23,7 +25,10 @@ class MessageDecoder {
  public:
   virtual ~MessageDecoder() = default;
   // Adds at least one sample; what cannot be read becomes one with a `problem`. The caller sets `arrival`.
+  // In a format with sessions, a message that is sound and does not concern the model adds none.
   virtual void Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) = 0;
+  // Null unless the format has sessions.
+  virtual DecoderSession* session() { return nullptr; }
 };
 
 // The same for labels. An event that states no time is given the present one.
