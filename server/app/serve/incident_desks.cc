@@ -18,6 +18,9 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeReceiver(const SinkOptions
       return MakeWebhook(sink, model);
     case SinkOptions::Type::kAlertmanager:
       return MakeAlertmanager(sink, model);
+    case SinkOptions::Type::kPostgres:
+    case SinkOptions::Type::kInflux:
+      break;
   }
   return absl::InternalError("unknown type of sink");
 }
