@@ -169,6 +169,13 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   }
 }
 
+void Write(const SourceOptions& source, v1::SourceKeys& out) {
+  for (const std::string& key : source.device) out.add_device(key);
+  for (const std::string& key : source.time) out.add_time(key);
+  out.set_time_zone(source.time_zone);
+  out.set_own_time_format(!source.time_format.empty() || source.time_unit != TimeUnit::kBySize);
+}
+
 void Write(const ServedModel& served, v1::Topics& out) {
   out.set_samples(served.source.topic);
   out.set_results(served.output.topic);
@@ -230,6 +237,7 @@ void WriteStatus(const ServiceState& state, const Model* only, bool names_device
     Write(*served.model, names_devices, model);
     model.set_max_batch_samples(served.model->schema().max_batch);
     model.set_max_request_bytes(state.limits().request_bytes);
+    Write(served.source, *model.mutable_source_keys());
     if (served.incidents != nullptr) Write(served.incidents->status(), *model.mutable_incidents());
     if (served.unsent_alerts != nullptr) model.set_alerts_lost(served.unsent_alerts->lost());
     if (out.has_broker() || model.has_cluster()) Write(served, *model.mutable_topics());
