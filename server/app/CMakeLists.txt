@@ -56,7 +56,7 @@ tidemill_library(remote
   SOURCES remote/ahead_command.cc remote/incident_commands.cc
           remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
-          remote/status_command.cc
+          remote/sink_pace.cc remote/status_command.cc
   PUBLIC tidemill_base
   PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
           absl::flat_hash_map absl::flat_hash_set)

@@ -36,6 +36,22 @@ void ReceiverBacklog::Abandon(const StoredIncident& incident) {
   lost_ += waiting_.erase(incident.open_position) + waiting_.erase(incident.resolved_position);
 }
 
+// It is the incident that was resolved first, so the search ends near the front.
+void ReceiverBacklog::AbandonEach(const StoredIncident& incident) {
+  std::vector<uint64_t> positions;
+  size_t place = 0;
+  for (const auto& [position, notice] : waiting_) {
+    if (notice.issued_at > incident.resolved_at) break;
+    const bool in_flight = place++ < kMostInFlight;
+    if (notice.number != incident.number) continue;
+    if (in_flight || (positions.empty() && !notice.record.open)) return;
+    positions.push_back(position);
+    if (notice.record.open) continue;
+    for (const uint64_t each : positions) lost_ += waiting_.erase(each);
+    return;
+  }
+}
+
 std::vector<Notice> ReceiverBacklog::First(size_t most) const {
   std::vector<Notice> first;
   for (auto each = waiting_.begin(); each != waiting_.end() && first.size() < most; ++each) {

@@ -24,6 +24,8 @@ class ReceiverBacklog {
   void Refuse(uint64_t position);
   // For a resolved incident that leaves the store. Its notices stay if the receiver may have had the first.
   void Abandon(const StoredIncident& incident);
+  // The same for a receiver that also gets notices whose positions the incident does not keep.
+  void AbandonEach(const StoredIncident& incident);
 
   std::vector<Notice> First(size_t most) const;
   // One that can go ahead of the first without harm to the order, to learn whether the receiver takes any at all. Each

@@ -122,7 +122,9 @@ void IncidentBook::Do(const change::Configure& what, const LedgerEntry& entry) {
     if (!added) continue;
     for (const auto& [subject, number] : open_) {
       const StoredIncident& incident = incidents_.at(number);
-      if (!incident.silenced()) backlog->second.Add(OpeningOf(incident, entry.time), incident);
+      Notice notice = OpeningOf(incident, entry.time);
+      if (incident.silenced() && IsRecorder(receiver)) notice.position = ++last_position_;
+      if (notice.position > 0) backlog->second.Add(notice, incident);
     }
   }
 }
@@ -152,6 +154,20 @@ void IncidentBook::Open(const Incident& record, const LedgerEntry& entry) {
   incident.claims = {claim};
   Index(incident);
   AnnounceUnlessSilenced(incident, entry.time);
+  if (incident.silenced()) TellRecorders(OpeningOf(incident, entry.time), incident);
+}
+
+bool IncidentBook::IsRecorder(const std::string& receiver) const {
+  return std::ranges::count(settings_.recorders, receiver) > 0;
+}
+
+// An incident that outlasts its silence is announced to them again, which does no harm.
+void IncidentBook::TellRecorders(Notice notice, const StoredIncident& incident) {
+  for (auto& [receiver, backlog] : backlogs_) {
+    if (!IsRecorder(receiver)) continue;
+    notice.position = ++last_position_;
+    backlog.Add(notice, incident);
+  }
 }
 
 void IncidentBook::Index(const StoredIncident& incident) {
@@ -176,7 +192,7 @@ void IncidentBook::Resolve(StoredIncident& incident, Incident record, Nanos now)
   incident.resolution = record.summary;
   open_.erase(SubjectOf(incident.opened));
   resolved_.emplace(now, incident.number);
-  if (incident.silenced()) return;
+  if (incident.silenced()) return TellRecorders({0, incident.number, std::move(record), incident.opened_at, now}, incident);
   incident.resolved_position = ++last_position_;
   const Notice notice{incident.resolved_position, incident.number, std::move(record), incident.opened_at, now};
   for (auto& [receiver, backlog] : backlogs_) backlog.Add(notice, incident);
@@ -219,7 +235,9 @@ void IncidentBook::RemoveOldestResolved() {
   const StoredIncident& incident = node.mapped();
   by_id_.erase(incident.opened.id);
   for (const IncidentClaim& claim : incident.claims) Unindex(incident, claim);
-  for (auto& [receiver, backlog] : backlogs_) backlog.Abandon(incident);
+  for (auto& [receiver, backlog] : backlogs_) {
+    IsRecorder(receiver) ? backlog.AbandonEach(incident) : backlog.Abandon(incident);
+  }
 }
 
 // Restoring comes first, so that an incident which the learner has under another id stays open throughout.

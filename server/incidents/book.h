@@ -76,6 +76,9 @@ class IncidentBook {
   void ResolveUnasked(StoredIncident& incident, const char* why, Nanos now);
   void AnnounceUnlessSilenced(StoredIncident& incident, Nanos now);
   void AnnounceHeld(Nanos now);
+  bool IsRecorder(const std::string& receiver) const;
+  // Of an incident that a silence keeps from the other receivers.
+  void TellRecorders(Notice notice, const StoredIncident& incident);
   std::vector<uint64_t> OpenNumbers() const;
   void RemoveOldestResolved();
 

@@ -58,11 +58,12 @@ struct Settle {
 
 // The configuration is in the ledger, so that all workers' books agree even while their files do not.
 struct Configure {
-  void Transfer(Archive& archive) { archive(keep, max_stored, receivers); }
+  void Transfer(Archive& archive) { archive(keep, max_stored, receivers, recorders); }
   bool operator==(const Configure&) const = default;
   Nanos keep = kNever;
   uint64_t max_stored = UINT64_MAX;
   std::vector<std::string> receivers;
+  std::vector<std::string> recorders;  // those of them to which silences do not apply
 };
 
 }  // namespace change

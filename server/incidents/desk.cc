@@ -64,6 +64,7 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
 
   void AddReceiver(std::string name, std::unique_ptr<IncidentReceiver> receiver) override {
     settings_.receivers.push_back(name);
+    if (receiver->traits().records_all) settings_.recorders.push_back(name);
     const std::lock_guard lock(mutex_);
     couriers_.emplace_back(name_, std::move(name), std::move(receiver), store_);
   }

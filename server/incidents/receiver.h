@@ -33,6 +33,7 @@ class IncidentReceiver {
   struct Traits {
     Nanos longest_pause = 30 * kSecond;  // between attempts
     Nanos resend_interval = kNever;      // for a receiver that forgets what is open
+    bool records_all = false;            // it tells nobody, so silences do not apply to it
   };
 
   virtual ~IncidentReceiver() = default;

@@ -31,6 +31,8 @@ class DataDir {
   void Reserve(int64_t bytes) { reserved_ += bytes; }
   // Unavailable if less is free than that and `min_free`. Once it has been, it takes a little more to be ok again.
   absl::Status CheckRoom();
+  // Whether there would still be that much room with `bytes` more in use.
+  bool CanSpare(uint64_t bytes) const { return free_bytes_() >= options_.min_free + reserved_ + bytes; }
 
  private:
   DataDir(StoreOptions options, File lock, std::string id, FreeBytes free_bytes)

@@ -2,6 +2,7 @@ find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PahoMqttCpp REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(libpq REQUIRED libpq)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
@@ -19,8 +20,13 @@ tidemill_library(http
 
 tidemill_library(receivers
   SOURCES sinks/alertmanager.cc sinks/http_poster.cc sinks/topic_receiver.cc sinks/webhook.cc
+          databases/backlog_sender.cc databases/database.cc databases/database_sink.cc databases/influx.cc
+          databases/libpq.cc databases/postgres.cc databases/postgres_session.cc databases/recorded.cc
+          databases/result_recorder.cc
   PUBLIC tidemill_incident_desk
-  PRIVATE tidemill_broker tidemill_formats CURL::libcurl)
+  PRIVATE tidemill_broker tidemill_formats tidemill_store CURL::libcurl absl::flat_hash_map absl::time ${CMAKE_DL_LIBS})
+# Only its headers: the library is loaded when a sink needs it.
+target_include_directories(tidemill_receivers SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
 
 include(http/page/files.cmake)
 

@@ -14,6 +14,7 @@
 
 #include "base/log.h"
 #include "transport/auth/access.h"
+#include "transport/databases/sink_status.h"
 #include "transport/model_set.h"
 #include "transport/served_model.h"
 #include "transport/traffic_limits.h"
@@ -53,6 +54,8 @@ class ServiceState {
       : models_(models), access_(std::move(access)), limits_(limits) {}
 
   void SetBroker(std::function<BrokerStatus()> broker) { broker_ = std::move(broker); }
+  // Before the transports start. It is called on any thread.
+  void SetSinks(std::function<std::vector<SinkStatus>()> sinks) { sinks_ = std::move(sinks); }
   void SetStopping() { stopping_ = true; }
 
   // A reload changes the set of models at any time, so keep no pointer to one without its HeldModel. This leaves out
@@ -82,6 +85,7 @@ class ServiceState {
   const TrafficLimits& limits() const { return limits_; }
 
   std::optional<BrokerStatus> broker() const;
+  std::vector<SinkStatus> sinks() const { return sinks_ ? sinks_() : std::vector<SinkStatus>(); }
   // Otherwise, why no work should be sent here now.
   absl::Status Ready() const;
   double uptime_seconds() const { return ToSeconds(SteadyTime() - started_); }
@@ -103,6 +107,7 @@ class ServiceState {
   const TrafficLimits limits_;
   const Nanos started_ = SteadyTime();
   std::function<BrokerStatus()> broker_;
+  std::function<std::vector<SinkStatus>()> sinks_;
   std::atomic<bool> stopping_ = false;
   LimitedLog log_;
 };

@@ -68,6 +68,33 @@ TEST_F(BookTest, ARecoveryRepeatsNothingAndAnEndWithNoBeginningIsNotTold) {
   EXPECT_THAT(Deliver(), ElementsAre("+a", "-a", "+b"));
 }
 
+TEST_F(BookTest, ARecorderGetsWhatASilenceKeepsFromTheOthers) {
+  Do(Silence{"s", "*", now_ + kSecond});
+  Record(Opening("a", "d"));
+  Do(change::Configure{kDay, 100, {"r", "db"}, {"db"}});
+  Record(Opening("b", "e"));
+  Record(Ending(Opening("a", "d")));
+  std::vector<std::string> got;
+  for (const Notice& notice : book_.BacklogOf("db")->First(SIZE_MAX)) {
+    got.push_back((notice.record.open ? "+" : "-") + notice.record.id);
+  }
+  EXPECT_THAT(got, ElementsAre("+a", "+b", "-a"));
+  EXPECT_THAT(Deliver(), IsEmpty());
+}
+
+TEST_F(BookTest, WhatWaitsForARecorderIsBoundedByTheStore) {
+  Do(change::Configure{kDay, 100, {"db"}, {"db"}});
+  Do(Silence{"s", "quiet", now_ + kDay});
+  for (int i = 0; i < 1000; ++i, ++now_) {
+    const Incident record = Opening(absl::StrCat(i), i % 2 == 0 ? "quiet" : "loud");
+    Record(record);
+    Record(Ending(record));
+  }
+  const ReceiverBacklog& waiting = *book_.BacklogOf("db");
+  EXPECT_EQ(waiting.size(), 200 + ReceiverBacklog::kMostInFlight);
+  EXPECT_EQ(waiting.size() + waiting.lost(), 2000);
+}
+
 TEST_F(BookTest, WorkersThatAllMissTheFleetMakeOneIncident) {
   Record(Opening("fleet-1", ""), 0);
   Record(Opening("fleet-1", ""), 1);

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "app/remote/remote.h"
+#include "app/remote/sink_pace.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/files/file_reader.h"
@@ -31,6 +32,7 @@ class Sender {
   Sender(const Remote& remote, Schema schema, const SendArgs& args, std::ostream& out)
       : schema_(std::move(schema)),
         layout_(schema_, remote.resampled, args.output, args.output_format),
+        pace_(remote),
         out_(out << layout_.Header()),
         stream_(
             remote.client->OpenIngestStream([this](const v1::IngestStreamResponse& response) { Receive(response); })) {
@@ -56,6 +58,7 @@ class Sender {
 
   bool Flush() {
     if (rows_.count == 0) return true;
+    pace_.BeforeBatch();
     {
       const std::lock_guard lock(mutex_);
       in_flight_.push_back(std::exchange(rows_, {}));
@@ -73,7 +76,7 @@ class Sender {
       if (counts_[i] > 0 || i == 0)
         absl::StrAppend(&summary, i ? ", " : "", Grouped(counts_[i]), " ", kOutcomeNames[i]);
     }
-    std::cerr << summary << "\n";
+    std::cerr << summary << "\n" << pace_.Summary();
     TIDEMILL_RETURN_IF_ERROR(finished);
     return out_.flush() ? refusal_ : absl::DataLossError("cannot write the results");
   }
@@ -120,6 +123,7 @@ class Sender {
   const ResultFile layout_;
   v1::IngestStreamRequest request_;
   Rows rows_;
+  SinkPace pace_;
 
   std::mutex mutex_;
   std::deque<Rows> in_flight_;

@@ -186,6 +186,12 @@ std::string Report(const v1::GetStatusResponse& status) {
     if (broker.refused() > 0) text += fmt::format("  it refused {} messages\n", Grouped(broker.refused()));
     if (broker.sessions_lost() > 0) text += fmt::format("  it lost the session {} times\n", broker.sessions_lost());
   }
+  for (const v1::SinkStatus& sink : status.sinks()) {
+    text += fmt::format("sink {}: {} rows written, {} waiting in {}, {} lost, {} refused{}\n", sink.name(),
+                        Grouped(sink.written()), Grouped(sink.waiting()), SizeText(sink.backlog_bytes()),
+                        Grouped(sink.lost()), Grouped(sink.refused()),
+                        sink.failure().empty() ? "" : "; FAILING: " + sink.failure());
+  }
   for (const v1::ModelStatus& model : status.models()) text += ModelReport(model);
   return text;
 }

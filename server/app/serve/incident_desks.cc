@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "cluster/incidents/nats_ledger.h"
 #include "incidents/ledger.h"
+#include "transport/databases/database.h"
 #include "transport/mqtt/mqtt_transport.h"
 #include "transport/sinks/receivers.h"
 
@@ -20,7 +21,7 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeReceiver(const SinkOptions
       return MakeAlertmanager(sink, model);
     case SinkOptions::Type::kPostgres:
     case SinkOptions::Type::kInflux:
-      break;
+      return MakeDatabaseReceiver(sink, model);
   }
   return absl::InternalError("unknown type of sink");
 }
@@ -44,7 +45,7 @@ absl::Status IncidentDesks::Open(std::vector<ServedModel>& models) {
 absl::Status IncidentDesks::AddReceivers(const ServedModel& served, MqttTransport* mqtt) const {
   const std::string &model = served.model->schema().model, &topic = served.output.incident_topic;
   for (const SinkOptions& sink : config_.sinks) {
-    if (!sink.models.empty() && std::ranges::count(sink.models, model) == 0) continue;
+    if (!sink.covers(model) || !sink.write.incidents) continue;
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<IncidentReceiver> receiver, MakeReceiver(sink, model));
     served.incidents->AddReceiver(sink.name, std::move(receiver));
   }

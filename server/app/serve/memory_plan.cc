@@ -18,6 +18,8 @@ constexpr uint64_t kMebibyte = 1 << 20;
 constexpr uint64_t kProgramBytes = 40 * kMebibyte;
 // For each model: a journal's two tables in memory, or what a worker reads ahead from NATS and holds for it.
 constexpr uint64_t kLogBytes = 18 * kMebibyte;
+// For each database: a batch as it is stored, read and sent, and the client library.
+constexpr uint64_t kDatabaseBytes = 12 * kMebibyte;
 // For each model, beyond what is fixed.
 constexpr uint64_t kLeastFreeBytes = 32 * kMebibyte;
 // In the store with its indexes, and in a snapshot of that.
@@ -34,6 +36,7 @@ class Planner {
       fixed_ += kLogBytes + footprints_.back().fixed;
       if (HasLongQueue(model)) fixed_ += queued * QueuedBytes(model);
     }
+    fixed_ += kDatabaseBytes * std::ranges::count_if(config.sinks, &SinkOptions::is_database);
   }
 
   // So that a long queue leaves room for devices, under a budget that nobody chose.

@@ -22,6 +22,7 @@
 #include "cluster/nats/nats.h"
 #include "cluster/nats_sink.h"
 #include "store/data_dir.h"
+#include "transport/databases/database_sink.h"
 #include "transport/grpc/grpc_server.h"
 #include "transport/http/http_server.h"
 #include "transport/http/live_feed.h"
@@ -116,6 +117,13 @@ absl::Status RunServe(const ServeArgs& args) {
   IncidentDesks desks(config, nats.get(), worker.worker);
   TIDEMILL_RETURN_IF_ERROR(desks.Open(served));
 
+  std::vector<std::unique_ptr<DatabaseSink>> databases;
+  for (const SinkOptions& sink : config.sinks) {
+    if (!sink.is_database()) continue;
+    TIDEMILL_ASSIGN_OR_RETURN(databases.emplace_back(), DatabaseSink::Open(sink, *data_dir));
+    for (const ServedModel& each : served) databases.back()->Follow(each);
+  }
+
   std::list<Outbox> outboxes;
   for (std::unique_ptr<ResultSink>& sink : MakeSinks(nats.get())) {
     TIDEMILL_RETURN_IF_ERROR(outboxes.emplace_back(std::move(sink)).Follow(served));
@@ -129,6 +137,11 @@ absl::Status RunServe(const ServeArgs& args) {
   }
 
   ServiceState state(served, std::move(access), memory.traffic);
+  state.SetSinks([&databases] {
+    std::vector<SinkStatus> sinks;
+    std::ranges::transform(databases, std::back_inserter(sinks), &DatabaseSink::status);
+    return sinks;
+  });
   std::unique_ptr<MqttTransport> mqtt;
   if (config.mqtt) {
     TIDEMILL_ASSIGN_OR_RETURN(mqtt, MqttTransport::Create(served, config.store.journal || nats != nullptr));

@@ -12,7 +12,7 @@
 #include "pipeline/model.h"
 #include "store/row_backlog.h"
 #include "transport/databases/recorded.h"
-#include "transport/service_state.h"
+#include "transport/served_model.h"
 #include "transport/sinks/options.h"
 
 namespace tidemill {

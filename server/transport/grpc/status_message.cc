@@ -208,6 +208,19 @@ void Write(const IncidentStatus& incidents, v1::IncidentStatus& out) {
   }
 }
 
+void Write(const SinkStatus& sink, v1::SinkStatus& out) {
+  out.set_name(sink.name);
+  out.set_written(sink.written);
+  out.set_waiting(sink.waiting);
+  out.set_lost(sink.lost);
+  out.set_refused(sink.refused);
+  out.set_backlog_bytes(sink.backlog_bytes);
+  out.set_max_backlog_bytes(sink.max_backlog_bytes);
+  out.set_waiting_seconds(ToSeconds(sink.waited));
+  out.set_failures(sink.failures);
+  out.set_failure(WireText(sink.failure));
+}
+
 void Write(const BrokerStatus& broker, v1::BrokerStatus& out) {
   out.set_url(broker.url);
   out.set_connected(broker.connected);
@@ -230,6 +243,7 @@ void WriteStatus(const ServiceState& state, const Model* only, bool names_device
   out.set_resident_memory_bytes(ResidentBytes());
   out.set_ready(state.Ready().ok());
   if (const std::optional<BrokerStatus> broker = state.broker()) Write(*broker, *out.mutable_broker());
+  for (const SinkStatus& sink : state.sinks()) Write(sink, *out.add_sinks());
   for (const HeldModel& held : state.models()) {
     const ServedModel& served = *held;
     if (only != nullptr && served.model != only) continue;

@@ -96,6 +96,21 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Counter("mqtt_sessions_lost_total", "Times that the broker no longer had the session.", broker->sessions_lost);
 }
 
+void AddSinks(const ServiceState& state, Scrape& out) {
+  for (const SinkStatus& sink : state.sinks()) {
+    const Labels labels = {{"sink", sink.name}};
+    out.Counter("sink_rows_written_total", "Rows that the database took.", sink.written, labels);
+    out.Counter("sink_rows_refused_total", "Rows that the database refused for good.", sink.refused, labels);
+    out.Counter("sink_rows_lost_total", "Rows that the backlog could not keep.", sink.lost, labels);
+    out.Gauge("sink_rows_waiting", "Rows in the backlog.", sink.waiting, labels);
+    out.Gauge("sink_waiting_seconds", "How long the oldest row has waited.", ToSeconds(sink.waited), labels);
+    out.Gauge("sink_backlog_bytes", "The size of the backlog.", sink.backlog_bytes, labels);
+    out.Gauge("sink_max_backlog_bytes", "The size beyond which rows are lost.", sink.max_backlog_bytes, labels);
+    out.Gauge("sink_failing", "1 while the last attempt to write has failed.", !sink.failure.empty(), labels);
+    out.Counter("sink_failures_total", "Attempts to write that failed.", sink.failures, labels);
+  }
+}
+
 void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   out.Gauge("model_info", "Always 1.", 1, {{"task", Name(schema.task)}, {"backend", stats.backend}});
   out.Counters("samples_total", "Samples by what became of them.", "outcome", kOutcomeNames, stats.samples);
@@ -326,6 +341,7 @@ std::string MetricsText(const ServiceState& state) {
   Scrape scrape;
   AddTransports(state, scrape);
   AddGpus(scrape);
+  AddSinks(state, scrape);
   const std::vector<HeldModel> models = state.models();
   for (size_t i = 0; i < models.size(); ++i) {
     const Model& model = *models[i]->model;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -13,7 +14,7 @@
 namespace tidemill {
 namespace {
 
-constexpr size_t kKeptReplyBytes = 200;
+constexpr size_t kKeptReplyBytes = 4096, kShownReplyBytes = 200;
 
 using CurlUrl = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 
@@ -33,7 +34,7 @@ Receipt::Failure FailureOf(int64_t code) {
 
 class CurlPoster final : public HttpPoster {
  public:
-  CurlPoster(SinkOptions options, std::string path) : options_(std::move(options)), path_(std::move(path)) {}
+  CurlPoster(SinkOptions options, std::string path, std::vector<std::string> query) : options_(std::move(options)), path_(std::move(path)), query_(std::move(query)) {}
 
   absl::Status Prepare() {
     if (!easy_) return absl::InternalError("libcurl cannot start");
@@ -63,26 +64,29 @@ class CurlPoster final : public HttpPoster {
   }
 
   Receipt Post(std::string_view content_type, std::string_view body, const std::function<bool()>& cancelled) override {
+    answer_ = {};
     if (const absl::Status addressed = Address(content_type); !addressed.ok()) {
       return {.failure = Receipt::Failure::kAway, .why = Message(addressed)};
     }
     Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
     Set(CURLOPT_POSTFIELDS, body.data());  // NOLINT(bugprone-suspicious-stringview-data-usage): its size is above
-    reply_.clear();
     cancelled_ = &cancelled;
     const CURLcode done = curl_easy_perform(easy_.get());
     long code = 0;  // as libcurl has it
     curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &code);
     if (code >= 200 && code < 300) return {.taken = 1};  // whatever became of the reply's body
     if (done != CURLE_OK) return {.failure = Receipt::Failure::kAway, .why = curl_easy_strerror(done)};
+    answer_.status = static_cast<int>(code);
     curl_off_t seconds = 0;
     curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
     const bool may_echo_secret = options_.secret_url.given() || code == 401 || code == 403;
     return {.failure = FailureOf(code),
             .why = absl::StrCat("it answered with the status ", code),
-            .detail = reply_.empty() || may_echo_secret ? "" : ", and " + Quoted(reply_),
+            .detail = answer_.body.empty() || may_echo_secret ? "" : ", and " + Quoted(answer_.body.substr(0, kShownReplyBytes)),
             .retry_after = std::clamp<curl_off_t>(seconds, 0, 86400) * kSecond};
   }
+
+  const Answer& last_answer() const override { return answer_; }
 
  private:
   template <typename Value>
@@ -91,7 +95,7 @@ class CurlPoster final : public HttpPoster {
   }
 
   static size_t OnReply(char* data, size_t /*one*/, size_t size, void* self) {
-    std::string& reply = static_cast<CurlPoster*>(self)->reply_;
+    std::string& reply = static_cast<CurlPoster*>(self)->answer_.body;
     reply.append(data, std::min(size, kKeptReplyBytes - reply.size()));
     return size;
   }
@@ -116,6 +120,9 @@ class CurlPoster final : public HttpPoster {
       path.erase(path.find_last_not_of('/') + 1);
       curl_url_set(url.get(), CURLUPART_PATH, (path + path_).c_str(), 0);
     }
+    for (const std::string& pair : query_) {
+      curl_url_set(url.get(), CURLUPART_QUERY, pair.c_str(), CURLU_APPENDQUERY | CURLU_URLENCODE);
+    }
     return PartOf(url, CURLUPART_URL);
   }
 
@@ -135,7 +142,8 @@ class CurlPoster final : public HttpPoster {
       if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
         return absl::InvalidArgumentError("its token must be ASCII characters on one line, with no space");
       }
-      headers.push_back("Authorization: Bearer " + token);
+      const bool influx = options_.type == SinkOptions::Type::kInflux;
+      headers.push_back((influx ? "Authorization: Token " : "Authorization: Bearer ") + token);
     }
     headers_.reset();
     for (const std::string& header : headers) headers_.reset(curl_slist_append(headers_.release(), header.c_str()));
@@ -145,18 +153,19 @@ class CurlPoster final : public HttpPoster {
 
   const SinkOptions options_;
   const std::string path_;
+  const std::vector<std::string> query_;
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, curl_slist_free_all};
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{curl_easy_init(), curl_easy_cleanup};
   // Of the request that is under way.
-  std::string reply_;
+  Answer answer_;
   const std::function<bool()>* cancelled_ = nullptr;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpPoster>> HttpPoster::Create(const SinkOptions& options, std::string path) {
+absl::StatusOr<std::unique_ptr<HttpPoster>> HttpPoster::Create(const SinkOptions& options, std::string path, std::vector<std::string> query) {
   [[maybe_unused]] static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
-  auto poster = std::make_unique<CurlPoster>(options, std::move(path));
+  auto poster = std::make_unique<CurlPoster>(options, std::move(path), std::move(query));
   if (const absl::Status prepared = poster->Prepare(); !prepared.ok()) {
     return absl::Status(prepared.code(), absl::StrCat("the sink ", Quoted(options.name), ": ", prepared.message()));
   }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "incidents/receiver.h"
 #include "transport/sinks/options.h"
@@ -16,13 +17,21 @@ namespace tidemill {
 // proxy from the environment. Secrets are read for each request, so their files can be replaced. For one thread.
 class HttpPoster {
  public:
-  // `path` is added to the URL's, unless that ends with it. InvalidArgument if a file or the URL is of no use.
-  static absl::StatusOr<std::unique_ptr<HttpPoster>> Create(const SinkOptions& options, std::string path = "");
+  struct Answer {
+    int status = 0;    // 0 if there was none
+    std::string body;  // its beginning, which may echo a secret
+  };
+
+  // `path` is added to the URL's, unless that ends with it, and each KEY=VALUE of `query` is encoded and added to its
+  // query. InvalidArgument if a file or the URL is of no use.
+  static absl::StatusOr<std::unique_ptr<HttpPoster>> Create(const SinkOptions& options, std::string path = "",
+                                                            std::vector<std::string> query = {});
   virtual ~HttpPoster() = default;
 
   // The receipt has 1 taken, or a failure.
   virtual Receipt Post(std::string_view content_type, std::string_view body,
                        const std::function<bool()>& cancelled) = 0;
+  virtual const Answer& last_answer() const = 0;
 };
 
 }  // namespace tidemill
