@@ -192,7 +192,8 @@ void IncidentBook::Resolve(StoredIncident& incident, Incident record, Nanos now)
   incident.resolution = record.summary;
   open_.erase(SubjectOf(incident.opened));
   resolved_.emplace(now, incident.number);
-  if (incident.silenced()) return TellRecorders({0, incident.number, std::move(record), incident.opened_at, now}, incident);
+  if (incident.silenced())
+    return TellRecorders({0, incident.number, std::move(record), incident.opened_at, now}, incident);
   incident.resolved_position = ++last_position_;
   const Notice notice{incident.resolved_position, incident.number, std::move(record), incident.opened_at, now};
   for (auto& [receiver, backlog] : backlogs_) backlog.Add(notice, incident);

@@ -24,7 +24,8 @@ class RowBacklogTest : public testing::Test {
   // Returns how many it took.
   int Append(int count) {
     int taken = 0;
-    for (int i = 0; i < count; ++i) taken += backlog_->Append(3, std::to_string(next_++).append(1000, ' ').substr(0, 1000)).ok();
+    for (int i = 0; i < count; ++i)
+      taken += backlog_->Append(3, std::to_string(next_++).append(1000, ' ').substr(0, 1000)).ok();
     return taken;
   }
 

@@ -36,7 +36,8 @@ uint64_t DroppedPoints(std::string_view reply) {
   constexpr std::string_view kWord = " dropped=";
   uint64_t count = 0;
   const size_t at = reply.rfind(kWord);
-  if (at != std::string_view::npos) std::from_chars(reply.data() + at + kWord.size(), reply.data() + reply.size(), count);
+  if (at != std::string_view::npos)
+    std::from_chars(reply.data() + at + kWord.size(), reply.data() + reply.size(), count);
   return count;
 }
 

@@ -5,11 +5,11 @@
 
 namespace tidemill {
 
-#define TIDEMILL_LIBPQ_FUNCTIONS(each)                                                                            \
-  each(PQclear) each(PQconnectdbParams) each(PQconninfoFree) each(PQconninfoParse) each(PQconsumeInput)           \
-      each(PQerrorMessage) each(PQfinish) each(PQflush) each(PQgetResult) each(PQgetvalue) each(PQisBusy)         \
-          each(PQntuples) each(PQputCopyData) each(PQputCopyEnd) each(PQresultErrorField) each(PQresultStatus)    \
-              each(PQsendQuery) each(PQsendQueryParams) each(PQsetNoticeProcessor) each(PQsetnonblocking)         \
+#define TIDEMILL_LIBPQ_FUNCTIONS(each)                                                                         \
+  each(PQclear) each(PQconnectdbParams) each(PQconninfoFree) each(PQconninfoParse) each(PQconsumeInput)        \
+      each(PQerrorMessage) each(PQfinish) each(PQflush) each(PQgetResult) each(PQgetvalue) each(PQisBusy)      \
+          each(PQntuples) each(PQputCopyData) each(PQputCopyEnd) each(PQresultErrorField) each(PQresultStatus) \
+              each(PQsendQuery) each(PQsendQueryParams) each(PQsetNoticeProcessor) each(PQsetnonblocking)      \
                   each(PQsocket) each(PQstatus)
 
 // PostgreSQL's client library. It is loaded on first use, so that a service with no such sink does not need it.

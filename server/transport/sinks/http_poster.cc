@@ -34,7 +34,8 @@ Receipt::Failure FailureOf(int64_t code) {
 
 class CurlPoster final : public HttpPoster {
  public:
-  CurlPoster(SinkOptions options, std::string path, std::vector<std::string> query) : options_(std::move(options)), path_(std::move(path)), query_(std::move(query)) {}
+  CurlPoster(SinkOptions options, std::string path, std::vector<std::string> query)
+      : options_(std::move(options)), path_(std::move(path)), query_(std::move(query)) {}
 
   absl::Status Prepare() {
     if (!easy_) return absl::InternalError("libcurl cannot start");
@@ -82,7 +83,9 @@ class CurlPoster final : public HttpPoster {
     const bool may_echo_secret = options_.secret_url.given() || code == 401 || code == 403;
     return {.failure = FailureOf(code),
             .why = absl::StrCat("it answered with the status ", code),
-            .detail = answer_.body.empty() || may_echo_secret ? "" : ", and " + Quoted(answer_.body.substr(0, kShownReplyBytes)),
+            .detail = answer_.body.empty() || may_echo_secret
+                          ? ""
+                          : ", and " + Quoted(answer_.body.substr(0, kShownReplyBytes)),
             .retry_after = std::clamp<curl_off_t>(seconds, 0, 86400) * kSecond};
   }
 
@@ -163,7 +166,8 @@ class CurlPoster final : public HttpPoster {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpPoster>> HttpPoster::Create(const SinkOptions& options, std::string path, std::vector<std::string> query) {
+absl::StatusOr<std::unique_ptr<HttpPoster>> HttpPoster::Create(const SinkOptions& options, std::string path,
+                                                               std::vector<std::string> query) {
   [[maybe_unused]] static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
   auto poster = std::make_unique<CurlPoster>(options, std::move(path), std::move(query));
   if (const absl::Status prepared = poster->Prepare(); !prepared.ok()) {
