@@ -23,6 +23,7 @@ RUN groupadd --gid 10001 tidemill \
  && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /var/lib/tidemill --shell /usr/sbin/nologin tidemill \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends /tmp/tidemill_*.deb ca-certificates curl \
+      libpq5 \
  && rm -rf /var/lib/apt/lists/* /tmp/*.deb \
  && test -d /usr/lib/locale/C.utf8
 USER 10001:10001

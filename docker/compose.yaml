@@ -69,6 +69,21 @@ services:
       - ../deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
 
+  # Only with `--profile postgres`. The end of tidemill.toml has the sink that writes to it.
+  postgres:
+    <<: *confined
+    profiles: [postgres]
+    image: postgres:15.14
+    user: "999:999"
+    environment:
+      POSTGRES_DB: tidemill
+      POSTGRES_HOST_AUTH_METHOD: trust # no port of it is published
+    read_only: true
+    tmpfs: [/tmp, "/var/run/postgresql:mode=1777"]
+    volumes:
+      - ./postgres.sql:/docker-entrypoint-initdb.d/tidemill.sql:ro
+      - postgres:/var/lib/postgresql/data
+
   grafana:
     <<: *confined
     image: grafana/grafana:11.6.5
@@ -89,8 +104,10 @@ services:
     volumes:
       - ../deploy/grafana/provisioning:/etc/grafana/provisioning:ro
       - ../deploy/grafana/tidemill.json:/etc/grafana/dashboards/tidemill.json:ro
+      - ../deploy/grafana/forecasts.json:/etc/grafana/dashboards/forecasts.json:ro
 
 volumes:
   mosquitto:
+  postgres:
   prometheus:
   tidemill:

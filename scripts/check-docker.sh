@@ -13,7 +13,7 @@ source scripts/clean-root.sh
 
 "${compose[@]}" -f docker/compose.yaml config --format json >"$roots/compose.json" ||
   { echo "this needs Docker Compose 2 or later, with or without an engine; conda-forge has it" >&2 && exit 1; }
-"${compose[@]}" -f docker/compose.yaml -f docker/compose.gpu.yaml config --quiet
+"${compose[@]}" -f docker/compose.yaml -f docker/compose.gpu.yaml --profile postgres config --quiet
 
 buildah bud -f docker/Dockerfile --target "$target" -t "tidemill:$target" --layers "${share_ccache[@]}" \
   --build-arg BASE="$base" --build-arg TIDEMILL_COMMIT="$(git rev-parse --short=12 HEAD)" \

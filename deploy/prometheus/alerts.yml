@@ -81,6 +81,19 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Incidents or alerts were given up before they were delivered; the log says why."}
 
+      - alert: TidemillSinkBehind
+        expr: |
+          tidemill_sink_waiting_seconds > 300
+            or tidemill_sink_backlog_bytes > 0.75 * tidemill_sink_max_backlog_bytes
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "A database is away or too slow, and its rows gather on disk; tidemill status says why."}
+
+      - alert: TidemillSinkRowsLost
+        expr: increase(tidemill_sink_rows_lost_total[10m]) > 0 or increase(tidemill_sink_rows_refused_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Rows were given up before a database had them; the log says why."}
+
       - alert: TidemillFallingBehind
         expr: tidemill_backlog_messages > 0
         for: 10m

@@ -17,6 +17,7 @@ PARTS: dict[str, list[str | Path]] = {
     "scale": [sys.executable, HERE / "service.py", "scale"],
     "forecasts": [sys.executable, HERE / "forecasts.py"],
     "cluster": [sys.executable, HERE / "cluster.py"],
+    "databases": [sys.executable, HERE / "databases.py"],
     "keras": [sys.executable, HERE / "keras_loops.py"],
     "python": [sys.executable, HERE / "python_client.py"],
     "formats": [HERE.parents[1] / "build/tests/bench/formats_bench"],

@@ -245,6 +245,33 @@ tests:
           - {labels: '{alertname="TidemillIncidentsUndelivered", model="a", receiver="r"}', value: 1}
           - {labels: '{alertname="TidemillIncidentsUndelivered", model="b"}', value: 1}
 
+  - name: a database's rows wait for long, or nearly fill their backlog, and a short outage passes
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_sink_waiting_seconds{sink="a"}', values: '0+60x4 0+60x10'}
+      - {series: 'tidemill_sink_backlog_bytes{sink="b"}', values: '50x10 80x5'}
+      - {series: 'tidemill_sink_max_backlog_bytes{sink="b"}', values: '100x16'}
+    promql_expr_test:
+      - {eval_time: 12m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 14m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TidemillSinkBehind", sink="a"}', value: 1}
+          - {labels: '{alertname="TidemillSinkBehind", sink="b"}', value: 1}
+
+  - name: rows that were lost or refused lately
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_sink_rows_lost_total{sink="a"}', values: '4x5 6x5'}
+      - {series: 'tidemill_sink_rows_refused_total{sink="b"}', values: '0x5 1x5'}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 7m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TidemillSinkRowsLost", sink="a"}', value: 1}
+          - {labels: '{alertname="TidemillSinkRowsLost", sink="b"}', value: 1}
+
   - name: incidents and alerts that were given up lately, and not those of long ago
     interval: 1m
     input_series:

@@ -69,13 +69,13 @@ class Influx final : public Database {
     End(row.time);
   }
 
-  void Add(const PredictionRow& row) override {
+  void Add(const OutputRow& row) override {
     Begin("tidemill_prediction", row.device);
     Tag("model", row.model);
     Tag("output", row.output);
     Field("value", row.value);
-    if (row.choice != PredictionRow::Choice::kDoesNotApply) {
-      Field("chosen", row.choice == PredictionRow::Choice::kChosen ? 1 : 0);
+    if (row.choice != OutputRow::Choice::kDoesNotApply) {
+      Field("chosen", row.choice == OutputRow::Choice::kChosen ? 1 : 0);
     }
     End(row.time);
   }

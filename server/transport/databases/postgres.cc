@@ -79,8 +79,8 @@ class Postgres final : public Database {
     row.levels.empty() ? out.Null() : out.Jsonb(json_ += '}');
   }
 
-  void Add(const PredictionRow& row) override {
-    using enum PredictionRow::Choice;
+  void Add(const OutputRow& row) override {
+    using enum OutputRow::Choice;
     CopyRows& out = predictions_.rows;
     out.Row(7).Text(row.model).Text(row.device).Time(row.time).Text(row.id).Text(row.output).Double(row.value);
     row.choice == kDoesNotApply ? out.Null() : out.Truth(row.choice == kChosen);

@@ -73,10 +73,10 @@ void WriteRows(const RecordedNames& names, const RecordedResult& result, RowWrit
   WriteForecastRows(names, result, writer);
   for (size_t i = 0; i < result.predictions.size(); ++i) {
     if (!std::isfinite(result.predictions[i])) continue;
-    using enum PredictionRow::Choice;
+    using enum OutputRow::Choice;
     const auto choice = result.chosen < 0 ? kDoesNotApply : i == result.chosen ? kChosen : kNotChosen;
-    writer.Add(PredictionRow{names.model, result.device, (result.tokens.empty() ? names.outputs : result.tokens)[i],
-                             result.id, result.time, result.predictions[i], choice});
+    writer.Add(OutputRow{names.model, result.device, (result.tokens.empty() ? names.outputs : result.tokens)[i],
+                         result.id, result.time, result.predictions[i], choice});
   }
 }
 

@@ -62,7 +62,7 @@ struct ForecastRow {
   std::span<const double> quantiles;  // one for each level
 };
 
-struct PredictionRow {
+struct OutputRow {
   enum class Choice { kDoesNotApply, kChosen, kNotChosen };
 
   std::string_view model, device, output, id;
@@ -76,7 +76,7 @@ class RowWriter {
   virtual ~RowWriter() = default;
   virtual void Add(const ActualRow& row) = 0;
   virtual void Add(const ForecastRow& row) = 0;
-  virtual void Add(const PredictionRow& row) = 0;
+  virtual void Add(const OutputRow& row) = 0;
 };
 
 // `result` must fit `names`.

@@ -68,7 +68,8 @@ class Prometheus:
 @pytest.fixture
 def watched(cards, serve, broker, tmp_path):
     """A service whose three models have each learnt from a fleet, and a Prometheus that has seen it happen."""
-    service = serve(MODELS, broker)
+    absent = f'[sinks.db]\ntype = "postgres"\nurl = "postgresql:///x?host={tmp_path}"\nwrite = "actuals"\n'
+    service = serve(MODELS + absent, broker)
     with Prometheus(tmp_path, service.http) as prometheus:
         wait_for(lambda: prometheus.query("tidemill_ready"), "the first scrape")
         for model in ("m", "state", "life"):
