@@ -13,6 +13,7 @@ namespace {
 
 // A frame ends with the result that reaches this. The sender holds whole frames, with their rows.
 constexpr size_t kRecordedFrameBytes = size_t{32} << 10;
+constexpr size_t kMostKeptStamps = 4096;
 
 }  // namespace
 
@@ -43,6 +44,8 @@ void ResultRecorder::Change(const SinkOptions& options) {
 void ResultRecorder::OnResults(std::span<const Result> results) {
   const std::lock_guard lock(mutex_);
   if (!covered_) return;
+  ++messages_;
+  if (stamps_.size() > kMostKeptStamps) stamps_.clear();
   for (const Result& result : results) {
     // Any other only repeats the device's last prediction.
     if (result.outcome != Outcome::kAccepted || (resampled_ && result.row_time == kNoTime)) continue;
@@ -57,8 +60,7 @@ void ResultRecorder::Record(const Result& result) {
   recorded_.values.clear();
   recorded_.predictions.clear();
   recorded_.device = result.device;
-  recorded_.time = resampled_ ? result.row_time : result.time;
-  if (recorded_.time == kNoTime) recorded_.time = WallTime();
+  recorded_.time = resampled_ ? result.row_time : DistinctTime(result.device, result.time);
   recorded_.anomaly = result.anomaly;
   const ModelKind kind = schema_.kind();
   if (write_.actuals && !kind.sequence_network()) recorded_.inputs = resampled_ ? result.row_inputs : result.inputs;
@@ -95,6 +97,17 @@ void ResultRecorder::RecordPrediction(const Result& result) {
     recorded_.tokens.push_back(schema_.tokens.empty() ? token.word : std::to_string(token.id));
     recorded_.predictions.push_back(token.probability);
   }
+}
+
+// Samples that state no time all have that of their message, and their rows would replace each other. So each gets the
+// next microsecond, and so does a sample of the next message that arrived within those.
+Nanos ResultRecorder::DistinctTime(const std::string& device, Nanos time) {
+  if (time == kNoTime) time = WallTime();
+  const int64_t given = time / 1000;
+  Stamp& last = stamps_[StableHash(device)];
+  const bool taken = last.message == messages_ ? given == last.given : given > last.given && given <= last.written;
+  last = {messages_, given, taken ? last.written + 1 : given};
+  return Later(time, (last.written - given) * 1000);
 }
 
 bool ResultRecorder::TakeTurn(const std::string& device, Nanos issued) {

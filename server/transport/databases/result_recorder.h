@@ -32,10 +32,17 @@ class ResultRecorder final : private Watcher {
   void Change(const SinkOptions& options);
 
  private:
+  // Of a device's last result, in microseconds.
+  struct Stamp {
+    uint64_t message = 0;
+    int64_t given = 0, written = 0;
+  };
+
   void OnResults(std::span<const Result> results) override;
   void Record(const Result& result);
   void RecordForecast(const Result& result);
   void RecordPrediction(const Result& result);
+  Nanos DistinctTime(const std::string& device, Nanos time);
   bool TakeTurn(const std::string& device, Nanos issued);
   void EndFrame();
 
@@ -55,6 +62,8 @@ class ResultRecorder final : private Watcher {
   // generation is forgotten.
   absl::flat_hash_map<uint64_t, int64_t> periods_, older_periods_;
   Nanos generation_began_ = SteadyTime();
+  absl::flat_hash_map<uint64_t, Stamp> stamps_;  // likewise by a hash, for the last few messages
+  uint64_t messages_ = 0;
   RecordedResult recorded_;
   std::string frame_;
   size_t names_size_ = 0;  // with which `frame_` always begins

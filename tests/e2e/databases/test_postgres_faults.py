@@ -2,10 +2,18 @@
 
 import socket
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from database_rig import START, drained, failure, forecaster, minutes, sink
 from rig import wait_for
+
+
+def paced(requests):
+    for request in requests:
+        time.sleep(0.002)
+        yield request
 
 
 @pytest.mark.threads
@@ -23,13 +31,15 @@ def test_no_row_is_lost_or_doubled_by_an_outage_a_stop_and_a_kill_under_load(pos
 
     service = serve(config)
     assert sink(service)["waiting"] == 80
-    with service.spawn("simulate", "--devices", "5", "--rate", "2000", "--seconds", "30") as fleet:
+    with ThreadPoolExecutor() as pool:
+        stream = ({"batch": {"columns": ["a", "b"], "samples": minutes([step], "uvwxy")}} for step in range(10**5))
+        sending = pool.submit(list, service.api.call("IngestStream", paced(stream)))
         wait_for(lambda: service.count() > 200, "samples")
         service.run("checkpoint")
         before = service.count()
         wait_for(lambda: service.count() > before + 200, "more samples")
         service.kill()
-        fleet.kill()
+        assert sending.exception()
 
     def check():
         status, samples = drained(service), service.count()
@@ -55,7 +65,7 @@ def test_a_backlog_outlasts_a_change_of_the_model_and_the_later_of_two_rows_coun
     postgres.stop()
     service = serve(forecaster() + postgres.sink())
     service.api.ingest(minutes(range(3)))
-    service.run("reset", "d")
+    service.run("reset", "--device", "d")
     service.api.ingest([{**minutes([2])[0], "values": [7, 7]}])
     service.stop()
     postgres.start()

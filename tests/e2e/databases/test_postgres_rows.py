@@ -54,6 +54,14 @@ def test_a_history_that_is_sent_lands_as_its_results_say_and_names_stay_text(pos
     assert f"sink db: {len(actuals) + len(forecasts)} rows written, 0 waiting" in service.run("status").stdout
 
 
+def test_samples_that_share_the_time_of_their_message_keep_a_row_each_in_order(postgres, serve):
+    service = serve(forecaster() + postgres.sink())
+    service.api.ingest([{"device": device, "values": [1, step]} for step in range(50) for device in "de"])
+    drained(service)
+    rows = postgres.rows("SELECT value FROM tidemill.actuals WHERE input = 'b' ORDER BY device, time")
+    assert [row["value"] for row in rows] == [*range(50)] * 2
+
+
 def test_the_manual_has_the_columns_that_are_made(postgres, serve):
     serve(forecaster() + postgres.sink())
     query = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'tidemill'"
@@ -85,7 +93,7 @@ def test_other_kinds_of_model_write_their_predictions(postgres, serve):
     service = serve(LABELLED + events + forecaster() + postgres.sink('models = ["state", "life", "events"]'))
     service.api.ingest(minutes(range(3)), model="m")
     (state,) = service.api.ingest([{**minutes([0])[0], "id": "nul\0"}], model="state")
-    (life,) = service.api.ingest(minutes([0]), model="life")
+    (life,) = service.api.ingest([{**minutes([0])[0], "categories": ["on"]}], model="life", category_columns=["mode"])
     happened = [{"device": "d", "categories": [event]} for event in ["open", "shut"] * 3]
     *_, last = service.api.ingest(happened, model="events", columns=[], category_columns=["event"])
     drained(service)
