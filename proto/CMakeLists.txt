@@ -28,10 +28,8 @@ endfunction()
 
 proto_library(proto ROOT ${CMAKE_CURRENT_SOURCE_DIR}
               FILES tidemill/v1/sample.proto tidemill/v1/status.proto tidemill/v1/service.proto
-                    tidemill/v1/incident.proto)
-proto_library(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/service.proto tidemill/v1/incident.proto)
+                    tidemill/v1/incident.proto tidemill/v1/configuration.proto)
+proto_library(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/service.proto tidemill/v1/incident.proto
+              tidemill/v1/configuration.proto)
 target_link_libraries(tidemill_stubs PUBLIC tidemill_proto PkgConfig::grpcpp)
-proto_library(configuration_proto ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/configuration.proto)
-proto_library(configuration_stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/configuration.proto)
-target_link_libraries(tidemill_configuration_stubs PUBLIC tidemill_configuration_proto PkgConfig::grpcpp)
 proto_library(health_proto ROOT ${GRPC_PROTO_DIR} FILES grpc/health/v1/health.proto)

@@ -8,6 +8,7 @@ add_subdirectory(weights)
 tidemill_library(config
   SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc
           config/key_reader.cc config/config_sinks.cc
+          config/config_changes.cc
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)
 
@@ -49,14 +50,17 @@ tidemill_library(memory_plan
 
 tidemill_library(serve
   SOURCES serve/incident_desks.cc serve/serve_command.cc
+          serve/check_command.cc serve/hosted_model.cc serve/preflight.cc serve/reload_plan.cc serve/reload_steps.cc
+          serve/reloader.cc serve/running_service.cc
   PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup
-          tidemill_memory_plan tidemill_receivers)
+          tidemill_memory_plan tidemill_receivers tidemill_client tidemill_http tidemill_remote)
 
 tidemill_library(remote
   SOURCES remote/ahead_command.cc remote/incident_commands.cc
           remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc
+          remote/reload_command.cc
   PUBLIC tidemill_base
   PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
           absl::flat_hash_map absl::flat_hash_set)

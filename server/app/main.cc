@@ -18,8 +18,10 @@
 #include "app/cluster/commands.h"
 #include "app/init/start_commands.h"
 #include "app/remote/incident_commands.h"
+#include "app/remote/reload_command.h"
 #include "app/remote/remote_commands.h"
 #include "app/replay/replay_command.h"
+#include "app/serve/check_command.h"
 #include "app/serve/serve_command.h"
 #include "app/version/version.h"
 #include "app/weights/commands.h"
@@ -155,6 +157,8 @@ void AddServe(CommandLine& line) {
       line.Add("serve", RunServe, "Run the service until SIGTERM or Ctrl-C", "tidemill serve --config tidemill.toml");
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--tensorboard", args.tensorboard, "A folder to write losses to, for TensorBoard");
+  command.add_flag("--reload-on-change", args.reload_on_change,
+                   "Reload when the configuration, or a secret or certificate that it names, has changed");
   command.add_option("--worker", args.worker, "In a cluster: this worker's number, from 0")->check(CLI::Range(0, 255));
   command.add_option("--workers", args.workers, "In a cluster: how many there are")->check(CLI::Range(1, 256));
 }
@@ -356,6 +360,18 @@ void AddIncidents(CommandLine& line) {
      "silences");
 }
 
+void AddReload(CommandLine& line) {
+  auto [reload, how] = AddRemote(line, "reload", RunReload, "Have a running service apply its configuration file again",
+                                 "tidemill reload --config tidemill.toml");
+  reload.remove_option(reload.get_option("--model"));
+  reload.add_flag("--json", how.json, "Print the report as JSON");
+  auto [check, what] = AddRemote(line, "check", RunCheck, "Say what a start or a reload would make of a configuration",
+                                 "tidemill check --config tidemill.toml");
+  check.remove_option(check.get_option("--model"));
+  check.get_option("--config")->required()->description("The configuration file");
+  check.add_flag("--offline", what.offline, "Do not ask the running service");
+}
+
 void AddCheckpoints(CommandLine& line) {
   const auto json = [](auto added) {
     added.first.add_flag("--json", added.second.json, "Print the answer as JSON");
@@ -411,6 +427,7 @@ int main(int argc, char** argv) {
   tidemill::AddInit(line);
   tidemill::AddDecode(line);
   tidemill::AddServe(line);
+  tidemill::AddReload(line);
   tidemill::AddReplay(line);
   tidemill::AddSend(line);
   tidemill::AddAhead(line);

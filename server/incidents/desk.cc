@@ -62,10 +62,26 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
     model_.Unwatch(*this);
   }
 
-  void AddReceiver(std::string name, std::unique_ptr<IncidentReceiver> receiver) override {
-    settings_.receivers.push_back(name);
-    const std::lock_guard lock(mutex_);
-    couriers_.emplace_back(name_, std::move(name), std::move(receiver), store_);
+  void Configure(const IncidentOptions& options, std::vector<NamedReceiver> receivers) override {
+    std::list<Courier> ending;
+    std::unique_lock lock(mutex_);
+    for (auto next = couriers_.begin(); next != couriers_.end();) {
+      const auto courier = next++;
+      const auto given = std::ranges::find(receivers, courier->name(), &NamedReceiver::name);
+      if (given == receivers.end() || given->replaces) ending.splice(ending.end(), couriers_, courier);
+    }
+    lock.unlock();
+    for (Courier& courier : ending) courier.BeginStop();
+    ending.clear();  // first, so that no backlog has two couriers
+
+    lock.lock();
+    settings_ = {options.keep, static_cast<uint64_t>(options.max_stored)};
+    for (NamedReceiver& each : receivers) {
+      settings_.receivers.push_back(each.name);
+      if (each.receiver && std::ranges::count(couriers_, each.name, &Courier::name) == 0)
+        couriers_.emplace_back(name_, std::move(each.name), std::move(each.receiver), store_);
+    }
+    doorbell_.Ring();
   }
 
   void Start() override {
@@ -260,18 +276,23 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
 
   absl::Status Write(const IncidentDuty& duty) {
     const uint64_t ticket = store_.last_ticket();
-    const change::Configure& stored = store_.book().settings();
+    const change::Configure &stored = store_.book().settings(), wanted = settings();
     // The worker that delivers has the say, since it must have each receiver.
-    if (stored != settings_ && (duty.delivers || stored == change::Configure())) {
-      for (const std::string& receiver : stored.receivers) WarnIfAbandoned(receiver);
-      TIDEMILL_RETURN_IF_ERROR(store_.Append({settings_}));
+    if (stored != wanted && (duty.delivers || stored == change::Configure())) {
+      for (const std::string& receiver : stored.receivers) WarnIfAbandoned(receiver, wanted);
+      TIDEMILL_RETURN_IF_ERROR(store_.Append({wanted}));
     }
     return store_.Flush(ticket);
   }
 
-  void WarnIfAbandoned(const std::string& receiver) const {
+  change::Configure settings() const {
+    const std::lock_guard lock(mutex_);
+    return settings_;
+  }
+
+  void WarnIfAbandoned(const std::string& receiver, const change::Configure& wanted) const {
     const size_t waiting = store_.book().BacklogOf(receiver)->size();
-    if (waiting == 0 || std::ranges::count(settings_.receivers, receiver) > 0) return;
+    if (waiting == 0 || std::ranges::count(wanted.receivers, receiver) > 0) return;
     Log(Severity::kWarning, absl::StrCat("model ", name_, " no longer delivers incidents to ", receiver,
                                          ", and gives up the ", waiting, " records that waited for it"));
   }
@@ -312,7 +333,7 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
   Model& model_;
   const std::string name_;
   const int worker_;
-  change::Configure settings_;
+  change::Configure settings_;  // under `mutex_`
   Doorbell doorbell_;
   IncidentStore store_;
   bool stop_begun_ = false;

@@ -9,11 +9,11 @@
 
 #include "incidents/options.h"
 #include "incidents/query.h"
+#include "incidents/receiver.h"
 #include "incidents/status.h"
 
 namespace tidemill {
 
-class IncidentReceiver;
 class Ledger;
 class Model;
 
@@ -25,14 +25,22 @@ class IncidentDesk {
   template <typename Answer>
   using Done = std::function<void(absl::StatusOr<Answer>)>;
 
+  // What waits for a receiver is stored under its name.
+  struct NamedReceiver {
+    std::string name;
+    std::unique_ptr<IncidentReceiver> receiver;  // with none, its records only wait
+    bool replaces = true;                        // if not, one of this name that is at work goes on in its place
+  };
+
   // Before the model recovers, and the model must outlive it. `worker` is 0 outside a cluster.
   static std::unique_ptr<IncidentDesk> Create(Model& model, const IncidentOptions& options,
                                               std::unique_ptr<Ledger> ledger, int worker);
   // Stops.
   virtual ~IncidentDesk() = default;
 
-  // These four are for its owner. Receivers are added before the start. What is waiting is stored under their names.
-  virtual void AddReceiver(std::string name, std::unique_ptr<IncidentReceiver> receiver) = 0;
+  // These four are for its owner. This one gives it all its receivers, before the start or while it runs. One that goes
+  // has a second to finish, and what waits for a name that is gone is given up.
+  virtual void Configure(const IncidentOptions& options, std::vector<NamedReceiver> receivers) = 0;
   virtual void Start() = 0;
   // Once the model has stopped. Receivers get a second, and what they have not taken by then waits for the next start.
   virtual void BeginStop() = 0;

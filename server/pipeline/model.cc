@@ -70,6 +70,10 @@ class RunningModel final : public Model {
     const size_t samples = command.sample_count();
     const bool droppable = command.kind == Command::Kind::kSamples && samples > 0;
     if (overload_ == Overload::kDrop && droppable && log_->full(command.from_broker)) return Drop(command);
+    if (command.kind == Command::Kind::kSetLimits) {
+      notice_.Supersede();
+      runtime_.NoteLimits(command.limits);
+    }
     const absl::Status told = notice_.GiveBefore(command, *log_, runtime_);
     absl::StatusOr<Admission> admission = told.ok() ? log_->Append(command) : told;
     if (admission.ok()) received_ += samples;

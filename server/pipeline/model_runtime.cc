@@ -1,5 +1,6 @@
 #include "pipeline/model_runtime.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -23,7 +24,19 @@ ModelRuntime::ModelRuntime(Model& model, const LearnerOptions& options, const Ba
 
 std::unique_ptr<Learner> ModelRuntime::Prepared(std::unique_ptr<Learner> learner) const {
   if (shed_) learner->PutOffRehearsal();
+  // Only a learner that has failed refuses them, and the worker finds that out.
+  if (const std::optional<DeviceLimits> noted = limits()) learner->SetLimits(*noted).IgnoreError();
   return learner;
+}
+
+void ModelRuntime::NoteLimits(const DeviceLimits& limits) {
+  const std::lock_guard lock(limits_mutex_);
+  limits_ = limits;
+}
+
+std::optional<DeviceLimits> ModelRuntime::limits() const {
+  const std::lock_guard lock(limits_mutex_);
+  return limits_;
 }
 
 absl::Status ModelRuntime::EnterQuery() {
@@ -103,6 +116,10 @@ ModelStatus ModelRuntime::status() const {
   ModelStatus status = worker_.status();
   delivery_.ReadStatus(status);
   status.queue_depth = log_.depth();
+  if (const std::optional<DeviceLimits> noted = limits()) {
+    const uint64_t most = std::min(noted->max_devices, noted->affordable);
+    status.learner.room_for_devices = most - std::min(most, status.learner.devices);
+  }
   return status;
 }
 

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +39,8 @@ class ModelRuntime {
     return status;
   }
   uint64_t replacements() const { return replacements_; }
+  // Says that these have taken the place of its options' limits, for the status and for a learner that replaces it.
+  void NoteLimits(const DeviceLimits& limits);
 
   // Counts one command as unfinished, unless the model is stopping. Delivery calls Leave when the command is done; the
   // caller does so for one that never gets there.
@@ -70,6 +74,7 @@ class ModelRuntime {
 
  private:
   std::unique_ptr<Learner> Prepared(std::unique_ptr<Learner> learner) const;
+  std::optional<DeviceLimits> limits() const;
   // `question` is as Worker::Query::ask, and fills in the answer.
   template <typename Answer, typename Question>
   void Ask(std::function<void(absl::StatusOr<Answer>)> done, Question question);
@@ -81,6 +86,8 @@ class ModelRuntime {
   std::atomic<int> open_queries_ = 0;
   std::atomic<uint64_t> replacements_ = 0;
   std::atomic<bool> stopping_ = false;
+  mutable std::mutex limits_mutex_;
+  std::optional<DeviceLimits> limits_;
   Doorbell all_done_;
   ModelClock clock_;  // before the threads that call it back
   Delivery delivery_;

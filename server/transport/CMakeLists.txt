@@ -2,6 +2,7 @@ find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PahoMqttCpp REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET gnutls)  # which libmicrohttpd is built on
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
@@ -13,9 +14,9 @@ tidemill_library(broker
 
 # HTTP itself, which knows nothing of models.
 tidemill_library(http
-  SOURCES http/http_listener.cc http/http_router.cc http/listening_socket.cc
+  SOURCES http/http_certificate.cc http/http_listener.cc http/http_router.cc http/listening_socket.cc
   PUBLIC tidemill_log
-  PRIVATE PkgConfig::microhttpd)
+  PRIVATE PkgConfig::gnutls PkgConfig::microhttpd)
 
 tidemill_library(receivers
   SOURCES sinks/alertmanager.cc sinks/http_poster.cc sinks/topic_receiver.cc sinks/webhook.cc
@@ -27,6 +28,7 @@ include(http/page/files.cmake)
 tidemill_library(transport
   SOURCES library_logs.cc model_set.cc service_state.cc
           auth/access.cc
+          grpc/configuration_service.cc mqtt/held_messages.cc
           grpc/incident_service.cc sinks/unsent_alerts.cc
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
           grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc

@@ -11,12 +11,14 @@
 #include <thread>
 #include <tuple>
 
+#include "tidemill/v1/configuration.grpc.pb.h"
 #include "tidemill/v1/incident.grpc.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 
 namespace tidemill::client {
 namespace {
 
+using ConfigurationStub = v1::ConfigurationService::Stub;
 using Stub = v1::TidemillService::Stub;
 using IncidentStub = v1::IncidentService::Stub;
 
@@ -129,7 +131,7 @@ class Client::Channel {
     Context context(options);
     if (!patient) context.set_deadline(std::chrono::system_clock::now() + options.timeout);
     Response response;
-    Service& service = std::get<Service&>(std::tie(stub, incidents));
+    Service& service = std::get<Service&>(std::tie(stub, incidents, configuration));
     const grpc::Status status = (service.*method)(&context, request, &response);
     if (!status.ok()) return FromGrpc(status, options.server);
     return response;
@@ -137,6 +139,7 @@ class Client::Channel {
 
   const Options options;
   const std::shared_ptr<grpc::Channel> link;
+  ConfigurationStub configuration{link};
   Stub stub;
   IncidentStub incidents;
 };
@@ -281,6 +284,21 @@ absl::StatusOr<v1::Checkpoint> Client::LoadCheckpoint(const std::string& model, 
   const grpc::Status status = stream->Finish();
   if (!status.ok()) return FromGrpc(status, channel_->options.server);
   return response.checkpoint();
+}
+
+absl::StatusOr<v1::ReloadReport> Client::Reload() const {
+  const auto response = channel_->Call(&ConfigurationStub::Reload, v1::ReloadRequest(), /*patient=*/true);
+  if (!response.ok()) return response.status();
+  return response->report();
+}
+
+absl::StatusOr<v1::ReloadReport> Client::CheckConfiguration(const std::string& text, const std::string& name) const {
+  v1::CheckConfigurationRequest request;
+  request.set_text(text);
+  request.set_name(name);
+  const auto response = channel_->Call(&ConfigurationStub::CheckConfiguration, request);
+  if (!response.ok()) return response.status();
+  return response->report();
 }
 
 }  // namespace tidemill::client

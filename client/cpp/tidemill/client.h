@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "tidemill/v1/configuration.pb.h"
 #include "tidemill/v1/incident.pb.h"
 #include "tidemill/v1/service.pb.h"
 
@@ -89,6 +90,11 @@ class Client {
   absl::StatusOr<v1::Checkpoint> WriteCheckpoint(const std::string& model) const;
   absl::StatusOr<v1::Checkpoint> Rollback(const std::string& model, uint64_t checkpoint_id) const;
   absl::StatusOr<v1::Checkpoint> LoadCheckpoint(const std::string& model, std::istream& file) const;
+
+  // It waits for as long as the reload takes. A file that is refused is no error: see the report's `verdict`.
+  absl::StatusOr<v1::ReloadReport> Reload() const;
+  // What Reload would say if the service's file held `text`. `name` is for messages.
+  absl::StatusOr<v1::ReloadReport> CheckConfiguration(const std::string& text, const std::string& name) const;
 
  private:
   class Channel;

@@ -80,13 +80,17 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
   return config;
 }
 
-absl::StatusOr<Config> LoadConfig(const std::string& path) {
+absl::StatusOr<std::string> ReadConfigText(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kMaxConfigBytes + 1, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (file.good()) return absl::InvalidArgumentError(path + " is larger than 4 MiB: is it the configuration?");
   if (!file.eof()) return absl::InvalidArgumentError(absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
-  text.resize(file.gcount());
+  return text.substr(0, file.gcount());
+}
+
+absl::StatusOr<Config> LoadConfig(const std::string& path) {
+  TIDEMILL_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
   return ParseConfig(text, path);
 }
 

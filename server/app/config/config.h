@@ -38,7 +38,8 @@ struct Config {
 
 // Every mistake in the file, or a file that cannot be read, is InvalidArgument, with the line and the key.
 absl::StatusOr<Config> LoadConfig(const std::string& path);
-// The same for a file's text; `path` is for messages.
+// The two steps of that. To the second, `path` is only for messages.
+absl::StatusOr<std::string> ReadConfigText(const std::string& path);
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& path);
 
 // Every key that a file may have, such as "models.NAME.training.window". NAME stands for a name of the user's.

@@ -11,6 +11,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <sstream>
 
 #include "base/key_error.h"
 #include "base/log.h"
@@ -103,6 +104,23 @@ absl::Status CheckKeyDepth(std::string_view text, const std::string& path) {
     }
   }
   return absl::OkStatus();
+}
+
+void AddEntries(const toml::table& table, std::vector<std::string> path, std::vector<ConfigFile::Entry>& entries) {
+  path.emplace_back();
+  for (const auto& [key, node] : table) {
+    path.back() = key.str();
+    if (node.is_table()) {
+      entries.push_back({path, std::nullopt});
+      AddEntries(*node.as_table(), path, entries);
+    } else if (node.is_string()) {
+      entries.push_back({path, "\"" + node.as_string()->get()});
+    } else {
+      std::ostringstream text;
+      text << toml::json_formatter(node);
+      entries.push_back({path, text.str()});
+    }
+  }
 }
 
 std::string Heading(const std::string& prefix) { return "[" + prefix.substr(0, prefix.size() - 1) + "]"; }
@@ -315,6 +333,12 @@ absl::StatusOr<ConfigFile> ConfigFile::Parse(std::string_view text, const std::s
 }
 
 ConfigTable ConfigFile::root() { return ConfigTable(&state_->tables.front()); }
+
+std::vector<ConfigFile::Entry> ConfigFile::entries() const {
+  std::vector<Entry> all;
+  AddEntries(state_->document, {}, all);
+  return all;
+}
 
 std::vector<std::string> ConfigFile::known_keys() const {
   std::vector<std::string> paths;

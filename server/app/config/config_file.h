@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -76,10 +77,18 @@ class ConfigTable {
 // A parsed TOML file.
 class ConfigFile {
  public:
+  // A key or a table. Equal values have equal texts, and that of a string is `"` and the string.
+  struct Entry {
+    std::vector<std::string> path;
+    std::optional<std::string> value;  // none for a table
+  };
+
   // `path` is for messages.
   static absl::StatusOr<ConfigFile> Parse(std::string_view text, const std::string& path);
 
   ConfigTable root();
+  // All that the file has, known or not.
+  std::vector<Entry> entries() const;
   // The mistakes so far, a line each. Any key that nothing has read is one.
   absl::Status status() const;
   // The paths of the keys that have been read, whether or not the file has them. Tables are not among them.

@@ -1,13 +1,10 @@
 #include "app/serve/incident_desks.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
+#include "base/log.h"
 #include "base/status.h"
-#include "cluster/incidents/nats_ledger.h"
-#include "incidents/ledger.h"
-#include "transport/mqtt/mqtt_transport.h"
-#include "transport/sinks/receivers.h"
 
 namespace tidemill {
 namespace {
@@ -27,55 +24,24 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeReceiver(const SinkOptions
 
 }  // namespace
 
-absl::Status IncidentDesks::Open(std::vector<ServedModel>& models) {
-  for (ServedModel& served : models) {
-    const std::string& name = served.model->schema().model;
-    std::unique_ptr<Ledger> ledger = nats_ != nullptr ? cluster::MakeNatsLedger(*nats_, *config_.cluster, name)
-                                                      : MakeDiskLedger(Path(served.folder) / "incidents");
-    desks_.push_back(IncidentDesk::Create(*served.model, config_.incidents, std::move(ledger), std::max(worker_, 0)));
-    served.incidents = desks_.back().get();
-    if (served.output.alert_topic.empty()) continue;
-    TIDEMILL_ASSIGN_OR_RETURN(unsent_alerts_.emplace_back(), UnsentAlerts::Open(name, served.folder));
-    served.unsent_alerts = unsent_alerts_.back().get();
+absl::Status MakeReceivers(const Config& config, const ModelConfig& model, const AcknowledgedPublisher& publish,
+                           std::vector<IncidentDesk::NamedReceiver>& out) {
+  const std::string &name = model.learner.schema.model, &topic = model.output.incident_topic;
+  absl::Status all;
+  const auto add = [&](const std::string& called, absl::StatusOr<std::unique_ptr<IncidentReceiver>> receiver) {
+    all.Update(receiver.status());
+    out.push_back({called, receiver.ok() ? *std::move(receiver) : nullptr});
+  };
+  for (const SinkOptions& sink : config.sinks) {
+    if (sink.models.empty() || std::ranges::count(sink.models, name) > 0) add(sink.name, MakeReceiver(sink, name));
   }
-  return absl::OkStatus();
-}
-
-absl::Status IncidentDesks::AddReceivers(const ServedModel& served, MqttTransport* mqtt) const {
-  const std::string &model = served.model->schema().model, &topic = served.output.incident_topic;
-  for (const SinkOptions& sink : config_.sinks) {
-    if (!sink.models.empty() && std::ranges::count(sink.models, model) == 0) continue;
-    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<IncidentReceiver> receiver, MakeReceiver(sink, model));
-    served.incidents->AddReceiver(sink.name, std::move(receiver));
-  }
-  if (topic.empty()) return absl::OkStatus();
-  AcknowledgedPublisher publish;
-  if (mqtt != nullptr) {
-    mqtt->WillPublish();
-    publish = std::bind_front(&MqttTransport::PublishAcknowledged, mqtt);
-  } else if (nats_ != nullptr) {
-    publish = [nats = nats_](std::span<const SinkRecord> records) {
-      return Acknowledged{cluster::PublishAcknowledged(*nats, records)};
-    };
+  if (topic.empty()) return all;
+  if (publish) {
+    add(kTopicReceiver, MakeTopicReceiver(topic, name, publish));
   } else {
-    Log(Severity::kWarning, "model " + model + " has an `incident_topic`, and there is no [mqtt] to publish it with");
-    return absl::OkStatus();
+    Log(Severity::kWarning, "model " + name + " has an `incident_topic`, and there is no [mqtt] to publish it with");
   }
-  TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<IncidentReceiver> receiver,
-                            MakeTopicReceiver(topic, model, std::move(publish)));
-  served.incidents->AddReceiver(kTopicReceiver, std::move(receiver));
-  return absl::OkStatus();
-}
-
-absl::Status IncidentDesks::Start(const std::vector<ServedModel>& models, MqttTransport* mqtt) {
-  for (const ServedModel& served : models) TIDEMILL_RETURN_IF_ERROR(AddReceivers(served, mqtt));
-  for (const auto& desk : desks_) desk->Start();
-  return absl::OkStatus();
-}
-
-void IncidentDesks::Stop() {
-  for (const auto& desk : desks_) desk->BeginStop();
-  for (const auto& desk : desks_) desk->Stop();
+  return all;
 }
 
 }  // namespace tidemill

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/log.h"
 #include "learn/memory/footprint.h"
@@ -27,7 +28,8 @@ constexpr int kLeastIncidents = 1000, kLeastBatch = 8, kLeastWindows = 256, kLea
 // Shares out what is free once the program and the models' fixed parts are counted.
 class Planner {
  public:
-  Planner(Config& config, MemoryPlan& plan) : config_(config), plan_(plan), models_(config.models.size()) {
+  Planner(Config& config, MemoryPlan& plan, MemoryPlan::Kept kept = {})
+      : config_(config), plan_(plan), kept_(std::move(kept)), models_(config.models.size()) {
     for (const ModelConfig& model : config.models) {
       const auto queued = static_cast<uint64_t>(model.batch.max_queued);
       footprints_.push_back(LearnerFootprint::Of(model.learner));
@@ -37,8 +39,9 @@ class Planner {
   }
 
   // So that a long queue leaves room for devices, under a budget that nobody chose.
-  static void ShortenQueues(Config& config, uint64_t room, MemoryPlan& plan) {
+  static void ShortenQueues(Config& config, uint64_t room, MemoryPlan& plan, const MemoryPlan::Kept& kept = {}) {
     for (ModelConfig& model : config.models) {
+      if (kept.models.contains(model.learner.schema.model)) continue;
       const uint64_t most =
           std::max<uint64_t>(BatchOptions().max_queued, room / config.models.size() / QueuedBytes(model));
       if (static_cast<uint64_t>(model.batch.max_queued) <= most) continue;
@@ -50,15 +53,25 @@ class Planner {
 
   uint64_t least() const { return fixed_ + models_ * kLeastFreeBytes; }
 
+  // After Share: whether bounds that were planned for fewer models have left too little for these.
+  bool crowded() const { return crowded_; }
+
   void Share(uint64_t budget) {
     free_ = left_ = budget - fixed_;
-    ShareAmongTransports();
+    if (plan_.traffic_bytes == 0) {
+      ShareAmongTransports();
+      plan_.traffic_bytes = free_ - left_;
+    } else {
+      SetAside(plan_.traffic_bytes);
+    }
+    ShareAmongTopics();
     BoundIncidents();
     for (size_t i = 0; i < models_; ++i) BoundPipeline(config_.models[i], footprints_[i]);
     plan_.notes.push_back(absl::StrCat(
         "max_memory is ", SizeText(budget), ": ", SizeText(fixed_), " for the program and what devices share, ",
         SizeText(free_ - left_), " for messages on their way, and ", SizeText(left_),
         " for devices and stored samples; a gRPC request may have ", SizeText(plan_.traffic.request_bytes)));
+    crowded_ = left_ < models_ * kLeastFreeBytes / 4;
     // Models have equal shares, but one that `max_devices` keeps small leaves the rest of its own to the others.
     std::vector<size_t> order(models_);
     std::iota(order.begin(), order.end(), 0);
@@ -92,9 +105,11 @@ class Planner {
   // Sets aside `copies` of a part of what is free, and returns the size of one.
   uint64_t Take(uint64_t part, uint64_t most, uint64_t copies = 1) {
     const uint64_t bytes = std::min(free_ / part, most);
-    left_ -= std::min(left_, copies * bytes);
+    SetAside(copies * bytes);
     return bytes;
   }
+  void SetAside(uint64_t bytes) { left_ -= std::min(left_, bytes); }
+  bool IsKept(const LearnerOptions& options) const { return kept_.models.contains(options.schema.model); }
 
   void ShareAmongTransports() {
     const bool sequences = std::ranges::any_of(
@@ -108,9 +123,13 @@ class Planner {
     traffic.request_bytes = std::max<size_t>(traffic.request_bytes, kMebibyte + 4096);
     traffic.idle_bytes = Take(32, traffic.idle_bytes);
     traffic.unwatched_bytes = Take(64, traffic.unwatched_bytes);
+  }
+
+  void ShareAmongTopics() {
     if (!config_.mqtt && !config_.cluster) return;
     ModelTraffic& each = plan_.of_each_model;
-    each.idle_bytes = Take(64 * models_, each.idle_bytes, models_);
+    each.idle_bytes = Take(64 * models_, each.idle_bytes, models_ - kept_.models.size());
+    SetAside(kept_.idle_bytes);
     // An outbox fills one buffer while it sends from another. A cluster has none.
     if (config_.mqtt) each.outbox_bytes = Take(32 * models_, each.outbox_bytes / models_, 2 * models_);
   }
@@ -138,6 +157,12 @@ class Planner {
   void BoundPipeline(ModelConfig& model, const LearnerFootprint& footprint) {
     Schema& schema = model.learner.schema;
     BatchOptions& batch = model.batch;
+    // Only samples that are large themselves may fill a large queue.
+    const uint64_t most = (schema.kind().variable_length() ? 1024 : 128) * kMebibyte;
+    if (IsKept(model.learner)) {
+      return SetAside(2 * batch.max_unwritten_bytes +
+                      (HasLongQueue(model) ? 0 : std::min(most, batch.max_queued * QueuedBytes(model))));
+    }
     // A stream stops reading once half of the room is taken, so a request of this size then still fits.
     const uint64_t answered = kCopiesOfAnAnswer * (FixedFootprint(schema) + TokensFootprint(model.learner.top_k));
     schema.max_batch = std::clamp<uint64_t>(plan_.traffic.unanswered_bytes / 2 / answered, 1, kMaxBatchSamples);
@@ -147,8 +172,6 @@ class Planner {
     if (batch.max_size <= BatchOptions().max_size)
       Lower(schema, "max_size", batch.max_size, batch.max_unwritten_bytes / footprint.device, kLeastBatch, false);
     if (HasLongQueue(model)) return;
-    // Only samples that are large themselves may fill a large queue.
-    const uint64_t most = (schema.kind().variable_length() ? 1024 : 128) * kMebibyte;
     const uint64_t room = Take(20 * models_, std::min(most, batch.max_queued * QueuedBytes(model)));
     if (Lower(schema, "max_queued", batch.max_queued, room / QueuedBytes(model), kLeastBatch, false))
       batch.max_size = std::min(batch.max_size, batch.max_queued);
@@ -156,12 +179,15 @@ class Planner {
 
   void BoundLearner(LearnerOptions& options, const LearnerFootprint& footprint, uint64_t share) {
     int& windows = options.training.rehearsal_buffer;
-    Lower(options.schema, "rehearsal_buffer", windows, share / 3 / footprint.rehearsed_window, kLeastWindows, true);
-    if (footprint.waiting_sample > 0)
+    const bool kept = IsKept(options);
+    if (!kept)
+      Lower(options.schema, "rehearsal_buffer", windows, share / 3 / footprint.rehearsed_window, kLeastWindows, true);
+    if (!kept && footprint.waiting_sample > 0)
       Lower(options.schema, "max_waiting", options.max_waiting, share / 3 / footprint.waiting_sample, kLeastWaiting,
             true);
     const uint64_t stored = windows * footprint.rehearsed_window + options.max_waiting * footprint.waiting_sample;
-    const uint64_t room = share - std::min(stored, 2 * share / 3);
+    const uint64_t room = share - std::min(stored, kept ? share : 2 * share / 3);
+    crowded_ |= kept && room == 0;
 
     MemoryShare& memory = options.memory;
     memory.device_bytes = footprint.device;
@@ -176,9 +202,11 @@ class Planner {
 
   Config& config_;
   MemoryPlan& plan_;
+  const MemoryPlan::Kept kept_;
   const size_t models_;
   std::vector<LearnerFootprint> footprints_;
   uint64_t fixed_ = kProgramBytes, free_ = 0, left_ = 0;
+  bool crowded_ = false;
 };
 
 }  // namespace
@@ -208,6 +236,23 @@ absl::StatusOr<MemoryPlan> MemoryPlan::Make(Config& config, const MemoryLimits& 
   plan.traffic.max_memory = budget;
   planner.Share(budget);
   return plan;
+}
+
+absl::StatusOr<MemoryPlan> MemoryPlan::Revise(Config& config, const Kept& kept) const {
+  MemoryPlan plan{.traffic = traffic, .traffic_bytes = traffic_bytes};
+  const uint64_t budget = traffic.max_memory;
+  if (config.server.max_memory == 0) Planner::ShortenQueues(config, budget / 3, plan, kept);
+  Planner planner(config, plan, kept);
+  if (budget < planner.least()) {
+    return absl::InvalidArgumentError(absl::StrCat("max_memory is ", SizeText(budget), ", and these models may need ",
+                                                   SizeText(planner.least() + 100'000),
+                                                   ": have fewer or smaller models, or raise it and restart"));
+  }
+  planner.Share(budget);
+  if (!planner.crowded()) return plan;
+  return absl::InvalidArgumentError(absl::StrCat("max_memory is ", SizeText(budget),
+                                                 ", and what runs has too much of it to leave room for these ",
+                                                 "models: restart, which shares it out anew"));
 }
 
 void MemoryPlan::Adopt() const {

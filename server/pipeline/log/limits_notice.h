@@ -38,16 +38,23 @@ class LimitsNotice final : private Command {
     return admission.status();
   }
 
+  // For when newer limits are to be appended, which this must not follow.
+  void Supersede() {
+    const std::lock_guard lock(mutex_);
+    given_ = superseded_ = true;
+  }
+
  private:
   // If the journal failed, the next sample brings it again.
   void OnDone() override {
     if (status.ok()) return;
     const std::lock_guard lock(mutex_);  // or GiveBefore could set it afterwards
-    given_ = false;
+    given_ = superseded_;
   }
 
   std::mutex mutex_;
   std::atomic<bool> given_;
+  bool superseded_ = false;
 };
 
 }  // namespace tidemill

@@ -17,7 +17,9 @@
 #include "grpc/health/v1/health.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 #include "transport/grpc/calls.h"
+#include "transport/grpc/configuration_service.h"
 #include "transport/grpc/incident_service.h"
+#include "transport/grpc/replaceable_credentials.h"
 #include "transport/grpc/status_message.h"
 #include "transport/grpc/unary_calls.h"
 
@@ -334,17 +336,6 @@ class Service final : public Methods {
   TaskPool disk_{1, "grpc-disk"};  // since a reaction must not wait; each open call has one task here at most
 };
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(const TlsFiles& files) {
-  if (files.certificate.empty()) return grpc::InsecureServerCredentials();
-  TIDEMILL_ASSIGN_OR_RETURN(const TlsText text, TlsText::Read(files));
-  grpc::SslServerCredentialsOptions options(files.ca.empty()
-                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                                                : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = text.ca;
-  options.pem_key_cert_pairs = {{text.key, text.certificate}};
-  return grpc::SslServerCredentials(options);
-}
-
 class RunningGrpcServer final : public GrpcServer {
  public:
   RunningGrpcServer(ServiceState& state, size_t max_streams)
@@ -357,15 +348,20 @@ class RunningGrpcServer final : public GrpcServer {
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(2));
   }
 
+  void ServeReloads(ServiceState& state, Reloading& reloading) {
+    configuration_ = MakeConfigurationService(state, reloading);
+  }
+
   absl::Status Listen(const std::string& address, const TlsFiles& tls) {
-    TIDEMILL_ASSIGN_OR_RETURN(const auto credentials, CredentialsOf(tls));
+    TIDEMILL_ASSIGN_OR_RETURN(TlsText text, TlsText::Read(tls));
+    if (!tls.certificate.empty()) tls_ = std::make_shared<ReplaceableCredentials>(std::move(text));
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     // gRPC serves health without its descriptors. Linking them lets reflection describe it, as grpcurl needs.
     grpc::health::v1::HealthCheckRequest::descriptor();
 
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, credentials, &port_);
+    builder.AddListeningPort(address, tls_ ? tls_ : grpc::InsecureServerCredentials(), &port_);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     // A device that loses power closes nothing, and its streams would count against the limit for good.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
@@ -375,6 +371,7 @@ class RunningGrpcServer final : public GrpcServer {
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(service_.most_arriving_bytes()));
     builder.RegisterService(&service_);
     builder.RegisterService(incidents_.get());
+    if (configuration_) builder.RegisterService(configuration_.get());
     server_ = builder.BuildAndStart();
     if (!server_) {
       return absl::UnavailableError(absl::StrCat("cannot listen for gRPC on ", address,
@@ -393,6 +390,10 @@ class RunningGrpcServer final : public GrpcServer {
     service_.ingest_streams.StopAll();
   }
 
+  void UseCertificates(const TlsText& text) override {
+    if (tls_) tls_->Replace(text);
+  }
+
   void CheckTokens() override {
     service_.ingest_streams.CheckTokens();
     service_.watches.CheckTokens();
@@ -404,13 +405,17 @@ class RunningGrpcServer final : public GrpcServer {
   Service service_;
   const std::unique_ptr<grpc::Service> incidents_;
   int port_ = 0;
+  std::unique_ptr<grpc::Service> configuration_;
+  std::shared_ptr<ReplaceableCredentials> tls_;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServerOptions& options, ServiceState& state) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(const ServerOptions& options, ServiceState& state,
+                                                              Reloading* reloading) {
   auto server = std::make_unique<RunningGrpcServer>(state, options.max_streams);
+  if (reloading != nullptr) server->ServeReloads(state, *reloading);
   TIDEMILL_RETURN_IF_ERROR(server->Listen(options.grpc, options.tls));
   return server;
 }

@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
+#include <gnutls/gnutls.h>
 #include <microhttpd.h>
 #include <sys/socket.h>
 
@@ -60,6 +61,7 @@ struct HttpPeer {
 
   MHD_Connection* connection = nullptr;
   int descriptor = -1;
+  HttpCertificate certificate;  // null if it is the one that the library was started with
   Phase phase = Phase::kHead;
   Nanos since = SteadyTime();
 
@@ -157,6 +159,11 @@ class MicroHttpListener final : public HttpListener {
 
   int port() const override { return port_; }
 
+  void UseCertificate(HttpCertificate certificate) override {
+    const std::lock_guard lock(peers_->mutex);
+    if (!options_.tls.certificate.empty()) certificate_ = std::move(certificate);
+  }
+
  private:
   using Phase = HttpPeer::Phase;
 
@@ -174,7 +181,12 @@ class MicroHttpListener final : public HttpListener {
     const std::lock_guard lock(peers.mutex);
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
       const int descriptor = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-      *own = &peers.all.emplace_back(HttpPeer{.connection = connection, .descriptor = descriptor});
+      *own = &peers.all.emplace_back(
+          HttpPeer{.connection = connection, .descriptor = descriptor, .certificate = self.certificate_});
+      if (self.certificate_) {  // the library has no way to replace its own, but the handshake is yet to begin
+        void* const session = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+        gnutls_credentials_set(static_cast<gnutls_session_t>(session), GNUTLS_CRD_CERTIFICATE, self.certificate_.get());
+      }
       self.MakeRoom();
     } else if (*own != nullptr) {
       peers.Hold(*static_cast<HttpPeer*>(*own), 0);
@@ -335,6 +347,7 @@ class MicroHttpListener final : public HttpListener {
   const std::shared_ptr<HttpPeers> peers_ = std::make_shared<HttpPeers>();
   std::condition_variable changed_;
   uint64_t requests_ = 0;
+  HttpCertificate certificate_;
   bool stopping_ = false;
   int port_ = 0;
   MHD_Daemon* daemon_ = nullptr;

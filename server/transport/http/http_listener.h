@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "transport/auth/credentials.h"
+#include "transport/http/http_certificate.h"
 #include "transport/http/http_router.h"
 
 namespace tidemill {
@@ -38,6 +39,8 @@ class HttpListener {
   virtual ~HttpListener() = default;
 
   virtual int port() const = 0;
+  // For new connections, if it was started with TLS. Thread-safe.
+  virtual void UseCertificate(HttpCertificate certificate) = 0;
 };
 
 }  // namespace tidemill

@@ -75,6 +75,7 @@ class RunningHttpServer final : public HttpServer {
   }
 
   int port() const override { return listener_->port(); }
+  void UseCertificate(HttpCertificate certificate) override { listener_->UseCertificate(std::move(certificate)); }
 
  private:
   void AddProbes(HttpRouter& router) {

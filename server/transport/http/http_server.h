@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "transport/http/http_certificate.h"
 #include "transport/service_state.h"
 
 namespace tidemill {
@@ -16,6 +17,8 @@ class HttpServer {
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;
+  // As HttpListener's.
+  virtual void UseCertificate(HttpCertificate certificate) = 0;
 };
 
 }  // namespace tidemill

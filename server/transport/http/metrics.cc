@@ -77,6 +77,11 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Gauge("uptime_seconds", "Time since the service started.", state.uptime_seconds());
   out.Gauge("max_memory_bytes", "The memory that the service has planned with.", state.limits().max_memory);
   out.Gauge("resident_memory_bytes", "What the process has in memory, with mapped files.", ResidentBytes());
+  out.Gauge("last_reload_successful", "0 if the last reload was refused.", state.last_reload_applied.load());
+  out.Gauge("configuration_timestamp_seconds", "When the configuration was last applied, by a start or a reload.",
+            ToSeconds(state.configured_at));
+  out.Counters("reloads_total", "Reloads by what became of them.", "outcome", std::array{"applied", "refused"},
+               std::array{state.reloads_applied.load(), state.reloads_refused.load()});
   out.Counters("request_errors_total", "Requests that failed as a whole.", "cause", kRequestErrorNames,
                state.request_errors);
   out.Counter("watch_skipped_total", "Results that Watch clients read too slowly to get.", state.watch_skipped);

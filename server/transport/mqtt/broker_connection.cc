@@ -33,10 +33,10 @@ class PahoConnection final : public BrokerConnection {
   PahoConnection(MqttOptions options, std::string password, std::vector<Subscription> subscriptions, Handler handler,
                  Wanted wanted)
       : options_(std::move(options)),
-        password_(std::move(password)),
         wanted_(std::move(wanted)),
         subscriptions_(std::move(subscriptions)),
         handler_(std::move(handler)),
+        login_{options_, std::move(password)},
         client_(NewClient()),
         keeper_([this] { KeepConnected(); }) {}
 
@@ -62,6 +62,24 @@ class PahoConnection final : public BrokerConnection {
     return publisher_.PublishAcknowledged(messages);
   }
 
+  absl::Status Resubscribe(std::vector<Subscription> subscriptions) override {
+    std::unique_lock lock(mutex_);
+    asked_for_ = std::move(subscriptions);
+    const uint64_t number = ++asked_;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return answered_ == number || !ready_; });
+    return ready_ ? answer_ : absl::OkStatus();
+  }
+
+  absl::Status UseCredentials(const MqttOptions& options) override {
+    TIDEMILL_ASSIGN_OR_RETURN(std::string password, options.password.given() ? options.password.Read() : "");
+    const std::lock_guard lock(mutex_);
+    login_.options.username = options.username;
+    login_.options.tls = options.tls;
+    login_.password = std::move(password);
+    return absl::OkStatus();
+  }
+
   void Close() override {
     publisher_.Close();
     {
@@ -78,6 +96,16 @@ class PahoConnection final : public BrokerConnection {
   }
 
  private:
+  struct Login {
+    MqttOptions options;
+    std::string password;
+  };
+
+  Login login() const {
+    const std::lock_guard lock(mutex_);
+    return login_;
+  }
+
   bool wanted() const { return !wanted_ || wanted_(); }
   bool persistent() const { return options_.session_expiry > 0 && !subscriptions_.empty(); }
 
@@ -152,6 +180,13 @@ class PahoConnection final : public BrokerConnection {
     ready_ = !lost_ && !closing_;
     // Counted in looks, which wait while the handler holds Paho up, since no acknowledgement is read meanwhile.
     for (Nanos unanswered = 0; !closing_ && !lost_ && wanted();) {
+      if (answered_ != asked_) {
+        lock.unlock();
+        const absl::Status adjusted = AdjustSubscriptions(/*all=*/false);
+        if (!adjusted.ok()) Log(Severity::kWarning, tidemill::Message(adjusted));
+        lock.lock();
+        continue;
+      }
       if (changed_.wait_for(lock, std::chrono::nanoseconds(kLookEvery)) != std::cv_status::timeout) continue;
       lock.unlock();
       // Paho pings a silent broker and closes the connection if no answer comes, but does not always tell us.
@@ -164,6 +199,7 @@ class PahoConnection final : public BrokerConnection {
       lock.lock();
     }
     ready_ = false;
+    changed_.notify_all();
     if (lost_) {
       Log(Severity::kWarning, absl::StrCat("lost the connection ", options_.client_id, " to the MQTT broker", *lost_));
     } else if (!closing_) {  // Paho acknowledges all that it is sent, so the only way to take no more is to leave
@@ -177,7 +213,8 @@ class PahoConnection final : public BrokerConnection {
     const std::string cannot = absl::StrCat("cannot connect to the MQTT broker at ", options_.url, ": ");
     BrokerTerms terms;
     try {
-      const mqtt::token_ptr connecting = client_->connect(ConnectOptionsFor(options_, password_, keep_alive_));
+      const Login now = login();
+      const mqtt::token_ptr connecting = client_->connect(ConnectOptionsFor(now.options, now.password, keep_alive_));
       if (!Await(*connecting)) return absl::UnavailableError(cannot + "no answer");
       const mqtt::connect_response response = connecting->get_connect_response();
       terms = BrokerTerms::Of(options_, response.get_properties());
@@ -198,7 +235,7 @@ class PahoConnection final : public BrokerConnection {
       return absl::UnavailableError("the MQTT broker has again ended the connection at the same message");
     }
     resubscribed_ = subscribed_before_.value_or(false);
-    for (const Subscription& subscription : subscriptions_) TIDEMILL_RETURN_IF_ERROR(Subscribe(subscription));
+    TIDEMILL_RETURN_IF_ERROR(AdjustSubscriptions(/*all=*/true));
     // Not yet `resubscribed_`: this subscription's retained messages are still on their way.
     subscribed_before_ = true;
     expects_session_ = persistent();
@@ -220,6 +257,41 @@ class PahoConnection final : public BrokerConnection {
     if (persistent() && expiry < options_.session_expiry && std::exchange(told_expiry_, expiry) != expiry) {
       Log(Severity::kWarning, absl::StrCat("the MQTT broker keeps messages for only ", expiry / kSecond,
                                            " s while the service is away, which is less than `session_expiry`"));
+    }
+  }
+
+  // Brings the session's subscriptions to those that were last asked for. With `all`, it makes those again that the
+  // session should have.
+  absl::Status AdjustSubscriptions(bool all) {
+    std::unique_lock lock(mutex_);
+    const std::vector<Subscription> wanted = asked_for_;
+    const uint64_t number = asked_;
+    lock.unlock();
+    absl::Status status;
+    for (const Subscription& each : wanted) {
+      if (!status.ok() || (!all && std::ranges::count(subscriptions_, each) > 0)) continue;
+      if (!all) resubscribed_ = true;  // a model that has had a retained message must not take it again
+      status = Subscribe(each);
+      if (!status.ok()) continue;
+      std::erase_if(subscriptions_, [&](const Subscription& had) { return had.filter == each.filter; });
+      subscriptions_.push_back(each);
+    }
+    std::erase_if(subscriptions_, [&](const Subscription& had) {
+      return status.ok() && std::ranges::count(wanted, had.filter, &Subscription::filter) == 0 && Unsubscribe(had);
+    });
+    lock.lock();
+    answered_ = number;
+    answer_ = status;
+    changed_.notify_all();
+    return status;
+  }
+
+  // After a failure, its messages are only passed over, and the next connection tries again.
+  bool Unsubscribe(const Subscription& subscription) {
+    try {
+      return Await(*client_->unsubscribe(subscription.filter));
+    } catch (const mqtt::exception&) {
+      return false;
     }
   }
 
@@ -272,9 +344,8 @@ class PahoConnection final : public BrokerConnection {
   }
 
   const MqttOptions options_;
-  const std::string password_;
   const Wanted wanted_;
-  const std::vector<Subscription> subscriptions_;
+  std::vector<Subscription> subscriptions_;  // that the session has; the keeper's own
   const Handler handler_;
   LimitedLog log_;
 
@@ -292,6 +363,10 @@ class PahoConnection final : public BrokerConnection {
   std::condition_variable changed_;
   bool ready_ = false, closing_ = false;
   std::optional<std::string> lost_;  // as OnLost was told
+  Login login_;
+  std::vector<Subscription> asked_for_ = subscriptions_;
+  uint64_t asked_ = 0, answered_ = 0;  // count the calls of Resubscribe
+  absl::Status answer_;
 
   std::unique_ptr<mqtt::async_client> client_;  // after all that its callbacks touch, so that it is destroyed before
   std::thread keeper_;

@@ -68,6 +68,11 @@ class BrokerConnection {
   // Publishes at QoS 1, in order, and waits a few seconds at most. Returns how many of the first the broker
   // acknowledged, which is 0 while it is away.
   virtual Acknowledged PublishAcknowledged(std::span<const Outgoing> messages) = 0;
+  // Changes the subscriptions of the connection as it stands, the new ones first. It waits for the broker's answer,
+  // unless that is away. After an error it has the old ones, and perhaps some of the new.
+  virtual absl::Status Resubscribe(std::vector<Subscription> subscriptions) = 0;
+  // Takes the user name, the password and the files for TLS of `options`, for when it next connects.
+  virtual absl::Status UseCredentials(const MqttOptions& options) = 0;
   // Gives the messages in flight a moment, and disconnects. On return the handler is not running and never will be.
   virtual void Close() = 0;
 };

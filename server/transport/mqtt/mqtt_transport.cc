@@ -6,8 +6,10 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <list>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 #include <thread>
 #include <utility>
 
@@ -15,6 +17,7 @@
 #include "pipeline/checkpoint/checkpointer.h"
 #include "store/seen_messages.h"
 #include "transport/mqtt/broker_connection.h"
+#include "transport/mqtt/held_messages.h"
 #include "transport/routing/command_pool.h"
 #include "transport/routing/topics.h"
 #include "transport/sinks/mqtt_sink.h"
@@ -25,6 +28,11 @@ namespace {
 
 // How long a stop waits for results that leave at a limited rate, or on the connection that samples come on.
 constexpr Nanos kLastResultsTime = 5 * kSecond;
+// How long a reload waits for a connection that it has opened.
+constexpr Nanos kConnectingTime = 5 * kSecond;
+// Held messages go to their model while more come. After so many rounds, or with so few left, the broker must wait.
+constexpr int kMostReleaseRounds = 8;
+constexpr size_t kFewHeldMessages = 64;
 
 class Route;
 
@@ -59,12 +67,12 @@ class Route final {
 
   // False if the topic is not this model's, or the message is a retained one that it has had. Retained values known
   // ahead may be the only copy of what was published during an outage, but old ones must not replace newer ones.
-  bool Take(const BrokerConnection::Message& message) {
+  bool Take(const BrokerConnection::Message& message, Nanos arrival) {
     const auto& [topic, payload, replayed, retained] = message;
     const bool remembered = seen_ && reader_.carries_known_ahead(topic);
     if (remembered ? retained && seen_->IsLast(topic, payload) : replayed) return false;
     if (!next_) next_ = pool_.Take();
-    if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
+    if (!reader_.Read(topic, payload, arrival, *next_)) return false;
     next_->route = this;
     // One that could not be read at all gets another chance, since the configuration may be mended by then.
     const auto sound = [](const KnownValues& row) { return row.problem.empty(); };
@@ -120,55 +128,142 @@ class Route final {
 void MessageCommand::OnQueued() { route->OnQueued(); }
 void MessageCommand::OnDone() { route->Recycle(std::unique_ptr<MessageCommand>(this)); }
 
+// Where the messages for a model of one name go. It outlasts the model while a reload opens that anew.
+struct Lane {
+  bool open() const { return held ? !held->full() : !route || route->open(); }
+
+  bool Take(const BrokerConnection::Message& message) const {
+    if (!held) return route && route->Take(message, WallTime());
+    std::string topic(message.topic);
+    if (std::ranges::none_of(held_filters, [&](const std::string& filter) { return FilterCovers(filter, topic); }))
+      return false;
+    held->Add({std::move(topic), std::string(message.payload), WallTime(), message.replayed, message.retained});
+    return true;
+  }
+
+  absl::Status BeginHolding(bool sync_each) {
+    if (!held && !subscriptions.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(held, HeldMessages::Open(served.folder, sync_each));
+    }
+    for (const Subscription& each : subscriptions) held_filters.push_back(each.filter);
+    return absl::OkStatus();
+  }
+
+  // Those that are held now. Take may run meanwhile.
+  void PassHeldOn() const {
+    for (size_t left = route ? held->size() : 0; left > 0; --left) {
+      if (const std::optional<HeldMessages::Message> message = held->Take())
+        route->Take({message->topic, message->payload, message->replayed, message->retained}, message->arrival);
+    }
+  }
+
+  std::string name;
+  ServedModel served{};
+  std::unique_ptr<Route> route;  // null while there is no model
+  std::vector<Subscription> subscriptions;
+  std::unique_ptr<HeldMessages> held;     // null while messages go straight to the route
+  std::vector<std::string> held_filters;  // of the old model and the new
+};
+
 class RoutedTransport final : public MqttTransport {
  public:
+  explicit RoutedTransport(const StoreOptions& store)
+      : journalled_(store.journal), sync_each_(store.journal && store.sync_interval == 0) {}
+
   ~RoutedTransport() override {
     StopIntake();
-    if (paced_sink_ != nullptr) paced_sink_->GiveUpAt(SteadyTime() + kLastResultsTime);
+    if (sink_ != nullptr && options_.max_publish_rate > 0) sink_->GiveUpAt(SteadyTime() + kLastResultsTime);
     outbox_.reset();
-    if (connection_) connection_->Close();
-    routes_.clear();
     // Before either connection is destroyed, which waits for Paho's threads.
-    if (second_) second_->Close();
+    for (const auto& connection : connections_) connection->Close();
   }
 
-  absl::Status Add(const ServedModel& served, bool journalled) {
-    models_.push_back(served);
-    const OutputOptions& output = served.output;
-    publishes_ |= !output.topic.empty() || !output.alert_topic.empty() || !output.label_answer_topic.empty();
-    routes_.push_back(std::make_unique<Route>(served, journalled));
-    return routes_.back()->Prepare(subscriptions_);
+  absl::Status Add(const ServedModel& served) override {
+    auto route = std::make_unique<Route>(served, journalled_);
+    std::vector<Subscription> subscriptions;
+    TIDEMILL_RETURN_IF_ERROR(route->Prepare(subscriptions));
+    WillPublish(served.output);
+    const std::unique_lock lock(lanes_mutex_);
+    Lane& lane = LaneOf(*served.model);
+    lane.served = served;
+    lane.subscriptions = std::move(subscriptions);
+    if (opened_ || HeldMessages::AnyLeftIn(served.folder)) TIDEMILL_RETURN_IF_ERROR(lane.BeginHolding(sync_each_));
+    lane.route = std::move(route);
+    return absl::OkStatus();
   }
 
-  void WillPublish() override { publishes_ = true; }
+  absl::Status Follow(const ServedModel& served) override {
+    return outbox_ ? outbox_->Follow({&served, 1}) : absl::OkStatus();
+  }
+
+  absl::Status Hold(const Model& model) override {
+    const std::unique_lock lock(lanes_mutex_);
+    return LaneOf(model).BeginHolding(sync_each_);
+  }
+
+  void Leave(const Model& model) override {
+    outbox_->Leave(model);
+    const std::unique_lock lock(lanes_mutex_);
+    LaneOf(model).route.reset();
+  }
+
+  void WillPublish(const OutputOptions& output) override {
+    publishes_ |= !output.topic.empty() || !output.alert_topic.empty() || !output.incident_topic.empty() ||
+                  !output.label_answer_topic.empty();
+  }
 
   absl::Status Connect(const MqttOptions& options) override {
     const std::lock_guard lock(opening_);
+    options_ = options;
     url_ = options.url;
-    MqttOptions publishing = options;
-    publishing.client_id += "-out";
-    publishing.session_expiry = 0;
-    publishing.session_file.clear();
-    const bool apart = publishes_ && options.connections > 1;
-    if (apart && !subscriptions_.empty()) {
-      TIDEMILL_ASSIGN_OR_RETURN(second_, BrokerConnection::Open(publishing));
-    }
-    const auto receive = [this](const auto& message) { Receive(message); };
-    const auto wanted = [this] { return AwaitOpening() && std::ranges::all_of(routes_, &Route::open); };
-    TIDEMILL_ASSIGN_OR_RETURN(connection_, BrokerConnection::Open(apart && !second_ ? publishing : options,
-                                                                  WithoutOverlap(subscriptions_), receive, wanted));
+    TIDEMILL_RETURN_IF_ERROR(OpenConnections());
     auto sink = std::make_unique<MqttSink>(publisher(), options.max_outbox);
-    if (options.max_publish_rate > 0) paced_sink_ = sink.get();
+    sink_ = sink.get();
     outbox_.emplace(std::move(sink));
-    TIDEMILL_RETURN_IF_ERROR(outbox_->Follow(models_));
+    for (const Lane& lane : lanes_) TIDEMILL_RETURN_IF_ERROR(Follow(lane.served));
+    Release();  // what a crash in a reload has left
     opened_ = true;
     return absl::OkStatus();
   }
 
+  absl::Status Resubscribe() override {
+    if (BrokerConnection* const reader = reader_) TIDEMILL_RETURN_IF_ERROR(reader->Resubscribe(Subscriptions()));
+    const size_t before = connections_.size();
+    TIDEMILL_RETURN_IF_ERROR(OpenConnections());
+    sink_->Use(publisher());
+    // So that what is published once the reload has returned is not missed.
+    const Nanos deadline = SteadyTime() + kConnectingTime;
+    while (connections_.size() > before && !connected() && SteadyTime() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    return absl::OkStatus();
+  }
+
+  void Release() override {
+    for (Lane& lane : lanes_) {
+      if (!lane.held) continue;
+      for (int round = 0; round < kMostReleaseRounds && lane.held->size() > kFewHeldMessages; ++round)
+        lane.PassHeldOn();
+      const std::unique_lock lock(lanes_mutex_);
+      lane.PassHeldOn();
+      std::exchange(lane.held, nullptr)->Discard();
+    }
+    const std::unique_lock lock(lanes_mutex_);
+    lanes_.remove_if([](const Lane& lane) { return !lane.route; });
+    for (Lane& lane : lanes_) lane.held_filters.clear();
+  }
+
+  absl::Status UseCredentials(const MqttOptions& options) override {
+    options_.username = options.username;
+    options_.password = options.password;
+    options_.tls = options.tls;
+    for (const auto& connection : connections_) TIDEMILL_RETURN_IF_ERROR(connection->UseCredentials(options));
+    return absl::OkStatus();
+  }
+
   void StopIntake() override {
-    if (!opened_ || subscriptions_.empty() || std::exchange(stopped_, true)) return;
-    if (publishes_ && !second_) AwaitLull();
-    connection_->Close();
+    if (!opened_ || !subscribed_ || std::exchange(stopped_, true)) return;
+    if (publishes_ && writer_ == nullptr) AwaitLull();
+    reader_.load()->Close();
   }
 
   Acknowledged PublishAcknowledged(std::span<const SinkRecord> records) override {
@@ -181,21 +276,72 @@ class RoutedTransport final : public MqttTransport {
 
   BrokerStatus status() const override {
     if (!opened_) return {};
-    const BrokerConnection::Counts first = connection_->counts(), sent = publisher().counts();
+    const auto counts_of = [](const BrokerConnection* connection) {
+      return connection != nullptr ? connection->counts() : BrokerConnection::Counts();
+    };
+    const BrokerConnection::Counts first = counts_of(reader_), second = counts_of(writer_);
     return {.url = url_,
-            .connected = connection_->ready() && publisher().ready(),
-            .disconnects = first.disconnects + (second_ ? sent.disconnects : 0),
+            .connected = connected(),
+            .disconnects = first.disconnects + second.disconnects,
             .received = received_,
             .ignored = ignored_,
-            .published = sent.published,
+            .published = first.published + second.published,
             .outbox_depth = outbox_->depth(),
-            .outbox_dropped = outbox_->dropped() + sent.lost,
-            .refused = sent.refused,
+            .outbox_dropped = outbox_->dropped() + first.lost + second.lost,
+            .refused = first.refused + second.refused,
             .sessions_lost = first.sessions_lost};
   }
 
  private:
-  BrokerConnection& publisher() const { return second_ ? *second_ : *connection_; }
+  BrokerConnection& publisher() const { return writer_ != nullptr ? *writer_.load() : *reader_.load(); }
+
+  bool connected() const {
+    return (reader_ == nullptr || reader_.load()->ready()) && (writer_ == nullptr || writer_.load()->ready());
+  }
+
+  // Requires `lanes_mutex_`, alone.
+  Lane& LaneOf(const Model& model) {
+    const std::string& name = model.schema().model;
+    const auto found = std::ranges::find(lanes_, name, &Lane::name);
+    return found != lanes_.end() ? *found : lanes_.emplace_back(Lane{.name = name});
+  }
+
+  std::vector<Subscription> Subscriptions() const {
+    std::vector<Subscription> all;
+    for (const Lane& lane : lanes_) {
+      if (lane.route) all.insert(all.end(), lane.subscriptions.begin(), lane.subscriptions.end());
+    }
+    return WithoutOverlap(all);
+  }
+
+  // Those that are needed and not yet open. One that is no longer needed stays until the service stops.
+  absl::Status OpenConnections() {
+    std::vector<Subscription> subscriptions = Subscriptions();
+    const bool subscribes = !subscriptions.empty();
+    if (writer_ == nullptr && publishes_ && options_.connections > 1) {
+      MqttOptions publishing = options_;
+      publishing.client_id += "-out";
+      publishing.session_expiry = 0;
+      publishing.session_file.clear();
+      TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<BrokerConnection> opened, BrokerConnection::Open(publishing));
+      writer_ = connections_.emplace_back(std::move(opened)).get();
+    }
+    if (reader_ == nullptr && (subscribes || writer_ == nullptr)) {
+      const auto receive = [this](const auto& message) { Receive(message); };
+      TIDEMILL_ASSIGN_OR_RETURN(
+          std::unique_ptr<BrokerConnection> opened,
+          BrokerConnection::Open(options_, std::move(subscriptions), receive, [this] { return Wanted(); }));
+      reader_ = connections_.emplace_front(std::move(opened)).get();
+    }
+    subscribed_ |= subscribes;
+    return absl::OkStatus();
+  }
+
+  bool Wanted() {
+    if (!AwaitOpening()) return false;
+    const std::shared_lock lock(lanes_mutex_);
+    return std::ranges::all_of(lanes_, &Lane::open);
+  }
 
   // Whether Connect has succeeded. No sample may come before the outbox follows the models.
   bool AwaitOpening() {
@@ -207,31 +353,35 @@ class RoutedTransport final : public MqttTransport {
   // Paho acknowledges all that it is sent, so a connection that is to take no more must end, and with it the way out
   // for results. This waits a little for a moment at which none is due.
   void AwaitLull() const {
-    const auto answered = [](const ServedModel& served) {
-      const ModelStatus status = served.model->status();
+    const auto answered = [](const Lane& lane) {
+      const ModelStatus status = lane.route ? lane.served.model->status() : ModelStatus();
       return status.queue_depth == 0 && status.storage.backlog == 0;
     };
-    for (const Nanos deadline = SteadyTime() + kLastResultsTime; connection_->ready() && SteadyTime() < deadline;) {
-      if (std::ranges::all_of(models_, answered) && outbox_->depth() == 0) return;
+    for (const Nanos deadline = SteadyTime() + kLastResultsTime; connected() && SteadyTime() < deadline;) {
+      if (std::ranges::all_of(lanes_, answered) && outbox_->depth() == 0) return;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
 
   void Receive(const BrokerConnection::Message& message) {
+    const std::shared_lock lock(lanes_mutex_);
     bool taken = false;
-    for (const auto& route : routes_) taken |= route->Take(message);
+    for (const Lane& lane : lanes_) taken |= lane.Take(message);
     if (!taken) ++ignored_;
     ++received_;
   }
 
+  const bool journalled_, sync_each_;
+  MqttOptions options_;
   std::string url_;
-  bool publishes_ = false, stopped_ = false;
-  std::vector<ServedModel> models_;
-  std::vector<Subscription> subscriptions_;
-  std::vector<std::unique_ptr<Route>> routes_;
-  std::unique_ptr<BrokerConnection> second_;  // only if publishing has a connection of its own
-  std::unique_ptr<BrokerConnection> connection_;
-  MqttSink* paced_sink_ = nullptr;  // the outbox's, if its rate is limited
+  bool publishes_ = false, subscribed_ = false, stopped_ = false;
+  // The owner's thread takes it alone to change the lanes, and never calls a connection meanwhile.
+  mutable std::shared_mutex lanes_mutex_;
+  std::list<Lane> lanes_;
+  std::list<std::unique_ptr<BrokerConnection>> connections_;
+  // There is a writer only if publishing has a connection of its own. Once Connect has succeeded there is one or both.
+  std::atomic<BrokerConnection*> reader_ = nullptr, writer_ = nullptr;
+  MqttSink* sink_ = nullptr;  // the outbox's
   std::optional<Outbox> outbox_;
   std::mutex opening_;
   std::atomic<bool> opened_ = false;
@@ -240,11 +390,8 @@ class RoutedTransport final : public MqttTransport {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MqttTransport>> MqttTransport::Create(const std::vector<ServedModel>& models,
-                                                                     bool journalled) {
-  auto transport = std::make_unique<RoutedTransport>();
-  for (const ServedModel& served : models) TIDEMILL_RETURN_IF_ERROR(transport->Add(served, journalled));
-  return transport;
+std::unique_ptr<MqttTransport> MqttTransport::Create(const StoreOptions& store) {
+  return std::make_unique<RoutedTransport>(store);
 }
 
 }  // namespace tidemill

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "store/options.h"
 #include "transport/options.h"
 #include "transport/service_state.h"
 #include "transport/sinks/acknowledged.h"
@@ -15,16 +16,33 @@ namespace tidemill {
 
 // Feeds the models from their topics and publishes their answers. To stop without losing an answer: StopIntake, stop
 // the models, destroy.
+//
+// To open a model anew and stay connected: Hold, stop it, Leave, Add the new one, Resubscribe, Follow, Release. Unless
+// it says otherwise, a method is for one thread at a time.
 class MqttTransport {
  public:
-  // `journalled` is whether what a model has taken outlasts a crash.
-  static absl::StatusOr<std::unique_ptr<MqttTransport>> Create(const std::vector<ServedModel>& models, bool journalled);
+  // What it acknowledges is as safe as `store` makes the journal.
+  static std::unique_ptr<MqttTransport> Create(const StoreOptions& store);
   // Publishes what is left in the outbox.
   virtual ~MqttTransport() = default;
 
-  // Says that PublishAcknowledged will be used, so that a connection to publish on is needed even if no model has a
-  // topic for results. Call it before Connect.
-  virtual void WillPublish() = 0;
+  // Makes ready the model's source topics. After Connect, their messages are held until Release.
+  virtual absl::Status Add(const ServedModel& served) = 0;
+  // As Outbox::Follow, for a model that has been added.
+  virtual absl::Status Follow(const ServedModel& served) = 0;
+  // From its return, nothing more is submitted to `model`: its messages are acknowledged and held.
+  virtual absl::Status Hold(const Model& model) = 0;
+  // For a model that has stopped. Its messages are held for one of its name that may be added before Release.
+  virtual void Leave(const Model& model) = 0;
+  // Says what a model is to publish, so that Resubscribe opens a connection for that. Add does so itself.
+  virtual void WillPublish(const OutputOptions& output) = 0;
+  // Has the broker send what the models now read. An error is the broker's refusal.
+  virtual absl::Status Resubscribe() = 0;
+  // Gives the models the messages that were held, in order, and then those that come.
+  virtual void Release() = 0;
+  // As BrokerConnection's.
+  virtual absl::Status UseCredentials(const MqttOptions& options) = 0;
+
   // Returns without waiting for the broker. Call it once, with `options.client_id` set.
   virtual absl::Status Connect(const MqttOptions& options) = 0;
   // On return, every message that was acknowledged has been submitted.

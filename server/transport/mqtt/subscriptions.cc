@@ -38,6 +38,8 @@ std::optional<std::string> Merge(const std::string& first, const std::string& se
 
 std::string WithoutShare(const std::string& filter) { return filter.substr(ShareOf(filter).size()); }
 
+bool FilterCovers(const std::string& filter, const std::string& topic) { return Merge(filter, topic).has_value(); }
+
 std::vector<Subscription> WithoutOverlap(const std::vector<Subscription>& wanted) {
   std::vector<Subscription> apart;
   for (Subscription next : wanted) {

@@ -15,6 +15,9 @@ struct Subscription {
 // `filter` without the "$share/GROUP/" of a shared subscription.
 std::string WithoutShare(const std::string& filter);
 
+// Whether a subscription to `filter` gets the messages of `topic`.
+bool FilterCovers(const std::string& filter, const std::string& topic);
+
 // A broker may send a message once for each filter that it matches, and a receiver cannot tell such copies from equal
 // readings. This gives filters of which no topic matches two, by replacing those that overlap with one that covers
 // both, at the higher QoS.

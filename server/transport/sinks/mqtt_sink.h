@@ -16,7 +16,10 @@ namespace tidemill {
 class MqttSink final : public ResultSink {
  public:
   // `connection` must outlive it.
-  MqttSink(BrokerConnection& connection, size_t capacity) : connection_(connection), capacity_(capacity) {}
+  MqttSink(BrokerConnection& connection, size_t capacity) : connection_(&connection), capacity_(capacity) {}
+
+  // Likewise. For when a reload gives publishing a connection of its own.
+  void Use(BrokerConnection& connection) { connection_ = &connection; }
 
   SinkTraits traits() const override {
     return {
@@ -34,11 +37,11 @@ class MqttSink final : public ResultSink {
   size_t Send(std::span<const SinkRecord> records) override {
     if (give_up_at_ != kNever && SteadyTime() > give_up_at_) return 0;
     const auto& [topic, payload, tag] = records.front();
-    return connection_.Publish(topic, payload, {QosOfTag(tag), (tag & kRetainTag) != 0}, kSecond) ? 1 : 0;
+    return connection_.load()->Publish(topic, payload, {QosOfTag(tag), (tag & kRetainTag) != 0}, kSecond) ? 1 : 0;
   }
 
  private:
-  BrokerConnection& connection_;
+  std::atomic<BrokerConnection*> connection_;
   const size_t capacity_;
   std::atomic<Nanos> give_up_at_ = kNever;
 };

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -15,12 +16,47 @@ size_t BytesOf(const SinkRecord& record) { return record.address.size() + record
 
 }  // namespace
 
+// Watches one model for an encoder that can be replaced meanwhile.
+class Outbox::Followed final : private Watcher {
+ public:
+  Followed(Model& model, std::unique_ptr<Watcher> encoder) : model_(model), encoder_(std::move(encoder)) {
+    model_.WatchOwn(*this);
+  }
+  ~Followed() override { model_.Unwatch(*this); }
+
+  const Model* model() const { return &model_; }
+  void Replace(std::unique_ptr<Watcher> encoder) {
+    const std::lock_guard lock(mutex_);
+    encoder_.swap(encoder);
+  }
+
+  size_t outbox_bytes = 0;
+
+ private:
+  void OnResults(std::span<const Result> results) override {
+    const std::lock_guard lock(mutex_);
+    encoder_->OnResults(results);
+  }
+  void OnIncidents(std::span<const Incident> records) override {
+    const std::lock_guard lock(mutex_);
+    encoder_->OnIncidents(records);
+  }
+  void OnBrokerCommand(const Command& command) override {
+    const std::lock_guard lock(mutex_);
+    encoder_->OnBrokerCommand(command);
+  }
+
+  Model& model_;
+  std::mutex mutex_;
+  std::unique_ptr<Watcher> encoder_;
+};
+
 Outbox::Outbox(std::unique_ptr<ResultSink> sink) : sink_(std::move(sink)), traits_(sink_->traits()) {
   if (!traits_.direct) thread_ = std::thread([this] { Run(); });
 }
 
 Outbox::~Outbox() {
-  for (const Followed& each : followed_) each.model->Unwatch(*each.encoder);
+  followed_.clear();
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;
@@ -33,15 +69,24 @@ Outbox::~Outbox() {
 }
 
 absl::Status Outbox::Follow(std::span<const ServedModel> models) {
-  size_t bytes = 0;
-  for (const ServedModel& served : models) bytes += served.traffic.outbox_bytes;
-  if (bytes > 0) most_bytes_ = bytes;
   for (const ServedModel& served : models) {
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder, sink_->NewEncoder(served, *this));
-    followed_.push_back({served.model, std::move(encoder)});
-    served.model->WatchOwn(*followed_.back().encoder);
+    auto found = std::ranges::find(followed_, served.model, &Followed::model);
+    if (found == followed_.end()) {
+      found = followed_.insert(found, std::make_unique<Followed>(*served.model, std::move(encoder)));
+    } else {
+      (*found)->Replace(std::move(encoder));
+    }
+    (*found)->outbox_bytes = served.traffic.outbox_bytes;
   }
+  size_t bytes = 0;
+  for (const std::unique_ptr<Followed>& each : followed_) bytes += each->outbox_bytes;
+  if (bytes > 0) most_bytes_ = bytes;
   return absl::OkStatus();
+}
+
+void Outbox::Leave(const Model& model) {
+  std::erase_if(followed_, [&](const std::unique_ptr<Followed>& each) { return each->model() == &model; });
 }
 
 uint64_t Outbox::Add(const SinkRecord& record) {
@@ -64,7 +109,7 @@ uint64_t Outbox::Add(const SinkRecord& record) {
 
 void Outbox::Inform(UnsentAlerts& unsent) {
   const std::lock_guard lock(informed_mutex_);
-  informed_.push_back(&unsent);
+  if (std::ranges::count(informed_, &unsent) == 0) informed_.push_back(&unsent);
 }
 
 uint64_t Outbox::Drop() {

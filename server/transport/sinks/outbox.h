@@ -19,7 +19,7 @@
 namespace tidemill {
 
 // Records on their way to one sink, in order. It keeps each in memory until the sink acknowledges it. A thread of its
-// own sends them, so that a slow or absent receiver holds up no model. Thread-safe, apart from Follow.
+// own sends them, so that a slow or absent receiver holds up no model. Thread-safe, apart from Follow and Leave.
 //
 // The records that it takes have the positions 1, 2, 3 and so on, which start again with each process.
 class Outbox {
@@ -29,8 +29,11 @@ class Outbox {
   ~Outbox();
 
   // Passes the models' results to the sink from now on. In a cluster these are the results that this worker computes,
-  // so that each leaves through one worker. The models must outlive the outbox.
+  // so that each leaves through one worker. For a model that it follows already, it applies the new output, and no
+  // result is missed or passed on twice.
   absl::Status Follow(std::span<const ServedModel> models);
+  // Each model must be left, or outlive the outbox. Its records that wait are still sent.
+  void Leave(const Model& model);
 
   // Copies the record and returns its position. It never waits for room: with the outbox full, it drops and counts the
   // record, and returns 0.
@@ -53,10 +56,7 @@ class Outbox {
     std::vector<Entry> entries;
     std::string text;  // each entry's address, then its payload
   };
-  struct Followed {
-    Model* model;
-    std::unique_ptr<Watcher> encoder;
-  };
+  class Followed;
 
   uint64_t Drop();
   void Run();
@@ -65,7 +65,7 @@ class Outbox {
 
   const std::unique_ptr<ResultSink> sink_;
   const SinkTraits traits_;
-  std::vector<Followed> followed_;
+  std::vector<std::unique_ptr<Followed>> followed_;
   std::atomic<uint64_t> acknowledged_ = 0, depth_ = 0, bytes_ = 0, dropped_ = 0;
   // A long horizon makes large results, so their number alone is no bound.
   std::atomic<uint64_t> most_bytes_ = ModelTraffic().outbox_bytes;

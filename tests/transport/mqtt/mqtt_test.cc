@@ -61,6 +61,8 @@ class SwitchedConnection final : public BrokerConnection {
     return true;
   }
   Acknowledged PublishAcknowledged(std::span<const Outgoing>) override { return {}; }
+  absl::Status Resubscribe(std::vector<Subscription>) override { return absl::OkStatus(); }
+  absl::Status UseCredentials(const MqttOptions&) override { return absl::OkStatus(); }
   void Close() override {}
 
   std::atomic<bool> up = false;
