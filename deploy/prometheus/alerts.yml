@@ -15,6 +15,13 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Tidemill is not ready; /readyz says why."}
 
+      - alert: TidemillReloadFailed
+        # In a rolling restart, a pod refuses the new file until its turn comes.
+        expr: tidemill_last_reload_successful == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Tidemill refused its changed configuration, and runs with the old one; the log says why."}
+
       - alert: TidemillDiskRefusesSamples
         expr: tidemill_storage_refusing == 1
         for: 1m

@@ -24,6 +24,16 @@ tests:
         expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TidemillNotReady"}', value: 1}]
 
+  - name: a refused reload that is not mended
+    interval: 1m
+    input_series:
+      - {series: 'tidemill_last_reload_successful', values: '0x5 1 0x15'}
+    promql_expr_test:
+      - {eval_time: 15m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 18m
+        expr: sum without (alertstate, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TidemillReloadFailed"}', value: 1}]
+
   - name: a full disk
     interval: 1m
     input_series:

@@ -22,6 +22,16 @@ await_ready
 tidemill simulate --via mqtt --qos 1 --devices 10 --rate 100 --seconds 2
 tidemill checkpoint
 
+# A reload applies a sound file in the same process, and fails for a wrong one.
+before=$(systemctl show --value -p MainPID tidemill)
+sed -i 's|tidemill/boiler/|tidemill/moved/|' /etc/tidemill/tidemill.toml
+systemctl reload tidemill
+timeout 30 sh -c 'until tidemill status --json | grep -q tidemill/moved/; do sleep 0.1; done'
+echo nonsense >>/etc/tidemill/tidemill.toml
+systemctl reload tidemill && false
+sed -i '$d' /etc/tidemill/tidemill.toml
+[[ $(systemctl show --value -p MainPID tidemill) == "$before" ]]
+
 # An upgrade restarts it, and keeps the model and the configuration.
 first=$(systemctl show --value -p MainPID tidemill)
 [[ $(stat -c %U "/proc/$first") == tidemill ]]

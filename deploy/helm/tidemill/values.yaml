@@ -4,6 +4,10 @@
 # `data_dir` under [server]. A path of the form /secrets/NAME/KEY mounts the Secret NAME.
 config: ""
 
+# Whether running pods apply a changed `config` or Secret themselves, where they can. Without it, any change to `config`
+# replaces them.
+reload: true
+
 # With [cluster], how many workers to run. 0 takes `workers` from the configuration.
 workers: 0
 

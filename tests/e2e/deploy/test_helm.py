@@ -182,8 +182,11 @@ def test_only_a_real_change_restarts_the_workers_and_runs_the_job_again():
     config = OPEN + CLUSTER
     before = identity(config)
     assert identity("\ufeff# As Windows saves it.\r\n" + config.replace("\n", "\r\n"), **MONITORED) == before
-    for changed in (identity(config.replace("qos = 1", "qos = 0")), identity(config, workers=3)):
+    for changed in (identity(config.replace('"b"]', '"c"]')), identity(config, workers=3)):
         assert changed[0] != before[0] and changed[1] != before[1]
+    reloadable = config.replace("qos = 1", "qos = 0") + "[models.m.alerts]\nper_month = 2\n"
+    assert identity(reloadable)[0] == before[0]
+    assert identity(reloadable, reload=False)[0] != identity(config, reload=False)[0]
 
 
 def test_a_lone_instance_stays_in_its_service_while_unready():
@@ -285,6 +288,39 @@ def test_a_pod_serves_with_its_secrets_and_keeps_its_model_on_the_volume(secrets
     with second.running():
         wait_for(lambda: second.passes("readiness"), "readiness")
         assert accepted(second, kinds, secrets) == answered > 0
+
+
+def test_a_pod_reloads_its_files_and_is_replaced_just_when_it_could_not(secrets, broker, tmp_path):
+    secrets = secrets | {"123": TOKENS | {"admin": "a" * 32}}
+    config = GUARDED.replace("[tokens]", '[tokens]\nadmin = { file = "/secrets/123/admin", roles = "admin" }')
+    config += f'[mqtt]\nurl = "{broker.url}"\n'
+    kinds = render(values(config))
+    with Pod(kinds, "StatefulSet", tmp_path, secrets).running() as pod:
+        access = ["--server", f"localhost:{pod.ports['grpc']}", "--ca", tmp_path / "secrets/mill.tls/tls.crt"]
+        access += ["--token-file", tmp_path / "secrets/123/admin"]
+        for old, new, replaced in [
+            ("https = true", "https = false", True),
+            ("https = true", 'https = true\nclient_ca = "/secrets/mill.tls/tls.crt"', True),
+            ("[server.tls]", "[server]\nkeep_days = 9\n[server.tls]", True),
+            ("[mqtt]", '[mqtt]\nversion = "5"', True),
+            ("[mqtt]", '[mqtt]\nusername = "u"\npassword_file = "/secrets/123/gateway"', False),
+            ("[server.tls]", "[server]\nallow_anonymous = true\n[incidents]\nmax_stored = 500\n[server.tls]", False),
+            ('roles = ["ingest"]', 'roles = ["read"]', False),
+            ("[models.m]", "[models.m]\nhorizon = 3", False),
+        ]:
+            upgraded = render(values(config.replace(old, new)))
+            assert (pod_of(upgraded) != pod_of(kinds)) == replaced, new
+            (tmp_path / "next.toml").write_text(pod.moved(config_text(upgraded), None))
+            said = tidemill("check", "--config", tmp_path / "next.toml", *access, code=int(replaced)).stdout
+            assert "Compared with the running service" in said
+
+        (tmp_path / "next.toml").replace(pod.args[2])
+        wait_for(
+            lambda: json.loads(tidemill("status", "--json", *access).stdout)["models"][0]["schema"]["horizon"] == 3,
+            "the ConfigMap",
+        )
+        (tmp_path / "secrets/123/prometheus").write_text("n" * 32)
+        wait_for(lambda: pod.get("https", "http", "/metrics", "n" * 32)[0] == 200, "the Secret")
 
 
 def test_a_pod_whose_broker_is_away_is_unready_and_not_restarted(secrets, idle_broker, tmp_path):

@@ -1,10 +1,13 @@
 """Tokens, TLS and passwords, with certificates that the tests make."""
 
+import queue
+import socket
 import ssl
 import subprocess
 
 import grpc
 import pytest
+from reload_rig import changed, edit, reload
 from rig import FORECAST, Service, http_get, sample, tidemill, wait_for
 
 TOKENS = {role: f"{role}-0123456789abcdef" for role in ("ingest", "read", "respond", "admin")}
@@ -22,6 +25,7 @@ def pem(tmp_path_factory):
         "ca": "",
         "stranger": "",
         "here": signed + "IP:127.0.0.1",
+        "renewed": signed + "IP:127.0.0.1",
         "elsewhere": signed + "DNS:broker.example",
         "client": signed + "DNS:client.example",
     }.items():
@@ -171,3 +175,90 @@ def test_a_name_stays_a_name(serve, broker, tmp_path):
     wait_for(lambda: "forged" in service.log(), "the rejection")
     assert "\nerror forged" not in service.log() and "forged" not in service.get("/metrics")[1]
     assert not [path for path in tmp_path.rglob("*") if "forged" in path.name]
+
+
+def test_a_replaced_token_stops_working_at_once_on_open_streams_too(guarded, tmp_path, monkeypatch):
+    for method in guarded.api.pool.FindServiceByName("tidemill.v1.ConfigurationService").methods:
+        assert {role for role, token in TOKENS.items() if outcome(guarded, method, token) == "let in"} == {"admin"}
+    monkeypatch.setenv("TIDEMILL_TOKEN", TOKENS["admin"])
+    requests = queue.Queue()
+    ingest = guarded.api.call("IngestStream", iter(requests.get, None), token=TOKENS["ingest"])
+    watches = {role: guarded.api.call("Watch", {}, token=TOKENS[role]) for role in ("read", "admin")}
+    requests.put({"batch": {"columns": ["a", "b"]}})
+    for stream in (ingest, *watches.values()):
+        next(stream)
+
+    for role in ("ingest", "read"):
+        (tmp_path / role).write_text(TOKENS[role] + "-new")
+    assert changed(reload(guarded)) == {"tokens.ingest": [], "tokens.read": []}
+    for stream in (ingest, watches["read"]):
+        with pytest.raises(grpc.RpcError) as ended:
+            next(stream)
+        assert ended.value.code() == grpc.StatusCode.UNAUTHENTICATED
+    requests.put(None)
+    metrics = f"http://{guarded.http}/metrics"
+    assert [http_get(metrics, token=TOKENS["read"] + end)[0] for end in ("", "-new")] == [401, 200]
+    guarded.api.call(
+        "Ingest", {"batch": {"columns": ["a", "b"], "samples": [sample(0)]}}, token=TOKENS["ingest"] + "-new"
+    )
+    assert len(next(watches["admin"]).batch.results) == 1
+    watches["admin"].cancel()
+
+
+def test_a_first_token_closes_a_service_that_was_open(serve, tmp_path):
+    service = serve()
+    watch = service.api.call("Watch", {})
+    next(watch)
+    (tmp_path / "token").write_text(TOKENS["admin"])
+    edit(service, "", '[tokens.first]\nfile = "token"\nroles = "admin"\n')
+    reload(service)
+    assert [service.get(path)[0] for path in ("/metrics", "/live/status")] == [401, 401]
+    assert watch.code() == grpc.StatusCode.UNAUTHENTICATED
+    assert "needs a token" in service.run("reload", code=1).stderr
+
+
+def test_a_reload_replaces_the_certificates_of_grpc_and_http(serve, pem, tmp_path):
+    def put(**files):
+        for name, source in files.items():
+            (tmp_path / name).write_text((pem / source).read_text())
+
+    def served(address):
+        host, port = address.rsplit(":", 1)
+        context = ssl.create_default_context(cafile=pem / "ca.crt")
+        context.check_hostname = False
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        with socket.create_connection((host, int(port))) as plain, context.wrap_socket(plain) as link:
+            return link.getpeercert()["subject"][0][0][1]
+
+    def showing(name):
+        return "--ca", pem / "ca.crt", "--certificate", pem / f"{name}.crt", "--key", pem / f"{name}.key"
+
+    put(crt="here.crt", key="here.key", clients="ca.crt")
+    keys = 'certificate = "crt"\nkey = "key"\nclient_ca = "clients"\nhttps = true\n'
+    service = serve(server=f"[server.tls]\n{keys}", ready=False)
+    put(crt="renewed.crt")
+    assert "that certificate's key" in reload(service, *showing("client"), code=2)["problem"]
+    assert [served(each) for each in (service.grpc, service.http)] == ["here"] * 2
+
+    put(key="renewed.key", clients="stranger.crt")
+    assert changed(reload(service, *showing("client"))) == {"server": []}
+    assert [served(each) for each in (service.grpc, service.http)] == ["renewed"] * 2
+    service.run("status", *showing("client"), code=1)
+    service.run("status", *showing("stranger"))
+
+
+def test_the_broker_s_new_password_is_used_at_the_next_connection(serve, idle_broker, tmp_path):
+    def start_with(password):
+        subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "mill", password], check=True)
+        idle_broker.start(f"password_file {tmp_path}/users\n")
+
+    start_with("first")
+    (tmp_path / "password").write_text("first")
+    service = serve(broker=idle_broker, mqtt='username = "mill"\npassword_file = "password"')
+    (tmp_path / "password").write_text("second")
+    assert changed(reload(service)) == {"mqtt": []}
+    assert service.ready() and service.metric("mqtt_disconnects_total") == 0
+    idle_broker.stop()
+    wait_for(lambda: not service.ready(), "the loss of the broker")
+    start_with("second")
+    wait_for(service.ready, "the new password")

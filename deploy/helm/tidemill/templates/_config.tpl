@@ -34,6 +34,26 @@
 {{- toToml $config -}}
 {{- end }}
 
+{{/* What a reload cannot change, by the rules of server/app/config/config_changes.cc. */}}
+{{- define "tidemill.fixedConfig" -}}
+{{- $config := include "tidemill.config" . | fromToml -}}
+{{- $fixed := omit $config "tokens" "sinks" "incidents" "models" -}}
+{{- $_ := unset $fixed.server "allow_anonymous" -}}
+{{- with $fixed.server.tls -}}
+{{- $_ := set $fixed.server "tls" (omit . "certificate" "key" "client_ca" | merge (dict "mutual" (hasKey . "client_ca"))) -}}
+{{- end -}}
+{{- if hasKey $fixed "mqtt" -}}
+{{- $mqtt := omit $fixed.mqtt "username" "password_file" "password_env" -}}
+{{- $_ := omit ($mqtt.tls | default dict) "ca" "certificate" "key" | set $mqtt "tls" | set $fixed "mqtt" -}}
+{{- end -}}
+{{- if hasKey $fixed "cluster" -}}
+{{- range $name, $model := $config.models -}}
+{{- $_ := omit $model "output" "history" "alerts" "alert_threshold" | set $fixed (print "models." $name) -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $fixed -}}
+{{- end }}
+
 {{- define "tidemill.workers" -}}
 {{- include "tidemill.config" . | fromToml | dig "cluster" "workers" 1 -}}
 {{- end }}

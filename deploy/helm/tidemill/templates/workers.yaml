@@ -1,4 +1,5 @@
 {{- $config := include "tidemill.config" . }}
+{{- $fixed := ternary (include "tidemill.fixedConfig" .) $config .Values.reload }}
 {{- $secrets := omit (fromToml $config) "models" | include "tidemill.secrets" }}
 {{- $scheme := include "tidemill.scheme" . }}
 {{- $labels := include "tidemill.workerLabels" . | fromYaml }}
@@ -19,7 +20,7 @@ spec:
   template:
     metadata:
       labels: {{- merge dict $labels .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict "checksum/config" (sha256sum $config)) .Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/config" (sha256sum $fixed)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       {{- include "tidemill.pod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
@@ -42,7 +43,7 @@ spec:
       containers:
         - name: tidemill
           {{- include "tidemill.container" . | nindent 10 }}
-          args: [serve, --config, /etc/tidemill/tidemill.toml]
+          args: [serve, --config, /etc/tidemill/tidemill.toml{{ if .Values.reload }}, --reload-on-change{{ end }}]
           {{- with .Values.env }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
