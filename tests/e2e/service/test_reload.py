@@ -140,7 +140,7 @@ def test_topics_come_move_and_go_on_the_connections_that_stand(serve, broker, fi
 
 
 def test_a_wrong_file_changes_nothing_and_says_why(serve):
-    service = serve(small("m"), server='max_memory = "200MiB"\nkeep_days = 3')
+    service = serve(small("m"), server='max_memory = "260MiB"\nkeep_days = 3')
     service.api.ingest([sample(0)])
     stream, good = watch(service, "m"), service.config.read_text()
     assert service.metric("last_reload_successful") == 1
@@ -178,7 +178,7 @@ def test_a_wrong_file_changes_nothing_and_says_why(serve):
 
 
 def test_a_new_model_takes_its_memory_from_the_room_of_the_others(serve):
-    service = serve(small("m"), server='max_memory = "200MiB"')
+    service = serve(small("m"), server='max_memory = "260MiB"')
 
     def room():
         return service.api.call("GetStatus", {"model": "m"}).models[0].memory.room_for_devices
