@@ -25,6 +25,7 @@
 #include "app/weights/commands.h"
 #include "base/limits.h"
 #include "base/status.h"
+#include "formats/files/file_kinds.h"
 #include "formats/text/text.h"
 
 namespace tidemill {
@@ -72,10 +73,18 @@ class CommandLine {
   std::map<const CLI::App*, std::function<absl::Status()>> runs_;
 };
 
+// For the name of a file to write, which is packed if it ends in .gz and `gzip` allows that.
+CLI::Validator Written(bool gzip) {
+  return {[gzip](const std::string& path) { return Message(CheckWritableName(path, gzip)); }, ""};
+}
+
+constexpr char kSortHelp[] = "Take the rows of all files in the order of their times; large ones need room in TMPDIR";
+
 template <typename Args>
 void AddOutput(CLI::App& command, Args& args) {
-  command.add_option("--output", args.output, "Where to write a result for each row (default: standard output)");
-  command.add_option("--output-format", args.output_format, "By default csv if --output ends in .csv")
+  command.add_option("--output", args.output, "Where to write a result for each row (default: standard output)")
+      ->check(Written(true));
+  command.add_option("--output-format", args.output_format, "By default csv if --output ends in .csv or .csv.gz")
       ->check(CLI::IsMember({"jsonl", "csv"}));
 }
 
@@ -89,14 +98,16 @@ void AddReplay(CommandLine& line) {
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--model", args.model, "The model to run, if there are several");
   AddOutput(command, args);
-  command.add_option("--report", args.report, "An HTML page to write, with charts of predictions and of learning");
+  command.add_option("--report", args.report, "An HTML page to write, with charts of predictions and of learning")
+      ->check(Written(true));
   command.add_option("--report-at", args.report_times, "A time whose forecast the report draws; may be repeated")
       ->allow_extra_args(false)
       ->needs("--report");
   command.add_option("--report-device", args.report_devices, "A device that the report draws; may be repeated")
       ->allow_extra_args(false)
       ->needs("--report");
-  command.add_option("--incidents", args.incidents, "A file to write incidents to, as JSON Lines");
+  command.add_option("--incidents", args.incidents, "A file to write incidents to, as JSON Lines")
+      ->check(Written(true));
   command.add_option("--labels", args.labels, "A file of labels by id, or of events");
   command.add_option("--label-delay", args.label_delay,
                      "How long each label stays unknown: a time (2h), or a number of its device's samples (10)");
@@ -106,6 +117,7 @@ void AddReplay(CommandLine& line) {
       ->check(CLI::Range(1, 1'000'000));
   command.add_option("--shuffle", args.shuffle, "For sequences: draw samples at random from a buffer of this many")
       ->check(CLI::Range(0, 100'000'000));
+  command.add_flag("--sort", args.sort, kSortHelp)->excludes("--shuffle");
   command.add_option("--tensorboard", args.tensorboard, "A folder to write losses to, for TensorBoard");
   command.add_flag("--save", args.save, "Carry on from the model in data_dir, and store it there for `serve`");
 }
@@ -116,7 +128,7 @@ void AddExport(CommandLine& line) {
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--model", args.model, "The model, if there are several");
   command.add_option("--checkpoint", args.checkpoint, "A checkpoint's file (default: the newest in data_dir)");
-  command.add_option("--output", args.output, "The file to write")->required();
+  command.add_option("--output", args.output, "The file to write")->required()->check(Written(false));
   command.add_option("--format", args.format, "word2vec writes only the embeddings, as text")
       ->capture_default_str()
       ->check(CLI::IsMember({"safetensors", "word2vec"}));
@@ -128,7 +140,8 @@ void AddImport(CommandLine& line) {
   command.add_option("FILE", args.file, "Weights as safetensors")->required();
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--model", args.model, "The model, if there are several");
-  command.add_option("--output", args.output, "Write a checkpoint for `tidemill load`, and leave data_dir alone");
+  command.add_option("--output", args.output, "Write a checkpoint for `tidemill load`, and leave data_dir alone")
+      ->check(Written(false));
 }
 
 void AddBench(CommandLine& line) {
@@ -209,7 +222,7 @@ void AddInit(CommandLine& line) {
       ->check(CLI::IsMember({".", ","}))
       ->excludes(broker);
   command.add_option("--encoding", args.encoding, "Of text that is not UTF-8, such as windows-1252");
-  command.add_option("--output", args.output, "A new file to write (default: standard output)");
+  command.add_option("--output", args.output, "A new file to write (default: standard output)")->check(Written(false));
 }
 
 void AddDecode(CommandLine& line) {
@@ -218,6 +231,7 @@ void AddDecode(CommandLine& line) {
                "mosquitto_sub -t 'tele/#' -F %j | tidemill decode --config tidemill.toml");
   command.add_option("FILE", args.file,
                      "CSV or JSON Lines; - is standard input. With none, lines of {\"topic\", \"payload\"} are read");
+  command.add_flag("--sort", args.sort, "Take the file's rows in the order of their times")->needs("FILE");
   command.add_option("--config", args.config, "The configuration file")->required();
   command.add_option("--model", args.model, "The model, if there are several");
 }
@@ -246,6 +260,7 @@ void AddSend(CommandLine& line) {
   command.get_option("--config")->required();
   command.add_option("FILE", args.files, "CSV or JSON Lines, sent in this order; - is standard input")->required();
   AddOutput(command, args);
+  command.add_flag("--sort", args.sort, kSortHelp);
   command.add_option("--rate", args.rate, "Rows a second (default: as fast as they are answered)")
       ->check(Within(1e-3, 1e9));
 }

@@ -38,6 +38,8 @@ struct SourceOptions {
   TimeUnit time_unit = TimeUnit::kBySize;
   std::string time_zone = "UTC";
   std::vector<std::string> missing;  // spellings of a missing value
+  // No key: the model holds values, so a message that only says that one is unavailable is of use to it.
+  bool holds_values = false;
 
   // Of a format with sessions, whose messages have only what changed.
   bool rebirth = false;  // whether a node is asked for its births when they are missing

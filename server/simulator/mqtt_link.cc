@@ -36,10 +36,13 @@ absl::Status CheckImitable(const SourceOptions& source, const std::string& resul
     return absl::InvalidArgumentError(
         "over MQTT the model needs a `topic` under both [source] and [output]; or give --topic and --result-topic");
   }
+  if (source.topic.find("{device") != source.topic.rfind("{device")) {
+    return absl::InvalidArgumentError("the simulator names a device by one level of the topic; use --via grpc");
+  }
   if (source.format == &kProtobufFormat) return absl::OkStatus();
   const auto nested = [](const std::string& name) { return name.starts_with('/'); };
   if (source.format != &kJsonFormat || source.topic.find("{field}") != std::string::npos || !source.fields.empty() ||
-      std::ranges::any_of(source.device, nested)) {
+      !source.value.empty() || !source.quality.empty() || std::ranges::any_of(source.device, nested)) {
     return absl::InvalidArgumentError(
         "the simulator writes only protobuf, or flat JSON with the inputs under their own names; use --via grpc");
   }

@@ -1,5 +1,5 @@
 tidemill_test(formats
-  SOURCES files/csv_reader_test.cc files/json_test.cc files/sequences_test.cc
+  SOURCES files/csv_reader_test.cc files/json_test.cc files/long_form_test.cc files/sequences_test.cc
           mapping/topic_test.cc
           messages/messages_test.cc
           results/results_test.cc results/skill_test.cc

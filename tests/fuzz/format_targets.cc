@@ -3,6 +3,7 @@
 #include "app/config/config.h"
 #include "base/limits.h"
 #include "formats/files/file_reader.h"
+#include "formats/files/row_audit.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
 #include "formats/messages/known_decoder.h"
@@ -100,6 +101,30 @@ void ReadFile(std::string_view input) {
   }
 }
 
+// As a message, and as a file that is read in its own order and sorted by way of a temporary file.
+void ReadLongForm(std::string_view input) {
+  SourceOptions source{.device = {"device"}, .time = {"time"}, .field = {"tag"}, .value = "v", .quality = "q"};
+  source.readings = "rows";
+  source.time_zone = "Europe/Rome";
+  Decode(*MakeDecoder(kSchema, source), input);
+  Decode(*MakeDecoder(kSchema, {.topic = "{field}", .value = "v"}), input, "a");
+  Decode(*MakeDecoder(kSchema, {.format = &kInfluxFormat, .field = {"_measurement", "tag"}, .value = "v"}), input);
+  for (const bool sort : {false, true}) {
+    SampleFiles files(kSchema, source);
+    const auto reader = sort ? files.OpenSorted({AsFile(input)}, /*memory=*/256) : files.Open(AsFile(input));
+    if (!reader.ok()) continue;
+    RowAudit audit(kSchema, source);
+    Nanos last = kNoTime;
+    for (Sample sample; (*reader)->Next(sample).value_or(false); last = sample.time) {
+      ExpectSound(sample);
+      Expect(!sort || sample.time >= last);
+      audit.Observe(sample);
+    }
+    Expect(!sort || (audit.CheckSeries(/*ended=*/true).ok() && audit.CheckDirection().ok()));
+    Expect(std::ranges::all_of((*reader)->warnings(), IsUtf8));
+  }
+}
+
 void ExpectSoundSequence(const Sample& sample) {
   Expect(IsUtf8(sample.problem) && IsUtf8(sample.text));
   Expect(sample.values.size() % 2 == 0 && sample.values.size() <= 2 * kMaxSteps);
@@ -150,6 +175,7 @@ void ReadTime(std::string_view input) {
     AppendTime(*time, text);
     Expect(plain.Parse(text) == time);
   }
+  Expect(IsUtf8(std::string(plain.CheckUnambiguous(Trimmed(input)).message())));
   Expect(ParseDuration(input).value_or(0) >= 0);
 }
 
@@ -163,7 +189,7 @@ void ReadTopics(std::string_view input) {
   const auto pattern = TopicPattern::Parse(line());
   const auto topics = TopicTemplate::Parse(line());
   const std::string name = line();
-  if (pattern.ok() && pattern->Match(name)) Expect(pattern->FieldOf(name).find('/') == std::string_view::npos);
+  if (pattern.ok() && pattern->Match(name)) Expect(pattern->FieldOf(name).size() <= name.size());
   if (!topics.ok() || name.empty() || !IsUtf8(name)) return;
   std::string topic, plain;
   topics->Render(name, topic);
@@ -208,6 +234,12 @@ std::vector<Target> FormatTargets() {
        ReadSequences,
        {R"({"x": [[1, null], null, ["3", 4]], "a": [1, -200], "rows": [{"b": [2, nan]}], "y": 1})",
         "x,a,b,y\n\"[1, 2]\",1 2,3;4,5\n", "1,5 2,5", SequenceBatch()}},
+      {"long",
+       ReadLongForm,
+       {R"({"device": "d", "rows": [{"tag": "b", "v": 1, "time": 9, "q": true}, {"tag": "mode", "v": "x", "time": 8}]})",
+        "#group,a\n,result,table,time,v,tag,device,q\n,,0,2025-10-26 02:30,1,a,d,Good\n\n#datatype,b\n"
+        ",result,table,tag,device,v,time\n,,1,y,d,ok,2025-10-26 02:10\n",
+        "\"TOA5\",,,,,,,\ntime,device,tag,v,q\nTS,,,C,\n260211064000,d,a,unavailable,Bad\n", "m,tag=a v=1 5"}},
       {"gzip", ReadFile, {Packed("device,id,time,a,b,mode\nd,1,1700000000,1,2,x\n")}},
       {"encoding", ReadEncodedFile, {Wide("a,b,mode\n1,2,x\n"), Wide("{\"a\": 1}\n")}},
       {"nested",
@@ -221,8 +253,13 @@ std::vector<Target> FormatTargets() {
       {"influx",
        Reads({.format = &kInfluxFormat, .device = {"device"}}),
        {"m,device=d\\ 1 a=1i,b=t,mode=\"x\\\"\" 1700000000000000000\n# c\nm,device=e a=2"}},
-      {"time", ReadTime, {"2026-02-11T06:40:00.5+01:00", "1770792000123.5", "29/03/2026 02:30:00", "46054.5", "1h30m"}},
-      {"topic", ReadTopics, {"$share/g/a/{device}/{field}/#\nout/{device}/x\na/b/c", "+/{device...}\n{device}\n$x/+"}},
+      {"time",
+       ReadTime,
+       {"2026-02-11T06:40:00.5+01:00", "1770792000123.5", "29/03/2026 02:30:00", "46054.5", "260211064000", "1h30m"}},
+      {"topic",
+       ReadTopics,
+       {"$share/g/a/{device}/{field}/#\nout/{device}/x\na/b/c", "+/{device...}\n{device}\n$x/+",
+        "{device}/{field}/{field}/{device...}\nx\na/b/c/d/e"}},
       {"config",
        [](std::string_view input) { ParseConfig(input, "c").IgnoreError(); },
        {R"(server = { min_free = "1GiB", grpc = "[::1]:1", sync_interval = "1s" }

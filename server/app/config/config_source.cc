@@ -62,8 +62,8 @@ void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor
   visit({.name = "format", .field = keys::OneOf(source.format, formats)});
   visit({.name = "topic", .field = &source.topic, .check = [&] {
            TIDEMILL_RETURN_IF_ERROR(CheckTopic<TopicPattern>(source.topic));
-           return Require(!NamesField(source.topic) || source.format->one_field,
-                          R"(may have {field} only with format = "scalar")");
+           return Require(!NamesField(source.topic) || source.format->one_field || source.format == &kJsonFormat,
+                          R"(may have {field} only with format = "scalar" or "json")");
          }});
   visit({.name = "label_topic",
          .field = &source.label_topic,
@@ -87,12 +87,38 @@ void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor
   visit(QosKey(source.qos));
 }
 
+void VisitLongFormKeys(SourceOptions& source, const Schema& schema, keys::Visitor visit) {
+  const keys::Scope steps(!schema.kind().sequence_network(), "is for models whose samples are single readings");
+  for (keys::Key key :
+       {FieldsKey("field", source.field), FieldKey("value", source.value), FieldKey("quality", source.quality)}) {
+    key.scope = steps;
+    visit(key);
+  }
+  visit({.name = "good", .field = &source.good, .scope = {!source.quality.empty(), "needs `quality`"}, .check = [&] {
+           return Require(!source.good.empty(), "names no quality, so every value would be missing");
+         }});
+}
+
+// Whether something says which input each value is.
+void CheckLongForm(ConfigTable& table, const Schema& schema, const SourceOptions& source) {
+  const bool by_topic = NamesField(source.topic) && source.format == &kJsonFormat;
+  if (source.value.empty()) {
+    if (!source.field.empty()) table.Refuse("field", "needs `value`, the key or column that holds the value");
+    if (by_topic) table.Refuse("topic", R"(has {field}, so it needs `value` for a JSON payload, or format = "scalar")");
+  } else if (source.field.empty() && !NamesField(source.topic) && schema.inputs.size() != 1) {
+    table.Refuse("value", "needs `field`, or {field} in the topic, to say which input it is");
+  } else if (std::ranges::count(source.field, source.value) > 0) {
+    table.Refuse("value", "is also the `field`");
+  }
+}
+
 // The keys of [source] that [history] has too.
 void VisitMappingKeys(SourceOptions& source, const Schema& schema, keys::Visitor visit) {
   visit(FieldsKey("device", source.device));
   visit(FieldsKey("time", source.time));
   visit(FieldKey("id", source.id));
   visit(FieldKey("readings", source.readings));
+  VisitLongFormKeys(source, schema, visit);
   visit({.name = "window",
          .field = &source.window,
          .scope = {schema.kind().windows(), R"(needs sample = "sequence", without `text` or `tokens`)"},
@@ -201,6 +227,7 @@ void CheckFormat(ConfigTable& table, const Schema& schema, const SourceOptions& 
 void ReadMapping(ConfigTable table, KeyReader& reader, const Schema& schema, SourceOptions& source) {
   VisitMappingKeys(source, schema, [&](const keys::Key& key) { reader.ReadAndCheck(table, key); });
   ReadFields(table.Table("fields"), schema, source);
+  CheckLongForm(table, schema, source);
 }
 
 }  // namespace
@@ -212,7 +239,14 @@ void ReadFormats(ConfigTable table, KeyReader& reader, ModelConfig& model) {
   ReadMapping(source, reader, schema, model.source);
   CheckFormat(source, schema, model.source);
   ReadMapping(table.Table("history"), reader, schema, model.files);
+  model.source.holds_values =
+      std::ranges::any_of(model.learner.aggregate, [](const auto& each) { return each.second == Aggregate::kHold; });
   if (!table.Has("history")) model.files = model.source;
+  // A file has no topics, so without `field` it has a column for each input.
+  if (NamesField(model.files.topic) && model.files.field.empty() && !model.files.value.empty()) {
+    model.files.value.clear();
+    model.files.quality.clear();
+  }
   VisitOutputKeys(model.output, model.learner, [&](const keys::Key& key) { reader.ReadAndCheck(output, key); });
 }
 

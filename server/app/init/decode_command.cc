@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "formats/files/file_reader.h"
 #include "formats/files/json/json_rows.h"
+#include "formats/files/row_audit.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
 #include "formats/messages/message_decoder.h"
@@ -37,16 +38,22 @@ absl::Status Print(const Schema& schema, const Sample& sample, std::string_view 
   return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
-absl::Status DecodeFile(const std::string& path, const ModelConfig& model) {
-  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(path, model.learner.schema, model.files));
+absl::Status DecodeFile(const std::string& path, const ModelConfig& model, bool sort) {
+  SampleFiles files(model.learner.schema, model.files);
+  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, sort ? files.OpenSorted({path}) : files.Open(path));
+  RowAudit audit(model.learner.schema, model.files);
   std::error_code absent;
   const bool pipe = !std::filesystem::is_regular_file(path, absent);
   for (Sample sample;;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
     if (!more) break;
+    audit.Observe(sample);
     TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, "", pipe));
   }
   for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
+  for (const absl::Status& order : {audit.CheckSeries(/*ended=*/true), audit.CheckDirection()}) {
+    if (!order.ok()) std::cerr << AboutFile(path, Message(order)) << "\n";
+  }
   return std::cout.flush() ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
@@ -112,6 +119,7 @@ absl::Status DecodeMessages(const ModelConfig& model) {
     if (!more) return absl::OkStatus();
     if (const absl::Status status = lines.Decode(row.text, samples); !status.ok())
       samples.Add().problem = Message(status);
+    if (samples.empty()) samples.Add().problem = "the message has none of the model's series";
     for (const Sample& sample : samples) {
       TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, lines.topic(), /*flush=*/true));
     }
@@ -123,7 +131,7 @@ absl::Status DecodeMessages(const ModelConfig& model) {
 absl::Status RunDecode(const DecodeArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
-  return args.file.empty() ? DecodeMessages(model) : DecodeFile(args.file, model);
+  return args.file.empty() ? DecodeMessages(model) : DecodeFile(args.file, model, args.sort);
 }
 
 }  // namespace tidemill

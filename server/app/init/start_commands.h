@@ -21,6 +21,7 @@ struct DecodeArgs {
   std::string file;  // empty for messages on standard input
   std::string config;
   std::string model;
+  bool sort = false;
 };
 absl::Status RunDecode(const DecodeArgs& args);
 

@@ -26,6 +26,7 @@ struct SendArgs : RemoteArgs {
   std::string output;  // empty or "-" for standard output
   std::string output_format;
   double rate = 0;  // rows a second; 0 for as fast as they are answered
+  bool sort = false;
 };
 absl::Status RunSend(const SendArgs& args);
 

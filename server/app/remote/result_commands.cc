@@ -118,7 +118,9 @@ std::string JsonLine(const Schema& schema, const Result& result) {
 // Takes the file's last rows. If it has several devices, --device picks one.
 absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::PredictRequest& request) {
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
-  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(args.history, schema, remote.files));
+  SampleFiles files(schema, remote.files);
+  const bool sort = !remote.files.field.empty() && !remote.files.time.empty();  // it may be grouped by series
+  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, sort ? files.OpenSorted({args.history}) : files.Open(args.history));
   const bool picks = !args.device.empty() && !remote.files.device.empty();
   // A sequence owes nothing to earlier rows, and a token only to those of its context.
   constexpr size_t kContextRows = 512;

@@ -13,7 +13,9 @@
 #include "app/remote/remote.h"
 #include "base/log.h"
 #include "base/status.h"
+#include "formats/files/file_kinds.h"
 #include "formats/files/file_reader.h"
+#include "formats/files/row_audit.h"
 #include "formats/proto/protobuf.h"
 #include "formats/results/result_file.h"
 
@@ -31,14 +33,18 @@ class Sender {
   Sender(const Remote& remote, Schema schema, const SendArgs& args, std::ostream& out)
       : schema_(std::move(schema)),
         layout_(schema_, remote.resampled, args.output, args.output_format),
-        out_(out << layout_.Header()),
+        path_(args.output),
+        audit_(schema_, remote.files),
+        out_(out << PackedFor(path_, layout_.Header())),
         stream_(
             remote.client->OpenIngestStream([this](const v1::IngestStreamResponse& response) { Receive(response); })) {
     StartBatch(schema_, *request_.mutable_batch());
   }
 
-  // False once the stream has ended, as for Flush.
+  // False once the stream has ended, as for Flush, or the rows have turned out to be misread.
   bool Add(const Sample& sample) {
+    audit_.Observe(sample);
+    if (!audit_.CheckSeries(/*ended=*/false).ok()) return false;
     if (sample.problem.empty()) {
       ToProto(schema_, sample, *request_.mutable_batch()->add_samples());
       rows_.bytes +=
@@ -78,6 +84,14 @@ class Sender {
     return out_.flush() ? refusal_ : absl::DataLossError("cannot write the results");
   }
 
+  // After Finish, if the files were read to their end.
+  absl::Status Audit(bool skips_rows) const {
+    TIDEMILL_RETURN_IF_ERROR(audit_.Verdict(counts_[static_cast<size_t>(Outcome::kLate)]));
+    std::cerr << audit_.Warnings();
+    if (audit_.has_value() || (audit_.rows() == 0 && !skips_rows)) return absl::OkStatus();
+    return absl::FailedPreconditionError("no row could be read");
+  }
+
  private:
   // The rows of one request. Those that could not be read are not sent, and keep their place among the results.
   struct Rows {
@@ -103,21 +117,22 @@ class Sender {
         Write(result_);
       }
     }
-    out_.flush();
+    out_ << PackedFor(path_, text_) << std::flush;
+    text_.clear();
   }
 
   void Write(const Result& result) {
     ++counts_[static_cast<size_t>(result.outcome)];
     if (result.outcome == Outcome::kRejected) log_(Severity::kWarning, [&] { return "rejected: " + result.reason; });
-    line_.clear();
-    layout_.Append(result, line_);
-    out_ << line_;
+    layout_.Append(result, text_);
   }
 
   const Schema schema_;
   const size_t most_rows_ =
       std::min(kBatchRows, kBatchNumbers / (1 + schema_.predicted_numbers() + schema_.inputs.size()));
   const ResultFile layout_;
+  const std::string path_;
+  RowAudit audit_;
   v1::IngestStreamRequest request_;
   Rows rows_;
 
@@ -127,7 +142,7 @@ class Sender {
   // The stream's thread has these until Finish.
   std::ostream& out_;
   Result result_;
-  std::string line_;
+  std::string text_;
   std::array<uint64_t, kOutcomeNames.size()> counts_ = {};
   absl::Status refusal_;
   LimitedLog log_;
@@ -138,7 +153,7 @@ class Sender {
 using Readers = std::vector<std::unique_ptr<FileReader<Sample>>>;
 
 absl::Status SendRows(const Readers& readers, double rate, Sender& sender) {
-  const Nanos start = SteadyTime();
+  Nanos start = kNoTime;  // a sort takes its time before the first row
   uint64_t rows = 0;
   Sample sample;
   for (const auto& reader : readers) {
@@ -147,6 +162,7 @@ absl::Status SendRows(const Readers& readers, double rate, Sender& sender) {
       if (!more) break;
       if (!sender.Add(sample)) return absl::OkStatus();  // Finish tells why
       if (rate == 0) continue;
+      if (rows == 0) start = SteadyTime();
       const double ahead = static_cast<double>(++rows) / rate - ToSeconds(SteadyTime() - start);
       if (ahead <= 0) continue;
       if (!sender.Flush()) return absl::OkStatus();
@@ -164,9 +180,13 @@ absl::Status RunSend(const SendArgs& args) {
   // All are opened first, so that a wrong name or a missing column stops the command before anything is learnt.
   SampleFiles files(schema, remote.files);
   Readers readers;
-  for (const std::string& file : args.files) {
-    TIDEMILL_ASSIGN_OR_RETURN(readers.emplace_back(), files.Open(file));
+  if (args.sort) {
+    TIDEMILL_ASSIGN_OR_RETURN(readers.emplace_back(), files.OpenSorted(args.files));
   }
+  for (size_t i = 0; !args.sort && i < args.files.size(); ++i) {
+    TIDEMILL_ASSIGN_OR_RETURN(readers.emplace_back(), files.Open(args.files[i]));
+  }
+  TIDEMILL_RETURN_IF_ERROR(AuditAhead(args.files, schema, remote.files, args.sort));
 
   std::ofstream file;
   if (!args.output.empty() && args.output != "-") {
@@ -187,7 +207,7 @@ absl::Status RunSend(const SendArgs& args) {
   for (const auto& reader : readers) {
     for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
   }
-  return read;
+  return read.ok() ? sender.Audit(/*skips_rows=*/!remote.files.field.empty()) : read;
 }
 
 }  // namespace tidemill

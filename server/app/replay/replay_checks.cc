@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "formats/files/file_reader.h"
+#include "formats/files/row_audit.h"
 
 namespace tidemill {
 namespace {
@@ -118,7 +119,8 @@ absl::Status CheckReplay(const ReplayArgs& args, const ModelConfig& model) {
   TIDEMILL_RETURN_IF_ERROR(CheckFlags(args, model.learner.schema));
   TIDEMILL_RETURN_IF_ERROR(CheckAhead(args, model));
   TIDEMILL_RETURN_IF_ERROR(CheckPaths(args));
-  return CheckLaterFiles(args, model);
+  TIDEMILL_RETURN_IF_ERROR(CheckLaterFiles(args, model));
+  return AuditAhead(args.files, model.learner.schema, model.files, args.sort);
 }
 
 }  // namespace tidemill

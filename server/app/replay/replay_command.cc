@@ -21,6 +21,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/files/file_reader.h"
+#include "formats/files/row_audit.h"
 #include "formats/results/result_file.h"
 #include "learn/learner.h"
 
@@ -61,6 +62,8 @@ class Replay {
     // The rows before a failure still get their results.
     absl::Status status = ReadSamples();
     status.Update(WriteResults());
+    // What was misread is not to be saved.
+    TIDEMILL_RETURN_IF_ERROR(misread_);
     if (!status.ok()) return SaveUnfinished(status);
     if (!begun_) TIDEMILL_RETURN_IF_ERROR(Begin());
     if (resumed_) {
@@ -70,6 +73,7 @@ class Replay {
     TIDEMILL_RETURN_IF_ERROR(output_.Close());
     TIDEMILL_RETURN_IF_ERROR(incidents_.Close());
     TIDEMILL_RETURN_IF_ERROR(labels_.ApplyRest());
+    TIDEMILL_RETURN_IF_ERROR(Audit());
 
     // The summary scores the samples that still wait for labels, but in the saved model they go on waiting.
     const absl::StatusOr<std::string> saved = SaveFinished();
@@ -105,9 +109,10 @@ class Replay {
     begun_ = true;
     if (store_ != nullptr) resumed_ = store_->bookmark();
     if (resumed_ && resumed_->first_row != bookmark_.first_row) {
-      console_.Say(absl::StrCat("A replay was stopped after row ", resumed_->rows,
-                                ", but this one differs in its first row, or in a shuffle's buffer, seed or file "
-                                "sizes. It starts from the beginning, and may learn those rows again.\n"));
+      console_.Say(
+          absl::StrCat("A replay was stopped after row ", resumed_->rows,
+                       ", but this one differs in its first row, in --sort, or in a shuffle's buffer, seed or file "
+                       "sizes. It starts from the beginning, and may learn those rows again.\n"));
       resumed_.reset();
     }
     carried_on_ = resumed_.has_value();
@@ -120,6 +125,14 @@ class Replay {
       console_.Say(absl::StrCat("Going on after row ", resumed_->rows, ", where this replay was stopped.\n"));
     TIDEMILL_RETURN_IF_ERROR(output_.Open(resumed_ ? resumed_->output : WrittenFile(), layout_.Header()));
     return incidents_.Open(resumed_);
+  }
+
+  // At the end of an epoch, with every row answered. The first one's verdict holds for all.
+  absl::Status Audit() {
+    if (epoch_ > 0) return absl::OkStatus();
+    misread_ = audit_.Verdict(ReadStats().samples[static_cast<size_t>(Outcome::kLate)]);
+    if (misread_.ok()) console_.Say(audit_.Warnings());
+    return misread_;
   }
 
   // Whether the row just counted was learnt by the replay that was stopped.
@@ -174,8 +187,11 @@ class Replay {
   }
 
   absl::Status ReadSamples() {
-    const ReplayOrder order{args_.files, args_.epochs, static_cast<size_t>(args_.shuffle),
-                            model_.learner.training.seed};
+    const ReplayOrder order{.files = args_.files,
+                            .epochs = args_.epochs,
+                            .shuffle = static_cast<size_t>(args_.shuffle),
+                            .seed = model_.learner.training.seed,
+                            .sort = args_.sort};
     bookmark_.all_rows = ShuffleFingerprint(order);
     TIDEMILL_ASSIGN_OR_RETURN(const auto reader, ReplayReader::Start(schema_, model_.files, order));
     const bool piped = std::ranges::any_of(args_.files, IsPipe);
@@ -199,6 +215,11 @@ class Replay {
     Sample& sample = row.sample;
     if (row.epoch != epoch_ && !resumed_) TIDEMILL_RETURN_IF_ERROR(TurnEpoch());
     epoch_ = row.epoch;
+    if (epoch_ == 0) {
+      audit_.Observe(sample);
+      misread_ = audit_.CheckSeries(/*ended=*/false);
+      TIDEMILL_RETURN_IF_ERROR(misread_);
+    }
     if (store_ != nullptr) {
       bookmark_.Count(sample);
       if (args_.epochs > 1 && sample.problem.empty() && !all_devices()) devices_.insert(sample.device);
@@ -214,7 +235,9 @@ class Replay {
     unsaved_ = true;
     TIDEMILL_RETURN_IF_ERROR(Feed(sample, result));
     if (result.outcome == Outcome::kRejected && epoch_ == 0 && rejected_rows_++ < kShownProblems) {
-      console_.Say(absl::StrCat("A row of ", args_.files[row.file], " is rejected: ", result.reason, "\n"));
+      const bool mixed = args_.sort && args_.files.size() > 1;  // the reason then names the file
+      console_.Say(
+          absl::StrCat("A row", mixed ? "" : " of " + args_.files[row.file], " is rejected: ", result.reason, "\n"));
     }
     TIDEMILL_RETURN_IF_ERROR(TallyAnswers());
     return fed_ < results_.size() ? absl::OkStatus() : WriteResults();
@@ -243,6 +266,7 @@ class Replay {
   absl::Status TurnEpoch() {
     TIDEMILL_RETURN_IF_ERROR(WriteResults());
     if (rejected_rows_ == written_rows_ && !carried_on_) return absl::FailedPreconditionError(kNoRowRead);
+    TIDEMILL_RETURN_IF_ERROR(Audit());
     TIDEMILL_RETURN_IF_ERROR(labels_.ApplyRest());
     TIDEMILL_RETURN_IF_ERROR(EndEpoch());
     const auto replayed = [&](const std::string& device) { return all_devices() || devices_.contains(device); };
@@ -308,6 +332,8 @@ class Replay {
   const ResultFile layout_;
   std::optional<ReplayReport> report_;
   AheadSchedule ahead_{schema_, learner_};
+  RowAudit audit_{schema_, model_.files};
+  absl::Status misread_;  // as the audit has it
 
   std::vector<Result> results_;  // the first fed_ are yet to be written
   std::vector<Origin> origins_;

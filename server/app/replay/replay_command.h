@@ -22,6 +22,7 @@ struct ReplayArgs {
   std::vector<std::string> ahead;
   int epochs = 1;
   int shuffle = 0;    // samples in the buffer; 0 keeps their order
+  bool sort = false;  // whether the rows are taken in the order of their times
   bool save = false;  // whether the model comes from, and goes to, the data_dir
 
   std::vector<std::string> report_times, report_devices;  // what the report draws; none for its own choice

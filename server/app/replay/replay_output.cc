@@ -6,6 +6,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "formats/files/file_kinds.h"
+
 namespace tidemill {
 
 absl::Status ReplayOutput::Open(const WrittenFile& earlier, const std::string& header) {
@@ -25,6 +27,12 @@ absl::Status ReplayOutput::Open(const WrittenFile& earlier, const std::string& h
 }
 
 absl::Status ReplayOutput::Write(const std::string& text) {
+  if (!NamesGzip(path_)) return WriteBytes(text);
+  // Even a file with no text must be gzip.
+  return WriteBytes(text.empty() && bytes_ > 0 ? text : PackedFor(path_, text));
+}
+
+absl::Status ReplayOutput::WriteBytes(const std::string& text) {
   bytes_ += text.size();
   if (out_ != &file_ && isatty(STDOUT_FILENO) != 0) console_.Erase();
   return *out_ << text << std::flush ? absl::OkStatus() : WriteError();

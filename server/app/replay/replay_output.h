@@ -39,7 +39,8 @@ class Console {
   Nanos last_ = SteadyTime();
 };
 
-// Where a replay's results or incidents go: a file, or standard output if `path` is empty or "-".
+// Where a replay's results or incidents go: a file, or standard output if `path` is empty or "-". A name that
+// ends in .gz gets gzip.
 class ReplayOutput {
  public:
   ReplayOutput(std::string path, Console& console) : path_(std::move(path)), console_(console) {}
@@ -53,6 +54,7 @@ class ReplayOutput {
   bool failed() const { return out_->fail(); }
 
  private:
+  absl::Status WriteBytes(const std::string& text);
   absl::Status WriteError() const;
 
   const std::string path_;

@@ -66,7 +66,7 @@ class Shards {
         stop_(stop),
         warn_(std::move(warn)),
         random_(Mix(order.seed + 3)),
-        turns_(order.files.size()) {
+        turns_(order.sort ? 1 : order.files.size()) {
     std::iota(turns_.begin(), turns_.end(), 0);
   }
 
@@ -111,7 +111,8 @@ class Shards {
     while (opened_ < turns_.size() && open_.size() < (order_.shuffle > 0 ? ReplayReader::kOpenFiles : 1)) {
       const size_t file = turns_[opened_++];
       const std::string& path = order_.files[file];
-      TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader<Sample>> reader, files_->Open(path));
+      TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader<Sample>> reader,
+                                order_.sort ? files_->OpenSorted(order_.files) : files_->Open(path));
       open_.push_back({std::move(reader), file, ShareOf(path)});
     }
     return absl::OkStatus();
@@ -305,7 +306,7 @@ class ReadingThread final : public ReplayReader {
 }  // namespace
 
 uint64_t ShuffleFingerprint(const ReplayOrder& order) {
-  if (order.shuffle == 0) return 0;
+  if (order.shuffle == 0) return order.sort ? 1 : 0;
   std::string text = absl::StrCat(order.shuffle, " ", order.seed);
   for (const std::string& path : order.files) absl::StrAppend(&text, " ", ShareOf(path));
   return StableHash(text);

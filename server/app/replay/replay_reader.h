@@ -20,16 +20,17 @@ struct ReplayOrder {
   size_t shuffle = 0;  // rows to draw from; 0 keeps their order
   uint64_t seed = 0;
   size_t most_shuffled_bytes = size_t{2} << 30;
+  bool sort = false;  // by time, across the files; not with a shuffle
 };
 
 // Of all that decides a shuffle apart from the rows themselves: the files' sizes, the buffer and the seed. 0 with no
-// shuffle.
+// shuffle, and 1 for a sort.
 uint64_t ShuffleFingerprint(const ReplayOrder& order);
 
 struct ReplayRow {
   Sample sample;
   int epoch = 0;           // from 0
-  size_t file = 0;         // in ReplayOrder::files
+  size_t file = 0;         // in ReplayOrder::files; 0 after a sort
   uint64_t number = 0;     // in its file, from 1
   double done = kMissing;  // how much of all epochs had been read with it, from 0 to 1
   size_t bytes = 0;        // about

@@ -63,9 +63,8 @@ absl::Status RunServe(const ServeArgs& args) {
     for (ModelConfig& model : config.models) {
       model.learner.memory = {.partitions = worker.partitions,
                               .own_partitions = (worker.partitions + worker.workers - 1) / worker.workers,
-                              .partition_of = [](std::string_view device, int partitions) {
-                                return cluster::Placement{partitions}.Of(device);
-                              }};
+                              .partition_of = cluster::JoinsLevels(model.source) ? cluster::PartitionOf<true>
+                                                                                 : cluster::PartitionOf<false>};
     }
   }
   TIDEMILL_ASSIGN_OR_RETURN(const MemoryPlan memory, MemoryPlan::Make(config, ReadMemoryLimits()));

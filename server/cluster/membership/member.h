@@ -31,7 +31,7 @@ struct Member {
   bool seated() const { return SteadyTime() < seated_until; }
   // The number of the fleet's stream, as Placement::OfKnown gives it.
   int fleet() const { return options.partitions; }
-  Placement placement() const { return {options.partitions, dots_as_nats}; }
+  Placement placement() const { return {options.partitions, dots_as_nats, JoinsLevels(source)}; }
 
   const Nats& nats;
   const ClusterOptions options;

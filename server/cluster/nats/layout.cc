@@ -6,7 +6,6 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -18,7 +17,7 @@ namespace {
 struct Pattern {
   std::string model, topic;
   std::vector<std::string> levels;
-  std::optional<size_t> device;  // which of them; none for the fleet's stream
+  std::vector<size_t> device;  // which of them; none for the fleet's stream
 };
 
 absl::Status Refuse(const std::string& model, const std::string& topic, const std::string& why) {
@@ -36,9 +35,11 @@ absl::Status AddPatterns(const std::string& model, const std::string& topic, std
   if (topic.empty()) return absl::OkStatus();
   Pattern pattern{model, topic, absl::StrSplit(topic, '/')};
   std::vector<std::string>& levels = pattern.levels;
-  if (!for_fleet) pattern.device = std::ranges::find(levels, "{device}") - levels.begin();
-  if (pattern.device == levels.size()) {
-    return Refuse(model, topic, "must have {device} as one level, which NATS chooses the partition by");
+  for (size_t i = 0; i < levels.size(); ++i) {
+    if (levels[i] == "{device}") pattern.device.push_back(i);
+  }
+  if (!for_fleet && (pattern.device.empty() || levels.back() == "{device...}")) {
+    return Refuse(model, topic, "must have {device} as one level or several, which NATS chooses the partition by");
   }
   TIDEMILL_RETURN_IF_ERROR(CheckCharacters(model, topic));
   if (topic.starts_with('$')) return Refuse(model, topic, "cannot start with $");
@@ -67,15 +68,16 @@ bool Overlap(const std::vector<std::string>& a, const std::vector<std::string>& 
 // The whole subject is kept behind the partition's, so that the worker can read the topic.
 std::string Destination(const std::string& cluster, int partitions, const Pattern& pattern) {
   std::vector<std::string> levels = pattern.levels;
-  int wildcards = 0, device = 0;
+  int wildcards = 0;
+  std::string device;
   for (size_t i = 0; i < levels.size(); ++i) {
     if (levels[i] == "*") levels[i] = absl::StrCat("{{wildcard(", ++wildcards, ")}}");
-    if (i == pattern.device) device = wildcards;
+    if (std::ranges::count(pattern.device, i) > 0) absl::StrAppend(&device, ",", wildcards);
   }
   const Names names(cluster, pattern.model, partitions);
   const std::string rest = "mqtt." + absl::StrJoin(levels, ".");
-  if (!pattern.device) return names.In(partitions, rest);
-  return names.Subject(absl::StrCat("in.{{partition(", partitions, ",", device, ")}}.", rest));
+  if (pattern.device.empty()) return names.In(partitions, rest);
+  return names.Subject(absl::StrCat("in.{{partition(", partitions, device, ")}}.", rest));
 }
 
 }  // namespace
@@ -83,11 +85,14 @@ std::string Destination(const std::string& cluster, int partitions, const Patter
 int Placement::Of(std::string_view device) const {
   uint32_t hash = 2166136261;  // FNV-1a
   const auto add = [&](char byte) { hash = (hash ^ static_cast<uint8_t>(byte)) * 16777619; };
+  bool level_empty = true;  // NATS writes such a level as "/"
   for (const char byte : device) {
-    const bool dot = byte == '.' && dots_as_nats;
-    add(dot ? '/' : byte);
+    const bool dot = byte == '.' && dots_as_nats, parts = byte == '/' && levels;
+    if (!parts || level_empty) add(dot ? '/' : byte);
     if (dot) add('/');
+    level_empty = parts;
   }
+  if (level_empty && !device.empty()) add('/');
   return static_cast<int>(hash % partitions);
 }
 

@@ -21,7 +21,20 @@ struct Placement {
   int partitions = 1;
   // Whether a dot counts as the "//" that NATS writes for it. Not in a cluster that was set up before it did.
   bool dots_as_nats = true;
+  // Whether a "/" parts the levels of a name, which NATS runs together. Only if JoinsLevels, since it moves devices.
+  bool levels = false;
 };
+
+template <bool kLevels>
+int PartitionOf(std::string_view device, int partitions) {
+  return Placement{.partitions = partitions, .levels = kLevels}.Of(device);
+}
+
+// Whether any of a model's topics names the device by several levels.
+inline bool JoinsLevels(const SourceOptions& source) {
+  const auto several = [](const std::string& topic) { return topic.find("{device") != topic.rfind("{device"); };
+  return several(source.topic) || several(source.label_topic) || several(source.ahead_topic);
+}
 
 // The worker that should own each partition. Their shares differ by one at most, and from one count to the next only
 // the last worker's partitions move.

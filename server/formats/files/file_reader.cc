@@ -4,15 +4,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <type_traits>
 
 #include "base/log.h"
 #include "base/status.h"
+#include "formats/files/joined_rows.h"
 #include "formats/files/json/json_rows.h"
 #include "formats/files/record_file.h"
+#include "formats/files/sorted_rows.h"
 #include "formats/files/tfrecord/example_file.h"
 #include "formats/files/tfrecord/tfrecord.h"
 #include "formats/messages/message_decoder.h"
+#include "formats/text/compact_date.h"
 #include "formats/text/repeated_hour.h"
 #include "formats/text/text.h"
 
@@ -34,10 +38,12 @@ class MappedFile final : public FileReader<Row> {
   }
 
   absl::StatusOr<bool> Next(Row& row) override {
-    record_.problem.clear();
-    const absl::StatusOr<bool> more = records_->Next(record_);
-    if (!more.ok()) return InFile(path_, more.status());
-    if (!*more) return false;
+    do {
+      record_.problem.clear();
+      const absl::StatusOr<bool> more = records_->Next(record_);
+      if (!more.ok()) return InFile(path_, more.status());
+      if (!*more) return false;
+    } while (mapper_.long_form() && Skips());
     row.Clear();
     mapper_.Map("", record_.texts, row);
     if (record_.problem.empty()) {
@@ -68,9 +74,13 @@ class MappedFile final : public FileReader<Row> {
            " has text that is no number, taken as missing: ", odd.first,
            odd.count > 1 ? absl::StrCat(" and ", odd.count - 1, " more") : "");
     }
+    if (skipped_ > 0) {
+      warn(skipped_, skipped_ == 1 ? " row is" : " rows are", " skipped for naming none of the model's series: ",
+           QuotedList(std::vector(skipped_series_.begin(), skipped_series_.end())));
+    }
     for (const std::string& warning : records_->Warnings()) warn(warning);
     for (const int field : records_->AbsentFields()) {
-      const bool label = std::ranges::count(mapper_.label_fields(), field) > 0;
+      const bool label = !mapper_.long_form() && std::ranges::count(mapper_.label_fields(), field) > 0;
       const Field& absent = mapper_.fields()[field];
       if (!label && !absent.required && (absent.choice == 0 || !absent.numeric)) continue;
       warn("there is no ", label ? "label " : "", noun_, " ", Quoted(absent.name));
@@ -108,7 +118,19 @@ class MappedFile final : public FileReader<Row> {
     bool has_number = false;  // in any row of the field
   };
 
+  bool Skips() {
+    constexpr size_t kMostNames = 1000;
+    if (!mapper_.Skips(record_.texts)) return false;
+    ++skipped_;
+    if (skipped_series_.size() < kMostNames) {
+      const std::string_view name = mapper_.SeriesName(record_.texts).substr(0, kMaxNameBytes);
+      if (!skipped_series_.contains(name)) skipped_series_.emplace(name);
+    }
+    return true;
+  }
+
   void NoteOddities() {
+    if (!mapper_.ReadsNumbers(record_.texts)) return;
     for (size_t field = 0; field < oddities_.size(); ++field) {
       const std::string_view text = record_.texts[field];
       if (!mapper_.WantsNumber(field, text)) continue;
@@ -125,6 +147,8 @@ class MappedFile final : public FileReader<Row> {
   std::unique_ptr<RecordFile> records_;
   FileRecord record_;
   std::vector<Oddity> oddities_;  // by field
+  uint64_t skipped_ = 0;
+  std::set<std::string, std::less<>> skipped_series_;
 };
 
 template <typename Row>
@@ -162,11 +186,21 @@ void TimeSurvey::Observe(Record record, uint64_t line) {
   const std::string_view text = mapper_.TimeText(record);
   if (text.empty()) return;
   ++stated_;
-  absl::Status status = mapper_.time_parser().CheckUnambiguous(text);
+  layouts_ &= mapper_.time_parser().guesses() ? CompactDateLayouts(text) : 0;
+  if (layouts_ != 0 && dates_.emplace(text).second && dates_.size() == 1) first_date_ = text;
+  absl::Status status = mapper_.CheckUnambiguous(text);
   if (status.ok()) status = mapper_.time_parser().Parse(text).status();
   if (!status.ok() && doubtful_++ == 0) {
     first_error_ = absl::FailedPreconditionError(absl::StrCat("line ", line, ": ", status.message()));
   }
+}
+
+absl::Status TimeSurvey::status() const {
+  // Timestamps at any steady pace leave the range of a minute, an hour or a day sooner.
+  constexpr size_t kSurelyDates = 64;
+  if (doubtful_ * 2 > stated_) return first_error_;
+  if (layouts_ == 0 || dates_.size() < kSurelyDates) return absl::OkStatus();
+  return absl::FailedPreconditionError(MayBeCompactDate(first_date_, layouts_).message());
 }
 
 std::string AboutFile(const std::string& path, const std::string& message) {
@@ -179,9 +213,31 @@ absl::Status InFile(const std::string& path, const absl::Status& status) {
 
 absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::Open(const std::string& path) {
   if (!hour_) hour_ = std::make_shared<RepeatedHour>();
+  TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<FileReader<Sample>> rows, OpenParts(path));
+  return source_.field.empty() ? std::move(rows) : JoinRows(std::move(rows));
+}
+
+absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::OpenSorted(std::vector<std::string> paths,
+                                                                            size_t memory) {
+  if (source_.time.empty()) {
+    return absl::InvalidArgumentError("the rows have no times for --sort to go by: set the source's `time`");
+  }
+  hour_ = std::make_shared<RepeatedHour>(/*sorting=*/true);
+  std::unique_ptr<FileReader<Sample>> rows =
+      SortRows(std::move(paths), [this](const std::string& path) { return OpenParts(path); }, memory);
+  return source_.field.empty() ? std::move(rows) : JoinRows(std::move(rows));
+}
+
+absl::StatusOr<std::unique_ptr<FileReader<Sample>>> SampleFiles::OpenParts(const std::string& path) {
   absl::StatusOr<std::unique_ptr<InputFile>> file = InputFile::Open(path, source_.encoding, stop_);
   if (!file.ok()) return InFile(path, file.status());
-  if (TfRecordReader::Suits(path, **file)) return OpenExampleFile(path, *std::move(file), schema_, source_, hour_);
+  if (TfRecordReader::Suits(path, **file)) {
+    if (source_.value.empty() && source_.quality.empty()) {
+      return OpenExampleFile(path, *std::move(file), schema_, source_, hour_);
+    }
+    return InFile(path, absl::InvalidArgumentError("`field`, `value` and `quality` do not apply to TFRecord: describe "
+                                                   "the file without them in a table [models.NAME.history]"));
+  }
   return tidemill::Open<Sample>(path, *std::move(file), RecordMapper::ForSamples(schema_, source_, hour_), schema_,
                                 source_);
 }

@@ -40,8 +40,15 @@ class SampleFiles {
   // `path` may be "-" for standard input. A column that is needed and not there is an error. Errors and warnings start
   // with the path.
   absl::StatusOr<std::unique_ptr<FileReader<Sample>>> Open(const std::string& path);
+  // In place of Open: the rows of all `paths` in the order of their times, as SortRows gives them. The source must have
+  // a `time`. This object must outlive the result.
+  absl::StatusOr<std::unique_ptr<FileReader<Sample>>> OpenSorted(std::vector<std::string> paths,
+                                                                 size_t memory = size_t{64} << 20);
 
  private:
+  // A long file's rows are not yet joined.
+  absl::StatusOr<std::unique_ptr<FileReader<Sample>>> OpenParts(const std::string& path);
+
   const Schema schema_;
   const SourceOptions source_;
   const int stop_;

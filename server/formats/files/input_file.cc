@@ -13,6 +13,7 @@
 
 #include "base/sample.h"
 #include "base/status.h"
+#include "formats/files/file_kinds.h"
 #include "formats/files/tfrecord/tfrecord.h"
 #include "formats/text/text.h"
 
@@ -118,6 +119,13 @@ void InputFile::Convert() {
   if (!std::exchange(peeked_, false)) more_ = Unpack();
   std::string_view bytes = unpacked_;
   status_ = more_.status();
+  if (!bytes.empty() && !std::exchange(recognised_, true)) {
+    if (absl::Status kind = CheckReadableKind(bytes); !kind.ok()) {
+      status_ = std::move(kind);
+      ended_ = true;
+      return;
+    }
+  }
   status_.Update(transcoder_.Append(bytes, /*last=*/!more_.value_or(false), text_));
   unpacked_.erase(0, unpacked_.size() - bytes.size());
   ended_ = !status_.ok() || !*more_;

@@ -57,7 +57,7 @@ class InputFile {
   size_t given_ = 0;                  // of `unpacked_`, by ReadBytes
   absl::StatusOr<bool> more_ = true;  // as Unpack last said
   std::unique_ptr<z_stream_s> gzip_;
-  bool begun_ = false, peeked_ = false, within_member_ = false, ended_ = false;
+  bool begun_ = false, peeked_ = false, recognised_ = false, within_member_ = false, ended_ = false;
   absl::Status status_;
 };
 

@@ -1,6 +1,7 @@
 // What the readers of CSV and JSON files share.
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include <cstdint>
@@ -40,17 +41,20 @@ class RecordFile {
 };
 
 // Refuses a file if most of its first rows have a time that is unreadable or ambiguous. A few are their rows' own
-// trouble.
+// trouble. Numbers that could each be a timestamp are ambiguous too, if many in a row all fit one layout of a date.
 class TimeSurvey {
  public:
   explicit TimeSurvey(RecordMapper& mapper) : mapper_(mapper) {}
   void Observe(Record record, uint64_t line);
-  absl::Status status() const { return doubtful_ * 2 > stated_ ? first_error_ : absl::OkStatus(); }
+  absl::Status status() const;
 
  private:
   RecordMapper& mapper_;
   size_t stated_ = 0, doubtful_ = 0;
   absl::Status first_error_;
+  uint32_t layouts_ = ~uint32_t{0};         // the CompactDateLayouts that all fit
+  absl::flat_hash_set<std::string> dates_;  // those times, while there are such layouts
+  std::string first_date_;
 };
 
 // `mapper` must outlive the result.

@@ -11,7 +11,9 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/status.h"
+#include "formats/mapping/quality.h"
 #include "formats/mapping/sequence_limits.h"
+#include "formats/text/compact_date.h"
 #include "formats/text/repeated_hour.h"
 #include "formats/text/text.h"
 
@@ -45,8 +47,15 @@ bool MeansNoCategory(std::string_view text) {
 // Whether one time is enough to raise a doubt: it is as long as a date without separators, or a spreadsheet rounded it.
 // Any counter passes through the other doubtful numbers, so only the survey of a file judges those.
 bool MayBeDoubtedAlone(std::string_view time) {
-  return time.size() == 8 ? time.find_first_not_of("0123456789") == std::string_view::npos
-                          : time.size() == 12 || time.size() == 14 || time.find("E+") != std::string_view::npos;
+  const size_t size = time.size();
+  if (size == 8 || (size == 10 && time[0] != '1'))
+    return time.find_first_not_of("0123456789") == std::string_view::npos;
+  return size == 12 || size == 14 || size == 15 || time.find("E+") != std::string_view::npos;
+}
+
+// As Home Assistant and its like say that a device is gone. "NA" and the other words for no value are an empty cell.
+bool MeansUnavailable(std::string_view text) {
+  return absl::EqualsIgnoreCase(ToAbsl(text), "unavailable") || absl::EqualsIgnoreCase(ToAbsl(text), "unknown");
 }
 
 bool HasAll(Record record, const std::vector<int>& fields) {
@@ -86,8 +95,16 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
   mapper.device_ = mapper.AddFields(source.device, /*numeric=*/false, /*required=*/true);
   if (!source.id.empty()) mapper.id_ = mapper.AddFields({source.id}, false, true);
   mapper.time_ = mapper.AddFields(source.time, false, true);
+  if (!source.quality.empty()) mapper.quality_ = mapper.AddFields({source.quality}, false, true);
+  mapper.good_ = source.good;
+  mapper.holds_values_ = source.holds_values;
+  if (!source.value.empty() && (!source.field.empty() || source.topic.find("{field}") != std::string::npos)) {
+    mapper.AddSeries(schema, source);
+    return mapper;
+  }
   if (!schema.kind().windows()) {
-    mapper.inputs_ = mapper.AddFields(Located(schema.inputs, source), true, true);
+    mapper.inputs_ =
+        mapper.AddFields(source.value.empty() ? Located(schema.inputs, source) : std::vector{source.value}, true, true);
   } else if (source.window.empty()) {
     mapper.series_ = mapper.AddLists(Located(schema.inputs, source));
   } else {
@@ -98,6 +115,75 @@ RecordMapper RecordMapper::ForSamples(const Schema& schema, const SourceOptions&
   mapper.categories_ = mapper.AddFields(Located(schema.categories, source), false, true);
   mapper.labels_ = mapper.AddFields(Located(schema.labels, source), schema.kind().label != LabelForm::kClass, false);
   return mapper;
+}
+
+// A category or a label may be a series, or have a field of its own.
+void RecordMapper::AddSeries(const Schema& schema, const SourceOptions& source) {
+  name_fields_ = AddFields(source.field, /*numeric=*/false, /*required=*/true);
+  value_field_ = AddFields({source.value}, true, true).front();
+  const bool numeric_labels = schema.kind().label != LabelForm::kClass;
+  categories_ = AddFields(Located(schema.categories, source), false, false);
+  labels_ = AddFields(Located(schema.labels, source), numeric_labels, false);
+  const auto add = [&](const std::string& name, int place, bool numeric) {
+    named_series_[name].places.push_back(place);
+    named_series_[name].numeric |= numeric;
+  };
+  for (const int field : categories_) add(fields_[field].name, field, false);
+  for (const int field : labels_) add(fields_[field].name, field, numeric_labels);
+  input_series_ = Located(schema.inputs, source);
+  for (const std::string& name : input_series_) {
+    inputs_.push_back(static_cast<int>(fields_.size() + inputs_.size()));
+    add(name, inputs_.back(), true);
+  }
+}
+
+std::string_view RecordMapper::SeriesName(Record record) {
+  if (!topic_series_.empty() || name_fields_.empty()) return topic_series_;
+  if (name_fields_.size() == 1) return record[name_fields_.front()];
+  series_name_.clear();
+  for (const int field : name_fields_) series_name_.append(record[field]) += '/';
+  if (series_name_.size() == name_fields_.size()) return {};
+  series_name_.pop_back();
+  return series_name_;
+}
+
+bool RecordMapper::SkipsSeries(std::string_view name) const {
+  return long_form() && !name.empty() && !named_series_.contains(ToAbsl(name));
+}
+
+absl::StatusOr<bool> RecordMapper::IsGood(Record record) const {
+  if (quality_.empty()) return true;
+  return IsGoodQuality(record[quality_.front()], good_);
+}
+
+bool RecordMapper::HasGoodNumbers(Record record) {
+  if (long_form()) {
+    const auto series = named_series_.find(ToAbsl(SeriesName(record)));
+    if (series == named_series_.end() || !series->second.numeric) return false;
+  }
+  return IsGood(record).value_or(false);
+}
+
+absl::Status RecordMapper::Widen(Record record) {
+  wide_.assign(record.begin(), record.end());
+  wide_.resize(fields_.size() + inputs_.size());
+  const auto series = named_series_.find(ToAbsl(SeriesName(record)));
+  if (series == named_series_.end()) {
+    return absl::InvalidArgumentError(name_fields_.empty()
+                                          ? "the topic's level for the field is empty"
+                                          : "there is no series under " + Quoted(fields_[name_fields_.front()].name));
+  }
+  for (const int place : series->second.places) wide_[place] = record[value_field_];
+  return absl::OkStatus();
+}
+
+// A bad quality covers the record's series, or else all that it has.
+void RecordMapper::Unavail(Record record, Sample& sample) {
+  const Series* const series = long_form() ? &named_series_.at(ToAbsl(SeriesName(record))) : nullptr;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (series == nullptr || std::ranges::count(series->places, inputs_[i]) > 0) sample.values[i] = kUnavailable;
+  }
+  sample.categories.resize(categories_.size());
 }
 
 RecordMapper RecordMapper::ForLabels(const Schema& schema, const SourceOptions& source) {
@@ -176,8 +262,9 @@ std::string_view RecordMapper::TimeText(Record record) {
 }
 
 std::vector<std::string> RecordMapper::InputNames() const {
-  std::vector<std::string> names;
+  std::vector<std::string> names = input_series_;
   for (const std::vector<int>* kind : {&text_, &tokens_, &window_, &series_, &inputs_, &categories_}) {
+    if (kind == &inputs_ && long_form()) continue;
     for (const int field : *kind) names.push_back(fields_[field].name);
   }
   return names;
@@ -190,10 +277,14 @@ bool RecordMapper::HasValue(Record record, const Sample& sample) const {
       if (std::ranges::any_of(*kind, [&](int field) { return !record[field].empty(); })) return true;
     }
   }
-  return std::ranges::any_of(sample.values, [](double value) { return !std::isnan(value); }) ||
-         std::ranges::any_of(categories_, [&](int i) {
-           return !record[i].empty() && !SpellsMissing(record[i]) && !MeansNoCategory(record[i]);
-         });
+  const auto usable = [&](double value) { return holds_values_ ? !std::isnan(value) : std::isfinite(value); };
+  if (std::ranges::any_of(sample.values, usable)) return true;
+  if (sample.problem.empty()) {
+    return std::ranges::any_of(sample.categories, [](const std::string& name) { return !name.empty(); });
+  }
+  return std::ranges::any_of(categories_, [&](int i) {
+    return !record[i].empty() && !SpellsMissing(record[i]) && !MeansNoCategory(record[i]);
+  });
 }
 
 bool RecordMapper::SpellsMissing(std::string_view text) const {
@@ -232,16 +323,25 @@ absl::Status RecordMapper::ReadIdentity(std::string_view topic_device, Record re
 }
 
 absl::Status RecordMapper::ReadSample(std::string_view topic_device, Record record, Sample& sample) {
-  for (const int field : inputs_) sample.values.push_back(ReadNumber(record[field]));
+  const absl::Status named = long_form() ? Widen(record) : absl::OkStatus();
+  const Record wide = long_form() ? Record(wide_) : record;
+  for (const int field : inputs_) sample.values.push_back(ReadInput(wide[field]));
   TIDEMILL_RETURN_IF_ERROR(ReadIdentity(topic_device, record, sample));
-  for (const int field : categories_) {
-    const std::string_view text = record[field];
+  TIDEMILL_RETURN_IF_ERROR(named);
+  TIDEMILL_ASSIGN_OR_RETURN(const bool good, IsGood(record));
+  if (!good) Unavail(record, sample);
+  for (size_t i = 0; good && i < categories_.size(); ++i) {
+    const std::string_view text = wide[categories_[i]];
     sample.categories.emplace_back(SpellsMissing(text) || MeansNoCategory(text) ? std::string_view() : text);
     TIDEMILL_RETURN_IF_ERROR(CheckName("category", sample.categories.back()));
   }
   if (reads_sequences()) TIDEMILL_RETURN_IF_ERROR(ReadSequence(record, sample));
-  if (sample.time != kNoTime && instant_.near_change) hour_->Resolve(instant_.repeat, sample);
-  return ReadLabelValues(record, sample.label);
+  if (sample.time != kNoTime) {
+    trend_ = std::clamp(trend_ + (sample.time > last_time_) - (sample.time < last_time_), -4, 4);
+    last_time_ = sample.time;
+    if (instant_.near_change) hour_->Resolve(instant_.repeat, sample, {SeriesName(record), trend_ < 0});
+  }
+  return good ? ReadLabelValues(wide, sample.label) : absl::OkStatus();
 }
 
 absl::Status RecordMapper::ReadSequence(Record record, Sample& sample) {
@@ -298,8 +398,21 @@ absl::Status RecordMapper::ReadLabel(std::string_view topic_device, Record recor
   return absl::InvalidArgumentError("there is no label under " + QuotedList(names));
 }
 
-absl::StatusOr<TimeParser::Instant> RecordMapper::ReadInstant(std::string_view text) const {
-  if (MayBeDoubtedAlone(text)) TIDEMILL_RETURN_IF_ERROR(time_parser_.CheckUnambiguous(text));
+absl::Status RecordMapper::CheckUnambiguous(std::string_view time) {
+  constexpr int kMostCounts = 1024;
+  if (MayBeDoubtedAlone(time) && time.find_first_not_of("0123456789") == std::string_view::npos) {
+    if (CompactDateLayouts(time) == 0) {
+      counts_ = std::min(counts_ + 1, kMostCounts);
+    } else if (counts_ > 0) {
+      --counts_;
+      return absl::OkStatus();
+    }
+  }
+  return time_parser_.CheckUnambiguous(time);
+}
+
+absl::StatusOr<TimeParser::Instant> RecordMapper::ReadInstant(std::string_view text) {
+  if (MayBeDoubtedAlone(text)) TIDEMILL_RETURN_IF_ERROR(CheckUnambiguous(text));
   return time_parser_.ParseInstant(text);
 }
 
@@ -346,6 +459,12 @@ absl::Status RecordMapper::ReadLabelValues(Record record, std::vector<double>& v
 double RecordMapper::ReadNumber(std::string_view text) const {
   const double number = ParseNumber(text);
   return std::ranges::count(missing_numbers_, number) > 0 ? kMissing : number;
+}
+
+double RecordMapper::ReadInput(std::string_view text) const {
+  const double number = ParseNumber(text);
+  if (!std::isnan(number)) return std::ranges::count(missing_numbers_, number) > 0 ? kUnavailable : number;
+  return !text.empty() && (MeansUnavailable(text) || SpellsMissing(text)) ? kUnavailable : kMissing;
 }
 
 absl::StatusOr<int> FindClass(const std::vector<std::string>& classes, std::string_view text) {

@@ -76,6 +76,21 @@ absl::Status CheckText(std::string_view topic) {
   return absl::OkStatus();
 }
 
+// `topic` must have those `levels`. With `with_rest`, the last of them runs to its end.
+std::string_view JoinLevels(std::string_view topic, const std::vector<int>& levels, bool with_rest,
+                            std::string& joined) {
+  joined.clear();
+  int reached = 0;
+  for (const int level : levels) {
+    for (; reached < level; ++reached) topic.remove_prefix(topic.find('/') + 1);
+    const std::string_view text = with_rest && level == levels.back() ? topic : topic.substr(0, topic.find('/'));
+    if (levels.size() == 1) return text;
+    if (level != levels.front()) joined += '/';
+    joined += text;
+  }
+  return joined;
+}
+
 }  // namespace
 
 absl::StatusOr<TopicPattern> TopicPattern::Parse(std::string_view text) {
@@ -93,14 +108,12 @@ absl::StatusOr<TopicPattern> TopicPattern::Parse(std::string_view text) {
     const bool rest = level == "{device...}";
     if ((rest || level == "#") && &level != &levels.back()) return Refuse(text, "may have # or {device...} only last");
     if (rest || level == kDevice) {
-      if (pattern.device_level_ >= 0) return Refuse(text, "names the device twice");
-      pattern.device_level_ = static_cast<int>(pattern.levels_.size());
+      pattern.device_levels_.push_back(static_cast<int>(pattern.levels_.size()));
       pattern.device_takes_rest_ = rest;
       pattern.levels_.emplace_back("+");
       if (rest) pattern.levels_.emplace_back("#");
     } else if (level == "{field}") {
-      if (pattern.field_level_ >= 0) return Refuse(text, "names the field twice");
-      pattern.field_level_ = static_cast<int>(pattern.levels_.size());
+      pattern.field_levels_.push_back(static_cast<int>(pattern.levels_.size()));
       pattern.levels_.emplace_back("+");
     } else if (level == "+" || level == "#" || level.find_first_of("+#{}") == kNone) {
       pattern.levels_.push_back(level);
@@ -115,23 +128,20 @@ absl::StatusOr<TopicPattern> TopicPattern::Parse(std::string_view text) {
 std::optional<std::string_view> TopicPattern::Match(std::string_view topic) const {
   // MQTT hides topics that start with $ from a leading wildcard.
   if (topic.starts_with('$') && !levels_.front().starts_with('$')) return std::nullopt;
-  std::string_view device;
+  const auto device = [&] { return JoinLevels(topic, device_levels_, device_takes_rest_, device_); };
   size_t at = 0;  // of the topic's next level; past its end once there is none
   for (int i = 0; i < levels_.size(); ++i) {
-    if (levels_[i] == "#") return device;
+    if (levels_[i] == "#") return device();
     if (at > topic.size()) return std::nullopt;
     const std::string_view rest = topic.substr(at), level = rest.substr(0, rest.find('/'));
     if (levels_[i] != "+" && levels_[i] != level) return std::nullopt;
-    if (i == device_level_) device = device_takes_rest_ ? rest : level;
     at += level.size() + 1;
   }
-  return at > topic.size() ? std::optional(device) : std::nullopt;
+  return at > topic.size() ? std::optional(device()) : std::nullopt;
 }
 
 std::string_view TopicPattern::FieldOf(std::string_view topic) const {
-  if (field_level_ < 0) return {};
-  for (int i = 0; i < field_level_; ++i) topic.remove_prefix(topic.find('/') + 1);
-  return topic.substr(0, topic.find('/'));
+  return JoinLevels(topic, field_levels_, /*with_rest=*/false, field_);
 }
 
 absl::StatusOr<TopicTemplate> TopicTemplate::Parse(std::string_view text) {

@@ -10,6 +10,7 @@
 namespace tidemill {
 
 // The topics that a model reads, such as "plant/+/{device}/data". It may hold {device}, {device...}, {field}, + and #.
+// Several levels of the device, or of the field, are joined with "/". One thread at a time may use it.
 class TopicPattern {
  public:
   static absl::StatusOr<TopicPattern> Parse(std::string_view text);
@@ -17,8 +18,9 @@ class TopicPattern {
   // What to subscribe to.
   const std::string& filter() const { return filter_; }
   // Nothing if `topic` does not match. Otherwise the part of it that names the device, empty if the pattern has none.
+  // It holds until the next call, as does the answer of FieldOf.
   std::optional<std::string_view> Match(std::string_view topic) const;
-  // The level of a matching topic that {field} stands for; empty if the pattern has none.
+  // The part of a matching topic that {field} stands for; empty if the pattern has none.
   std::string_view FieldOf(std::string_view topic) const;
 
  private:
@@ -26,8 +28,9 @@ class TopicPattern {
 
   std::string filter_;
   std::vector<std::string> levels_;  // of the filter, after any "$share/GROUP/"
-  int device_level_ = -1, field_level_ = -1;
+  std::vector<int> device_levels_, field_levels_;
   bool device_takes_rest_ = false;
+  mutable std::string device_, field_;  // of several levels
 };
 
 // The topics that a model writes, such as "tidemill/boiler/{device}".

@@ -69,7 +69,7 @@ class InfluxDecoder final : public TextDecoder {
       }
       Set("_measurement", line_.measurement);
       Set(kTimeName, line_.timestamp);
-      Add(texts_);
+      AddRecord(texts_);
     }
     return absl::OkStatus();
   }

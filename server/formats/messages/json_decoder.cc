@@ -21,7 +21,7 @@ class JsonDecoder final : public TextDecoder {
     TIDEMILL_ASSIGN_OR_RETURN(const size_t count, records_->Read(text));
     for (size_t i = 0; i < count; ++i) {
       TIDEMILL_RETURN_IF_ERROR(CheckRoom());
-      Add(records_->record(i));
+      AddRecord(records_->record(i));
     }
     return absl::OkStatus();
   }

@@ -24,7 +24,8 @@ struct MessageTopic {
 class MessageDecoder {
  public:
   virtual ~MessageDecoder() = default;
-  // Adds at least one sample; what cannot be read becomes one with a `problem`. The caller sets `arrival`.
+  // What cannot be read becomes a sample with a `problem`. A message that is only of series that the model does not
+  // have adds none. The caller sets `arrival`.
   // In a format with sessions, a message that is sound and does not concern the model adds none.
   virtual void Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) = 0;
   // Null unless the format has sessions.

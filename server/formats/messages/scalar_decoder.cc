@@ -22,6 +22,8 @@ class ScalarDecoder final : public TextDecoder {
     source.device.clear();
     source.time.clear();
     source.id.clear();
+    source.value.clear();
+    source.quality.clear();
     return source;
   }
 

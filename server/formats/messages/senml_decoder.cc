@@ -24,8 +24,11 @@ constexpr size_t kMaxRecords = 8 * kMaxBatchSamples;
 // A time below this counts from now.
 constexpr Nanos kFirstAbsolute = (Nanos{1} << 28) * kSecond;
 
+// A pack has its own times, names and values, so these keys are the files' alone.
 SourceOptions WithoutTime(SourceOptions source) {
   source.time.clear();
+  source.value.clear();
+  source.quality.clear();
   return source;
 }
 

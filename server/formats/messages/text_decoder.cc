@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/status.h"
+#include "formats/mapping/long_form.h"
 #include "formats/mapping/sequence_limits.h"
 #include "formats/text/text.h"
 
@@ -46,12 +47,18 @@ int TextDecoder::FindField(std::string_view name) const {
 }
 
 void TextDecoder::Decode(const MessageTopic& topic, std::string_view payload, Reusable<Sample>& samples) {
+  if (mapper_.SkipsSeries(topic.field)) return;
+  mapper_.SetTopicSeries(topic.field);
   topic_device_ = topic.device;
   samples_ = &samples;
-  added_ = without_value_ = sequence_bytes_ = 0;
+  added_ = without_value_ = skipped_ = sequence_bytes_ = 0;
   const size_t first = samples.size();
   const absl::StatusOr<std::string_view> text = text_.Of(payload);
   const absl::Status status = text.ok() ? ReadText(topic.field, *text) : text.status();
+  if (status.ok() && mapper_.long_form()) {
+    if (added_ == 0 && skipped_ > 0) return;
+    Join(first);
+  }
   if (!status.ok() || added_ == 0) {
     if (mapper_.reads_sequences()) std::for_each(samples.begin() + first, samples.end(), ShedSequence);
     samples.Resize(first);
@@ -74,6 +81,28 @@ Sample& TextDecoder::Add(Record record) {
     sample.problem = no_value_;
   }
   return sample;
+}
+
+void TextDecoder::AddRecord(Record record) {
+  if (!mapper_.long_form()) {
+    Add(record);
+  } else if (mapper_.Skips(record)) {
+    ++skipped_;
+  } else {
+    ++added_;
+    mapper_.Map(topic_device_, record, samples_->Add());
+  }
+}
+
+void TextDecoder::Join(size_t first) {
+  JoinParts(*samples_, first);
+  added_ = samples_->size() - first;
+  for (size_t i = first; i < samples_->size(); ++i) {
+    Sample& sample = (*samples_)[i];
+    if (!sample.problem.empty() || mapper_.HasValue(blank_, sample)) continue;
+    ++without_value_;
+    sample.problem = no_value_;
+  }
 }
 
 // It is still mapped, since it is answered under the device that its topic names.

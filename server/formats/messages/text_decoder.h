@@ -39,6 +39,8 @@ class TextDecoder : public MessageDecoder {
   virtual absl::Status ReadText(std::string_view topic_field, std::string_view text) = 0;
 
   Sample& Add(Record record);
+  // The same for a format whose records may be of the long form.
+  void AddRecord(Record record);
   // Adds a reading that could not be read.
   void AddBroken(std::string problem);
   // An error if there is no room for another reading.
@@ -51,6 +53,9 @@ class TextDecoder : public MessageDecoder {
   size_t max_readings() const { return max_readings_; }
 
  private:
+  // Makes samples of the long form's parts, which are those from `first` on.
+  void Join(size_t first);
+
   RecordMapper mapper_;
   PayloadText text_;
   const size_t max_readings_;
@@ -61,7 +66,7 @@ class TextDecoder : public MessageDecoder {
   // Of the message being read.
   std::string_view topic_device_;
   Reusable<Sample>* samples_ = nullptr;
-  size_t added_ = 0, without_value_ = 0;
+  size_t added_ = 0, without_value_ = 0, skipped_ = 0;
   size_t sequence_bytes_ = 0;  // read and made
 };
 

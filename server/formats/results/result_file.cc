@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/status.h"
+#include "formats/files/file_kinds.h"
 #include "formats/results/result_json.h"
 #include "formats/text/json_text.h"
 #include "formats/text/time_text.h"
@@ -62,7 +63,7 @@ void AppendNextTokens(const Schema& schema, const std::vector<NextToken>& tokens
 ResultFile::ResultFile(const Schema& schema, bool resampled, std::string_view path, std::string_view format)
     : schema_(schema),
       resampled_(resampled),
-      csv_(format.empty() ? absl::EndsWithIgnoreCase(ToAbsl(path), ".csv") : format == "csv") {}
+      csv_(format.empty() ? absl::EndsWithIgnoreCase(ToAbsl(WithoutGzipEnding(path)), ".csv") : format == "csv") {}
 
 std::string ResultFile::Header() const {
   if (!csv_) return "";

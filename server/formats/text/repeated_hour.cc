@@ -32,12 +32,18 @@ bool RepeatedHour::MetBefore(const Sample& sample, uint64_t device) {
   return std::exchange(readings_[print % kReadings], print) == print;
 }
 
-void RepeatedHour::Resolve(Nanos repeat, Sample& sample) {
-  const uint64_t name = StableHash(sample.device, 0), stated = StatedInputs(sample);
+void RepeatedHour::Resolve(Nanos repeat, Sample& sample, const Unsorted& row) {
+  const uint64_t name = StableHash(sample.device, sorting_ ? StableHash(row.series) : 0), stated = StatedInputs(sample);
   if (devices_.size() >= kMaxDevices && !devices_.contains(name)) devices_.clear();
   Device& device = devices_[name];
   // What is a day away belongs to another change of the clocks.
   if (device.newest != kNoTime && std::abs(Between(device.newest, sample.time)) > kDay) device = {};
+  if (sorting_ && row.falling) {  // `newest` is then the last row's
+    if (device.newest == kNoTime || Later(sample.time, repeat) < device.newest)
+      sample.time = Later(sample.time, repeat);
+    device.newest = sample.time;
+    return;
+  }
 
   const bool again = repeat > 0 && MetBefore(sample, name);
   if (repeat > 0 && device.newest >= sample.time) {

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "base/sample.h"
@@ -13,9 +14,18 @@ namespace tidemill {
 // It holds at most about 80 MB, and nothing before a change of the clocks is near.
 class RepeatedHour {
  public:
+  // Of a row that is yet to be sorted.
+  struct Unsorted {
+    std::string_view series;  // of the long form
+    bool falling = false;     // the newest rows come first
+  };
+
+  // With `sorting`, the rows need only be in order within each series, and either way round.
+  explicit RepeatedHour(bool sorting = false) : sorting_(sorting) {}
+
   // For each sample of the hours up to such a change. Its time is the earlier instant; the later is `repeat` after
   // that, or there is none if `repeat` is 0.
-  void Resolve(Nanos repeat, Sample& sample);
+  void Resolve(Nanos repeat, Sample& sample, const Unsorted& row);
 
  private:
   struct Device {
@@ -27,6 +37,7 @@ class RepeatedHour {
   // Whether the same reading was met lately, as when a broker delivers it again.
   bool MetBefore(const Sample& sample, uint64_t device);
 
+  const bool sorting_;
   absl::flat_hash_map<uint64_t, Device> devices_;  // by the hash of the name
   std::vector<uint64_t> readings_;                 // fingerprints, each at the index of its last bits
 };

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
+#include "formats/text/compact_date.h"
 
 namespace tidemill {
 namespace {
@@ -239,7 +240,7 @@ absl::StatusOr<Nanos> TimeParser::ParseIn(std::string_view text, const absl::Tim
 
 absl::Status TimeParser::CheckUnambiguous(std::string_view text) const {
   const std::optional<Decimal> number = ParseDecimal(text);
-  if (!number || !format_.empty() || unit_ != TimeUnit::kBySize) return absl::OkStatus();
+  if (!number || !guesses()) return absl::OkStatus();
   const auto refuse = [&](const char* other_reading, const char* setting) {
     return absl::InvalidArgumentError(absl::StrCat("the time ", Quoted(text), " may count from 1970 or be ",
                                                    other_reading, ": set time_unit = \"s\" or \"ms\", or ", setting));
@@ -260,13 +261,14 @@ absl::Status TimeParser::CheckUnambiguous(std::string_view text) const {
       hour < 24 && minute < 60) {
     return refuse("a time of day", "name the date under time as well, with a time_format such as \"%d.%m.%Y %H.%M\"");
   }
-  Cursor in{text};
-  int year = 0, month = 0, day = 0;
-  if (text.size() <= 14 && number->exponent == 0 && in.Integer(4, 4, year) && in.Integer(2, 2, month) &&
-      in.Integer(2, 2, day) && year >= 1970 && year < 2100 && month >= 1 && month <= 12 && day >= 1 && day <= 31) {
-    return refuse("a date without separators", "a time_format such as \"%E4Y%m%d\"");
-  }
-  return absl::OkStatus();
+  const uint32_t layouts = number->Times(1) >= 1'000'000 ? CompactDateLayouts(text) : 0;
+  return layouts == 0 || IsRecentTimestamp(text) ? absl::OkStatus() : MayBeCompactDate(text, layouts);
+}
+
+absl::Status MayBeCompactDate(std::string_view text, uint32_t layouts) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the time ", Quoted(text), " may count from 1970 or be a date without separators: set time_unit = \"s\" or ",
+      "\"ms\", or a time_format such as \"", CompactDateFormat(layouts), "\""));
 }
 
 void AppendTime(Nanos time, std::string& out) {

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,8 @@ class TimeParser {
   absl::StatusOr<Nanos> Parse(std::string_view text) const;
   // An error if `text` is a number that Parse would count from 1970, but that could as well be a date.
   absl::Status CheckUnambiguous(std::string_view text) const;
+  // Whether nothing says what a number means.
+  bool guesses() const { return format_.empty() && unit_ == TimeUnit::kBySize; }
 
  private:
   // In nanoseconds, with a local time taken in `zone`.
@@ -42,6 +45,9 @@ class TimeParser {
   TimeUnit unit_ = TimeUnit::kBySize;
   absl::TimeZone zone_;
 };
+
+// The error for a number that fits these CompactDateLayouts.
+absl::Status MayBeCompactDate(std::string_view text, uint32_t layouts);
 
 // RFC 3339 in UTC, with no trailing zeros in the fraction.
 void AppendTime(Nanos time, std::string& out);

@@ -65,6 +65,7 @@ class Route final {
     if (remembered ? retained && seen_->IsLast(topic, payload) : replayed) return false;
     if (!next_) next_ = pool_.Take();
     if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
+    if (next_->kind == Command::Kind::kSamples && next_->samples.empty()) return false;  // of other series
     next_->route = this;
     // One that could not be read at all gets another chance, since the configuration may be mended by then.
     const auto sound = [](const KnownValues& row) { return row.problem.empty(); };

@@ -33,6 +33,16 @@ TEST(TopicPattern, FindsTheDevice) {
   EXPECT_EQ(Pattern("$share/g/in/{device}").Match("in/b7"), "b7");
 }
 
+TEST(TopicPattern, JoinsSeveralLevels) {
+  const TopicPattern pattern = Pattern("s/{device}/{field}/x/{device}/{field}");
+  EXPECT_EQ(pattern.filter(), "s/+/+/x/+/+");
+  EXPECT_EQ(pattern.Match("s/11/dc/x/0/power"), "11/0");
+  EXPECT_EQ(pattern.FieldOf("s/11/dc/x/0/power"), "dc/power");
+  EXPECT_EQ(pattern.Match("s//dc/x/0/power"), "/0");
+  EXPECT_FALSE(pattern.Match("s/11/dc/x/0"));
+  EXPECT_EQ(Pattern("{device}/z/{device...}").Match("site/z/barn/wall"), "site/barn/wall");
+}
+
 TEST(TopicPattern, MatchesNothingElse) {
   for (const char* topic : {"in", "in/a/b", "on/a", "/in/a"})
     EXPECT_FALSE(Pattern("in/{device}").Match(topic)) << topic;
@@ -42,8 +52,8 @@ TEST(TopicPattern, MatchesNothingElse) {
 }
 
 TEST(Topics, MalformedOnesAreRefused) {
-  for (const char* text : {"", "a/#/b", "a+", "a/x{device}", "{device}/{device}", "{device...}/a", "{field}/{field}",
-                           "{name}", "a\n", "\xff", "$share/g", "$share/+/a"}) {
+  for (const char* text :
+       {"", "a/#/b", "a+", "a/x{device}", "{device...}/a", "{name}", "a\n", "\xff", "$share/g", "$share/+/a"}) {
     EXPECT_FALSE(TopicPattern::Parse(text).ok()) << text;
   }
   for (const char* text : {"", "a/+", "a/#", "{device}/{device}", "{model}", "a\t"}) {

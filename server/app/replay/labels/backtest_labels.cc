@@ -65,9 +65,9 @@ absl::Status BacktestLabels::ReadFile(bool resumed) {
       return absl::InvalidArgumentError(args_.labels +
                                         " holds events, which need the rows in order: leave out --shuffle");
     }
-    if (!label.id.empty() && model_.files.id.empty() && (args_.shuffle > 0 || args_.epochs > 1)) {
+    if (!label.id.empty() && model_.files.id.empty() && (args_.shuffle > 0 || args_.sort || args_.epochs > 1)) {
       return absl::InvalidArgumentError(
-          "with --shuffle or --epochs, labels by id need the rows' own ids: set the source's `id`");
+          "with --sort, --shuffle or --epochs, labels by id need the rows' own ids: set the source's `id`");
     }
     if (model_.files.time.empty() || args_.shuffle > 0) {
       if (label.id.empty()) {

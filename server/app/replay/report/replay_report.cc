@@ -12,6 +12,7 @@
 #include "app/replay/report/forecast_figure.h"
 #include "app/replay/report/skill_tables.h"
 #include "base/log.h"
+#include "formats/files/file_kinds.h"
 
 namespace tidemill {
 namespace {
@@ -184,7 +185,7 @@ std::string ReplayReport::Lacking() const {
 
 absl::Status ReplayReport::Write(const std::string& path, const std::vector<std::string>& files,
                                  const std::string& summary) const {
-  if (!(std::ofstream(path, std::ios::binary) << Page(files, summary) << std::flush)) {
+  if (!(std::ofstream(path, std::ios::binary) << PackedFor(path, Page(files, summary)) << std::flush)) {
     return absl::UnavailableError(absl::StrCat("cannot write to ", path, ": ", std::strerror(errno)));
   }
   const std::string lacking = Lacking();

@@ -1,10 +1,12 @@
 #include "formats/files/csv/csv_layout.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <tuple>
 
@@ -132,6 +134,32 @@ absl::StatusOr<CsvLayout> FindHeader(CsvRows& rows, const std::vector<Field>& fi
   }
   rows.Seek(best->end);
   return best->layout;
+}
+
+bool LooksLikeUnits(const CsvRow& row) {
+  const auto is_data = [](std::string_view cell) {
+    if (!std::isnan(ParseNumber(cell))) return true;
+    if (cell.starts_with("1/") && cell.size() > 2 && absl::ascii_isalpha(cell[2])) return false;  // as in 1/min
+    const size_t first = cell.find_first_not_of("+-.,(<>");
+    return first != std::string_view::npos && absl::ascii_isdigit(cell[first]);
+  };
+  return row.problem.empty() && std::ranges::none_of(row.cells, is_data);
+}
+
+bool IsAnnotation(const CsvRow& row) {
+  if (row.cells.empty()) return false;
+  const std::string& first = row.cells.front();
+  if (first.starts_with('#')) return first == "#group" || first == "#datatype" || first == "#default";
+  return row.starts_quoted && first == "TOA5" && row.cells.size() == 8;
+}
+
+std::vector<int> PlacesAmong(const std::vector<std::string>& header, const std::vector<std::string>& cells) {
+  absl::flat_hash_map<std::string, int> index;
+  for (int i = 0; i < std::ssize(cells); ++i) index.try_emplace(cells[i], i);
+  std::vector<int> places;
+  places.reserve(header.size());
+  for (const std::string& name : header) places.push_back(index.try_emplace(name, CsvLayout::kAbsent).first->second);
+  return places;
 }
 
 absl::StatusOr<bool> HasRowNames(const CsvLayout& layout, std::span<const CsvRow> first_rows) {

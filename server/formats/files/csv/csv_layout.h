@@ -27,6 +27,17 @@ struct CsvLayout {
 // after it. Names match exactly or else without regard to letter case, spaces and underscores.
 absl::StatusOr<CsvLayout> FindHeader(CsvRows& rows, const std::vector<Field>& fields, const SourceOptions& source);
 
+// Whether `row` could be one of those between a logger's header and its data, with units or kinds of statistic: none of
+// its cells is, or starts like, a number or a date.
+bool LooksLikeUnits(const CsvRow& row);
+inline constexpr int kMaxUnitRows = 3;
+
+// Whether `row` describes the table below it: an annotation of InfluxDB's CSV, or the title of a Campbell TOA5 file.
+bool IsAnnotation(const CsvRow& row);
+
+// For each column of `header`, its index among `cells`, which are a later table's header, or CsvLayout::kAbsent.
+std::vector<int> PlacesAmong(const std::vector<std::string>& header, const std::vector<std::string>& cells);
+
 // Whether rows such as `first_rows` start with R's row numbers. An error if they have one cell too many for a reason
 // that is not plain.
 absl::StatusOr<bool> HasRowNames(const CsvLayout& layout, std::span<const CsvRow> first_rows);

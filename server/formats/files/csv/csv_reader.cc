@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "formats/files/csv/csv_layout.h"
@@ -23,7 +24,8 @@ class CsvRecords final : public RecordFile {
         layout_(std::move(layout)),
         mapper_(mapper),
         decimal_(source.decimal, layout_.separator),
-        texts_(layout_.columns.size()) {
+        texts_(layout_.columns.size()),
+        table_{.unit_rows = source.columns.empty() ? kMaxUnitRows : 0} {
     for (const std::string& name : layout_.header) {
       if (!name.empty()) names_[Loosely(name)] = false;
     }
@@ -38,6 +40,7 @@ class CsvRecords final : public RecordFile {
   // Settles what the header leaves open, and refuses a file whose rows would all be misread.
   absl::Status Survey(const SourceOptions& source) {
     const CsvRows::Position start = rows_->position();
+    const Table first_table = table_;
     std::vector<CsvRow> first_rows;
     while (first_rows.size() < kSurveyRows && rows_->position().offset - start.offset < kSurveyBytes) {
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, NextRow());
@@ -45,6 +48,7 @@ class CsvRecords final : public RecordFile {
       first_rows.push_back(row_);
     }
     rows_->Seek(start);
+    table_ = first_table;
     rows_->Release();
     TIDEMILL_ASSIGN_OR_RETURN(layout_.row_names,
                               source.row_names ? *source.row_names : HasRowNames(layout_, first_rows));
@@ -62,7 +66,8 @@ class CsvRecords final : public RecordFile {
     record.problem = ShapeProblem(row_);
     if (record.problem.empty()) {
       NoteSwallowedRows();
-      absl::Status status = RespellNumbers();
+      const bool numbers = mapper_.always_reads_numbers() || mapper_.ReadsNumbers(RecordOf(row_));
+      absl::Status status = numbers ? RespellNumbers() : absl::OkStatus();
       if (absl::IsFailedPrecondition(status)) return status;
       record.problem = Message(status);
       record.texts = RecordOf(row_);
@@ -100,6 +105,56 @@ class CsvRecords final : public RecordFile {
   }
 
  private:
+  // The rows under one header.
+  struct Table {
+    int unit_rows = 0;       // that may still come
+    bool announced = false;  // the next row is another table's header
+    // If its columns differ from the first table's: as from PlacesAmong, and how many it has.
+    std::vector<int> places;
+    size_t width = 0;
+  };
+
+  // Whether the row starts a table that may have other columns, as in InfluxDB's exports. Those have this header even
+  // without their annotations.
+  bool BeginsTable() {
+    const std::vector<std::string>& cells = row_.cells;
+    const bool flux = cells.size() > 3 && cells[0].empty() && cells[1] == "result" && cells[2] == "table";
+    if (!(std::exchange(table_.announced, false) || flux) || !row_.problem.empty()) return false;
+    std::vector<int> places = PlacesAmong(layout_.header, cells);
+    const auto shared = [&](int column) {
+      return column != CsvLayout::kAbsent && places[column] != CsvLayout::kAbsent;
+    };
+    if (!flux && std::ranges::none_of(layout_.columns, shared)) return false;
+    table_ = {.unit_rows = kMaxUnitRows, .places = std::move(places), .width = cells.size()};
+    return true;
+  }
+
+  // Puts the row's cells in the first table's order.
+  void Rearrange() {
+    if (!row_.problem.empty()) return;
+    if (row_.cells.size() != table_.width) {
+      row_.problem = absl::StrCat("the row has ", row_.cells.size(), " cells instead of ", table_.width);
+      return;
+    }
+    spare_cells_.resize(table_.places.size());
+    for (size_t i = 0; i < spare_cells_.size(); ++i) {
+      const int place = table_.places[i];
+      spare_cells_[i] = place == CsvLayout::kAbsent ? std::string_view() : row_.cells[place];
+    }
+    row_.cells.swap(spare_cells_);
+  }
+
+  // Data that only lack their numbers are told from units by their time, or else by their words for no value.
+  bool IsUnitRow() {
+    if (number_columns_.empty() || !LooksLikeUnits(row_) || !ShapeProblem(row_).empty()) return false;
+    const Record record = RecordOf(row_);
+    if (!mapper_.time_fields().empty()) return !mapper_.time_parser().Parse(mapper_.TimeText(record)).ok();
+    for (size_t field = 0; field < record.size() && !mapper_.long_form(); ++field) {
+      if (mapper_.WantsNumber(field, record[field]) && !MeansMissing(record[field])) return true;
+    }
+    return false;
+  }
+
   // Files that were joined repeat their header.
   absl::StatusOr<bool> NextRow() {
     const uint64_t first_line = rows_->position().line, passed_before = rows_->bytes_passed();
@@ -109,8 +164,23 @@ class CsvRecords final : public RecordFile {
       const std::vector<std::string>& header = layout_.header;
       if (!more) return false;
       const std::vector<std::string>& cells = row_.cells;
-      if (cells.size() >= header.size() && std::equal(header.begin(), header.end(), cells.begin())) continue;
-      if (!IsHeader(cells)) return true;
+      if (IsAnnotation(row_)) {
+        table_.announced = true;
+        continue;
+      }
+      if (BeginsTable()) continue;
+      if (cells.size() >= header.size() && std::equal(header.begin(), header.end(), cells.begin())) {
+        table_ = {.unit_rows = kMaxUnitRows};
+        continue;
+      }
+      if (!table_.places.empty()) Rearrange();
+      if (!IsHeader(cells)) {
+        table_.unit_rows = table_.unit_rows > 0 && IsUnitRow() ? table_.unit_rows : 0;
+        if (table_.unit_rows == 0) return true;
+        --table_.unit_rows;
+        continue;
+      }
+      table_.unit_rows = kMaxUnitRows;
       const auto in_place = [&](int column) {
         return column == CsvLayout::kAbsent ||
                (column < std::ssize(cells) && Loosely(cells[column]) == Loosely(header[column]));
@@ -185,6 +255,7 @@ class CsvRecords final : public RecordFile {
   absl::Status SurveyNumbers(std::span<const CsvRow> first_rows) {
     for (const CsvRow& row : first_rows) {
       const Record record = RecordOf(row);
+      if (!mapper_.ReadsNumbers(record)) continue;
       for (size_t field = 0; field < record.size(); ++field) {
         if (mapper_.WantsNumber(field, record[field]))
           TIDEMILL_RETURN_IF_ERROR(decimal_.Observe(record[field], row.line));
@@ -209,6 +280,8 @@ class CsvRecords final : public RecordFile {
   DecimalMark decimal_;
   CsvRow row_;
   std::vector<std::string_view> texts_;  // by field
+  Table table_;
+  std::vector<std::string> spare_cells_;
   std::vector<size_t> number_columns_;
   absl::flat_hash_map<std::string, bool> names_;  // of the header, loosely, and whether each is of a wanted number
   uint64_t swallowing_ = 0;
