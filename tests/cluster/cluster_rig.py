@@ -48,8 +48,15 @@ output = {{ topic = "state/{{device}}", label_answer_topic = "answers/{{device}}
 
 FLEET_AHEAD, OWN_AHEAD = with_ahead_topic("town", "prices"), with_ahead_topic("own", "prices/{device}")
 
+LEVELS = (
+    forecast("levels")
+    + 'source = { topic = "levels/{device}/{field}/{device}", value = "v", time = "time" }\n'
+    + 'output = { topic = "out/levels/{device}", qos = 1 }\n'
+)
+
 # Every model that is sent MQTT messages, since the servers are started once.
 MAPPED = PUMPS + "".join(map(with_topics, ["talk", "topics", "sparse", "twice", "dots"])) + FLEET_AHEAD + OWN_AHEAD
+MAPPED += LEVELS
 
 
 def partition_of(device):

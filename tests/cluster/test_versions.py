@@ -4,7 +4,7 @@ import re
 from contextlib import ExitStack
 
 import pytest
-from cluster_rig import NATS_VERSION, Device, Nats, Workers, with_topics
+from cluster_rig import LEVELS, NATS_VERSION, Device, Nats, Workers, with_topics
 from rig import ROOT, reading, sample, wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.versions]
@@ -53,6 +53,21 @@ def test_a_name_with_dots_is_one_device_over_either_transport(nats, workers):
     cluster.start(1, 2)
     cluster.wait_until_settled()
     assert sum(status.devices for status in cluster.statuses()) == len(DOTTED)
+
+
+def test_a_name_of_two_levels_is_one_device_over_either_transport(nats, workers):
+    cluster = workers(LEVELS, averaging_interval="0s")
+    first, _ = cluster.start_all(2)
+    device = Device(cluster.stack, nats, 0, "out/levels/#")
+    names = [f"inverter{number}/{channel}" for number in range(4) for channel in ("0", "dc", "")]
+    for name in names:
+        for field in ("other", "a"):
+            device.publish("levels/" + name.replace("/", f"/{field}/"), {"v": 1, "time": reading(0)["time"]})
+    got = {(result["device"], result["outcome"]) for result in device.take(len(names))}
+    assert got == {(name, "accepted") for name in names}
+    first.api.ingest([sample(1, name) for name in names])
+    wait_for(lambda: cluster.total("levels") == 2 * len(names), "the counts")
+    assert sum(status.devices for status in cluster.statuses()) == len(names)
 
 
 def test_the_manuals_permissions_let_devices_work_and_no_more(guarded):
