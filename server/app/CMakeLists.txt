@@ -6,7 +6,7 @@ add_subdirectory(version)
 add_subdirectory(weights)
 
 tidemill_library(config
-  SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc
+  SOURCES config/config.cc config/config_file.cc config/config_model.cc config/config_service.cc config/config_source.cc config/config_sparkplug.cc
           config/key_reader.cc config/config_sinks.cc
   PUBLIC tidemill_formats
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tomlplusplus::tomlplusplus)

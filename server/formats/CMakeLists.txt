@@ -14,6 +14,8 @@ tidemill_library(formats
           messages/known_decoder.cc messages/senml_decoder.cc messages/text_decoder.cc
           proto/known_ahead.cc proto/protobuf.cc proto/protobuf_decoder.cc proto/skill_message.cc
           results/event_file.cc results/result_fields.cc results/result_file.cc results/result_json.cc results/incident_json.cc results/skill_text.cc
+          sparkplug/address.cc sparkplug/node_table.cc sparkplug/payload.cc sparkplug/sample_maker.cc
+          sparkplug/sparkplug_decoder.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
   PUBLIC tidemill_base absl::time

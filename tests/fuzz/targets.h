@@ -17,6 +17,7 @@ struct Target {
 };
 
 std::vector<Target> FormatTargets();
+std::vector<Target> SparkplugTargets();
 std::vector<Target> StorageTargets();
 std::vector<Target> TfRecordTargets();
 std::vector<Target> WeightsTargets();

@@ -70,6 +70,11 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
     table.Refuse(Check(model.learner));
     table.Table("batch").Refuse(Check(model.batch));
     RefuseLoops(model, config.models, table.Table("output"));
+    if (config.cluster && model.source.format->sessions) {
+      table.Table("source").Refuse("format",
+                                   "cannot go with [cluster], which spreads a node's messages over workers that have "
+                                   "not seen its births; read them with a single process");
+    }
     if (config.cluster && model.output.retain) {
       table.Table("output").Refuse(
           "retain",

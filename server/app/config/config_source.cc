@@ -85,6 +85,9 @@ void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor
                           "must differ from `topic`, or no message would be a sample");
          }});
   visit(QosKey(source.qos));
+  visit({.name = "rebirth",
+         .field = &source.rebirth,
+         .scope = {source.format == &kSparkplugFormat, R"(needs format = "sparkplug")"}});
 }
 
 // The keys of [source] that [history] has too.

@@ -15,6 +15,7 @@
 #include "formats/files/json/json_rows.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
+#include "formats/messages/decoder_session.h"
 #include "formats/messages/message_decoder.h"
 #include "formats/results/result_json.h"
 #include "formats/text/json_text.h"
@@ -60,6 +61,8 @@ class MessageLines {
     if (!source_.ahead_topic.empty()) ahead_ = TopicPattern::Parse(source_.ahead_topic).value();
     source_.encoding.clear();
     from_text_ = MakeDecoder(model.learner.schema, source_);
+    if (const DecoderSession* session = from_bytes_->session())
+      samples_ = TopicPattern::Parse(session->topic()).value();
   }
 
   // An error says why the line is skipped.
@@ -80,13 +83,19 @@ class MessageLines {
     if (!device) return absl::InvalidArgumentError("the topic does not match " + Quoted(source_.topic));
     const MessageTopic topic{topic_, *device, samples_ ? samples_->FieldOf(topic_) : ""};
     const std::string_view hex = message[2];
-    if (hex.empty()) {
+    DecoderSession* const session = from_bytes_->session();
+    if (session != nullptr && !message[1].empty() && hex.empty()) {
+      return absl::InvalidArgumentError(
+          R"(the format is binary: give lines as `mosquitto_sub -F '{"topic":"%t","payload_hex":"%x"}'` prints them)");
+    }
+    if (hex.empty() && session == nullptr) {
       from_text_->Decode(topic, message[1], samples);
     } else if (hex.size() % 2 == 0 && std::ranges::all_of(hex, absl::ascii_isxdigit)) {
       from_bytes_->Decode(topic, absl::HexStringToBytes(ToAbsl(hex)), samples);
     } else {
       return absl::InvalidArgumentError("\"payload_hex\" is not pairs of hexadecimal digits");
     }
+    for (bool more = session != nullptr; more;) more = session->More(samples);
     return absl::OkStatus();
   }
 

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "learn/memory/footprint.h"
+#include "store/session_store.h"
 #include "transport/routing/command_pool.h"
 
 namespace tidemill {
@@ -32,6 +33,7 @@ class Planner {
       const auto queued = static_cast<uint64_t>(model.batch.max_queued);
       footprints_.push_back(LearnerFootprint::Of(model.learner));
       fixed_ += kLogBytes + footprints_.back().fixed;
+      if (HasSessions(model)) fixed_ += SessionStore::kFixedBytes;
       if (HasLongQueue(model)) fixed_ += queued * QueuedBytes(model);
     }
   }
@@ -78,6 +80,8 @@ class Planner {
   // One that was asked for, and so is kept.
   static bool HasLongQueue(const ModelConfig& model) { return model.batch.max_queued > BatchOptions().max_queued; }
 
+  static bool HasSessions(const ModelConfig& model) { return model.source.format->sessions; }
+
   static uint64_t QueuedBytes(const ModelConfig& model) {
     return Footprint(model.learner.schema, 1) + TokensFootprint(model.learner.top_k);
   }
@@ -111,6 +115,8 @@ class Planner {
     if (!config_.mqtt && !config_.cluster) return;
     ModelTraffic& each = plan_.of_each_model;
     each.idle_bytes = Take(64 * models_, each.idle_bytes, models_);
+    if (const auto remembering = std::ranges::count_if(config_.models, HasSessions); remembering > 0)
+      each.session_bytes = Take(16 * models_, each.session_bytes, remembering);
     // An outbox fills one buffer while it sends from another. A cluster has none.
     if (config_.mqtt) each.outbox_bytes = Take(32 * models_, each.outbox_bytes / models_, 2 * models_);
   }

@@ -8,7 +8,8 @@
 namespace tidemill {
 namespace {
 
-constexpr std::array kListedFormats = {&kJsonFormat, &kProtobufFormat, &kScalarFormat, &kSenmlFormat, &kInfluxFormat};
+constexpr std::array kListedFormats = {&kJsonFormat,  &kProtobufFormat, &kScalarFormat,
+                                       &kSenmlFormat, &kInfluxFormat,   &kSparkplugFormat};
 
 }  // namespace
 

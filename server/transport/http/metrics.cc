@@ -94,6 +94,11 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Counter("mqtt_refused_total", "Messages that the broker refused, or that were too large for it.",
               broker->refused);
   out.Counter("mqtt_sessions_lost_total", "Times that the broker no longer had the session.", broker->sessions_lost);
+  for (const auto& [model, gaps, requests] : broker->decoding) {
+    out.Counter("sparkplug_gaps_total", "Times that a node's seq showed missing messages.", gaps, {{"model", model}});
+    out.Counter("sparkplug_rebirth_requests_total", "Times that a node was asked for its births.", requests,
+                {{"model", model}});
+  }
 }
 
 void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {

@@ -1,5 +1,6 @@
 #include "transport/mqtt/mqtt_transport.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -12,8 +13,10 @@
 #include <utility>
 
 #include "base/status.h"
+#include "formats/messages/decoder_session.h"
 #include "pipeline/checkpoint/checkpointer.h"
 #include "store/seen_messages.h"
+#include "store/session_store.h"
 #include "transport/mqtt/broker_connection.h"
 #include "transport/routing/command_pool.h"
 #include "transport/routing/topics.h"
@@ -39,12 +42,17 @@ struct MessageCommand final : Command {
 // One model's source topics. Messages come in on the connection's thread, and are done on the model's delivery thread.
 class Route final {
  public:
-  Route(ServedModel served, bool journalled)
-      : served_(std::move(served)), schema_(served_.model->schema()), journalled_(journalled) {}
+  // `outbox` must be there by the first message.
+  Route(ServedModel served, bool journalled, std::optional<Outbox>& outbox)
+      : served_(std::move(served)), schema_(served_.model->schema()), journalled_(journalled), outbox_(outbox) {}
 
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
     TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
     for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
+    if (reader_.session() != nullptr && !served_.folder.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(sessions_,
+                                SessionStore::Open(served_.folder, *reader_.session(), served_.traffic.session_bytes));
+    }
     if (served_.source.ahead_topic.empty() || served_.folder.empty()) return absl::OkStatus();
     const Checkpointer* const checkpointer = served_.model->checkpointer();
     const std::vector<Checkpoint> stored = checkpointer ? checkpointer->List() : std::vector<Checkpoint>();
@@ -65,12 +73,18 @@ class Route final {
     if (remembered ? retained && seen_->IsLast(topic, payload) : replayed) return false;
     if (!next_) next_ = pool_.Take();
     if (!reader_.Read(topic, payload, WallTime(), *next_)) return false;
+    const absl::Cleanup follow = [this] { FollowSession(); };
+    if (next_->kind == Command::Kind::kSamples && next_->samples.empty()) return false;  // of other series
     next_->route = this;
     // One that could not be read at all gets another chance, since the configuration may be mended by then.
     const auto sound = [](const KnownValues& row) { return row.problem.empty(); };
     const bool readable = payload.empty() || std::any_of(next_->known.begin(), next_->known.end(), sound);
     if (Submit(std::move(next_)) && remembered && readable) seen_->Note(topic, payload, journalled_);
     return true;
+  }
+
+  BrokerStatus::Decoding decoding() const {
+    return {schema_.model, reader_.session() != nullptr ? reader_.session()->gaps() : 0, requests_};
   }
 
   void OnQueued() {
@@ -103,11 +117,29 @@ class Route final {
     return admission.ok();
   }
 
+  // The session is stored after the samples, so that a crash in between has the message read again.
+  void FollowSession() {
+    DecoderSession* const session = reader_.session();
+    if (session == nullptr) return;
+    for (;;) {
+      if (!next_) next_ = pool_.Take();
+      if (!reader_.ReadMore(WallTime(), *next_)) break;
+      next_->route = this;
+      Submit(std::move(next_));
+    }
+    if (sessions_) sessions_->Commit();
+    const std::optional<DecoderSession::Request> request = session->TakeRequest(SteadyTime());
+    if (request && outbox_->Add({request->topic, request->payload, /*tag=*/0}) != 0) ++requests_;
+  }
+
   const ServedModel served_;
   const Schema& schema_;
   const bool journalled_;
+  std::optional<Outbox>& outbox_;
   TopicReader reader_;
   std::optional<SeenMessages> seen_;  // of `ahead_topic`
+  std::unique_ptr<SessionStore> sessions_;
+  std::atomic<uint64_t> requests_ = 0;  // that the decoder has made of senders
   LimitedLog losses_;
   CommandPool<MessageCommand> pool_{served_.traffic.idle_bytes};
   std::unique_ptr<MessageCommand> next_;  // for the next message that is this model's
@@ -136,7 +168,8 @@ class RoutedTransport final : public MqttTransport {
     models_.push_back(served);
     const OutputOptions& output = served.output;
     publishes_ |= !output.topic.empty() || !output.alert_topic.empty() || !output.label_answer_topic.empty();
-    routes_.push_back(std::make_unique<Route>(served, journalled));
+    publishes_ |= served.source.rebirth;
+    routes_.push_back(std::make_unique<Route>(served, journalled, outbox_));
     return routes_.back()->Prepare(subscriptions_);
   }
 
@@ -182,6 +215,9 @@ class RoutedTransport final : public MqttTransport {
   BrokerStatus status() const override {
     if (!opened_) return {};
     const BrokerConnection::Counts first = connection_->counts(), sent = publisher().counts();
+    std::vector<BrokerStatus::Decoding> decoding;
+    decoding.reserve(routes_.size());
+    for (const auto& route : routes_) decoding.push_back(route->decoding());
     return {.url = url_,
             .connected = connection_->ready() && publisher().ready(),
             .disconnects = first.disconnects + (second_ ? sent.disconnects : 0),
@@ -191,7 +227,8 @@ class RoutedTransport final : public MqttTransport {
             .outbox_depth = outbox_->depth(),
             .outbox_dropped = outbox_->dropped() + sent.lost,
             .refused = sent.refused,
-            .sessions_lost = first.sessions_lost};
+            .sessions_lost = first.sessions_lost,
+            .decoding = std::move(decoding)};
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "base/status.h"
+#include "formats/messages/decoder_session.h"
 #include "formats/messages/known_decoder.h"
 #include "formats/results/result_json.h"
 #include "transport/sinks/outbox.h"
@@ -18,6 +19,15 @@ absl::Status ParseIfSet(const std::string& text, std::optional<Topic>& topic) {
   return absl::OkStatus();
 }
 
+void Begin(Command::Kind kind, Command& command) {
+  command.kind = kind;
+  command.from_broker = true;
+  command.decode_time = 0;
+  command.samples.Clear();
+  command.labels.Clear();
+  command.known.Clear();
+}
+
 }  // namespace
 
 absl::StatusOr<TopicReader> TopicReader::Create(const Schema& schema, const SourceOptions& source) {
@@ -28,6 +38,8 @@ absl::StatusOr<TopicReader> TopicReader::Create(const Schema& schema, const Sour
   if (reader.ahead_pattern_) reader.known_decoder_ = std::make_shared<KnownDecoder>(schema, source);
   if (reader.sample_pattern_) reader.decoder_ = MakeDecoder(schema, source);
   if (reader.label_pattern_) reader.label_decoder_ = MakeJsonLabelDecoder(schema, source);
+  if (reader.session() != nullptr)
+    TIDEMILL_RETURN_IF_ERROR(ParseIfSet(reader.session()->topic(), reader.sample_pattern_));
   return reader;
 }
 
@@ -69,6 +81,13 @@ bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos a
     for (Sample& sample : command.samples) sample.arrival = arrival;
   }
   command.decode_time = SteadyTime() - start;
+  return true;
+}
+
+bool TopicReader::ReadMore(Nanos arrival, Command& command) {
+  Begin(Command::Kind::kSamples, command);
+  if (session() == nullptr || !session()->More(command.samples)) return false;
+  for (Sample& sample : command.samples) sample.arrival = arrival;
   return true;
 }
 

@@ -32,6 +32,10 @@ class TopicReader {
   bool carries_known_ahead(std::string_view topic) const { return ahead_pattern_ && ahead_pattern_->Match(topic); }
   // False if the topic is not this model's. One that matches two of its patterns carries no samples.
   bool Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command);
+  // Samples of the last message that did not fit in its command, if there is a session and it has any.
+  bool ReadMore(Nanos arrival, Command& command);
+  // Null unless it reads samples in a format with sessions.
+  DecoderSession* session() const { return decoder_ ? decoder_->session() : nullptr; }
 
  private:
   std::optional<TopicPattern> sample_pattern_, label_pattern_, ahead_pattern_;

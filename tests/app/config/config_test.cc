@@ -33,6 +33,20 @@ TEST(Config, NeedsOnlyTheTaskAndTheInputs) {
   EXPECT_EQ(ParseConfig(kForecast + "[mqtt]", "").value().mqtt.value().url, "tcp://127.0.0.1:1883");
 }
 
+TEST(Config, SparkplugHoldsItsInputsAndNeedsWholeNodes) {
+  const std::string format = "source.format = 'sparkplug'\n";
+  const Config config =
+      ParseConfig(kForecast + format + "resample = '1m'\naggregate.b = 'sum'\nhold_for = '1h'", "").value();
+  const ModelConfig& model = config.models.at(0);
+  EXPECT_EQ(model.source.topic, "spBv1.0/#");
+  EXPECT_EQ(AggregateOf(model.learner, "a"), Aggregate::kHold);
+  EXPECT_THAT(model.source.uncarried, ElementsAre("b"));
+  EXPECT_THAT(Mistakes(kForecast + format + "source.topic = 'spBv1.0/+/DDATA/#'"), HasSubstr("births and deaths"));
+  EXPECT_THAT(Mistakes(kForecast + format + "[cluster]"), HasSubstr("read them with a single process"));
+  EXPECT_THAT(Mistakes(kWords + format), HasSubstr("carries no windows"));
+  EXPECT_THAT(Mistakes(kForecast + "source.rebirth = true"), HasSubstr("sparkplug"));
+}
+
 TEST(Config, AModelRemembersAllThatItsQueuesCanHold) {
   const auto remembered = [](const std::string& more) {
     return ParseConfig(kForecast + more, "").value().models.at(0).learner.remembered_samples;

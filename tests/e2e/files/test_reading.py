@@ -311,7 +311,11 @@ DEVICES = {
 }
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "deploy/examples/devices").glob("*.toml")), ids=lambda p: p.stem)
+# Sparkplug's needs a session, and is tried in test_sparkplug.py.
+EXAMPLES = sorted(path for path in (ROOT / "deploy/examples/devices").glob("*.toml") if path.stem != "sparkplug")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.stem)
 def test_each_devices_example_answers_its_messages(serve, broker, example):
     topic, payload, status, (device, time, values) = DEVICES[example.stem]
     service = serve(example.read_text().replace("tcp://127.0.0.1:1883", broker.url))
