@@ -21,7 +21,7 @@ struct MemoryPlan {
   // The models that go on running through a reload.
   struct Kept {
     std::set<std::string> models;
-    uint64_t idle_bytes = 0;  // the sum of their ModelTraffic's
+    uint64_t topic_bytes = 0;  // what they have been given for idle commands and for sessions
   };
   // The plan for another set of models in the same memory. The transports keep their bounds, and so do the `kept`
   // models, which must have them in `config`, apart from their room for devices. InvalidArgument if it does not fit.

@@ -28,11 +28,10 @@ absl::StatusOr<Credentials> Credentials::Read(const Config& config) {
 
 void ShareAmongWorkers(Config& config, const ClusterOptions& worker) {
   for (ModelConfig& model : config.models) {
-    model.learner.memory = {.partitions = worker.partitions,
-                            .own_partitions = (worker.partitions + worker.workers - 1) / worker.workers,
-                            .partition_of = [](std::string_view device, int partitions) {
-                              return cluster::Placement{partitions}.Of(device);
-                            }};
+    model.learner.memory = {
+        .partitions = worker.partitions,
+        .own_partitions = (worker.partitions + worker.workers - 1) / worker.workers,
+        .partition_of = cluster::JoinsLevels(model.source) ? cluster::PartitionOf<true> : cluster::PartitionOf<false>};
   }
 }
 

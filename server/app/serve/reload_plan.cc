@@ -67,7 +67,8 @@ absl::Status PlanMemory(const RunningService& service, bool anew, ReloadPlan& pl
     model.learner = ModelNamed(now.config, name)->learner;
     model.batch = ModelNamed(now.config, name)->batch;
     kept.models.insert(name);
-    kept.idle_bytes += service.models.at(name)->served().traffic.idle_bytes;
+    const ModelTraffic& traffic = service.models.at(name)->served().traffic;
+    kept.topic_bytes += traffic.idle_bytes + (model.source.format->sessions ? traffic.session_bytes : 0);
   }
   if (!anew) {
     config.incidents = now.config.incidents;

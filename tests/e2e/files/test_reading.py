@@ -140,7 +140,11 @@ def test_history_names_an_archives_own_columns(run, tmp_path):
         ('fields = { c = "x" }', "none of the model's inputs"),
         ('time = "/a~b"', "not a JSON pointer"),
         ('encoding = "klingon"', "iconv -l"),
-        ('topic = "in/{field}"', 'only with format = "scalar"'),
+        ('topic = "in/{field}"', "needs `value` for a JSON payload"),
+        ('topic = "in/{field}"\nformat = "senml"', 'only with format = "scalar" or "json"'),
+        ('field = "tag"', "needs `value`"),
+        ('value = "v"', "needs `field`"),
+        ('good = ["0"]', "needs `quality`"),
         ('format = "scalar"\ntopic = "in/{device}"', "needs {field}"),
         ('[models.m.history]\ntopic = "in"', 'unknown key "topic"'),
     ],
@@ -311,7 +315,11 @@ DEVICES = {
 }
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "deploy/examples/devices").glob("*.toml")), ids=lambda p: p.stem)
+# Sparkplug's needs a session, and is tried in test_sparkplug.py.
+EXAMPLES = sorted(path for path in (ROOT / "deploy/examples/devices").glob("*.toml") if path.stem != "sparkplug")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.stem)
 def test_each_devices_example_answers_its_messages(serve, broker, example):
     topic, payload, status, (device, time, values) = DEVICES[example.stem]
     service = serve(example.read_text().replace("tcp://127.0.0.1:1883", broker.url))
