@@ -128,7 +128,8 @@ absl::Status DecodeMessages(const ModelConfig& model) {
     if (!more) return absl::OkStatus();
     if (const absl::Status status = lines.Decode(row.text, samples); !status.ok())
       samples.Add().problem = Message(status);
-    if (samples.empty()) samples.Add().problem = "the message has none of the model's series";
+    if (samples.empty() && !model.source.value.empty())
+      samples.Add().problem = "the message has none of the model's series";
     for (const Sample& sample : samples) {
       TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, lines.topic(), /*flush=*/true));
     }
