@@ -48,7 +48,10 @@ class OpenDatabaseSink final : public DatabaseSink {
     return absl::OkStatus();
   }
 
-  void Follow(const ServedModel& served) override { recorders_.emplace_back(served, options_, *backlog_); }
+  void Follow(const ServedModel& served) override {
+    const auto follows = [&](const ResultRecorder& recorder) { return &recorder.model() == served.model; };
+    if (std::ranges::none_of(recorders_, follows)) recorders_.emplace_back(served, options_, *backlog_);
+  }
 
   void Leave(const Model& model) override {
     recorders_.remove_if([&](const ResultRecorder& recorder) { return &recorder.model() == &model; });

@@ -30,7 +30,7 @@ class DatabaseSink {
   virtual absl::Status Change(const SinkOptions& options) = 0;
 
   // For every model, since the sink itself goes by `models`, and before the model recovers. In a cluster it gets the
-  // results that this worker computes.
+  // results that this worker computes. A second call for one model does nothing.
   virtual void Follow(const ServedModel& served) = 0;
   // Once the model has stopped, and before it is destroyed.
   virtual void Leave(const Model& model) = 0;

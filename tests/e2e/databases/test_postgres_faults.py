@@ -2,11 +2,14 @@
 
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import pytest
 from database_rig import START, drained, failure, forecaster, minutes, sink
+from reload_rig import changed, edit, reload
 from rig import wait_for
 
 
@@ -134,6 +137,49 @@ def test_a_stop_waits_neither_for_a_locked_table_nor_for_a_server_that_says_noth
             failure(service, "timeout")
     drained(service)
     assert postgres.count("actuals") == 4
+
+
+@pytest.mark.threads
+def test_a_reload_adds_changes_and_removes_a_sink_and_misses_no_result(postgres, serve):
+    service, table = serve(forecaster()), postgres.sink()
+    edit(service, "", postgres.sink('password_file = "absent"\nwrite = "actuals"'))
+    service.run("reload", code=2)
+    edit(service, 'password_file = "absent"\n', "")
+    assert changed(reload(service)) == {"sinks.db": []}
+
+    stopping, absent = threading.Event(), postgres.url() + "_absent"
+    steps = takewhile(lambda _: not stopping.is_set(), range(10**5))
+    stream = ({"batch": {"model": "m", "columns": ["a", "b"], "samples": minutes([step])}} for step in steps)
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(list, service.api.call("IngestStream", paced(stream)))
+        try:
+            for old, new in [
+                (postgres.url(), absent),
+                ("horizon = 3", "horizon = 3\nalert_threshold = 0.9"),  # which opens the model again
+                ("", forecaster(name="added")),
+                (f'{absent}"\nwrite = "actuals"', f'{postgres.url()}"\n'),
+            ]:
+                edit(service, old, new)
+                before = service.count()
+                reload(service)
+                wait_for(lambda before=before: service.count() > before + 5, "samples")
+        finally:
+            stopping.set()
+        sent = len(sending.result())
+    service.api.ingest(minutes([0]), model="added")
+    drained(service)
+    assert (postgres.count("actuals"), postgres.count("forecasts") > 0) == (2 * sent + 2, True)
+
+    postgres.stop()
+    service.api.ingest(minutes([1]), model="added")
+    edit(service, table, "")
+    assert changed(reload(service)) == {"sinks.db": []}
+    assert service.ask("status")["sinks"] == [] and "leaves 8 rows in its backlog" in service.log()
+    postgres.start()
+    edit(service, "", table)
+    reload(service)
+    drained(service)
+    assert postgres.count("actuals WHERE model = 'added'") == 4
 
 
 def test_tls_is_verified_and_a_password_is_read_anew_from_its_file(postgres, serve, tmp_path):

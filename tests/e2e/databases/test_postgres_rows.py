@@ -93,7 +93,8 @@ def test_other_kinds_of_model_write_their_predictions(postgres, serve):
     service = serve(LABELLED + events + forecaster() + postgres.sink('models = ["state", "life", "events"]'))
     service.api.ingest(minutes(range(3)), model="m")
     (state,) = service.api.ingest([{**minutes([0])[0], "id": "nul\0"}], model="state")
-    (life,) = service.api.ingest([{**minutes([0])[0], "categories": ["on"]}], model="life", category_columns=["mode"])
+    labelled = [{**each, "categories": ["on"], "label_values": [5, 6]} for each in minutes(range(3))]
+    *_, life = service.api.ingest(labelled, model="life", category_columns=["mode"], label_columns=["hours", "wear"])
     happened = [{"device": "d", "categories": [event]} for event in ["open", "shut"] * 3]
     *_, last = service.api.ingest(happened, model="events", columns=[], category_columns=["event"])
     drained(service)
@@ -107,7 +108,7 @@ def test_other_kinds_of_model_write_their_predictions(postgres, serve):
     assert written("life", life.id) == {"hours": (life.prediction[0], None), "wear": (life.prediction[1], None)}
     tokens = {each.word: (each.probability, rank == 0) for rank, each in enumerate(last.next_tokens)}
     assert tokens and written("events", last.id) == tokens
-    assert (postgres.count("actuals"), postgres.count("forecasts")) == (4, 0)
+    assert (postgres.count("actuals"), postgres.count("forecasts")) == (8, 0)
 
 
 def test_incidents_are_one_row_each_silenced_or_not_and_outlast_a_kill(postgres, serve):
