@@ -49,7 +49,9 @@ class ReplaceableCredentials final : public grpc::ServerCredentials {
     if (std::exchange(self.fetched_, true)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const TlsText& text = self.text_;
     const grpc_ssl_pem_key_cert_pair pair = {text.key.c_str(), text.certificate.c_str()};
-    *config = grpc_ssl_server_certificate_config_create(text.ca.empty() ? nullptr : text.ca.c_str(), &pair, 1);
+    // gRPC aborts without an authority, even where it asks no client for a certificate and so never uses one.
+    const std::string& authority = self.demands_certificate_ ? text.ca : text.certificate;
+    *config = grpc_ssl_server_certificate_config_create(authority.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
