@@ -19,6 +19,7 @@ include(seasons/pretrained.cmake)
 tidemill_library(learn
   SOURCES learner.cc options.cc ${pretrained_source}
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
+          devices/rows/row_cell.cc devices/rows/held_value.cc devices/rows/meter.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
           features/sample_rules.cc features/vocabulary.cc features/words.cc
           keys/alert_keys.cc keys/key.cc keys/learner_keys.cc

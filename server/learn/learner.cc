@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
+#include "learn/devices/gone.h"
 #include "learn/incidents/fleet_watch.h"
 #include "learn/memory/device_room.h"
 #include "learn/state/device_mover.h"
@@ -54,17 +55,14 @@ class OnlineLearner final : public Learner {
     ++counts_.samples[static_cast<size_t>(result.outcome)];
     if (device != nullptr) TIDEMILL_RETURN_IF_ERROR(watch_.Hear(sample, *device->watch));
     if (result.outcome != Outcome::kAccepted) {
+      if (result.outcome == Outcome::kLate && device->row && resampler_.HoldLate(sample, result, *device->row))
+        devices_.SetDue(*device, resampler_.Due(*device->row));
       runner_.AddRepeat(device, result);
     } else if (!resampler_.in_use()) {
       counts_.missing_values +=
           stager_->Stage({.sample = sample, .device = *device, .result = result, .learn = training_, .counted = true});
     } else {
-      OpenRow& row = *device->row;
-      const auto step = [&](const Sample& made, bool empty) {
-        return StepRow(made, *device, empty ? nullptr : &result);
-      };
-      TIDEMILL_RETURN_IF_ERROR(resampler_.Join(sample, result, resampler_.RowOf(sample, row), row, step));
-      devices_.SetDue(*device, resampler_.Due(sample, row));
+      TIDEMILL_RETURN_IF_ERROR(JoinRow(sample, *device, result));
       runner_.AddRepeat(device, result);
     }
     if (options_.top_k > 0 && device != nullptr)
@@ -135,17 +133,18 @@ class OnlineLearner final : public Learner {
     size_t closed = 0;
     for (DeviceState* device = nullptr; closed < kMostClosed && (device = devices_.NextDue(now)) != nullptr;) {
       devices_.WillChange(*device);
-      devices_.SetDue(*device, kNever);
-      if (device->row == nullptr || !device->row->open) continue;
-      Result& result = results[closed++];
-      result.Clear();
-      TIDEMILL_RETURN_IF_ERROR(
-          resampler_.Close(*device->row, [&](const Sample& row, bool) { return StepRow(row, *device, &result); }));
-      result.device = device->latest.device;
-      result.time = result.row_time;
-      result.inputs = result.row_inputs;
-      runner_.AddRepeat(device, result, /*counted=*/false);
-      TIDEMILL_RETURN_IF_ERROR(GoOn());
+      if (device->row == nullptr || !resampler_.HasNext(*device->row)) {
+        devices_.SetDue(*device, kNever);
+        continue;
+      }
+      Nanos due = resampler_.Postponed(*device->row, devices_.due(*device), now);
+      const auto is_due = [&] { return due <= now && due < kNever; };
+      while (is_due() && closed < kMostClosed) {
+        TIDEMILL_RETURN_IF_ERROR(CloseRow(*device, results[closed++]));
+        due = std::max(due, resampler_.Due(*device->row));
+      }
+      devices_.SetDue(*device, due);
+      if (is_due()) devices_.FindAgain();
     }
     results.Resize(closed);
     return Drain();
@@ -349,6 +348,12 @@ class OnlineLearner final : public Learner {
       result.reason = std::move(problem);
       return nullptr;
     }
+    // The last wills of all that share a broker must not become devices.
+    if (sample.time == kNoTime && sample.arrival != kNoTime && !options_.schema.sequence && SaysGone(sample) &&
+        devices_.Find(sample.device) == nullptr) {
+      result.reason = "it says that the device is gone, and the model has had no sample from it";
+      return nullptr;
+    }
     DeviceState* const device = FindOrAdd(sample.device, result.reason);
     if (device == nullptr) return nullptr;
     devices_.NoteSample(*device);
@@ -382,7 +387,31 @@ class OnlineLearner final : public Learner {
     return result;
   }
 
-  // `closer` is the result that is to tell of the row, unless it is an empty one.
+  // `result` tells of the row with readings that this closes, or failing that of the last quiet one.
+  absl::Status JoinRow(const Sample& sample, DeviceState& device, Result& result) {
+    OpenRow& row = *device.row;
+    const RowKind told = row.open ? RowKind::kRead : RowKind::kQuiet;
+    const auto step = [&](const Sample& made, RowKind kind) {
+      return StepRow(made, device, kind == told ? &result : nullptr);
+    };
+    TIDEMILL_RETURN_IF_ERROR(resampler_.Join(sample, result, resampler_.RowOf(sample, row), row, step));
+    devices_.SetDue(device, resampler_.Due(row));
+    return absl::OkStatus();
+  }
+
+  // By the clock.
+  absl::Status CloseRow(DeviceState& device, Result& result) {
+    result.Clear();
+    TIDEMILL_RETURN_IF_ERROR(
+        resampler_.CloseNext(*device.row, [&](const Sample& row, RowKind) { return StepRow(row, device, &result); }));
+    result.device = device.latest.device;
+    result.time = result.row_time;
+    result.inputs = result.row_inputs;
+    runner_.AddRepeat(&device, result, /*counted=*/false);
+    return GoOn();
+  }
+
+  // `closer` is the result that is to tell of the row, if any is.
   absl::Status StepRow(const Sample& row, DeviceState& device, Result* closer) {
     Result& result = OwnResult(row, device.latest.device);
     if (closer != nullptr) {

@@ -31,7 +31,7 @@ tidemill_library(transport
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
           grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc
           http/gpu_usage.cc http/http_server.cc http/live_feed.cc http/live_page.cc http/metrics.cc ${page_source}
-          mqtt/mqtt_transport.cc routing/topics.cc sinks/outbox.cc
+          mqtt/mqtt_transport.cc routing/availability.cc routing/topics.cc sinks/outbox.cc
   PUBLIC tidemill_log
   PRIVATE tidemill_broker tidemill_formats tidemill_health_proto tidemill_pipeline tidemill_protobuf tidemill_stubs
           absl::flat_hash_map absl::flat_hash_set grpc++_reflection OpenSSL::Crypto tidemill_http

@@ -31,7 +31,8 @@ void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& mode
     if (written.empty()) continue;
     const TopicTemplate topics = TopicTemplate::Parse(written).value();
     for (const ModelConfig& reader : models) {
-      for (const std::string& read : {reader.source.topic, reader.source.label_topic, reader.source.ahead_topic}) {
+      for (const std::string& read : {reader.source.topic, reader.source.label_topic, reader.source.ahead_topic,
+                                      reader.source.availability_topic}) {
         if (read.empty() || !topics.CanMatch(TopicPattern::Parse(read).value())) continue;
         table.Refuse(key, absl::StrCat("what is published to ", Quoted(written), " would come back in through ",
                                        Quoted(read), " of the model ", Quoted(reader.learner.schema.model),

@@ -53,6 +53,20 @@ keys::Key OutputTopicKey(const char* name, std::string& topic, keys::Scope scope
 
 bool NamesField(const std::string& topic) { return topic.find("{field}") != std::string::npos; }
 
+absl::Status CheckAvailabilityTopic(const SourceOptions& source) {
+  if (source.availability_topic.empty()) return absl::OkStatus();
+  TIDEMILL_ASSIGN_OR_RETURN(const TopicPattern pattern, TopicPattern::Parse(source.availability_topic));
+  const auto names_device = [](const std::string& topic) { return topic.find("{device") != std::string::npos; };
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(names_device(source.availability_topic) || (source.device.empty() && !names_device(source.topic)),
+              "needs {device}, to say which one is gone"));
+  TIDEMILL_RETURN_IF_ERROR(
+      Require(!NamesField(source.availability_topic), "cannot have {field}, since it is about a whole device"));
+  const absl::StatusOr<TopicPattern> samples = TopicPattern::Parse(source.topic);
+  return Require(!samples.ok() || samples->filter() != pattern.filter(),
+                 "must differ from `topic`, or no message would be a sample");
+}
+
 // The keys that only [source] has.
 void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor visit) {
   const ModelKind kind = schema.kind();
@@ -84,6 +98,10 @@ void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor
            return Require(!samples.ok() || samples->filter() != pattern.filter(),
                           "must differ from `topic`, or no message would be a sample");
          }});
+  visit({.name = "availability_topic",
+         .field = &source.availability_topic,
+         .scope = {!kind.sequence_network() && !schema.inputs.empty(), "needs `inputs`, and samples that are steps"},
+         .check = [&] { return CheckAvailabilityTopic(source); }});
   visit(QosKey(source.qos));
 }
 

@@ -58,6 +58,7 @@ class MessageLines {
     if (!source_.topic.empty()) samples_ = TopicPattern::Parse(source_.topic).value();
     if (!source_.label_topic.empty()) labels_ = TopicPattern::Parse(source_.label_topic).value();
     if (!source_.ahead_topic.empty()) ahead_ = TopicPattern::Parse(source_.ahead_topic).value();
+    if (!source_.availability_topic.empty()) availability_ = TopicPattern::Parse(source_.availability_topic).value();
     source_.encoding.clear();
     from_text_ = MakeDecoder(model.learner.schema, source_);
   }
@@ -74,6 +75,8 @@ class MessageLines {
     }
     const Record message = envelope_->record(0);
     topic_ = message[0];
+    if (availability_ && availability_->Match(topic_))
+      return absl::InvalidArgumentError("the topic carries availability");
     if (labels_ && labels_->Match(topic_)) return absl::InvalidArgumentError("the topic carries labels");
     if (ahead_ && ahead_->Match(topic_)) return absl::InvalidArgumentError("the topic carries values known ahead");
     const std::optional<std::string_view> device = samples_ ? samples_->Match(topic_) : "";
@@ -94,7 +97,7 @@ class MessageLines {
 
  private:
   SourceOptions source_;
-  std::optional<TopicPattern> samples_, labels_, ahead_;
+  std::optional<TopicPattern> samples_, labels_, ahead_, availability_;
   // A payload within JSON is UTF-8 already.
   std::unique_ptr<MessageDecoder> from_bytes_, from_text_;
   const std::unique_ptr<JsonRecords> envelope_ =

@@ -126,6 +126,7 @@ absl::StatusOr<std::vector<SubjectMapping>> MappingsFor(const std::string& clust
   for (const auto& [model, source, output] : models) {
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.label_topic, patterns));
+    TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.availability_topic, patterns));
     TIDEMILL_RETURN_IF_ERROR(AddPatterns(model, source.ahead_topic, patterns, !NamesDevice(source.ahead_topic)));
     for (const std::string& topic :
          {output.topic, output.alert_topic, output.incident_topic, output.label_answer_topic}) {

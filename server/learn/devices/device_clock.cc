@@ -1,38 +1,84 @@
 #include "learn/devices/device_clock.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tidemill {
 namespace {
 
 // A leap of this many spacings may be a wrong timestamp. Smaller ones are ordinary reordering.
 constexpr Nanos kWildLeap = 16;
+// A device whose newest time is within this many spacings of the service's own is still sending current readings.
+constexpr Nanos kCurrentSpacings = 4;
+constexpr int kBacklogRun = 4;  // late samples in order
 
 }  // namespace
 
-bool DeviceClock::Admit(Nanos time) {
+bool DeviceClock::Admit(Nanos time, Nanos arrival, const Rules& rules) {
   if (time >= newest_) {
     if (time > newest_) before_newest_ = newest_;
-  } else if (!NewestWasWild(time)) {
-    late_run_ =
-        late_run_ == 0 || time < last_late_ ? kStoppedFactor : late_run_ + (time > last_late_ ? kStoppedFactor : 1);
-    last_late_ = time;
-    if (late_run_ < kSetBackRun * kStoppedFactor) return false;
-    before_newest_ = kNoTime;
+    if (late_run_ > 0 || left_ != kNotLeft || wary_ > 0) WatchForBacklog(time);
+  } else if (!GoesBack(time, arrival, rules)) {
+    return false;
   }
   newest_ = time;
   late_run_ = 0;
   return true;
 }
 
+bool DeviceClock::GoesBack(Nanos time, Nanos arrival, const Rules& rules) {
+  if (rules.trusted) {
+    // Only the service's own clock can show that it was wrong.
+    const Nanos margin = Later(kDay, spacing_);
+    return arrival != kNoTime && newest_ > Later(arrival, margin) && time <= Later(arrival, margin) &&
+           time >= Later(arrival, -margin);
+  }
+  const bool current = NewestIsNow(arrival, rules);
+  if (!current && NewestWasWild(time, rules)) {
+    left_ = kAsWild;
+  } else {
+    const int run =
+        late_run_ == 0 || time < last_late_ ? kStoppedFactor : late_run_ + (time > last_late_ ? kStoppedFactor : 1);
+    late_run_ = std::min(run, kWaryRun * kStoppedFactor);
+    last_late_ = time;
+    left_ = kNotLeft;
+    if (current || late_run_ < (wary_ > 0 ? kWaryRun : kSetBackRun) * kStoppedFactor) return false;
+    before_newest_ = kNoTime;
+    wary_ = 0;
+    left_ = kAsSetBack;
+  }
+  last_late_ = newest_;
+  return true;
+}
+
+bool DeviceClock::NewestIsNow(Nanos arrival, const Rules& rules) const {
+  if (arrival == kNoTime) return false;
+  const Nanos margin = kCurrentSpacings * std::min(spacing_, kNever / kCurrentSpacings);
+  return newest_ <= Later(arrival, margin) && newest_ >= Later(arrival, -std::max(margin, rules.quiet));
+}
+
+bool DeviceClock::Far(Nanos from, Nanos to) const { return spacing_ > 0 && Between(from, to) / kWildLeap > spacing_; }
+
+// `time` moves the device on. Old readings were a backlog if it carries on from the time before them.
+void DeviceClock::WatchForBacklog(Nanos time) {
+  if (wary_ > 0 && time > newest_) --wary_;
+  if (late_run_ >= kBacklogRun * kStoppedFactor && Far(last_late_, time)) wary_ = kWaryRun;
+  if (left_ == kNotLeft || time < last_late_) return;
+  const uint8_t left = std::exchange(left_, kNotLeft);
+  if (!Far(newest_, time) || Far(last_late_, time)) return;
+  // A clock that shows one wrong time again and again has not carried on.
+  if (left == kAsSetBack || time > last_late_) before_newest_ = last_late_;
+  if (left == kAsSetBack) wary_ = kWaryRun;
+}
+
 // True if the newest sample leapt ahead, and `time` carries on from the one before it.
-bool DeviceClock::NewestWasWild(Nanos time) const {
+bool DeviceClock::NewestWasWild(Nanos time, const Rules& rules) const {
   if (before_newest_ == kNoTime || time < before_newest_) return false;
   const Nanos leap = Between(before_newest_, newest_);
   const Nanos step = Between(before_newest_, time);
   // Readings of one `resample` row all have its time, which tells nothing of the spacing.
   const Nanos usual = distance_count_ > 1 ? spacing_ : step > 0 ? step : kDay;
-  return leap / kWildLeap > usual && step < leap / 2;
+  return leap / kWildLeap > usual && leap > rules.quiet && step < leap / 2;
 }
 
 double DeviceClock::Advance(Nanos time) {
@@ -54,6 +100,19 @@ double DeviceClock::Advance(Nanos time) {
     spacing_ = sorted[sorted.size() - 1 - distance_count_ / 2];
   }
   return spacings;
+}
+
+void DeviceClock::Transfer(Archive& archive) {
+  archive(newest_, before_newest_, last_late_, previous_, confirmed_, spacing_, distances_);
+  if (archive.version() >= 3) {
+    archive(late_run_, left_, wary_);
+    archive.Require((late_run_ == 0 && left_ == kNotLeft) || (last_late_ != kNoTime && newest_ != kNoTime));
+  } else {
+    auto run = static_cast<uint8_t>(late_run_);
+    archive(run);
+    late_run_ = last_late_ != kNoTime && newest_ != kNoTime ? run : 0;
+  }
+  archive.Within(distance_count_, 0, std::ssize(distances_));
 }
 
 }  // namespace tidemill

@@ -34,11 +34,13 @@ class DeviceTable {
   // The next of them, or null.
   DeviceState* NextIdle();
 
-  // When its open row is to be closed, or kNever.
+  // When its next row is to be closed, or kNever.
   void SetDue(const DeviceState& device, Nanos time);
   Nanos due(const DeviceState& device) const { return times_[device.place].due; }
   // The next device whose row is due by `now`, or null. Calls with the same `now` go on with one search.
   DeviceState* NextDue(Nanos now);
+  // Makes the search come to the device that it last gave once more.
+  void FindAgain() { ++unscanned_; }
   Nanos earliest_due() const { return unscanned_ > 0 ? scan_time_ : earliest_due_; }
 
   // As in WindowPool.

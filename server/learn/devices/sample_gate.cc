@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "base/limits.h"
 #include "learn/tasks/label/label_task.h"
@@ -14,6 +15,13 @@ namespace {
 template <typename T>
 uint64_t HashOf(const std::vector<T>& items, uint64_t seed) {
   return StableHash({reinterpret_cast<const char*>(items.data()), std::span(items).size_bytes()}, seed);
+}
+
+uint64_t HashOfSteps(const std::vector<double>& values, uint64_t seed) {
+  if (std::ranges::find(values, kUnavailable) == values.end()) return HashOf(values, seed);
+  std::vector<double> plain = values;
+  std::ranges::replace(plain, kUnavailable, kMissing);
+  return HashOf(plain, seed);
 }
 
 }  // namespace
@@ -40,18 +48,29 @@ std::string ProblemWithSample(const Schema& schema, const Sample& sample) {
 }
 
 SampleGate::SampleGate(const LearnerOptions& options)
-    : sequences_(options.schema.sequence), events_(options.schema.kind().reads_context), recent_(Remembered(options)) {
+    : clock_{.trusted = options.clock == ClockTrust::kTrusted, .quiet = HoldsValues(options) ? options.hold_for : 0},
+      holds_(HoldsValues(options)),
+      sequences_(options.schema.sequence),
+      events_(options.schema.kind().reads_context),
+      recent_(Remembered(options)) {
   const Schema& schema = options.schema;
   for (const std::string& name : schema.inputs) input_seeds_.push_back(StableHash(name));
   for (const std::string& name : schema.categories) category_seeds_.push_back(StableHash(name));
 }
 
+bool SampleGate::IsLate(const Sample& sample, Nanos step_time, DeviceState& device) const {
+  if (sample.time == kNoTime || sequences_) return false;
+  if (const OpenRow* const row = device.row.get()) {
+    if (!row->open && row->start == step_time) return true;
+    // Quiet rows and last wills move the device on to times that no reading has stated.
+    if (holds_ && step_time < row->start && step_time >= device.clock.newest()) return true;
+  }
+  return !device.clock.Admit(step_time, sample.arrival, clock_);
+}
+
 Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, Nanos step_time, DeviceState& device) {
   const bool has_id = !sample.id.empty(), has_time = sample.time != kNoTime;
-  const auto late = [&] {
-    const bool row_closed = device.row != nullptr && !device.row->open && device.row->start == step_time;
-    return has_time && !sequences_ && (row_closed || !device.clock.Admit(step_time));
-  };
+  const auto late = [&] { return IsLate(sample, step_time, device); };
   if (!has_id && (!has_time || events_)) return late() ? Outcome::kLate : Outcome::kAccepted;
   const uint64_t by_id = has_id ? StableHash(sample.id, device.key) : 0;
   uint64_t by_content =
@@ -59,13 +78,13 @@ Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, 
   // A sum by name, which stays the same when inputs are reordered, or one is added that the sample lacks. -0 is 0.
   const uint64_t seed = by_content;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::isnan(values[i]))
-      by_content += Mix(Mix(seed + input_seeds_[i]) + std::bit_cast<uint64_t>(values[i] + 0.0));
+    const double value = holds_ && sample.values[i] == kUnavailable ? kUnavailable : values[i];
+    if (!std::isnan(value)) by_content += Mix(Mix(seed + input_seeds_[i]) + std::bit_cast<uint64_t>(value + 0.0));
   }
   for (size_t i = 0; i < sample.categories.size(); ++i) {
     if (!sample.categories[i].empty()) by_content += StableHash(sample.categories[i], seed + category_seeds_[i]);
   }
-  if (values.size() != sample.values.size()) by_content += HashOf(sample.values, seed);
+  if (values.size() != sample.values.size()) by_content += HashOfSteps(sample.values, seed);
   if (!sample.tokens.empty()) by_content += HashOf(sample.tokens, seed);
   if (!sample.text.empty()) by_content += StableHash(sample.text, seed);
   if (recent_.Contains(by_content)) return Outcome::kDuplicate;

@@ -35,6 +35,10 @@ class SampleGate {
   void Transfer(Archive& archive) { archive(recent_); }
 
  private:
+  bool IsLate(const Sample& sample, Nanos step_time, DeviceState& device) const;
+
+  DeviceClock::Rules clock_;
+  bool holds_;      // whether any input is held, so that an unavailable value says more than a missing one
   bool sequences_;  // which stand alone, so that none is late
   bool events_;     // which may well come twice within one tick of a clock, so that only an id tells a duplicate
   std::vector<uint64_t> input_seeds_, category_seeds_;

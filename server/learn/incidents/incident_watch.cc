@@ -68,13 +68,19 @@ constexpr size_t Bit(IncidentKind kind) { return static_cast<size_t>(kind); }
 class Watch final : public IncidentWatch {
  public:
   Watch(const LearnerOptions& options, WatchHost& host)
-      : options_(options), host_(host), kinds_(KindsOf(options)), limits_(options), silence_(host, kinds_, records_) {
+      : options_(options),
+        host_(host),
+        kinds_(KindsOf(options)),
+        limits_(options),
+        silence_(options, host, kinds_, records_) {
     absl::LoadTimeZone(options.time_zone, &zone_);
     for (size_t i = 0; i < InputsToWatch(options.schema); ++i) {
       const std::string& name = options.schema.inputs[i];
       ignored_.push_back(std::ranges::count(options.alerts.ignore, name) > 0);
       IncidentKinds& own = input_kinds_.emplace_back(ignored_.back() ? 0 : kinds_);
       if (options.cyclic.contains(name)) own.reset(Bit(IncidentKind::kAnomaly));
+      held_.push_back(AggregateOf(options, name) == Aggregate::kHold);
+      if (held_.back()) own.reset(Bit(IncidentKind::kStuck));
     }
   }
 
@@ -117,7 +123,11 @@ class Watch final : public IncidentWatch {
               {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
       } else if (!step.empty) {
         Ledger own = ledger.Only(kinds);
-        input.missing.Absent(name, previous, now, own);
+        if (step.quiet && !held_[i]) {
+          input.missing.Wait(now.age - previous.age);
+        } else {
+          input.missing.Absent(name, previous, now, own);
+        }
         overdue = overdue || input.missing.Overdue(now) > 0;
       }
       if (ignored_[i]) continue;
@@ -284,7 +294,7 @@ class Watch final : public IncidentWatch {
   WatchHost& host_;
   const IncidentKinds kinds_;
   std::vector<IncidentKinds> input_kinds_;
-  std::vector<bool> ignored_;
+  std::vector<bool> ignored_, held_;
   absl::TimeZone zone_;
   const LimitRules limits_;
   std::vector<Incident> records_;

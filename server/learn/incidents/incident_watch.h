@@ -50,7 +50,8 @@ class IncidentWatch {
     Result& result;
     // For each input: its value, which for a cyclic one may be unwound, and the error of its forecast or kMissing.
     std::span<const double> values, errors;
-    bool empty = false;  // a `resample` row in which nothing came
+    bool empty = false;  // a `resample` row in which nothing came, and no value was held
+    bool quiet = false;  // one in which nothing came, but a value was held
   };
 
   // Both must outlive it.

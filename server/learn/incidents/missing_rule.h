@@ -48,6 +48,11 @@ class MissingRule {
                                          ", where it usually has one every ", now.Span(gaps.rhythm.usual()))});
   }
 
+  // The device has had nothing to report for `seconds`, which do not count against the input.
+  void Wait(double seconds) {
+    if (gaps_) gaps_->seen.age += seconds;
+  }
+
   // How many of the device's samples it has missed, if it is overdue, and otherwise 0.
   double Overdue(const Moment& now) const {
     const double patience = gaps_ ? gaps_->rhythm.patience() : 0;

@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "base/status.h"
+#include "learn/devices/gone.h"
 #include "learn/incidents/wording.h"
 
 namespace tidemill {
@@ -21,12 +22,13 @@ constexpr Nanos kLongestClock = kNever / 2, kExcusedFor = 90 * kDay;
 
 Nanos InNanos(double seconds) { return static_cast<Nanos>(std::min(seconds, kLongestStep) * kSecond); }
 
-float PatienceOf(const Rhythm& rhythm) {
-  const float patience = rhythm.patience();
+}  // namespace
+
+float SilenceWatch::PatienceOf(const Sender& sender, bool gone) const {
+  if (gone) return kLeastPatience;
+  const float patience = hold_for_ > 0 ? static_cast<float>(ToSeconds(hold_for_)) : sender.rhythm.patience();
   return patience > 0 ? std::max(patience, kLeastPatience) : 0;
 }
-
-}  // namespace
 
 SilenceWatch::Entry& SilenceWatch::EntryOf(Sender& sender) {
   if (sender.place != Sender::kNowhere) return entries_[sender.place];
@@ -52,6 +54,10 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
   const bool from_file = sample.arrival == kNoTime;
   const double gap = sender.last == kNoTime ? 0 : ToSeconds(Between(sender.last, time));
   if (from_file) TIDEMILL_RETURN_IF_ERROR(FollowFile(time, gap, sender));
+  if (SaysGone(sample)) {
+    HearGone(sender);
+    return absl::OkStatus();
+  }
 
   Entry& entry = EntryOf(sender);
   const double unheard = Quiet(entry, clock_);
@@ -70,7 +76,8 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
   if (gap >= 0 || -gap > 16 * entry.patience) sender.last = time;
   sender.arrival = sample.arrival;
   entry.heard = clock_;
-  entry.patience = PatienceOf(sender.rhythm);
+  entry.gone = false;
+  entry.patience = PatienceOf(sender);
   if (entry.patience > 0) shortest_ = std::min(shortest_, entry.patience);
 
   if (!from_file || ++unsearched_ * kSearchesInARound < entries_.size() ||
@@ -79,11 +86,22 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
   return Search(clock_);
 }
 
+// That is no sign of life. A device with a rhythm will soon be overdue by it.
+void SilenceWatch::HearGone(Sender& sender) {
+  if (hold_for_ == 0 || sender.place == Sender::kNowhere) return;
+  Entry& entry = entries_[sender.place];
+  if (std::exchange(entry.gone, true) || entry.silent) return;
+  // An outage that covers it still does.
+  if (!Covered(entry)) entry.heard = clock_;
+  entry.patience = PatienceOf(sender, /*gone=*/true);
+  shortest_ = std::min(shortest_, entry.patience);
+}
+
 // A gap in which no device reported is one incident for a fleet, and none for a lone device, whose logger may have been
 // off. It takes two devices to show one, so a wild timestamp or a wrong clock moves the fleet's by one step at most.
 absl::Status SilenceWatch::FollowFile(Nanos time, double gap, const Sender& sender) {
   if (file_time_ == kNoTime) now_ = file_time_ = time;
-  const double ahead = ToSeconds(Between(file_time_, time)), patience = PatienceOf(sender.rhythm);
+  const double ahead = ToSeconds(Between(file_time_, time)), patience = PatienceOf(sender);
   const uint64_t leaper = std::exchange(leaper_, 0);
   if (ahead <= 0) return absl::OkStatus();
   double step = std::min(ahead, patience > 0 ? std::max(gap, 0.0) : ahead);
@@ -124,17 +142,23 @@ double SilenceWatch::Overdue(const Sender& sender) const {
   const bool dated = now_ != kNoTime && sender.arrival != kNoTime;
   const double quiet = ToSeconds(std::max(clock_ - entry.heard, dated ? Between(sender.arrival, now_) : 0));
   const bool overdue = entry.patience > 0 && quiet > entry.patience + ToSeconds(std::min(period(), 60 * kSecond));
-  return entry.silent || overdue ? std::max(quiet / sender.rhythm.usual(), 1.0) : 0;
+  if (!entry.silent && !entry.gone && !overdue) return 0;
+  if (hold_for_ == 0) return std::max(quiet / sender.rhythm.usual(), 1.0);
+  return std::max((entry.gone ? ToSeconds(clock_ - entry.heard) : quiet - entry.patience) / ToSeconds(row_), 1.0);
 }
 
 SilenceWatch::Census SilenceWatch::Count(Nanos clock) {
   Census census;
   float soonest = shortest_ = INFINITY;
+  // That held values have not changed for a while points to an outage only once some have lapsed.
+  const bool quiet_tells = hold_for_ == 0 || std::ranges::any_of(entries_, [&](const Entry& entry) {
+                             return !entry.gone && !entry.silent && Quiet(entry, clock) > entry.patience;
+                           });
   for (Entry& entry : entries_) {
     if (entry.patience == 0 || entry.silent) continue;
     shortest_ = std::min(shortest_, entry.patience);
     const double quiet = Quiet(entry, clock);
-    const bool late = quiet > entry.patience / 2;
+    const bool late = quiet > entry.patience / 2 && (quiet_tells || entry.gone);
     // One that has stayed away since the last outage is no sign of another.
     if (late && (!outage_.empty() || entry.heard > outage_clock_)) ++census.late;
     if (!late) ++census.on_time;
@@ -143,8 +167,13 @@ SilenceWatch::Census SilenceWatch::Count(Nanos clock) {
     soonest = std::min(soonest, entry.patience);
   }
   if (outage_.empty() && census.overdue.empty()) return census;
+  if (outage_.empty() && hold_for_ > 0) {
+    census.alive = census.on_time;
+    return census;
+  }
   census.alive = std::ranges::count_if(entries_, [&](const Entry& entry) {
-    return outage_.empty() ? ToSeconds(clock - entry.heard) <= soonest / 2 : !Covered(entry) && !entry.silent;
+    return outage_.empty() ? ToSeconds(clock - entry.heard) <= soonest / 2
+                           : !Covered(entry) && !entry.silent && !entry.gone;
   });
   return census;
 }
@@ -180,10 +209,16 @@ absl::Status SilenceWatch::Search(Nanos clock) {
         .Open({.kind = IncidentKind::kSilent,
                .started = Later(now_, -InNanos(quiet)),
                .score = ScoreAgainst(quiet, entry->patience),
-               .summary = absl::StrCat("the device has sent nothing for ", Lasting(quiet),
-                                       ", where it usually reports every ", Lasting(sender.rhythm.usual()))});
+               .summary = SummaryOf(*entry, quiet)});
   }
   return absl::OkStatus();
+}
+
+std::string SilenceWatch::SummaryOf(const Entry& entry, double quiet) const {
+  if (entry.gone) return absl::StrCat("the device has been reported as gone for ", Lasting(quiet));
+  return absl::StrCat("the device has sent nothing for ", Lasting(quiet),
+                      hold_for_ > 0 ? ", which is longer than hold_for"
+                                    : ", where it usually reports every " + Lasting(entry.sender->rhythm.usual()));
 }
 
 void SilenceWatch::OpenOutage(size_t devices, double seconds, Nanos time) {
@@ -218,7 +253,7 @@ void SilenceWatch::Excuse(const Incident& incident, bool was_open, Sender* sende
   sender->rhythm.Excuse(was_open                          ? Quiet(entry, clock_)
                         : incident.time == sender->opened ? sender->last_length
                                                           : SecondsToOpen(incident));
-  entry.patience = PatienceOf(sender->rhythm);
+  entry.patience = PatienceOf(*sender, entry.gone);
 }
 
 void SilenceWatch::Transfer(Archive& archive) {
@@ -231,12 +266,13 @@ void SilenceWatch::Transfer(Archive& archive) {
 
 void SilenceWatch::Transfer(Archive& archive, Sender& sender) {
   Entry stored = sender.place != Sender::kNowhere ? entries_[sender.place] : Entry();
-  archive(sender.last, sender.arrival, sender.opened, sender.rhythm, sender.last_length, stored.silent);
+  archive(sender.last, sender.arrival, sender.opened, sender.rhythm, sender.last_length, stored.silent, stored.gone);
   archive.Within(stored.heard, 0, kLongestClock);
   if (!archive.reading() || sender.last == kNoTime) return;
   const bool silent =
       stored.silent && std::ranges::count(sender.state->open, IncidentKind::kSilent, &Incident::kind) > 0;
-  EntryOf(sender) = {stored.heard, PatienceOf(sender.rhythm), silent, &sender};
+  const bool gone = stored.gone && hold_for_ > 0;
+  EntryOf(sender) = {stored.heard, PatienceOf(sender, gone), silent, gone, &sender};
 }
 
 void SilenceWatch::Adopt(Sender& sender) {

@@ -15,6 +15,8 @@
 namespace tidemill {
 
 // Opens a `silent` incident for a device that is overdue by its own rhythm, or one for the fleet if most are at once.
+// Devices whose values are held have no rhythm: they are overdue after `hold_for`, or soon after they say they are
+// gone.
 //
 // It has a clock of its own, which runs only while samples could be heard: in a service as CheckOverdue says, and in a
 // file as its rows' times move on. It sees samples as they are fed, ahead of their answers.
@@ -32,9 +34,13 @@ class SilenceWatch {
     uint32_t place = kNowhere;
   };
 
-  // All must outlive it.
-  SilenceWatch(WatchHost& host, IncidentKinds kinds, std::vector<Incident>& records)
-      : host_(host), kinds_(kinds), records_(records) {}
+  // `host` and `records` must outlive it.
+  SilenceWatch(const LearnerOptions& options, WatchHost& host, IncidentKinds kinds, std::vector<Incident>& records)
+      : host_(host),
+        kinds_(kinds),
+        records_(records),
+        hold_for_(HoldsValues(options) ? options.hold_for : 0),
+        row_(options.resample) {}
 
   absl::Status Hear(const Sample& sample, Sender& sender);
   absl::Status Check(Nanos elapsed, Nanos now);
@@ -60,6 +66,7 @@ class SilenceWatch {
     Nanos heard = 0;
     float patience = 0;  // in seconds; 0 with no rhythm
     bool silent = false;
+    bool gone = false;  // by its own word, if its values are held
     Sender* sender = nullptr;
   };
   struct Census {
@@ -70,6 +77,9 @@ class SilenceWatch {
   };
 
   Entry& EntryOf(Sender& sender);
+  float PatienceOf(const Sender& sender, bool gone = false) const;
+  void HearGone(Sender& sender);
+  std::string SummaryOf(const Entry& entry, double quiet) const;
   double Quiet(const Entry& entry, Nanos clock) const { return ToSeconds(clock - std::max(entry.heard, amnesty_)); }
   bool Covered(const Entry& entry) const { return !outage_.empty() && entry.heard <= outage_clock_; }
   bool Excuses(double outage) const { return clock_ < excused_until_ && outage <= excused_outage_; }
@@ -87,6 +97,7 @@ class SilenceWatch {
   WatchHost& host_;
   const IncidentKinds kinds_;
   std::vector<Incident>& records_;
+  const Nanos hold_for_, row_;  // the first is 0 unless values are held
   const std::string no_name_;
   std::vector<Entry> entries_;
 

@@ -82,7 +82,8 @@ void AddDevice(const Shape& shape, LearnerFootprint& footprint) {
                       kName * shape.options.top_k / 4;
   if (shape.options.resample > 0) {
     footprint.device +=
-        sizeof(OpenRow) + shape.inputs * sizeof(OpenRow::Cell) + (2 + shape.options.schema.categories.size()) * kName;
+        sizeof(OpenRow) + shape.inputs * sizeof(RowCell) + (2 + shape.options.schema.categories.size()) * kName;
+    for (const auto& [input, how] : shape.options.aggregate) footprint.device += RowCell::MostExtraBytes(how);
   }
   if (!shape.network.sequences()) footprint.device += footprint.rehearsed_window;
 }

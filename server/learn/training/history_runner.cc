@@ -38,7 +38,7 @@ absl::StatusOr<std::optional<Result>> HistoryRunner::Continue(const std::string&
 
 absl::Status HistoryRunner::Read(const std::string& name, std::span<const Sample> samples, bool last,
                                  DeviceState& device) {
-  const auto step = [&](const Sample& sample, bool /*empty*/) {
+  const auto step = [&](const Sample& sample, RowKind /*kind*/) {
     stager_.Stage({sample, device, begin_result_(sample, name), Staging::Use::kQuery});
     return runner_.full() ? runner_.Drain() : absl::OkStatus();
   };
@@ -49,7 +49,7 @@ absl::Status HistoryRunner::Read(const std::string& name, std::span<const Sample
     rules_.CopyInputs(sample, reading);
     TIDEMILL_RETURN_IF_ERROR(
         device.row == nullptr
-            ? step(sample, false)
+            ? step(sample, RowKind::kRead)
             : resampler_.Join(sample, reading, resampler_.RowOf(sample, *device.row), *device.row, step));
   }
   if (last && device.row != nullptr) TIDEMILL_RETURN_IF_ERROR(resampler_.Close(*device.row, step));

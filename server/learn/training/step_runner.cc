@@ -145,9 +145,10 @@ void StepRunner::Watch(const Entry& entry) {
   values_ = result.inputs;
   errors_.assign(values_.size(), kMissing);
   task_.ReadErrors(values_, errors_);
-  watch_.Score(
-      {result, values_, errors_, /*empty=*/state.device != nullptr && !entry.counted && entry.closer == nullptr},
-      state);
+  // Only a `resample` row with no reading is a step of the stream that has no id.
+  const bool unread = state.device != nullptr && !entry.counted && result.id.empty();
+  const bool empty = unread && std::ranges::all_of(result.inputs, [](double value) { return std::isnan(value); });
+  watch_.Score({result, values_, errors_, empty, /*quiet=*/unread && !empty}, state);
 }
 
 void StepRunner::AllowForMissed(const DeviceState& device, Result& result, double missed) const {

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "formats/messages/known_decoder.h"
 #include "formats/results/result_json.h"
+#include "transport/routing/availability.h"
 #include "transport/sinks/outbox.h"
 #include "transport/sinks/unsent_alerts.h"
 
@@ -25,6 +26,8 @@ absl::StatusOr<TopicReader> TopicReader::Create(const Schema& schema, const Sour
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.topic, reader.sample_pattern_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.label_topic, reader.label_pattern_));
   TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.ahead_topic, reader.ahead_pattern_));
+  TIDEMILL_RETURN_IF_ERROR(ParseIfSet(source.availability_topic, reader.availability_pattern_));
+  if (reader.availability_pattern_) reader.schema_ = schema;
   if (reader.ahead_pattern_) reader.known_decoder_ = std::make_shared<KnownDecoder>(schema, source);
   if (reader.sample_pattern_) reader.decoder_ = MakeDecoder(schema, source);
   if (reader.label_pattern_) reader.label_decoder_ = MakeJsonLabelDecoder(schema, source);
@@ -36,10 +39,26 @@ std::vector<std::string> TopicReader::filters() const {
   if (sample_pattern_) filters.push_back(sample_pattern_->filter());
   if (label_pattern_) filters.push_back(label_pattern_->filter());
   if (ahead_pattern_) filters.push_back(ahead_pattern_->filter());
+  if (availability_pattern_) filters.push_back(availability_pattern_->filter());
   return filters;
 }
 
+bool TopicReader::ReadIfAvailability(std::string_view topic, std::string_view payload, Nanos arrival,
+                                     Command& command) const {
+  const auto device = availability_pattern_->Match(topic);
+  if (!device) return false;
+  command.kind = Command::Kind::kSamples;
+  command.from_broker = true;
+  command.decode_time = 0;
+  command.samples.Clear();
+  command.labels.Clear();
+  command.known.Clear();
+  ReadAvailability(schema_, *device, payload, arrival, command.samples);
+  return true;
+}
+
 bool TopicReader::Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command) {
+  if (availability_pattern_ && ReadIfAvailability(topic, payload, arrival, command)) return true;
   const auto labelled = label_pattern_ ? label_pattern_->Match(topic) : std::nullopt;
   const auto ahead = ahead_pattern_ ? ahead_pattern_->Match(topic) : std::nullopt;
   const auto device = ahead ? ahead : labelled || !sample_pattern_ ? labelled : sample_pattern_->Match(topic);

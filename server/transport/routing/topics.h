@@ -28,12 +28,16 @@ class TopicReader {
 
   // What to subscribe to.
   std::vector<std::string> filters() const;
-  bool in_use() const { return sample_pattern_ || label_pattern_ || ahead_pattern_; }
+  bool in_use() const { return sample_pattern_ || label_pattern_ || ahead_pattern_ || availability_pattern_; }
   bool carries_known_ahead(std::string_view topic) const { return ahead_pattern_ && ahead_pattern_->Match(topic); }
   // False if the topic is not this model's. One that matches two of its patterns carries no samples.
   bool Read(std::string_view topic, std::string_view payload, Nanos arrival, Command& command);
 
  private:
+  bool ReadIfAvailability(std::string_view topic, std::string_view payload, Nanos arrival, Command& command) const;
+
+  std::optional<TopicPattern> availability_pattern_;
+  Schema schema_;  // with that
   std::optional<TopicPattern> sample_pattern_, label_pattern_, ahead_pattern_;
   std::unique_ptr<MessageDecoder> decoder_;
   std::unique_ptr<LabelDecoder> label_decoder_;

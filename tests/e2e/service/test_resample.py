@@ -64,3 +64,43 @@ def test_the_clock_closes_a_row_and_its_result_is_published_and_watched(serve, b
 def test_mistakes_are_named(tmp_path, old, new, cause):
     (tmp_path / "c.toml").write_text(MODEL.replace(old, new))
     assert cause in tidemill("replay", "-", "--config", tmp_path / "c.toml", code=2).stderr
+
+
+HELD = """
+[models.m]
+task = "forecast"
+backend = "cpu"
+inputs = ["power"]
+resample = "200ms"
+grace = "100ms"
+aggregate = { power = "hold" }
+source = { topic = "in/{device}", availability_topic = "will/{device}" }
+output = { topic = "out/{device}", qos = 1 }
+"""
+
+
+def test_quiet_rows_are_published_until_a_last_will_ends_the_held_value(serve, broker):
+    service, client = serve(HELD, broker), broker.client("out/#")
+
+    def until(wanted):
+        return next(result for _ in range(1000) if wanted(result := client.take(1)[0]))
+
+    client.publish("will/stranger", "false")
+    assert "has had no sample" in client.take(1)[0]["reason"]
+    client.publish("will/d", "Online")
+    client.publish("will/d", "asleep")
+    assert "online or offline" in client.take(1)[0]["reason"]
+    for power, will in [(7, "Offline"), (8, '{"state": "offline"}')]:
+        client.publish("in/d", {"power": power})
+        for _ in range(3):
+            quiet = until(lambda result, power=power: result.get("row", {}).get("inputs") == {"power": power})
+        assert not quiet.get("id") and not quiet.get("stale")
+        client.publish("will/d", will)
+        assert until(lambda result: result.get("id"))["inputs"] == {"power": None}
+        assert service.ask("predict", "--device", "d")["stale"]
+
+
+@pytest.mark.parametrize(("topic", "cause"), [("will", "needs {device}"), ("in/{device}", "must differ")])
+def test_an_availability_topic_that_cannot_work_is_refused(tmp_path, topic, cause):
+    (tmp_path / "c.toml").write_text(HELD.replace("will/{device}", topic))
+    assert cause in tidemill("replay", "-", "--config", tmp_path / "c.toml", code=2).stderr

@@ -53,6 +53,52 @@ TEST(Clock, ABacklogBetweenFreshSamplesIsNoClockSetBack) {
   EXPECT_EQ(Outcomes({100, 1, 2, 3, 4, 5, 101, 6, 7, 8, 9, 10, 102}), "alllllallllla");
 }
 
+// Runs of minutes, each from its first up to its second.
+std::vector<int> Runs(const std::vector<std::pair<int, int>>& runs) {
+  std::vector<int> minutes;
+  for (const auto& [from, to] : runs) {
+    for (int minute = from; minute < to; ++minute) minutes.push_back(minute);
+  }
+  return minutes;
+}
+
+TEST(Clock, OnceABacklogHasBeenSeenALongerOneIsNoClockSetBack) {
+  const std::string late(40, 'l');
+  EXPECT_EQ(Outcomes(Runs({{900, 903}, {0, 5}, {903, 904}, {5, 45}, {904, 905}})), "aaalllll" + ("a" + late) + "a");
+  // The first cannot be told from a clock set back until current readings come again.
+  EXPECT_EQ(Outcomes(Runs({{900, 903}, {0, 10}, {903, 904}, {10, 50}, {904, 905}})), "aaalllllllaaaa" + late + "a");
+  EXPECT_THAT(Outcomes(Runs({{900, 903}, {0, 5}, {903, 904}, {5, 300}})), testing::EndsWith("aaa"));
+}
+
+// Of pairs of a stated minute and that of its arrival.
+std::string LiveOutcomes(ClockTrust clock, const std::vector<std::pair<int, int>>& minutes) {
+  LearnerOptions options = ForecastOptions();
+  options.clock = clock;
+  std::vector<Sample> samples;
+  for (const auto& [stated, arrived] : minutes) {
+    samples.push_back(At(stated, {static_cast<double>(samples.size())}));
+    samples.back().arrival = At(arrived, {}).time;
+  }
+  std::string letters;
+  for (const Result& result : Replay(options, samples)) letters += Name(result.outcome)[0];
+  return letters;
+}
+
+TEST(Clock, AServiceTellsABacklogFromAClockSetBackByWhetherCurrentReadingsStillCome) {
+  std::vector<std::pair<int, int>> backlog = {{0, 0}, {1, 1}, {2, 2}, {3, 3}, {3000, 3000}}, set_back;
+  for (int minute = 4; minute < 504; ++minute) backlog.emplace_back(minute, 3001);
+  backlog.emplace_back(3001, 3001);
+  for (int minute = 0; minute < 13; ++minute) set_back.emplace_back(minute < 3 ? minute : minute - 60, minute);
+  for (const ClockTrust clock : {ClockTrust::kAuto, ClockTrust::kTrusted})
+    EXPECT_EQ(LiveOutcomes(clock, backlog), "aaaaa" + std::string(500, 'l') + "a");
+  EXPECT_EQ(LiveOutcomes(ClockTrust::kAuto, set_back), "aaalllllllaaa");
+  EXPECT_EQ(LiveOutcomes(ClockTrust::kTrusted, set_back), "aaallllllllll");
+}
+
+TEST(Clock, OneThatIsTrustedStillOutlivesATimeThatLiesAheadOfTheServices) {
+  EXPECT_EQ(LiveOutcomes(ClockTrust::kTrusted, {{0, 0}, {1, 1}, {k2099, 2}, {k1970, 3}, {4, 4}, {3, 4}}), "aaalal");
+}
+
 TEST(Clock, AClockThatHasStoppedIsFollowedAfterALongerRun) {
   std::vector<int> minutes(100, k1970);
   minutes[0] = 0;

@@ -442,7 +442,7 @@ std::string ProblemWithLabel(const Schema& schema, std::span<const double> label
   if (label.size() != schema.labels.size()) {
     return absl::StrCat("the label has ", label.size(), " values; the model takes ", schema.labels.size());
   }
-  if (schema.kind().label != LabelForm::kClass || std::isnan(label[0])) return "";
+  if (schema.kind().label != LabelForm::kClass || std::isnan(label[0]) || label[0] == kUnavailable) return "";
   const bool known = label[0] >= 0 && label[0] < static_cast<double>(schema.classes.size());
   return known && label[0] == std::floor(label[0]) ? "" : "the label is not one of the model's classes";
 }
