@@ -100,7 +100,10 @@ class Watch final : public IncidentWatch {
   void Score(const Step& step, WatchState& state) override {
     auto& device = static_cast<WatchedDevice&>(state);
     const Mark previous = device.time.now();
-    if (!step.empty) device.time.Advance(step.result.time, zone_);
+    // A device that has lost all its held values is gone, which `silent` tells of.
+    const bool empty =
+        step.empty || (holds_ && std::ranges::all_of(step.values, [](double value) { return std::isnan(value); }));
+    if (!empty) device.time.Advance(step.result.time, zone_);
     if (!device.seasoned && device.time.now().hour >= 0) Season(device);
     if (device.inputs.empty()) return;
     const Moment& now = device.time.now();
@@ -121,7 +124,7 @@ class Watch final : public IncidentWatch {
         if (kinds[Bit(IncidentKind::kAnomaly)])
           excess = input.anomaly.Judge(
               {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
-      } else if (!step.empty) {
+      } else if (!empty) {
         Ledger own = ledger.Only(kinds);
         if (step.quiet && !held_[i]) {
           input.missing.Wait(now.age - previous.age);
@@ -140,7 +143,7 @@ class Watch final : public IncidentWatch {
     step.result.alert = begins && device.hushed == 0;
     if (step.result.alert) device.hushed = 2 * Envelopes::kAbsorbEvery;
     if (step.result.alert && device.device != nullptr) ++alerts_;
-    if (!step.empty) device.lacks_input = overdue;
+    if (!empty) device.lacks_input = overdue;
   }
 
   void HoldToLimits(const Result& result, WatchState& state) override {
@@ -295,6 +298,7 @@ class Watch final : public IncidentWatch {
   const IncidentKinds kinds_;
   std::vector<IncidentKinds> input_kinds_;
   std::vector<bool> ignored_, held_;
+  const bool holds_ = HoldsValues(options_);
   absl::TimeZone zone_;
   const LimitRules limits_;
   std::vector<Incident> records_;

@@ -67,7 +67,8 @@ absl::Status SilenceWatch::Hear(const Sample& sample, Sender& sender) {
     sender.last_length = static_cast<float>(unheard);
     LedgerOf(sender, from_file ? time : sample.arrival)
         .Resolve(IncidentKind::kSilent, "", kMissing,
-                 absl::StrCat("the device is reporting again, after ", Lasting(std::max(unheard, gap))));
+                 absl::StrCat("the device is reporting again, after ",
+                              Lasting(entry.gone ? unheard : std::max(unheard, gap))));
   }
   // A device that hands in its readings in batches is heard less often than their times say.
   if (unheard > 2 * gap && !Covered(entry)) sender.rhythm.AddLong(unheard);

@@ -319,6 +319,17 @@ TEST(Delta, ADipOrASpikeOfAnyLengthAndPlaceLosesNothing) {
   }
 }
 
+TEST(Delta, RandomGarbageNeverCounts) {
+  const std::vector<double> garbage = {0, 0, 3, 65535, 99999, 4294967295, -9999, 312, 312000};
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    const auto rows = Metered([&](int minute, double total) {
+      return minute >= 10 && minute < 50 && random.Below(3) == 0 ? garbage[random.Below(garbage.size())] : total;
+    });
+    EXPECT_NEAR(TotalUse(rows), 2.75, 1e-6) << seed;
+  }
+}
+
 TEST(Delta, AResetARolloverAndANewMeterAreFollowed) {
   for (int at = 20; at < 25; ++at) {
     const auto use = [&](double first) {

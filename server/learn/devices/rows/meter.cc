@@ -13,6 +13,7 @@ constexpr double kOrdinaryRise = 2, kBelievedRise = 10, kLastingRise = 1000;
 constexpr double kFirstRise = 0.05;
 // A new level that stands still is followed after this many readings, and unless it rose by use, this many rows.
 constexpr int kLastingReadings = 3, kLastingRows = 4;
+constexpr double kSamePace = 4;                   // a factor between two rises
 constexpr double kBusiestFades = 1 - 1.0 / 1024;  // in each row with any use
 
 double RowsBetween(Nanos from, Nanos to, Nanos row) {
@@ -75,17 +76,32 @@ void Meter::Add(double value, Nanos time, Nanos row) {
 void Meter::Believe(const Reading& reading) {
   level_ = reading;
   doubts_ = 0;
+  racing_ = false;
   believed_ = true;
 }
 
-void Meter::Doubt(const Reading& reading, Nanos row) {
-  if (doubts_ == 0 || !Follows(last_doubted_, reading, row, 1)) {
-    first_doubted_ = reading;
-    doubts_ = 0;
+// Doubted readings agree if they rise as a meter may, or else if three of them keep one pace, however fast.
+void Meter::AddToDoubted(const Reading& reading, Nanos row) {
+  const double rise = reading.value - last_doubted_.value, before = last_doubted_.value - first_doubted_.value;
+  const bool keeps_pace = racing_ && rise >= before / kSamePace && rise <= before * kSamePace;
+  if (std::exchange(racing_, false) && !keeps_pace) {
+    first_doubted_ = last_doubted_;
+    doubts_ = 1;
+  }
+  if (keeps_pace) {
+    busiest_ = std::max(busiest_, rise);
+  } else if (doubts_ == 0 || !Follows(last_doubted_, reading, row, 1)) {
+    racing_ = doubts_ > 0 && rise > 0;
+    first_doubted_ = racing_ ? last_doubted_ : reading;
+    doubts_ = racing_ ? 1 : 0;
   }
   last_doubted_ = reading;
   if (doubts_ < kLastingReadings) ++doubts_;
+}
 
+void Meter::Doubt(const Reading& reading, Nanos row) {
+  AddToDoubted(reading, row);
+  if (racing_) return;
   const bool fell = first_doubted_.value < level_.value, lasts = doubts_ == kLastingReadings;
   const bool moves = reading.value > first_doubted_.value;
   double credit = 0;
@@ -152,7 +168,7 @@ void Meter::Resume(double value, Nanos start) {
 
 void Meter::Transfer(Archive& archive) {
   archive(level_, below_, base_, banked_, busiest_, first_doubted_, last_doubted_, former_, origin_, previous_row_);
-  archive(doubts_, believed_);
+  archive(doubts_, racing_, believed_);
   archive.Require(doubts_ == 0 || first_doubted_.time != kNoTime);
 }
 

@@ -40,6 +40,7 @@ class Meter {
   bool Follows(const Reading& from, const Reading& to, Nanos row, double share_of_total) const;
   bool ComesBack(const Reading& reading, Nanos row) const;
   void Believe(const Reading& reading);
+  void AddToDoubted(const Reading& reading, Nanos row);
   void Doubt(const Reading& reading, Nanos row);
   // What was used on the way from the level to the first doubted reading, if it is lower or higher.
   double UsedInFall(Nanos row) const;
@@ -57,6 +58,7 @@ class Meter {
   double origin_ = 0;             // the present level's value that stands for it
   Nanos previous_row_ = kNoTime;  // the last with a reading that was believed
   uint8_t doubts_ = 0;            // readings in a row that agree with each other
+  bool racing_ = false;           // whether there are two, which agree only if a third keeps their pace
   bool believed_ = false;         // in this row
 };
 
