@@ -103,6 +103,9 @@ void VisitMessageKeys(SourceOptions& source, const Schema& schema, keys::Visitor
          .scope = {!kind.sequence_network() && !schema.inputs.empty(), "needs `inputs`, and samples that are steps"},
          .check = [&] { return CheckAvailabilityTopic(source); }});
   visit(QosKey(source.qos));
+  visit({.name = "rebirth",
+         .field = &source.rebirth,
+         .scope = {source.format == &kSparkplugFormat, R"(needs format = "sparkplug")"}});
 }
 
 // The keys of [source] that [history] has too.
