@@ -202,6 +202,15 @@ Nanos Resampler::Postponed(const OpenRow& row, Nanos due, Nanos now) const {
   return waits ? Later(now, kBacklogWait) : due;
 }
 
+double Resampler::MostQuietRows(std::span<const Sample> readings) const {
+  double rows = 0;
+  for (size_t i = 1; i < readings.size() && !held_.empty(); ++i) {
+    const Nanos held = std::clamp<Nanos>(Between(readings[i - 1].when(), readings[i].when()), 0, hold_for_);
+    rows += std::max(ToSeconds(held) / ToSeconds(length_) - 1, 0.0);
+  }
+  return rows;
+}
+
 void Resampler::Transfer(Archive& archive, const Renamings& names, OpenRow& row) const {
   archive(row.start, row.end, row.open, row.rest.device, row.rest.id, row.rest.arrival, row.rest.label);
   if (archive.version() >= 3) archive(row.rest.time);

@@ -4,6 +4,7 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -77,6 +78,9 @@ class Resampler {
   Nanos Due(const OpenRow& row) const;
   // What was `due` is found at `now`. Returns a later time if it should wait, and otherwise `due`.
   Nanos Postponed(const OpenRow& row, Nanos due, Nanos now) const;
+
+  // About how many quiet rows there can be between `readings`.
+  double MostQuietRows(std::span<const Sample> readings) const;
 
   void Transfer(Archive& archive, const Renamings& names, OpenRow& row) const;
 

@@ -9,6 +9,11 @@
 #include "base/status.h"
 
 namespace tidemill {
+namespace {
+
+constexpr int kMostQuietRows = 100'000;  // each is a step, so this bounds the work of one query
+
+}  // namespace
 
 uint64_t HistoryRunner::NextNumber() {
   static std::atomic<uint64_t> made = 0;
@@ -22,6 +27,10 @@ absl::StatusOr<std::optional<Result>> HistoryRunner::Continue(const std::string&
       return absl::InvalidArgumentError(absl::StrCat("a history may have at most ", kMaxHistorySamples, " samples"));
     }
     TIDEMILL_RETURN_IF_ERROR(rules_.CheckEach(history, "history"));
+    if (resampler_.MostQuietRows(history) > kMostQuietRows) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a history may span at most ", kMostQuietRows, " quiet rows: send only its newer samples"));
+    }
     progress = {number_, 0, std::make_shared<DeviceState>(devices_.Blank())};
   }
   DeviceState& device = *progress.device;

@@ -59,12 +59,7 @@ bool TopicReader::ReadIfAvailability(std::string_view topic, std::string_view pa
                                      Command& command) const {
   const auto device = availability_pattern_->Match(topic);
   if (!device) return false;
-  command.kind = Command::Kind::kSamples;
-  command.from_broker = true;
-  command.decode_time = 0;
-  command.samples.Clear();
-  command.labels.Clear();
-  command.known.Clear();
+  Begin(Command::Kind::kSamples, command);
   ReadAvailability(schema_, *device, payload, arrival, command.samples);
   return true;
 }

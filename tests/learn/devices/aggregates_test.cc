@@ -240,6 +240,14 @@ TEST(Hold, AChangeThatComesLateStillHoldsAndTheClockWaitsForItsDevice) {
   EXPECT_THAT(closed[0].row_inputs, ElementsAre(0));
 }
 
+TEST(Hold, AHistoryHasQuietRowsTooButNotWithoutLimit) {
+  const auto learner = Make(Aggregated({Aggregate::kHold}));
+  EXPECT_THAT(learner->Predict("x", std::vector{Sent(0, {10}), Sent(51, {0})})->inputs, ElementsAre(2));
+  std::vector<Sample> days(400);
+  for (int day = 0; day < 400; ++day) days[day] = Sent(1440 * day, {1});
+  EXPECT_TRUE(absl::IsInvalidArgument(learner->Predict("x", days).status()));
+}
+
 TEST(Unavailable, IsMissingUnlessValuesAreHeld) {
   std::vector<Sample> missing = Wave(200), unavailable = missing;
   for (size_t i = 0; i < missing.size(); ++i) {

@@ -13,7 +13,9 @@ constexpr double kOrdinaryRise = 2, kBelievedRise = 10, kLastingRise = 1000;
 constexpr double kFirstRise = 0.05;
 // A new level that stands still is followed after this many readings, and unless it rose by use, this many rows.
 constexpr int kLastingReadings = 3, kLastingRows = 4;
-constexpr double kSamePace = 4;                   // a factor between two rises
+// One that rises faster than can be believed is followed after this many, whose rises lie within this factor.
+constexpr int kRacingReadings = 5;
+constexpr double kSamePace = 3;
 constexpr double kBusiestFades = 1 - 1.0 / 1024;  // in each row with any use
 
 double RowsBetween(Nanos from, Nanos to, Nanos row) {
@@ -80,29 +82,35 @@ void Meter::Believe(const Reading& reading) {
   believed_ = true;
 }
 
-// Doubted readings agree if they rise as a meter may, or else if three of them keep one pace, however fast.
+// Doubted readings agree if they rise as a meter may, or else if several keep one pace, however fast.
 void Meter::AddToDoubted(const Reading& reading, Nanos row) {
-  const double rise = reading.value - last_doubted_.value, before = last_doubted_.value - first_doubted_.value;
-  const bool keeps_pace = racing_ && rise >= before / kSamePace && rise <= before * kSamePace;
-  if (std::exchange(racing_, false) && !keeps_pace) {
+  const double rise = reading.value - last_doubted_.value;
+  const double pace = racing_ ? (last_doubted_.value - first_doubted_.value) / (doubts_ - 1) : 0;
+  const bool keeps_pace = racing_ && rise >= pace / kSamePace && rise <= pace * kSamePace;
+  if (racing_ && !keeps_pace) {
     first_doubted_ = last_doubted_;
     doubts_ = 1;
+    racing_ = false;
   }
+  // Low readings are often garbage, so less is taken for use between them.
+  const double reach = Reach(last_doubted_, reading, row);
+  const bool leaps = last_doubted_.value < level_.value && reach > 0 && rise > kOrdinaryRise * reach;
   if (keeps_pace) {
-    busiest_ = std::max(busiest_, rise);
-  } else if (doubts_ == 0 || !Follows(last_doubted_, reading, row, 1)) {
+    racing_ = doubts_ + 1 < kRacingReadings;
+    if (!racing_) busiest_ = std::max(busiest_, pace);
+  } else if (doubts_ == 0 || leaps || !Follows(last_doubted_, reading, row, 1)) {
     racing_ = doubts_ > 0 && rise > 0;
     first_doubted_ = racing_ ? last_doubted_ : reading;
     doubts_ = racing_ ? 1 : 0;
   }
   last_doubted_ = reading;
-  if (doubts_ < kLastingReadings) ++doubts_;
+  if (doubts_ < kRacingReadings) ++doubts_;
 }
 
 void Meter::Doubt(const Reading& reading, Nanos row) {
   AddToDoubted(reading, row);
   if (racing_) return;
-  const bool fell = first_doubted_.value < level_.value, lasts = doubts_ == kLastingReadings;
+  const bool fell = first_doubted_.value < level_.value, lasts = doubts_ >= kLastingReadings;
   const bool moves = reading.value > first_doubted_.value;
   double credit = 0;
   if (!fell && (PaceExplainsRise(row) || (lasts && RiseIsUse(row)))) {
@@ -169,7 +177,7 @@ void Meter::Resume(double value, Nanos start) {
 void Meter::Transfer(Archive& archive) {
   archive(level_, below_, base_, banked_, busiest_, first_doubted_, last_doubted_, former_, origin_, previous_row_);
   archive(doubts_, racing_, believed_);
-  archive.Require(doubts_ == 0 || first_doubted_.time != kNoTime);
+  archive.Require((doubts_ == 0 || first_doubted_.time != kNoTime) && (!racing_ || doubts_ > 1));
 }
 
 }  // namespace tidemill

@@ -58,7 +58,7 @@ class Meter {
   double origin_ = 0;             // the present level's value that stands for it
   Nanos previous_row_ = kNoTime;  // the last with a reading that was believed
   uint8_t doubts_ = 0;            // readings in a row that agree with each other
-  bool racing_ = false;           // whether there are two, which agree only if a third keeps their pace
+  bool racing_ = false;           // whether they will agree only if more keep their pace
   bool believed_ = false;         // in this row
 };
 
