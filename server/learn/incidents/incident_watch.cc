@@ -68,13 +68,19 @@ constexpr size_t Bit(IncidentKind kind) { return static_cast<size_t>(kind); }
 class Watch final : public IncidentWatch {
  public:
   Watch(const LearnerOptions& options, WatchHost& host)
-      : options_(options), host_(host), kinds_(KindsOf(options)), limits_(options), silence_(host, kinds_, records_) {
+      : options_(options),
+        host_(host),
+        kinds_(KindsOf(options)),
+        limits_(options),
+        silence_(options, host, kinds_, records_) {
     absl::LoadTimeZone(options.time_zone, &zone_);
     for (size_t i = 0; i < InputsToWatch(options.schema); ++i) {
       const std::string& name = options.schema.inputs[i];
       ignored_.push_back(std::ranges::count(options.alerts.ignore, name) > 0);
       IncidentKinds& own = input_kinds_.emplace_back(ignored_.back() ? 0 : kinds_);
       if (options.cyclic.contains(name)) own.reset(Bit(IncidentKind::kAnomaly));
+      held_.push_back(AggregateOf(options, name) == Aggregate::kHold);
+      if (held_.back()) own.reset(Bit(IncidentKind::kStuck));
     }
   }
 
@@ -94,7 +100,10 @@ class Watch final : public IncidentWatch {
   void Score(const Step& step, WatchState& state) override {
     auto& device = static_cast<WatchedDevice&>(state);
     const Mark previous = device.time.now();
-    if (!step.empty) device.time.Advance(step.result.time, zone_);
+    // A device that has lost all its held values is gone, which `silent` tells of.
+    const bool empty =
+        step.empty || (holds_ && std::ranges::all_of(step.values, [](double value) { return std::isnan(value); }));
+    if (!empty) device.time.Advance(step.result.time, zone_);
     if (!device.seasoned && device.time.now().hour >= 0) Season(device);
     if (device.inputs.empty()) return;
     const Moment& now = device.time.now();
@@ -115,9 +124,13 @@ class Watch final : public IncidentWatch {
         if (kinds[Bit(IncidentKind::kAnomaly)])
           excess = input.anomaly.Judge(
               {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
-      } else if (!step.empty) {
+      } else if (!empty) {
         Ledger own = ledger.Only(kinds);
-        input.missing.Absent(name, previous, now, own);
+        if (step.quiet && !held_[i]) {
+          input.missing.Wait(now.age - previous.age);
+        } else {
+          input.missing.Absent(name, previous, now, own);
+        }
         overdue = overdue || input.missing.Overdue(now) > 0;
       }
       if (ignored_[i]) continue;
@@ -130,7 +143,7 @@ class Watch final : public IncidentWatch {
     step.result.alert = begins && device.hushed == 0;
     if (step.result.alert) device.hushed = 2 * Envelopes::kAbsorbEvery;
     if (step.result.alert && device.device != nullptr) ++alerts_;
-    if (!step.empty) device.lacks_input = overdue;
+    if (!empty) device.lacks_input = overdue;
   }
 
   void HoldToLimits(const Result& result, WatchState& state) override {
@@ -284,7 +297,8 @@ class Watch final : public IncidentWatch {
   WatchHost& host_;
   const IncidentKinds kinds_;
   std::vector<IncidentKinds> input_kinds_;
-  std::vector<bool> ignored_;
+  std::vector<bool> ignored_, held_;
+  const bool holds_ = HoldsValues(options_);
   absl::TimeZone zone_;
   const LimitRules limits_;
   std::vector<Incident> records_;
