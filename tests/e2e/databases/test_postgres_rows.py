@@ -89,13 +89,13 @@ def test_resampled_rows_are_written_and_one_forecast_of_each_local_period(postgr
 
 
 def test_other_kinds_of_model_write_their_predictions(postgres, serve):
-    events = '[models.events]\ntask = "next_token"\nbackend = "cpu"\ncategories = ["event"]\n'
+    events = '[models.events]\ntask = "next_token"\nbackend = "cpu"\ncategories = ["event"]\ntop_k = 2\n'
     service = serve(LABELLED + events + forecaster() + postgres.sink('models = ["state", "life", "events"]'))
     service.api.ingest(minutes(range(3)), model="m")
     (state,) = service.api.ingest([{**minutes([0])[0], "id": "nul\0"}], model="state")
     labelled = [{**each, "categories": ["on"], "label_values": [5, 6]} for each in minutes(range(3))]
     *_, life = service.api.ingest(labelled, model="life", category_columns=["mode"], label_columns=["hours", "wear"])
-    happened = [{"device": "d", "categories": [event]} for event in ["open", "shut"] * 3]
+    happened = [{"device": "d", "categories": [event]} for event in ["open", "shut"] * 50]
     *_, last = service.api.ingest(happened, model="events", columns=[], category_columns=["event"])
     drained(service)
 
