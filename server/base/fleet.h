@@ -71,7 +71,7 @@ struct DeviceDetail {
 
 struct SumQuery {
   DeviceSelection selection;
-  Nanos step = 0;  // if above 0, each forecast time counts towards the nearest multiple of it
+  Nanos step = 0;  // if above 0, the sum is for periods of this length, counted from 1970 in UTC
 };
 
 struct ForecastSum {

@@ -3,29 +3,16 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 
-#include "base/limits.h"
 #include "base/log.h"
 #include "base/status.h"
 
 namespace tidemill {
 
 bool DeviceMatches(const std::string& pattern, const std::string& device) {
-  std::string name = DeviceOrFleet(device);
-  std::ranges::replace(name, '\0', '\1');  // or the name would end there, and pass for another device's
-  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
-absl::Status CheckDevicePattern(const std::string& pattern) {
-  // Each character of a name may be escaped.
-  if (!pattern.empty() && pattern.size() <= 2 * kMaxNameBytes && pattern.find('\0') == std::string::npos) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat("a pattern of devices must have 1 to ", 2 * kMaxNameBytes, " bytes and no NUL; * means all"));
+  return NameMatches(pattern, DeviceOrFleet(device));
 }
 
 absl::Status IncidentQuery::Check() const {

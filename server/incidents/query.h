@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "base/device_pattern.h"
 #include "incidents/stored.h"
 
 namespace tidemill {
 
 // Whether a pattern, which is as in a shell, takes in the device.
 bool DeviceMatches(const std::string& pattern, const std::string& device);
-absl::Status CheckDevicePattern(const std::string& pattern);
 
 // As ListIncidentsRequest has it.
 struct IncidentQuery {

@@ -21,6 +21,7 @@ tidemill_library(learn
           devices/device_clock.cc devices/device_table.cc devices/resampler.cc devices/sample_gate.cc
           features/input_encoder.cc features/scale.cc features/sequence_inputs.cc features/sequence_scale.cc
           features/sample_rules.cc features/vocabulary.cc features/words.cc
+          fleet/survey.cc fleet/surveyor.cc
           keys/alert_keys.cc keys/key.cc keys/learner_keys.cc
           scoring/scoreboard.cc scoring/skill_board.cc
           seasons/cycle.cc seasons/fleet_mixer.cc seasons/known_series.cc seasons/period_search.cc

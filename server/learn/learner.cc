@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
+#include "learn/fleet/surveyor.h"
 #include "learn/incidents/fleet_watch.h"
 #include "learn/memory/device_room.h"
 #include "learn/state/device_mover.h"
@@ -187,6 +188,10 @@ class OnlineLearner final : public Learner {
   absl::Status CheckOverdue(Nanos elapsed, Nanos now) override { return watching_.CheckOverdue(elapsed, now); }
   absl::Status MarkFalse(const Incident& incident) override { return watching_.MarkFalse(incident); }
 
+  absl::StatusOr<bool> ContinueSurvey(Nanos until, SurveyProgress& progress) override {
+    return surveyor_.ContinueSurvey(until, progress);
+  }
+
   absl::Status CheckBatch(std::span<const Sample> samples, int top_k) const override {
     return batches_.CheckQuery(samples, top_k);
   }
@@ -355,6 +360,7 @@ class OnlineLearner final : public Learner {
     rules_.CopyInputs(sample, result);
     result.outcome =
         gate_.Judge(sample, result.inputs, device->row ? resampler_.RowOf(sample, *device->row) : sample.time, *device);
+    if (result.outcome == Outcome::kAccepted) device->last_seen = result.time;
     return device;
   }
 
@@ -433,6 +439,7 @@ class OnlineLearner final : public Learner {
   BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
   HistoryRunner histories_{rules_,   resampler_, devices_, task_,
                            *stager_, pool_,      runner_,  std::bind_front(&OnlineLearner::OwnResult, this)};
+  Surveyor surveyor_{options_.schema, *this, devices_, task_, watch_};
   WeightsInOut weights_{options_, encoder_, sequences_, task_, runner_, devices_};
   Records records_{options_, resampler_, task_, watch_, *stager_, schedule_, runner_};
   DeviceMover mover_{records_, devices_, gate_, sequences_, pool_, runner_};

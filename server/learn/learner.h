@@ -14,6 +14,7 @@ namespace tidemill {
 // of samples, labels and resets, not on when Flush, Drain or a query is called.
 class Learner : public Streaming,
                 public Watching,
+                public Surveying,
                 public Batches,
                 public Weights,
                 public Limited,

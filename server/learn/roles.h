@@ -154,6 +154,18 @@ class Limited {
   virtual DeviceLimits stored_limits() const = 0;
 };
 
+struct SurveyProgress;
+
+// Answers questions about all of its devices, a little at a time. It changes nothing.
+class Surveying {
+ public:
+  virtual ~Surveying() = default;
+
+  // Goes on until about the SteadyTime `until`, and returns whether the findings are whole. The learner may do other
+  // work between the calls. A device that is there throughout counts once. Another learner starts again.
+  virtual absl::StatusOr<bool> ContinueSurvey(Nanos until, SurveyProgress& progress) = 0;
+};
+
 // Chooses devices by name.
 using DeviceFilter = std::function<bool(const std::string&)>;
 struct Donation;

@@ -122,6 +122,7 @@ void Delivery::Announce(const Command& command) {
     const std::lock_guard lock(watchers_mutex_);
     for (Watcher* watcher : watchers_) {
       if (!command.results.empty()) watcher->OnResults({command.results.begin(), command.results.end()});
+      if (command.kind == Command::Kind::kResetDevice && command.status.ok()) watcher->OnForgotten(command.device);
       if (command.from_broker || command.kind == Command::Kind::kCloseRows) watcher->OnBrokerCommand(command);
     }
   }

@@ -86,6 +86,10 @@ class RunningModel final : public Model {
     runtime_.PredictBatch(std::move(samples), top_k, std::move(done));
   }
 
+  void TakeSurvey(const Survey& survey, SurveyCallback done) override {
+    runtime_.TakeSurvey(survey, nullptr, std::move(done));
+  }
+
   void Watch(Watcher& watcher) override { runtime_.delivery().Watch(watcher); }
   void Unwatch(Watcher& watcher) override { runtime_.delivery().Unwatch(watcher); }
 

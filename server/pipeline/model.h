@@ -18,6 +18,8 @@ namespace tidemill {
 
 class Checkpointer;
 class DataDir;
+struct Findings;
+struct Survey;
 
 // Sees every result of a model, in order, on its delivery thread. It must not block, nor call Watch or Unwatch.
 class Watcher {
@@ -26,6 +28,8 @@ class Watcher {
   virtual void OnResults(std::span<const Result> results) = 0;
   // Before the command that brought them about counts as answered. A recovery gives them again, from the checkpoint on.
   virtual void OnIncidents(std::span<const Incident> /*records*/) {}
+  // A device has been reset, so what is kept of it should go.
+  virtual void OnForgotten(const std::string& /*device*/) {}
   // After OnResults, for a command that is `from_broker`, or whose results are of rows that the clock closed.
   virtual void OnBrokerCommand(const Command& /*command*/) {}
 };
@@ -36,6 +40,7 @@ class Model {
  public:
   using PredictionCallback = std::function<void(absl::StatusOr<Result>)>;
   using BatchCallback = std::function<void(absl::StatusOr<Reusable<Result>>)>;
+  using SurveyCallback = std::function<void(absl::StatusOr<Findings>)>;
 
   // From what `data_dir`, which must outlive it, holds of the model. Recover must follow.
   static absl::StatusOr<std::unique_ptr<Model>> Open(const LearnerOptions& options, const BatchOptions& batch,
@@ -68,6 +73,8 @@ class Model {
                        PredictionCallback done) = 0;
   // Likewise, as Learner::PredictBatch.
   virtual void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) = 0;
+  // Likewise, for all of the model's devices. Transports ask through transport/fleet/fleet.h.
+  virtual void TakeSurvey(const Survey& survey, SurveyCallback done) = 0;
 
   virtual void Watch(Watcher& watcher) = 0;
   // In a cluster, only the results that this worker computes.

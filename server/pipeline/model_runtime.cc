@@ -3,11 +3,15 @@
 #include <utility>
 
 #include "base/status.h"
+#include "learn/fleet/survey.h"
 
 namespace tidemill {
 namespace {
 
 constexpr int kMostOpenQueries = 1024;
+// Each holds a page or a sum, and shares the worker's time with the others.
+constexpr int kMostOpenSurveys = 16;
+constexpr Nanos kSurveySlice = kMillisecond;
 
 }  // namespace
 
@@ -83,6 +87,26 @@ void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::B
     return answer.size() == samples.size();
   };
   Ask<Reusable<Result>>(std::move(done), std::move(question));
+}
+
+void ModelRuntime::TakeSurvey(const Survey& survey, DeviceFilter own, Model::SurveyCallback done) {
+  if (++open_surveys_ > kMostOpenSurveys) {
+    --open_surveys_;
+    return done(absl::ResourceExhaustedError("too many questions about the fleet are under way; try again later"));
+  }
+  auto question = [this, progress = SurveyProgress{.survey = survey, .own = std::move(own)}](
+                      Surveying& learner, Findings& answer) mutable -> absl::StatusOr<bool> {
+    if (stopping_) return absl::UnavailableError("the service is stopping");  // a large sum would hold that up
+    TIDEMILL_ASSIGN_OR_RETURN(const bool whole, learner.ContinueSurvey(SteadyTime() + kSurveySlice, progress));
+    if (whole) answer = std::move(progress.findings);
+    return whole;
+  };
+  Ask<Findings>(
+      [this, done = std::move(done)](absl::StatusOr<Findings> findings) {
+        --open_surveys_;
+        done(std::move(findings));
+      },
+      std::move(question));
 }
 
 absl::Status ModelRuntime::WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) {

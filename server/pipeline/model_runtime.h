@@ -54,6 +54,8 @@ class ModelRuntime {
   void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                Model::PredictionCallback done);
   void PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done);
+  // Of this learner's devices, or of those that are `own` if that is set.
+  void TakeSurvey(const Survey& survey, DeviceFilter own, Model::SurveyCallback done);
   absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use);
   // As Enter and Leave, for a query that is answered elsewhere. It shares the bound on waiting queries with those two.
   absl::Status EnterQuery();
@@ -78,7 +80,7 @@ class ModelRuntime {
   SampleLog& log_;
   QuerySlicer histories_, batches_;  // for the worker
   std::atomic<int64_t> open_ = 0;    // commands and queries
-  std::atomic<int> open_queries_ = 0;
+  std::atomic<int> open_queries_ = 0, open_surveys_ = 0;
   std::atomic<uint64_t> replacements_ = 0;
   std::atomic<bool> stopping_ = false;
   Doorbell all_done_;

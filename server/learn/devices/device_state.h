@@ -33,6 +33,7 @@ struct DeviceState {
   Window* window = nullptr;  // that its next sample goes into
   int window_room = 0;
   DeviceClock clock;
+  Nanos last_seen = kNoTime;     // the time of its last accepted sample
   uint8_t ids_reused = 0;        // in a row, by samples that were otherwise new
   std::unique_ptr<OpenRow> row;  // with `resample`
   std::vector<InputState> inputs;

@@ -34,6 +34,12 @@ DeviceState& DeviceTable::Add(const std::string& name) {
 void DeviceTable::Remove(DeviceState& device) {
   const uint32_t place = device.place;
   WillChange(*devices_.back());
+  for (const std::weak_ptr<DeviceScan>& each : scans_) {
+    const std::shared_ptr<DeviceScan> scan = each.lock();
+    if (scan == nullptr) continue;
+    if (place < scan->unvisited && size() > scan->unvisited) scan->moved.insert(devices_.back()->serial);
+    scan->unvisited = std::min(scan->unvisited, size() - 1);
+  }
   by_name_.erase(device.latest.device);
   std::swap(devices_[place], devices_.back());
   devices_[place]->place = place;
@@ -73,6 +79,33 @@ DeviceState* DeviceTable::NextDue(Nanos now) {
     const Nanos due = times_[--unscanned_].due;
     if (due <= now) return devices_[unscanned_].get();
     earliest_due_ = std::min(earliest_due_, due);
+  }
+  return nullptr;
+}
+
+std::shared_ptr<DeviceScan> DeviceTable::BeginScan() {
+  std::erase_if(scans_, [](const std::weak_ptr<DeviceScan>& scan) { return scan.expired(); });
+  auto scan = std::make_shared<DeviceScan>();
+  scan->unvisited = size();
+  scans_.push_back(scan);
+  return scan;
+}
+
+bool DeviceTable::Began(const DeviceScan& scan) const {
+  return std::ranges::any_of(scans_, [&](const std::weak_ptr<DeviceScan>& own) { return own.lock().get() == &scan; });
+}
+
+const DeviceState* DeviceTable::Next(DeviceScan& scan) const {
+  constexpr size_t kAhead = 16;  // devices lie all over the heap, and a walk would do little but wait for them
+  while (scan.unvisited > 0) {
+    const size_t place = --scan.unvisited;
+    if (place >= kAhead) {
+      const DeviceState& coming = *devices_[place - kAhead];
+      __builtin_prefetch(&coming.last_seen);
+      __builtin_prefetch(&coming.task);
+      __builtin_prefetch(&coming.latest.device);
+    }
+    if (scan.moved.empty() || scan.moved.erase(devices_[place]->serial) == 0) return devices_[place].get();
   }
   return nullptr;
 }

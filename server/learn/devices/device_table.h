@@ -1,6 +1,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <functional>
 #include <memory>
@@ -11,6 +12,12 @@
 #include "learn/devices/device_state.h"
 
 namespace tidemill {
+
+// How far a walk through a table has got. Only the table changes it.
+struct DeviceScan {
+  size_t unvisited = 0;
+  absl::flat_hash_set<uint64_t> moved;  // the serials of those that a removal has put in its way again
+};
 
 // A model's devices, which stay where they are until they are removed.
 //
@@ -40,6 +47,12 @@ class DeviceTable {
   // The next device whose row is due by `now`, or null. Calls with the same `now` go on with one search.
   DeviceState* NextDue(Nanos now);
   Nanos earliest_due() const { return unscanned_ > 0 ? scan_time_ : earliest_due_; }
+
+  // A walk that comes once to each device that is there throughout, whatever is added and removed between its steps.
+  std::shared_ptr<DeviceScan> BeginScan();
+  bool Began(const DeviceScan& scan) const;
+  // Null at the end.
+  const DeviceState* Next(DeviceScan& scan) const;
 
   // As in WindowPool.
   void BeginSnapshot(std::function<void(DeviceState&)> save);
@@ -79,6 +92,8 @@ class DeviceTable {
   uint64_t unsearched_ = 0;
   Nanos earliest_due_ = kNever, scan_time_ = 0;
   uint64_t unscanned_ = 0;
+
+  std::vector<std::weak_ptr<DeviceScan>> scans_;
 
   std::function<void(DeviceState&)> save_;
   uint32_t epoch_ = 0;

@@ -38,6 +38,11 @@ class DeviceTime {
 
   const Moment& now() const { return now_; }
   uint64_t steps() const { return steps_; }
+  // Of one of Moment's hours, to the second.
+  Nanos MiddleOf(int64_t hour, const absl::TimeZone& zone) const {
+    const double local = (static_cast<double>(hour) + 0.5) * kHourSeconds + phase_ - kWeekSeconds;
+    return absl::ToUnixNanos(absl::FromCivil(absl::CivilSecond(1970, 1, 1) + std::llround(local), zone));
+  }
 
   void Transfer(Archive& archive) {
     archive(static_cast<Mark&>(now_), now_.spacing, now_.hour, steps_, phase_);

@@ -145,6 +145,30 @@ class Watch final : public IncidentWatch {
     return device.inputs[input].missing.Overdue(device.time.now());
   }
 
+  DeviceHistory PastHours(const WatchState& state, std::span<const size_t> inputs) const override {
+    const auto& device = static_cast<const WatchedDevice&>(state);
+    const Moment& now = device.time.now();
+    if (now.hour < 0) return {};
+    DeviceHistory past{.step = kDay / 24};
+    std::vector<int64_t> hours;
+    for (int64_t hour = now.hour - Departures::kWeek + 1; hour <= now.hour; ++hour) {
+      const auto came = [&](size_t input) { return !std::isnan(device.inputs[input].anomaly.MeanIn(hour)); };
+      // Where samples are further apart than hours, an empty one is no gap.
+      if (now.spacing > 1.5 * kHourSeconds && std::ranges::none_of(inputs, came)) continue;
+      const Nanos time = device.time.MiddleOf(hour, zone_);
+      if (!past.times.empty() && time <= past.times.back()) {  // the last was the hour that the clocks skip
+        past.times.pop_back();
+        hours.pop_back();
+      }
+      past.times.push_back(time);
+      hours.push_back(hour);
+    }
+    for (const size_t input : inputs) {
+      for (const int64_t hour : hours) past.values.push_back(device.inputs[input].anomaly.MeanIn(hour));
+    }
+    return past;
+  }
+
   double Overdue(const WatchState& state) const override {
     return silence_.Overdue(static_cast<const WatchedDevice&>(state).sender);
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fleet.h"
 #include "base/incident.h"
 #include "base/result.h"
 #include "learn/options.h"
@@ -69,6 +70,8 @@ class IncidentWatch {
   // How many samples the input, or the whole device, has missed if it is overdue, and otherwise 0.
   virtual double Overdue(const WatchState& state, size_t input) const = 0;
   virtual double Overdue(const WatchState& state) const = 0;
+  // The hourly means of these inputs in the device's last week, as far as they are watched for anomalies.
+  virtual DeviceHistory PastHours(const WatchState& state, std::span<const size_t> inputs) const = 0;
 
   // These are as in Watching. `state` is null if the device is not known.
   virtual absl::Status CheckOverdue(Nanos elapsed, Nanos now) = 0;

@@ -30,6 +30,8 @@ Baseline BaselineAt(size_t place) { return static_cast<Baseline>(place - Absolut
 
 }  // namespace
 
+double AbsoluteErrors::MaeRatio() const { return Over(values[kMedian], values[BestBaseline(values)]); }
+
 void SkillBoard::Sums::Add(const Sums& other, double weight) {
   count += weight * other.count;
   covered += weight * other.covered;
@@ -91,7 +93,7 @@ void SkillBoard::EndSample() {
 void SkillBoard::Rank(const std::string& device, const AbsoluteErrors& lately) {
   Forget(device);
   const size_t best = BestBaseline(lately.values);
-  const double ratio = Over(lately.values[AbsoluteErrors::kMedian], lately.values[best]);
+  const double ratio = lately.MaeRatio();
   if (std::isnan(ratio) || (worst_.size() == kRankedDevices && ratio <= worst_.back().mae_ratio)) return;
   if (worst_.size() == kRankedDevices) worst_.pop_back();
   worst_.insert(std::ranges::upper_bound(worst_, ratio, std::greater(), &DeviceSkill::mae_ratio),

@@ -16,6 +16,9 @@ struct AbsoluteErrors {
   static constexpr size_t kMedian = 0, kQuantileLoss = 1, kFirstBaseline = 2;
   static constexpr size_t kCount = kFirstBaseline + kBaselineNames.size();
 
+  // Of the median over that of the best baseline, or kMissing.
+  double MaeRatio() const;
+
   std::array<float, kCount> values = {};
 };
 

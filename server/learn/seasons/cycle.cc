@@ -98,6 +98,35 @@ void Cycles::Positions(const DeviceCycle& device, Nanos time, std::span<const Na
   }
 }
 
+DeviceHistory Cycles::Past(const DeviceCycle& device, Nanos time) const {
+  const bool by_clock = device.period == 0;
+  const double cycle = by_clock ? static_cast<double>(ClockPeriod(device)) : device.period * device.spacing;
+  if (device.memory == nullptr || time == kNoTime || !(cycle > 0 && cycle < 1e17)) return {};
+  const Profiles& profiles = device.memory->profiles();
+  const int slots = kDaysInWeek * profiles.grid().slots;
+  DeviceHistory past{.step = std::llround(cycle / profiles.grid().slots)};
+  // A position is not exact to the nanosecond.
+  const Nanos grain = past.step >= 10 * kSecond ? kSecond : past.step >= 10 * kMillisecond ? kMillisecond : 1;
+  const double now = PositionOf(device, time);
+  std::vector<int> kept;  // how many slots back
+  for (int back = slots - 1; back >= 0; --back) {
+    const double grains = std::clamp((profiles.PositionOf(back) - now) * cycle, -1e18, 1e18) / static_cast<double>(grain);
+    const Nanos plain = Later(time, std::llround(grains) * grain);
+    const Nanos then = by_clock ? Later(plain, OffsetAt(time) - OffsetAt(plain)) : plain;
+    // The hour that the clocks skip has slots too.
+    while (!past.times.empty() && past.times.back() >= then) {
+      past.times.pop_back();
+      kept.pop_back();
+    }
+    past.times.push_back(then);
+    kept.push_back(back);
+  }
+  for (size_t target = 0; target < targets_; ++target) {
+    for (const int back : kept) past.values.push_back(profiles.ValueOf(target, back));
+  }
+  return past;
+}
+
 void Cycles::Count(const DeviceCycle& device, int sign) {
   in_use_ += device.memory != nullptr ? sign : 0;
   searching_ += device.search != nullptr ? sign : 0;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "base/fleet.h"
 #include "learn/options.h"
 #include "learn/seasons/memory.h"
 #include "learn/seasons/period_search.h"
@@ -47,6 +48,8 @@ class Cycles {
                  std::span<double> positions) const;
   // Whether its days are the clock's, so that its yesterday and last week are baselines.
   bool FollowsDays(const DeviceCycle& device) const { return device.period == 0 && ClockPeriod(device) == kDay; }
+  // Its last seven cycles, up to its last sample, which came at `time`. Empty if it has no memory, or no times.
+  DeviceHistory Past(const DeviceCycle& device, Nanos time) const;
 
   void Forget(const DeviceCycle& device) { Count(device, -1); }
   void Transfer(Archive& archive, const Renamings& names, DeviceCycle& device);

@@ -212,6 +212,7 @@ void Profiles::CommitWeek(size_t target, Place::Slot slot, float value) {
   if (cell.count > 0)
     Move(week.offset, value - static_cast<float>(cell.levels[DayCell::kFast]), 1 / std::min(weeks, kOffsetWeeks));
   week.last = Rounded(value);
+  passed_[slot.of_day * targets() + target] &= ~(1U << slot.weekday);
 
   std::array<int16_t, kDaysInWeek> seen;
   int count = 0;
@@ -263,6 +264,15 @@ float Profiles::OffCentre(size_t target, const Place& place) {
   return rise * (place.toward_next < 0.5F ? place.toward_next : place.toward_next - 1);
 }
 
+void Profiles::PassTo(int64_t number) {
+  // After a clock is set back, the slots that it had reached pass for the oldest.
+  const int64_t first = std::min(newest_, number) + 1, last = std::max(newest_, number);
+  for (int64_t each = std::max(first, last - kDaysInWeek * grid_.slots); each <= last; ++each) {
+    const Place::Slot slot = SlotAt(each);
+    for (size_t target = 0; target < targets(); ++target) passed_[slot.of_day * targets() + target] |= 1U << slot.weekday;
+  }
+}
+
 void Profiles::Add(double position, double stride, std::span<const double> values, std::span<const float> effects) {
   const auto number = static_cast<int64_t>(std::floor(position * grid_.slots - anchor_ + 0.5));
   // Where many samples share a slot, forecasts are drawn between two slots. Both must then be as they were yesterday,
@@ -270,13 +280,15 @@ void Profiles::Add(double position, double stride, std::span<const double> value
   const bool fine = stride * grid_.slots < 0.75;
   const bool entered = number != newest_;
   const Place place = PlaceOf(position);
+  for (size_t target = 0; entered && target < targets(); ++target) {
+    auto& gathered = tracks_[target].gathered;
+    Commit(target, newest_ - 1, gathered[1]);
+    if (fine && number == newest_ + 1) std::swap(gathered[0], gathered[1]);
+    Commit(target, newest_, gathered[0]);
+  }
+  if (entered) PassTo(number);
   for (size_t target = 0; target < targets(); ++target) {
     auto& gathered = tracks_[target].gathered;
-    if (entered) {
-      Commit(target, newest_ - 1, gathered[1]);
-      if (fine && number == newest_ + 1) std::swap(gathered[0], gathered[1]);
-      Commit(target, newest_, gathered[0]);
-    }
     if (std::isnan(values[target])) continue;
     const float value = Admit(target, values[target], static_cast<float>(stride));
     if (std::isnan(value)) continue;

@@ -31,7 +31,8 @@ Profiles::Profiles(size_t targets, Grid grid, double position)
       newest_(std::llround(position * grid.slots - anchor_)),
       tracks_(targets),
       days_(targets * grid.slots),
-      weeks_(kDaysInWeek * days_.size()) {}
+      weeks_(kDaysInWeek * days_.size()),
+      passed_(days_.size()) {}
 
 Profiles::Profiles(const Profiles& other, Grid grid, double position) : Profiles(other.targets(), grid, position) {
   tracks_ = other.tracks_;
@@ -57,7 +58,7 @@ Profiles::Profiles(const Profiles& other, Grid grid, double position) : Profiles
 }
 
 size_t Profiles::Bytes(size_t targets, Grid grid) {
-  return targets * (sizeof(Track) + grid.slots * (sizeof(DayCell) + kDaysInWeek * sizeof(WeekCell)));
+  return targets * (sizeof(Track) + grid.slots * (sizeof(DayCell) + 1 + kDaysInWeek * sizeof(WeekCell)));
 }
 
 Place::Slot Profiles::SlotAt(int64_t number) const {
@@ -137,6 +138,24 @@ void Profiles::Read(size_t target, const Place& place, float effect, Reading& re
   experts[kDayLevel] = track.day_level;
 }
 
+double Profiles::ValueOf(size_t target, int back) const {
+  const Track& track = tracks_[target];
+  double distance = 0;
+  if (back < std::ssize(track.gathered) && track.gathered[back].count > 0) {
+    distance = track.gathered[back].sum / track.gathered[back].count;
+  } else {
+    const Place::Slot slot = SlotAt(newest_ - back);
+    const int16_t last = weeks_[slot.of_week * targets() + target].last;
+    if (last == kUnseen || (passed_[slot.of_day * targets() + target] >> slot.weekday & 1) != 0) return NAN;
+    distance = static_cast<double>(track.unit) * last;
+  }
+  if (!(track.unit > 0)) return track.origin + distance;
+  // With no more digits than are kept.
+  const double digits = std::ceil(std::log10(track.unit)), power = std::pow(10, std::abs(digits));
+  const double value = track.origin + distance;
+  return digits < 0 ? std::round(value * power) / power : std::round(value / power) * power;
+}
+
 void Profiles::Transfer(Archive& archive, const Renaming& targets, size_t count) {
   archive.Within(grid_.slots, 2, kMostSlots);
   archive(grid_.calendar, anchor_, closed_);
@@ -148,6 +167,8 @@ void Profiles::Transfer(Archive& archive, const Renaming& targets, size_t count)
   targets.Transfer(archive, tracks_);
   targets.Transfer(archive, days_, 1, grid_.slots);
   targets.Transfer(archive, weeks_, 1, size_t{kDaysInWeek} * grid_.slots);
+  passed_.resize(days_.size());
+  if (archive.version() >= 3) targets.Transfer(archive, passed_, 1, grid_.slots);
 }
 
 }  // namespace tidemill::seasons

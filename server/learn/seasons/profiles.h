@@ -122,6 +122,10 @@ class Profiles {
   // `effect` is that of the values known ahead.
   void Read(size_t target, const Place& place, float effect, Reading& reading) const;
 
+  // The last week, by how many slots `back` from the newest: the slot's middle, and the mean of what came in it or NaN.
+  double PositionOf(int back) const { return (static_cast<double>(newest_ - back) + anchor_) / grid_.slots; }
+  double ValueOf(size_t target, int back) const;
+
   // `stride` is the usual distance between samples, in days. A value may be missing. `effects` has one for each target.
   void Add(double position, double stride, std::span<const double> values, std::span<const float> effects);
 
@@ -160,6 +164,8 @@ class Profiles {
   void Rescale(size_t target, double value);
   void Restart(size_t target);
   void Follow(size_t target, const Place& place, float value, float effect, float stride);
+  // Notes that nothing has come yet in the slots after the newest, up to this one.
+  void PassTo(int64_t number);
   void Commit(size_t target, int64_t number, Track::Gathered& gathered);
   void CommitWeek(size_t target, Place::Slot slot, float value);
   // How much higher the profile is at `place` than in the middle of the nearest slot.
@@ -173,6 +179,8 @@ class Profiles {
   std::vector<Track> tracks_;
   std::vector<DayCell> days_;    // [slots, targets]
   std::vector<WeekCell> weeks_;  // [7 * slots, targets]
+  // [slots, targets], with a bit for each weekday whose WeekCell::last is from an earlier week than the last.
+  std::vector<uint8_t> passed_;
 };
 
 }  // namespace tidemill::seasons

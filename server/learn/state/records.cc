@@ -39,6 +39,7 @@ void Records::Transfer(Archive& archive, const Renamings& names, DeviceState& de
   }
   task_.Transfer(archive, names, device);
   if (archive.version() >= 3) watch_.Transfer(archive, names.inputs, *device.watch);
+  if (archive.version() >= 3) archive(device.last_seen);
 }
 
 void Records::Transfer(Archive& archive, const Renamings& names, Window& window) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "base/fleet.h"
 #include "learn/devices/device_table.h"
 #include "learn/state/compatibility.h"
 #include "learn/stats.h"
@@ -78,6 +79,11 @@ class Task {
   virtual void Suppose(const DeviceState* /*device*/, std::span<const KnownValues> /*what_if*/) {}
   // `result` is the device's latest. As a query, makes its prediction again if it has none or that may be out of date.
   virtual void Revise(const DeviceState& /*device*/, Result& /*result*/) {}
+
+  // These are DeviceSummary's `error` and `mae_ratio`, and what it remembers of the device's targets.
+  virtual double ErrorAgainstUsual(const DeviceState& device) const = 0;
+  virtual double ErrorAgainstBaseline(const DeviceState& /*device*/) const { return kMissing; }
+  virtual DeviceHistory Past(const DeviceState& /*device*/) const { return {}; }
 
   // As MemoryShare's. It requires that every observed sample has been answered.
   virtual void SetSpareBytes(uint64_t /*bytes*/) {}

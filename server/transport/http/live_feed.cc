@@ -50,6 +50,14 @@ void LiveFeed::OnResults(std::span<const Result> results) {
   }
 }
 
+void LiveFeed::OnForgotten(const std::string& device) {
+  const std::lock_guard lock(mutex_);
+  devices_.erase(device);
+  if (std::ranges::count(pinned_, device) > 0) devices_[device] = std::make_unique<Followed>();
+  std::erase(followed_, device);
+  std::erase_if(alerts_, [&](const Alert& alert) { return alert.device == device; });
+}
+
 void LiveFeed::Append(Nanos time, const std::vector<double>& inputs, const Result& result, Trace& trace) const {
   const size_t due = StepDue(time, trace);
   if (trace.past.size() == kMostPoints) trace.past.Pop();

@@ -51,6 +51,7 @@ class LiveFeed final : public Watcher {
   LiveFeed(const Schema& schema, bool resampled, const std::vector<std::string>& pinned);
 
   void OnResults(std::span<const Result> results) override;
+  void OnForgotten(const std::string& device) override;
 
   // Follows a device from its `latest` result on, in place of the one that was read longest ago.
   void Follow(const Result& latest);

@@ -57,6 +57,7 @@ class HeldLearner final : public Learner {
   absl::StatusOr<std::vector<Incident>> OpenIncidents() override { return std::vector<Incident>(); }
   absl::Status CheckOverdue(Nanos, Nanos) override { return absl::OkStatus(); }
   absl::Status MarkFalse(const Incident&) override { return absl::OkStatus(); }
+  absl::StatusOr<bool> ContinueSurvey(Nanos, SurveyProgress&) override { return true; }
   absl::Status SetLimits(const DeviceLimits&) override { return absl::OkStatus(); }
   DeviceLimits stored_limits() const override { return {}; }
   absl::Status CheckBatch(std::span<const Sample>, int) const override { return absl::UnimplementedError(""); }

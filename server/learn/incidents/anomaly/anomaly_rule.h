@@ -33,6 +33,8 @@ class AnomalyRule {
   // Keeps the like of `incident`, which has been resolved, from opening another.
   void Excuse(const Incident& incident, bool was_open);
 
+  double MeanIn(int64_t hour) const { return departures_ ? departures_->MeanIn(hour) : kMissing; }
+
   static size_t MostBytes();
 
   void Transfer(Archive& archive) { archive(departures_, past_); }

@@ -36,6 +36,8 @@ class Departures {
   const UsualHours::Creep& creep() const { return hours_.creep(); }
   void AcceptLevel() { hours_.AcceptLevel(); }
   void AcceptNextCalmLevel() { hours_.AcceptNextCalmLevel(); }
+  // As UsualHours's, and of the hour in hand too.
+  double MeanIn(int64_t hour) const { return hour == hour_ && count_ > 0 ? sum_ / count_ : hours_.MeanIn(hour); }
   // Of the hour in hand.
   const std::optional<UsualHours::Usual>& usual() const { return usual_; }
 

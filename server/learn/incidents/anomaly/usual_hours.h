@@ -50,6 +50,11 @@ class UsualHours {
   void AcceptNextCalmLevel() { creep_.usual = NAN; }
 
   int64_t hour() const { return hour_; }
+  // Of an hour that has ended, or NaN if it had no value or is not remembered.
+  double MeanIn(int64_t hour) const {
+    const bool kept = hour >= 0 && hour <= hour_ && hour > hour_ - kHours && !means_.empty();
+    return kept ? origin_ + means_[hour % kHours] : NAN;
+  }
   double days() const { return judged_ / 24.0; }
 
   void Transfer(Archive& archive);

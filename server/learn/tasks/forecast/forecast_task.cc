@@ -220,6 +220,29 @@ class ForecastTask final : public Task {
     fleet_.Forget(device.latest.device, state.forecasts);
   }
 
+  // That of its worst target.
+  double ErrorAgainstUsual(const DeviceState& device) const override {
+    double worst = kMissing;
+    for (const DeviceForecasts::Target& target : static_cast<const ForecastState&>(*device.task).forecasts.targets) {
+      if (const double ratio = target.trend.ratio(); std::isnan(worst) || ratio > worst) worst = ratio;
+    }
+    return worst;
+  }
+
+  double ErrorAgainstBaseline(const DeviceState& device) const override {
+    return static_cast<const ForecastState&>(*device.task).forecasts.errors.MaeRatio();
+  }
+
+  DeviceHistory Past(const DeviceState& device) const override {
+    const auto& state = static_cast<const ForecastState&>(*device.task);
+    DeviceHistory past = parts_[kSeasonsPart]->Past(state.parts[kSeasonsPart].get(), device.latest.time);
+    for (size_t at = 0; at < past.values.size(); ++at) {
+      const size_t target = at / past.times.size();
+      past.values[at] += ranges_[target].Unwinding(past.values[at], device.inputs[columns_[target]].sign);
+    }
+    return past;
+  }
+
   void SetSpareBytes(uint64_t bytes) override {
     const uint64_t for_known = known_.in_use() ? bytes / 2 : 0;
     known_.SetSpareBytes(for_known);

@@ -73,6 +73,7 @@ void DeviceForecasts::Target::Transfer(Archive& archive) {
   if (archive.version() < 2) return;
   archive(from, size, value, half_width);
   TransferParts(archive, parts);
+  archive(trend);
 }
 
 void TransferForecasts(Archive& archive, const Renamings& names, DeviceForecasts& device) {

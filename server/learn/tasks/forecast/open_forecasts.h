@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compute/mixer.h"
+#include "learn/fleet/error_trend.h"
 #include "learn/scoring/skill_board.h"
 #include "learn/tasks/forecast/blend.h"
 #include "learn/tasks/forecast/intervals.h"
@@ -46,6 +47,7 @@ struct DeviceForecasts {
     double from = kMissing, size = 0;
     Corrections parts = {};
     float value = 0, half_width = 0;
+    ErrorTrend trend;  // of first steps
     // Without seasons.
     BlendEvidence evidence;
     BlendWeights weights = {};

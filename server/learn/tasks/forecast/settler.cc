@@ -90,6 +90,7 @@ double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, Device
     const double per_unit = own.size > 0 ? 1 / own.size : 0, scaled_error = Capped(error * per_unit);
     loss += LossOf(loss_, scaled_error);
     if (own.size > 0) own.interval.AddError(static_cast<float>(scaled_error));
+    own.trend.Add(std::abs(scaled_error) * own.size, basis.spacing);
     if (open.weight == 0) continue;
 
     open.from = own.from;

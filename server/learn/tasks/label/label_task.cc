@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/ring.h"
 #include "learn/devices/recent_set.h"
+#include "learn/fleet/error_trend.h"
 #include "learn/tasks/label/label_head.h"
 #include "learn/tasks/label/waiting_room.h"
 #include "learn/tasks/label/waiting_samples.h"
@@ -38,6 +39,7 @@ struct LabelState : TaskState {
   WaitingSamples::List waiting;
   Nanos first_time = kNoTime;
   std::vector<Event> events;  // the last few to come, for samples of their spans that are still on their way
+  ErrorTrend trend;           // of the losses against labels that were given
 };
 
 class LabelTask final : public Task {
@@ -89,12 +91,13 @@ class LabelTask final : public Task {
     if (!pending.label.empty()) waiting_.Settle(pending.number, source, pending.label);
   }
 
-  void Answer(std::span<const float> outputs, DeviceState& /*device*/, Result& result) override {
+  void Answer(std::span<const float> outputs, DeviceState& device, Result& result) override {
     Pending& pending = pending_.Pop();
     for (const uint64_t number : pending.defaulted) Score(number, default_label_, pending.training);
     head_->Finish(outputs, pending.prediction, result);
     if (!pending.label.empty()) waiting_.NoteScored(pending.number, scoreboard_.age());
     if (!pending.label.empty()) result.loss = Score(pending.prediction, pending.label, pending.training);
+    if (!pending.label.empty()) TrendOf(device).Add(result.loss);
     if (pending.number != kNone) std::ranges::copy(pending.prediction, waiting_.PredictionOf(pending.number).begin());
     waiting_.FreeBefore(pending.horizon);
   }
@@ -147,6 +150,8 @@ class LabelTask final : public Task {
     list.stopped = true;
   }
 
+  double ErrorAgainstUsual(const DeviceState& device) const override { return TrendOf(device).ratio(); }
+
   void ReadStats(LearnerStats& stats) const override {
     scoreboard_.Read(stats);
     stats.parts = {};
@@ -169,7 +174,7 @@ class LabelTask final : public Task {
   void Transfer(Archive& archive, const Renamings& names, DeviceState& device) override {
     const Schema& schema = options_.schema;
     auto& state = static_cast<LabelState&>(*device.task);
-    archive(state.first_time, state.events);
+    archive(state.first_time, state.events, state.trend);
     for (const Event& event : state.events) archive.Require(ProblemWithLabel(schema, event.label).empty());
     if (archive.version() < 3) {
       std::vector<size_t> inputs(schema.inputs.size());
@@ -205,6 +210,7 @@ class LabelTask final : public Task {
     std::vector<uint64_t> defaulted;  // earlier samples that it gave the default class, yet to be scored
   };
 
+  static ErrorTrend& TrendOf(const DeviceState& device) { return static_cast<LabelState&>(*device.task).trend; }
   static uint64_t Key(const DeviceState& device, const std::string& id) { return StableHash(id, device.key); }
 
   // Copies `label` to `usable` if any of it is known.
@@ -303,9 +309,9 @@ class LabelTask final : public Task {
     schedule_.Teach(window, head_->Learn(label, window.tokens));
   }
 
-  void Score(uint64_t number, std::span<const double> label, bool training) {
+  double Score(uint64_t number, std::span<const double> label, bool training) {
     waiting_.NoteScored(number, scoreboard_.age());
-    Score(waiting_.PredictionOf(number), label, training);
+    return Score(waiting_.PredictionOf(number), label, training);
   }
 
   double Score(std::span<const double> prediction, std::span<const double> label, bool training) {
@@ -325,10 +331,10 @@ class LabelTask final : public Task {
   }
 
   // Gives a sample the label in hand. False if that told nothing new.
-  bool Match(uint64_t number, uint16_t source, bool training) {
+  bool Match(const DeviceState& device, uint64_t number, uint16_t source, bool training) {
     const WaitingSamples::Entry& entry = waiting_[number];
     if (!Settled(number)) {
-      Score(number, label_, training);
+      TrendOf(device).Add(Score(number, label_, training));
       if (training) Teach(*entry.window, entry.step, label_);
       waiting_.Settle(number, source, label_);
       return true;
@@ -369,7 +375,7 @@ class LabelTask final : public Task {
   LabelAnswer ApplyById(const std::string& id, const DeviceState& device, bool training) {
     const uint64_t key = Key(device, id);
     if (const uint64_t number = waiting_.Find(key); number != kNone) {
-      if (Match(number, WaitingSamples::kOwn, training)) return {LabelOutcome::kMatched, 1};
+      if (Match(device, number, WaitingSamples::kOwn, training)) return {LabelOutcome::kMatched, 1};
       return {LabelOutcome::kExpired, 0, "that sample has this label already"};
     }
     if (!settled_ids_.Contains(key)) return {LabelOutcome::kUnknown, 0, "no recent sample has the id " + Quoted(id)};
@@ -384,7 +390,7 @@ class LabelTask final : public Task {
     for (const uint64_t number : span) {
       // Events may overlap, so one corrects only the default class and an earlier word on the same event.
       const uint16_t earlier = waiting_[number].source;
-      if ((earlier <= WaitingSamples::kDefault || earlier == namesake) && Match(number, source, training)) ++matched;
+      if ((earlier <= WaitingSamples::kDefault || earlier == namesake) && Match(device, number, source, training)) ++matched;
     }
     const bool repeated = std::erase_if(state.events, [&](const Event& each) { return each.time == time; }) > 0;
     const Nanos newest = device.latest.time;
@@ -397,7 +403,7 @@ class LabelTask final : public Task {
     for (const uint64_t number : span) {
       if (source != WaitingSamples::kDefault || waiting_[number].source != WaitingSamples::kDefault) continue;
       const uint16_t other = LabelFromEvents(state, waiting_[number].time, label_);
-      if (other > WaitingSamples::kDefault) Match(number, other, training);
+      if (other > WaitingSamples::kDefault) Match(device, number, other, training);
     }
     if (matched > 0) return {LabelOutcome::kMatched, matched};
     if (!span.empty())

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "learn/fleet/error_trend.h"
+
 namespace tidemill {
 namespace {
 
@@ -16,6 +18,7 @@ constexpr double kUsualMemory = 2000, kSamplesBeforeAlerts = 500;
 
 struct NextTokenState : TaskState {
   bool alerting = false;
+  ErrorTrend trend;  // of its surprise
 };
 
 }  // namespace
@@ -100,9 +103,10 @@ void NextTokenTask::Answer(std::span<const float> outputs, DeviceState& device, 
   result.anomaly = surprise / (surprise + usual_surprise_ + kLeastUsualSurprise);
   if (!pending.scored) return;
 
-  bool& alerting = static_cast<NextTokenState&>(*device.task).alerting;
+  auto& state = static_cast<NextTokenState&>(*device.task);
+  state.trend.Add(surprise);
   const bool high = samples_ >= kSamplesBeforeAlerts && result.anomaly >= alert_threshold_;
-  result.alert = !std::exchange(alerting, high) && high;
+  result.alert = !std::exchange(state.alerting, high) && high;
   if (result.alert) ++alerts_;
   samples_ = std::min(samples_ + 1, kUsualMemory);
   usual_surprise_ += (surprise - usual_surprise_) / samples_;
@@ -131,7 +135,12 @@ void NextTokenTask::Transfer(Archive& archive, const Renamings& /*names*/, Devic
 }
 
 void NextTokenTask::Transfer(Archive& archive, const Renamings& /*names*/, DeviceState& device) {
-  archive(static_cast<NextTokenState&>(*device.task).alerting);
+  auto& state = static_cast<NextTokenState&>(*device.task);
+  archive(state.alerting, state.trend);
+}
+
+double NextTokenTask::ErrorAgainstUsual(const DeviceState& device) const {
+  return static_cast<const NextTokenState&>(*device.task).trend.ratio();
 }
 
 }  // namespace tidemill

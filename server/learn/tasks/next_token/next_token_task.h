@@ -33,6 +33,7 @@ class NextTokenTask final : public Task {
   void WriteTargets(const Window& /*window*/, std::span<float> /*targets*/) const override {}
   LabelAnswer ApplyLabel(const Label& label, DeviceState* device, bool training) override;
   void Forget(DeviceState& /*device*/) override {}
+  double ErrorAgainstUsual(const DeviceState& device) const override;
   void ReadStats(LearnerStats& stats) const override;
   void Transfer(Archive& archive, const Renamings& names, DeviceTable& devices) override;
   void Transfer(Archive& archive, const Renamings& names, DeviceState& device) override;

@@ -75,6 +75,8 @@ class ForecastPart {
   virtual void Answer(std::span<const float> /*network*/, PartState* /*state*/, ForecastBasis& /*basis*/) {}
   // Forecasts again from the device's last sample, if ForecastBasis::known bears on it. Nothing is learnt.
   virtual void Revise(const PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  // As Task's. `time` is that of the device's last step.
+  virtual DeviceHistory Past(const PartState* /*state*/, Nanos /*time*/) const { return {}; }
   virtual void Forget(PartState* /*state*/) {}
   virtual void ReadStats(LearnerStats& /*stats*/) const {}
   // As Task's.

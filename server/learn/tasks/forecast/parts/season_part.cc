@@ -107,6 +107,10 @@ class SeasonPart final : public ForecastPart {
     if (HasSeasons(cycle, basis)) RunMixer(cycle, basis);
   }
 
+  DeviceHistory Past(const PartState* state, Nanos time) const override {
+    return on_ ? cycles_.Past(static_cast<const SeasonState*>(state)->cycle, time) : DeviceHistory();
+  }
+
   void Forget(PartState* state) override {
     if (on_) cycles_.Forget(static_cast<SeasonState*>(state)->cycle);
   }
