@@ -28,8 +28,9 @@ endfunction()
 
 proto_library(proto ROOT ${CMAKE_CURRENT_SOURCE_DIR}
               FILES tidemill/v1/sample.proto tidemill/v1/status.proto tidemill/v1/service.proto
-                    tidemill/v1/incident.proto)
-proto_library(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/service.proto tidemill/v1/incident.proto)
+                    tidemill/v1/fleet.proto tidemill/v1/incident.proto)
+proto_library(stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR}
+              FILES tidemill/v1/service.proto tidemill/v1/fleet.proto tidemill/v1/incident.proto)
 target_link_libraries(tidemill_stubs PUBLIC tidemill_proto PkgConfig::grpcpp)
 proto_library(configuration_proto ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/configuration.proto)
 proto_library(configuration_stubs GRPC ROOT ${CMAKE_CURRENT_SOURCE_DIR} FILES tidemill/v1/configuration.proto)

@@ -15,7 +15,7 @@ def compile_api() -> None:
     service = "tidemill/v1/service.proto"
     if not (proto / service).exists():
         raise RuntimeError(f"{proto / service} is missing: build in a checkout of the whole repository")
-    files = [service, "tidemill/v1/incident.proto"]
+    files = [service, "tidemill/v1/fleet.proto", "tidemill/v1/incident.proto"]
     if protoc.main(["protoc", f"-I{proto}", "--include_imports", f"--descriptor_set_out={DESCRIPTORS}", *files]):
         raise RuntimeError(f"protoc cannot compile {proto / service}")
 

@@ -54,6 +54,7 @@ tidemill_library(serve
 
 tidemill_library(remote
   SOURCES remote/ahead_command.cc remote/incident_commands.cc
+          remote/fleet_commands.cc remote/fleet_tables.cc
           remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc

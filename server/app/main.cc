@@ -17,12 +17,14 @@
 #include "app/bench/bench_command.h"
 #include "app/cluster/commands.h"
 #include "app/init/start_commands.h"
+#include "app/remote/fleet_commands.h"
 #include "app/remote/incident_commands.h"
 #include "app/remote/remote_commands.h"
 #include "app/replay/replay_command.h"
 #include "app/serve/serve_command.h"
 #include "app/version/version.h"
 #include "app/weights/commands.h"
+#include "base/fleet.h"
 #include "base/limits.h"
 #include "base/status.h"
 #include "formats/text/text.h"
@@ -317,6 +319,49 @@ void AddControls(CommandLine& line) {
   command.add_option("--device", args.device, "The device")->required()->check(Utf8());
 }
 
+void AddFleet(CommandLine& line) {
+  const auto formats = [](auto added, const std::string& csv) {
+    added.first.add_flag("--csv", added.second.csv, csv)
+        ->excludes(added.first.add_flag("--json", added.second.json, "Print one JSON object"));
+    return added;
+  };
+  const auto selecting = [&](std::pair<CLI::App&, FleetArgs&> added) {
+    auto [command, args] = formats(added, "Print CSV");
+    command.add_option("DEVICE", args.names, "Only these devices (default: all)")->check(Utf8());
+    command.add_option("--pattern", args.pattern, "Only names that match this, as in a shell")->check(Utf8());
+    command.add_option("--search", args.search, "Only names that contain this, in any case")->check(Utf8());
+    command.add_flag("--with-incidents", args.with_incidents, "Only those with an open incident");
+    command.add_option("--seen-since", args.seen_since,
+                       "Only those seen since a time in ISO 8601, or this long ago (2h)");
+    command.add_option("--not-seen-since", args.not_seen_since, "Only those not seen since such a time");
+    return added;
+  };
+  const auto paged = [&](std::pair<CLI::App&, FleetArgs&> added) {
+    auto [command, args] = selecting(added);
+    command.add_option("--order", args.order, "Names rise; by the others, the largest comes first")
+        ->capture_default_str()
+        ->check(CLI::IsMember(std::vector<std::string>(kDeviceOrderNames.begin(), kDeviceOrderNames.end())));
+    command.add_flag("--reverse", args.reverse, "The other way round");
+    command.add_option("--count", args.count, "The most to give; 0 for all")
+        ->capture_default_str()
+        ->check(Within(0, 1e9));
+    command.add_option("--page-token", args.page_token, "Go on from where an earlier call stopped")->check(Utf8());
+  };
+  const auto one = [](std::pair<CLI::App&, OneDeviceArgs&> added) {
+    added.first.add_option("DEVICE", added.second.device, "The device")->required()->check(Utf8());
+  };
+  paged(AddRemote(line, "devices", RunDevices, "List a model's devices", "tidemill devices --order error --count 20"));
+  paged(AddRemote(line, "forecasts", RunForecasts, "Show many devices' latest predictions",
+                  "tidemill forecasts --pattern 'feeder7/*' --count 0 --csv"));
+  auto [sum, args] = selecting(AddRemote(line, "sum", RunSum, "Add up many devices' forecasts",
+                                         "tidemill sum --pattern 'feeder7/*' --seen-since 2h --step 15m"));
+  sum.add_option("--step", args.step, "Add up by periods of this length (default: by exact times)");
+  one(formats(AddRemote(line, "inspect", RunInspect, "Show one device's figures, last week and latest result",
+                        "tidemill inspect b7"),
+              "Print its last week as CSV"));
+  one(AddRemote(line, "delete", RunDelete, "Forget one device altogether", "tidemill delete b7"));
+}
+
 void AddIncidents(CommandLine& line) {
   const auto json = [](auto added) {
     added.first.add_flag("--json", added.second.json, "Print a line of JSON for each");
@@ -420,6 +465,7 @@ int main(int argc, char** argv) {
   tidemill::AddProfile(line);
   tidemill::AddLabel(line);
   tidemill::AddControls(line);
+  tidemill::AddFleet(line);
   tidemill::AddIncidents(line);
   tidemill::AddCheckpoints(line);
   tidemill::AddExport(line);

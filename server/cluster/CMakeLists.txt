@@ -9,7 +9,7 @@ tidemill_library(cluster
           membership/claimant.cc membership/copies.cc membership/roster.cc membership/steward.cc
           nats/confirmations.cc nats/layout.cc nats/nats.cc nats/replies.cc nats/stream_reader.cc
           partitions/partition_log.cc partitions/partition_reader.cc partitions/relay.cc
-          requests/gateway.cc requests/responder.cc
+          requests/fleet_surveys.cc requests/gateway.cc requests/responder.cc
   PUBLIC tidemill_log tidemill_pipeline PkgConfig::nats
   PRIVATE tidemill_broker tidemill_formats tidemill_transport absl::cleanup simdjson::simdjson)
 

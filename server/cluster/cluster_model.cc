@@ -13,6 +13,7 @@
 #include "cluster/incidents/duty.h"
 #include "cluster/membership/pulses.h"
 #include "cluster/membership/steward.h"
+#include "cluster/requests/fleet_surveys.h"
 #include "cluster/requests/gateway.h"
 #include "cluster/requests/responder.h"
 #include "pipeline/model_runtime.h"
@@ -114,6 +115,8 @@ class ClusterModel final : public Model {
     if (!member_.has_model) return done(NoModelYet());
     runtime_.PredictBatch(std::move(samples), top_k, std::move(done));
   }
+
+  void TakeSurvey(const Survey& survey, SurveyCallback done) override { surveys_.Take(survey, std::move(done)); }
 
   void Watch(Watcher& watcher) override {
     const std::lock_guard lock(watchers_mutex_);
@@ -265,6 +268,10 @@ class ClusterModel final : public Model {
       OnPrediction(answer);
     } else if (Question question; kind == "question" && Decode(message.data(), question)) {
       OnQuestion(question);
+    } else if (SurveyQuestion survey; kind == "survey" && Decode(message.data(), survey)) {
+      surveys_.OnQuestion(survey);
+    } else if (SurveyPiece piece; kind == "findings" && Decode(message.data(), piece)) {
+      surveys_.OnPiece(piece);
     } else if (kind == "ping") {
       member_.nats.Publish(message.reply(), "");
     } else if (kind == "refresh") {
@@ -325,6 +332,7 @@ class ClusterModel final : public Model {
       responder_.Tick();
       rota_.Tick(/*able=*/!runtime_.stopping());
       TickQuestions();
+      surveys_.Tick();
       TickPulse();
       const std::lock_guard lock(watchers_mutex_);
       if (!watchers_.empty() && SteadyTime() - said_watching_ >= kWatchingEvery) SayWatching();
@@ -361,6 +369,7 @@ class ClusterModel final : public Model {
   RosterSeat seat_;
   Steward steward_;
   Averager averager_;
+  FleetSurveys surveys_{member_, log_, runtime_, seat_};
   std::optional<Listener> direct_, to_all_;
   std::thread ticker_;
 };

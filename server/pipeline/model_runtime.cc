@@ -9,8 +9,6 @@ namespace tidemill {
 namespace {
 
 constexpr int kMostOpenQueries = 1024;
-// Each holds a page or a sum, and shares the worker's time with the others.
-constexpr int kMostOpenSurveys = 16;
 constexpr Nanos kSurveySlice = kMillisecond;
 
 }  // namespace
@@ -92,7 +90,7 @@ void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::B
 void ModelRuntime::TakeSurvey(const Survey& survey, DeviceFilter own, Model::SurveyCallback done) {
   if (++open_surveys_ > kMostOpenSurveys) {
     --open_surveys_;
-    return done(absl::ResourceExhaustedError("too many questions about the fleet are under way; try again later"));
+    return done(TooManySurveys());
   }
   auto question = [this, progress = SurveyProgress{.survey = survey, .own = std::move(own)}](
                       Surveying& learner, Findings& answer) mutable -> absl::StatusOr<bool> {

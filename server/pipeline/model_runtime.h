@@ -21,6 +21,12 @@ namespace tidemill {
 // checkpoints. Thread-safe.
 class ModelRuntime {
  public:
+  // Each holds a page or a sum, and shares the worker's time with the others.
+  static constexpr size_t kMostOpenSurveys = 16;
+  static absl::Status TooManySurveys() {
+    return absl::ResourceExhaustedError("too many questions about the fleet are under way; try again later");
+  }
+
   // The clock submits to `model`, from StartClock on. `doorbell` is the one that `log` rings, and both must outlive the
   // runtime. `learner` has had the commands up to `position`.
   ModelRuntime(Model& model, const LearnerOptions& options, const BatchOptions& batch, std::unique_ptr<Learner> learner,
@@ -80,7 +86,8 @@ class ModelRuntime {
   SampleLog& log_;
   QuerySlicer histories_, batches_;  // for the worker
   std::atomic<int64_t> open_ = 0;    // commands and queries
-  std::atomic<int> open_queries_ = 0, open_surveys_ = 0;
+  std::atomic<int> open_queries_ = 0;
+  std::atomic<size_t> open_surveys_ = 0;
   std::atomic<uint64_t> replacements_ = 0;
   std::atomic<bool> stopping_ = false;
   Doorbell all_done_;

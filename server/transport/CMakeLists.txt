@@ -27,6 +27,7 @@ include(http/page/files.cmake)
 tidemill_library(transport
   SOURCES library_logs.cc model_set.cc service_state.cc
           auth/access.cc
+          fleet/fleet.cc grpc/fleet_service.cc
           grpc/incident_service.cc sinks/unsent_alerts.cc
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
           grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc

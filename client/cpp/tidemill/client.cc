@@ -11,6 +11,7 @@
 #include <thread>
 #include <tuple>
 
+#include "tidemill/v1/fleet.grpc.pb.h"
 #include "tidemill/v1/incident.grpc.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 
@@ -18,6 +19,7 @@ namespace tidemill::client {
 namespace {
 
 using Stub = v1::TidemillService::Stub;
+using FleetStub = v1::FleetService::Stub;
 using IncidentStub = v1::IncidentService::Stub;
 
 absl::Status FromGrpc(const grpc::Status& status, const std::string& server) {
@@ -121,7 +123,8 @@ absl::StatusOr<v1::Checkpoint> CheckpointOf(const absl::StatusOr<Response>& resp
 
 class Client::Channel {
  public:
-  explicit Channel(Options given) : options(std::move(given)), link(Connect(options)), stub(link), incidents(link) {}
+  explicit Channel(Options given)
+      : options(std::move(given)), link(Connect(options)), stub(link), incidents(link), fleet(link) {}
 
   template <typename Service, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Service::*method)(grpc::ClientContext*, const Request&, Response*),
@@ -129,7 +132,7 @@ class Client::Channel {
     Context context(options);
     if (!patient) context.set_deadline(std::chrono::system_clock::now() + options.timeout);
     Response response;
-    Service& service = std::get<Service&>(std::tie(stub, incidents));
+    Service& service = std::get<Service&>(std::tie(stub, incidents, fleet));
     const grpc::Status status = (service.*method)(&context, request, &response);
     if (!status.ok()) return FromGrpc(status, options.server);
     return response;
@@ -139,6 +142,7 @@ class Client::Channel {
   const std::shared_ptr<grpc::Channel> link;
   Stub stub;
   IncidentStub incidents;
+  FleetStub fleet;
 };
 
 Client::Client(Options options) : channel_(std::make_unique<Channel>(std::move(options))) {}
@@ -218,6 +222,29 @@ absl::Status Client::ResetDevice(const std::string& model, const std::string& de
   request.set_model(model);
   request.set_device(device);
   return channel_->Call(&Stub::ResetDevice, request).status();
+}
+
+absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices(const v1::ListDevicesRequest& request) const {
+  return channel_->Call(&FleetStub::ListDevices, request);
+}
+
+absl::StatusOr<v1::GetForecastsResponse> Client::GetForecasts(const v1::GetForecastsRequest& request) const {
+  return channel_->Call(&FleetStub::GetForecasts, request);
+}
+
+absl::StatusOr<v1::SumForecastsResponse> Client::SumForecasts(const v1::SumForecastsRequest& request) const {
+  return channel_->Call(&FleetStub::SumForecasts, request, /*patient=*/true);
+}
+
+absl::StatusOr<v1::InspectDeviceResponse> Client::InspectDevice(const v1::InspectDeviceRequest& request) const {
+  return channel_->Call(&FleetStub::InspectDevice, request);
+}
+
+absl::Status Client::DeleteDevice(const std::string& model, const std::string& device) const {
+  v1::DeleteDeviceRequest request;
+  request.set_model(model);
+  request.set_device(device);
+  return channel_->Call(&FleetStub::DeleteDevice, request).status();
 }
 
 absl::StatusOr<v1::ListIncidentsResponse> Client::ListIncidents(const v1::ListIncidentsRequest& request) const {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "tidemill/v1/fleet.pb.h"
 #include "tidemill/v1/incident.pb.h"
 #include "tidemill/v1/service.pb.h"
 
@@ -75,6 +76,13 @@ class Client {
   absl::Status PauseTraining(const std::string& model) const;
   absl::Status ResumeTraining(const std::string& model) const;
   absl::Status ResetDevice(const std::string& model, const std::string& device) const;
+
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices(const v1::ListDevicesRequest& request) const;
+  absl::StatusOr<v1::GetForecastsResponse> GetForecasts(const v1::GetForecastsRequest& request) const;
+  // It waits for as long as a large fleet takes.
+  absl::StatusOr<v1::SumForecastsResponse> SumForecasts(const v1::SumForecastsRequest& request) const;
+  absl::StatusOr<v1::InspectDeviceResponse> InspectDevice(const v1::InspectDeviceRequest& request) const;
+  absl::Status DeleteDevice(const std::string& model, const std::string& device) const;
 
   absl::StatusOr<v1::ListIncidentsResponse> ListIncidents(const v1::ListIncidentsRequest& request) const;
   absl::StatusOr<v1::AcknowledgeIncidentResponse> AcknowledgeIncident(

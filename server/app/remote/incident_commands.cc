@@ -111,14 +111,6 @@ std::string SilenceLine(const v1::Silence& in, bool json, std::string_view ends 
   return out.Object() + "\n";
 }
 
-absl::StatusOr<Nanos> TimeOrAgo(const char* flag, const std::string& text, const SourceOptions& source) {
-  if (const absl::StatusOr<Nanos> ago = ParseDuration(text); ago.ok()) return Later(WallTime(), -*ago);
-  TIDEMILL_ASSIGN_OR_RETURN(const TimeParser parser, TimeParser::Create({.time_zone = source.time_zone}));
-  if (absl::StatusOr<Nanos> time = parser.Parse(Trimmed(text)); time.ok()) return time;
-  return absl::InvalidArgumentError(
-      fmt::format("{} {} is neither a time in ISO 8601 nor a length of time such as 2h", flag, Quoted(text)));
-}
-
 template <typename Request, typename Args>
 Request WithRemark(const Remote& remote, const Args& args) {
   Request request;

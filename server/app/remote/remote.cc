@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <fmt/format.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
@@ -16,6 +17,8 @@
 #include "base/status.h"
 #include "formats/proto/protobuf.h"
 #include "formats/text/json_text.h"
+#include "formats/text/text.h"
+#include "formats/text/time_text.h"
 
 namespace tidemill {
 namespace {
@@ -113,6 +116,14 @@ absl::StatusOr<v1::GetStatusResponse> Remote::Describe() const {
 absl::StatusOr<Schema> Remote::FetchSchema() const {
   TIDEMILL_ASSIGN_OR_RETURN(const v1::GetStatusResponse status, Describe());
   return FromProto(status.models(0).schema());
+}
+
+absl::StatusOr<Nanos> TimeOrAgo(const char* flag, const std::string& text, const SourceOptions& source) {
+  if (const absl::StatusOr<Nanos> ago = ParseDuration(text); ago.ok()) return Later(WallTime(), -*ago);
+  TIDEMILL_ASSIGN_OR_RETURN(const TimeParser parser, TimeParser::Create({.time_zone = source.time_zone}));
+  if (absl::StatusOr<Nanos> time = parser.Parse(Trimmed(text)); time.ok()) return time;
+  return absl::InvalidArgumentError(
+      fmt::format("{} {} is neither a time in ISO 8601 nor a length of time such as 2h", flag, Quoted(text)));
 }
 
 absl::Status Print(std::string_view text) {

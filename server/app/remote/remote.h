@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "app/remote/remote_commands.h"
+#include "base/result.h"
 #include "base/schema.h"
 #include "formats/source_options.h"
 #include "tidemill/client.h"
@@ -36,6 +37,12 @@ struct Remote {
   OutputOptions output;
   std::optional<MqttOptions> mqtt;
 };
+
+// The time that a flag gives in ISO 8601, or as a length of time before now.
+absl::StatusOr<Nanos> TimeOrAgo(const char* flag, const std::string& text, const SourceOptions& source);
+
+// A result in full, as `predict` shows it.
+std::string ResultTable(const Schema& schema, const Result& result);
 
 // Writes to standard output and flushes, so that a pipe sees each line when it happens.
 absl::Status Print(std::string_view text);

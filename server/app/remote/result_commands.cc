@@ -90,25 +90,6 @@ std::string ForecastTable(const Schema& schema, const Result& result) {
   return text;
 }
 
-std::string ResultTable(const Schema& schema, const Result& result) {
-  if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
-  if (schema.kind().answer == AnswerForm::kClass) {
-    std::string text = Line(schema, result);
-    for (size_t i = 0; i < result.values.size(); ++i) {
-      text += fmt::format("  {:<16} {:.4f}\n", Shown(schema.classes[i]), result.values[i]);
-    }
-    return text;
-  }
-  if (schema.kind().answer == AnswerForm::kNextTokens) {
-    std::string text = Line(schema, result);
-    for (const NextToken& token : result.next_tokens) {
-      text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
-    }
-    return text;
-  }
-  return Heading(result) + "\n" + ForecastTable(schema, result);
-}
-
 std::string JsonLine(const Schema& schema, const Result& result) {
   std::string line;
   AppendJson(schema, result, line);
@@ -146,6 +127,25 @@ absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::Pred
 }
 
 }  // namespace
+
+std::string ResultTable(const Schema& schema, const Result& result) {
+  if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
+  if (schema.kind().answer == AnswerForm::kClass) {
+    std::string text = Line(schema, result);
+    for (size_t i = 0; i < result.values.size(); ++i) {
+      text += fmt::format("  {:<16} {:.4f}\n", Shown(schema.classes[i]), result.values[i]);
+    }
+    return text;
+  }
+  if (schema.kind().answer == AnswerForm::kNextTokens) {
+    std::string text = Line(schema, result);
+    for (const NextToken& token : result.next_tokens) {
+      text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
+    }
+    return text;
+  }
+  return Heading(result) + "\n" + ForecastTable(schema, result);
+}
 
 absl::Status RunPredict(const PredictArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));

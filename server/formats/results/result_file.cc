@@ -16,20 +16,6 @@ namespace {
 
 // Each appends a cell and a comma.
 
-// An apostrophe keeps a spreadsheet from running text as a formula. One that parts cells at semicolons or tabs pays no
-// heed to our quotes, so a cell may also start after those.
-void AppendCsvText(std::string_view text, std::string& out) {
-  const bool quoted = text.find_first_of(",;\"\t\r\n") != std::string_view::npos;
-  if (quoted) out += '"';
-  bool at_start = true;
-  for (const char c : text) {
-    if (at_start && (c == '=' || c == '+' || c == '-' || c == '@')) out += '\'';
-    at_start = c == ';' || c == '\t' || c == '\r' || c == '\n' || (at_start && (c == ' ' || c == '"'));
-    out.append(c == '"' ? 2 : 1, c);
-  }
-  out += quoted ? "\"," : ",";
-}
-
 void AppendNumber(double value, std::string& out) {
   if (std::isfinite(value)) AppendJsonNumber(value, out);
   out += ',';
@@ -58,6 +44,20 @@ void AppendNextTokens(const Schema& schema, const std::vector<NextToken>& tokens
 }
 
 }  // namespace
+
+// An apostrophe keeps a spreadsheet from running text as a formula. One that parts cells at semicolons or tabs pays no
+// heed to our quotes, so a cell may also start after those.
+void AppendCsvText(std::string_view text, std::string& out) {
+  const bool quoted = text.find_first_of(",;\"\t\r\n") != std::string_view::npos;
+  if (quoted) out += '"';
+  bool at_start = true;
+  for (const char c : text) {
+    if (at_start && (c == '=' || c == '+' || c == '-' || c == '@')) out += '\'';
+    at_start = c == ';' || c == '\t' || c == '\r' || c == '\n' || (at_start && (c == ' ' || c == '"'));
+    out.append(c == '"' ? 2 : 1, c);
+  }
+  out += quoted ? "\"," : ",";
+}
 
 ResultFile::ResultFile(const Schema& schema, bool resampled, std::string_view path, std::string_view format)
     : schema_(schema),

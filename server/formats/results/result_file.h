@@ -8,6 +8,9 @@
 
 namespace tidemill {
 
+// Appends a cell of CSV, which a spreadsheet takes for text, and a comma.
+void AppendCsvText(std::string_view text, std::string& out);
+
 // Lays results out as a file: a line of JSON for each, or a CSV table.
 class ResultFile {
  public:

@@ -21,7 +21,9 @@ constexpr size_t kMostSums = 16384, kHorizonsInASum = 4;
 constexpr int64_t kUnranked = INT64_MAX;
 
 // State from before version 3 has only the time of its latest step.
-Nanos LastSeen(const DeviceState& device) { return device.last_seen != kNoTime ? device.last_seen : device.latest.time; }
+Nanos LastSeen(const DeviceState& device) {
+  return device.last_seen != kNoTime ? device.last_seen : device.latest.time;
+}
 
 bool ContainsInAnyCase(const std::string& name, const std::string& part) {
   const auto lower = [](char letter) { return absl::ascii_tolower(static_cast<unsigned char>(letter)); };
@@ -210,7 +212,8 @@ absl::Status Surveyor::AddToSum(const DeviceState& device, SurveyProgress& progr
     TIDEMILL_ASSIGN_OR_RETURN(result, learner_.Predict(name, {}));
   }
   const size_t outputs = schema_.outputs(), targets = schema_.targets.size();
-  const bool whole = result.values.size() == outputs && result.lower.size() == outputs && result.upper.size() == outputs;
+  const bool whole =
+      result.values.size() == outputs && result.lower.size() == outputs && result.upper.size() == outputs;
   if (whole && std::ssize(result.forecast_times) != schema_.horizon) {
     findings.LeaveOut(name, "its forecast has no times yet");
   } else if (!whole || !AddForecast(result, targets, progress.survey.step, findings)) {

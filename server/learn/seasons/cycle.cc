@@ -110,7 +110,8 @@ DeviceHistory Cycles::Past(const DeviceCycle& device, Nanos time) const {
   const double now = PositionOf(device, time);
   std::vector<int> kept;  // how many slots back
   for (int back = slots - 1; back >= 0; --back) {
-    const double grains = std::clamp((profiles.PositionOf(back) - now) * cycle, -1e18, 1e18) / static_cast<double>(grain);
+    const double grains =
+        std::clamp((profiles.PositionOf(back) - now) * cycle, -1e18, 1e18) / static_cast<double>(grain);
     const Nanos plain = Later(time, std::llround(grains) * grain);
     const Nanos then = by_clock ? Later(plain, OffsetAt(time) - OffsetAt(plain)) : plain;
     // The hour that the clocks skip has slots too.

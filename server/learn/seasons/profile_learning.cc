@@ -269,7 +269,8 @@ void Profiles::PassTo(int64_t number) {
   const int64_t first = std::min(newest_, number) + 1, last = std::max(newest_, number);
   for (int64_t each = std::max(first, last - kDaysInWeek * grid_.slots); each <= last; ++each) {
     const Place::Slot slot = SlotAt(each);
-    for (size_t target = 0; target < targets(); ++target) passed_[slot.of_day * targets() + target] |= 1U << slot.weekday;
+    for (size_t target = 0; target < targets(); ++target)
+      passed_[slot.of_day * targets() + target] |= 1U << slot.weekday;
   }
 }
 

@@ -17,6 +17,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 #include "transport/grpc/calls.h"
+#include "transport/grpc/fleet_service.h"
 #include "transport/grpc/incident_service.h"
 #include "transport/grpc/status_message.h"
 #include "transport/grpc/unary_calls.h"
@@ -89,6 +90,7 @@ class Service final : public Methods {
         reader_(state),
         ingest_(IngestCalls::Create(state, reader_, ingest_streams)) {}
 
+  RequestReader& reader() { return reader_; }
   size_t most_request_bytes() const { return reader_.most_bytes(); }
   size_t most_arriving_bytes() const { return state_.limits().arriving_bytes; }
 
@@ -348,7 +350,9 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(const Tls
 class RunningGrpcServer final : public GrpcServer {
  public:
   RunningGrpcServer(ServiceState& state, size_t max_streams)
-      : service_(state, max_streams), incidents_(MakeIncidentService(state)) {}
+      : service_(state, max_streams),
+        incidents_(MakeIncidentService(state)),
+        fleet_(MakeFleetService(state, service_.reader())) {}
 
   ~RunningGrpcServer() override {
     if (!server_) return;
@@ -375,6 +379,7 @@ class RunningGrpcServer final : public GrpcServer {
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(service_.most_arriving_bytes()));
     builder.RegisterService(&service_);
     builder.RegisterService(incidents_.get());
+    builder.RegisterService(fleet_.get());
     server_ = builder.BuildAndStart();
     if (!server_) {
       return absl::UnavailableError(absl::StrCat("cannot listen for gRPC on ", address,
@@ -383,6 +388,7 @@ class RunningGrpcServer final : public GrpcServer {
     }
     server_->GetHealthCheckService()->SetServingStatus(Api::service_full_name(), true);
     server_->GetHealthCheckService()->SetServingStatus(kIncidentServiceName, true);
+    server_->GetHealthCheckService()->SetServingStatus(kFleetServiceName, true);
     return absl::OkStatus();
   }
 
@@ -403,6 +409,7 @@ class RunningGrpcServer final : public GrpcServer {
  private:
   Service service_;
   const std::unique_ptr<grpc::Service> incidents_;
+  const std::unique_ptr<grpc::Service> fleet_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -390,7 +390,8 @@ class LabelTask final : public Task {
     for (const uint64_t number : span) {
       // Events may overlap, so one corrects only the default class and an earlier word on the same event.
       const uint16_t earlier = waiting_[number].source;
-      if ((earlier <= WaitingSamples::kDefault || earlier == namesake) && Match(device, number, source, training)) ++matched;
+      if ((earlier <= WaitingSamples::kDefault || earlier == namesake) && Match(device, number, source, training))
+        ++matched;
     }
     const bool repeated = std::erase_if(state.events, [&](const Event& each) { return each.time == time; }) > 0;
     const Nanos newest = device.latest.time;
