@@ -15,6 +15,7 @@ PARTS: dict[str, list[str | Path]] = {
     "throughput": [sys.executable, HERE / "service.py", "throughput"],
     "latency": [sys.executable, HERE / "service.py", "latency"],
     "scale": [sys.executable, HERE / "service.py", "scale"],
+    "fleet": [sys.executable, HERE / "fleet.py"],
     "forecasts": [sys.executable, HERE / "forecasts.py"],
     "cluster": [sys.executable, HERE / "cluster.py"],
     "keras": [sys.executable, HERE / "keras_loops.py"],

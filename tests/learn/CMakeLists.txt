@@ -8,7 +8,7 @@ tidemill_test(memory
 
 tidemill_test(learn
   SOURCES properties_test.cc
-          devices/real_streams_test.cc devices/resample_test.cc
+          devices/real_streams_test.cc devices/resample_test.cc devices/survey_test.cc
           seasons/known_ahead_test.cc seasons/quantiles_test.cc seasons/seasons_test.cc
           state/sharing_test.cc state/snapshot_test.cc state/horizon_test.cc
           tasks/blend_test.cc tasks/forecast_test.cc tasks/labels_test.cc

@@ -72,6 +72,13 @@ def test_readers_may_list_incidents_and_responders_may_act_on_them(guarded):
         assert allowed == {"respond", "admin"} | ({"read"} if method.name.startswith("List") else set()), method.name
 
 
+def test_readers_may_look_at_the_fleet_and_only_admins_delete_from_it(guarded):
+    for method in guarded.api.pool.FindServiceByName("tidemill.v1.FleetService").methods:
+        assert outcome(guarded, method, None) == outcome(guarded, method, "wrong") == "UNAUTHENTICATED"
+        allowed = {role for role, token in TOKENS.items() if outcome(guarded, method, token) == "let in"}
+        assert allowed == ({"admin"} if method.name == "DeleteDevice" else {"read", "admin"}), method.name
+
+
 def test_the_latest_rejections_are_shown_to_readers_alone(guarded, tmp_path):
     rows = [{"device": "b7", "values": [1]}] * 2 + [{"device": "b8"}]
     guarded.api.call("Ingest", {"batch": {"columns": ["a", "b"], "samples": rows}}, token=TOKENS["ingest"])

@@ -3,6 +3,7 @@
 from ._batches import TopTokens, Trained
 from ._client import Client
 from ._errors import AccessError, NotFoundError, RequestError, ServiceError, UnavailableError
+from ._fleet import Device
 from ._incidents import Incident, Remark, Silence
 from ._keras import from_keras
 from ._results import Forecast, LabelAnswer, NextToken, Outcome, Result, Results, Row, Schema
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AccessError",
     "Client",
+    "Device",
     "Forecast",
     "Incident",
     "LabelAnswer",

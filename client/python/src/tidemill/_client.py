@@ -17,6 +17,7 @@ from ._batches import Trained, read_batch, read_predictions, split
 from ._connection import Connection, FilePath, authorization, open_channel
 from ._encoder import Encoder
 from ._errors import RequestError, ServiceError, UnavailableError, naming_rows
+from ._fleet import FleetCalls
 from ._incidents import IncidentCalls
 from ._results import LabelAnswer, Result, Results, Schema, read_results, read_schema
 from ._rows import Reading, Table
@@ -34,7 +35,7 @@ def _top_k(count: int | None) -> int:
     return count or 0
 
 
-class Client(IncidentCalls):
+class Client(FleetCalls, IncidentCalls):
     """Talks to one model of a service. Thread-safe. It connects at the first call.
 
     Args:
