@@ -18,7 +18,7 @@ namespace tidemill {
 
 class Checkpointer;
 class DataDir;
-struct Findings;
+struct FleetFindings;
 struct Survey;
 
 // Sees every result of a model, in order, on its delivery thread. It must not block, nor call Watch or Unwatch.
@@ -40,7 +40,7 @@ class Model {
  public:
   using PredictionCallback = std::function<void(absl::StatusOr<Result>)>;
   using BatchCallback = std::function<void(absl::StatusOr<Reusable<Result>>)>;
-  using SurveyCallback = std::function<void(absl::StatusOr<Findings>)>;
+  using SurveyCallback = std::function<void(absl::StatusOr<FleetFindings>)>;
 
   // From what `data_dir`, which must outlive it, holds of the model. Recover must follow.
   static absl::StatusOr<std::unique_ptr<Model>> Open(const LearnerOptions& options, const BatchOptions& batch,

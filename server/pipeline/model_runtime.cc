@@ -93,14 +93,14 @@ void ModelRuntime::TakeSurvey(const Survey& survey, DeviceFilter own, Model::Sur
     return done(TooManySurveys());
   }
   auto question = [this, progress = SurveyProgress{.survey = survey, .own = std::move(own)}](
-                      Surveying& learner, Findings& answer) mutable -> absl::StatusOr<bool> {
+                      Surveying& learner, FleetFindings& answer) mutable -> absl::StatusOr<bool> {
     if (stopping_) return absl::UnavailableError("the service is stopping");  // a large sum would hold that up
     TIDEMILL_ASSIGN_OR_RETURN(const bool whole, learner.ContinueSurvey(SteadyTime() + kSurveySlice, progress));
     if (whole) answer = std::move(progress.findings);
     return whole;
   };
-  Ask<Findings>(
-      [this, done = std::move(done)](absl::StatusOr<Findings> findings) {
+  Ask<FleetFindings>(
+      [this, done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
         --open_surveys_;
         done(std::move(findings));
       },

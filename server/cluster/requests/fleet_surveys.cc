@@ -69,7 +69,7 @@ void FleetSurveys::OnQuestion(const SurveyQuestion& question) {
     answering_.insert(asker);
   }
   runtime_.TakeSurvey(question.survey, own,
-                      [this, asker, partitions = question.partitions](absl::StatusOr<Findings> findings) {
+                      [this, asker, partitions = question.partitions](absl::StatusOr<FleetFindings> findings) {
                         SurveyAnswer answer{shape_, Serves(partitions), findings.status()};
                         if (findings.ok()) answer.findings = *std::move(findings);
                         Send(asker.first, asker.second, std::move(answer));
@@ -150,7 +150,7 @@ void FleetSurveys::FinishComplete() {
   for (Open& open : complete) {
     open.findings.absent_workers.assign(open.absent.begin(), open.absent.end());
     std::exchange(open.done,
-                  nullptr)(open.status.ok() ? absl::StatusOr<Findings>(std::move(open.findings)) : open.status);
+                  nullptr)(open.status.ok() ? absl::StatusOr<FleetFindings>(std::move(open.findings)) : open.status);
     runtime_.LeaveQuery();
   }
 }

@@ -41,7 +41,7 @@ class FleetSurveys {
     std::map<int32_t, Awaited> awaited;  // by worker
     std::set<int32_t> absent;
     absl::Status status;
-    Findings findings;
+    FleetFindings findings;
   };
 
   // By the worker that has them, or should.

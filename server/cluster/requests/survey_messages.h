@@ -45,18 +45,18 @@ struct SurveyQuestion {
   Survey survey;
 };
 
-inline void Transfer(Archive& archive, Findings::Row& row) {
+inline void Transfer(Archive& archive, FleetFindings::Row& row) {
   auto& [summary, latest, history] = row.detail;
   archive(row.key.rank, row.key.device, row.present, summary.device, summary.last_seen, summary.spacing, summary.error,
           summary.mae_ratio, summary.anomaly, summary.open_incidents, history.step, history.times, history.values);
   if (TransferPresence(archive, latest)) Transfer(archive, *latest);
 }
 
-inline void Transfer(Archive& archive, Findings& findings) {
+inline void Transfer(Archive& archive, FleetFindings& findings) {
   archive(findings.selected, findings.following, findings.summed, findings.stale, findings.left_out_count,
           findings.unknown);
   findings.rows.resize(archive.Count(findings.rows.size(), 64));
-  for (Findings::Row& row : findings.rows) Transfer(archive, row);
+  for (FleetFindings::Row& row : findings.rows) Transfer(archive, row);
   findings.left_out.resize(archive.Count(findings.left_out.size(), 8));
   for (auto& [device, reason] : findings.left_out) archive(device, reason);
 
@@ -65,9 +65,9 @@ inline void Transfer(Archive& archive, Findings& findings) {
   for (const auto& [time, targets] : findings.sums) times.push_back(time);
   archive(times);
   for (const Nanos time : times) {
-    std::vector<Findings::Sum>& targets = findings.sums[time];
-    targets.resize(archive.Count(targets.size(), sizeof(Findings::Sum)));
-    for (Findings::Sum& sum : targets)
+    std::vector<FleetFindings::Sum>& targets = findings.sums[time];
+    targets.resize(archive.Count(targets.size(), sizeof(FleetFindings::Sum)));
+    for (FleetFindings::Sum& sum : targets)
       archive(sum.count, sum.value, sum.below, sum.above, sum.squares_below, sum.squares_above);
   }
 }
@@ -84,7 +84,7 @@ struct SurveyAnswer {
   uint64_t shape = 0;
   bool whole = false;  // whether the worker served all of the partitions, from start to end
   absl::Status status;
-  Findings findings;
+  FleetFindings findings;
 };
 
 // An answer may be larger than a message. With no pieces, this says that the worker is still at it.

@@ -15,7 +15,7 @@ void NameAsLeftOut(const std::string& device, const std::string& reason, std::ve
 
 }  // namespace
 
-void Findings::Sum::Add(const Sum& other) {
+void FleetFindings::Sum::Add(const Sum& other) {
   count += other.count;
   value += other.value;
   below += other.below;
@@ -24,12 +24,12 @@ void Findings::Sum::Add(const Sum& other) {
   squares_above += other.squares_above;
 }
 
-void Findings::LeaveOut(const std::string& device, const std::string& reason) {
+void FleetFindings::LeaveOut(const std::string& device, const std::string& reason) {
   ++left_out_count;
   NameAsLeftOut(device, reason, left_out);
 }
 
-void Findings::Merge(const Survey& survey, Findings other) {
+void FleetFindings::Merge(const Survey& survey, FleetFindings other) {
   selected += other.selected;
   following += other.following;
   std::ranges::move(other.rows, std::back_inserter(rows));

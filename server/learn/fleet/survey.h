@@ -38,7 +38,7 @@ struct Survey {
   Nanos step = 0;  // as SumQuery has it
 };
 
-struct Findings {
+struct FleetFindings {
   struct Row {
     OrderKey key;
     bool present = false;  // false if the device went while the page was put together
@@ -55,7 +55,7 @@ struct Findings {
 
   void LeaveOut(const std::string& device, const std::string& reason);
   // Takes in those of other devices.
-  void Merge(const Survey& survey, Findings other);
+  void Merge(const Survey& survey, FleetFindings other);
 
   uint64_t selected = 0;
   uint64_t following = 0;  // those of them that come after Survey::after
@@ -75,7 +75,7 @@ struct DeviceScan;
 struct SurveyProgress {
   Survey survey;
   std::function<bool(const std::string&)> own;  // if set, no other devices are looked at
-  Findings findings;
+  FleetFindings findings;
 
   std::shared_ptr<DeviceScan> scan;
   size_t names_read = 0, rows_read = 0;

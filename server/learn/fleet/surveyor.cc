@@ -69,7 +69,7 @@ Nanos StartOfPeriod(Nanos time, Nanos length) {
 }
 
 // One device's part in a sum: the mean of the numbers from `first` to before `end`.
-Findings::Sum MeanOfSteps(const Result& result, size_t first, size_t end) {
+FleetFindings::Sum MeanOfSteps(const Result& result, size_t first, size_t end) {
   double count = 0, value = 0, below = 0, above = 0;
   for (size_t at = first; at < end; ++at) {
     if (!std::isfinite(result.values[at] + result.lower[at] + result.upper[at])) continue;
@@ -85,15 +85,15 @@ Findings::Sum MeanOfSteps(const Result& result, size_t first, size_t end) {
 }
 
 // Returns whether any of it counted.
-bool AddForecast(const Result& result, size_t targets, Nanos period, Findings& findings) {
+bool AddForecast(const Result& result, size_t targets, Nanos period, FleetFindings& findings) {
   const std::vector<Nanos>& times = result.forecast_times;
   bool counted = false;
   for (size_t first = 0, end = 0; first < times.size(); first = end) {
     const Nanos time = StartOfPeriod(times[first], period);
     while (end < times.size() && StartOfPeriod(times[end], period) == time) ++end;
-    std::vector<Findings::Sum>* sums = nullptr;
+    std::vector<FleetFindings::Sum>* sums = nullptr;
     for (size_t target = 0; target < targets; ++target) {
-      const Findings::Sum own = MeanOfSteps(result, target * times.size() + first, target * times.size() + end);
+      const FleetFindings::Sum own = MeanOfSteps(result, target * times.size() + first, target * times.size() + end);
       if (own.count == 0) continue;
       if (sums == nullptr) sums = &findings.sums.try_emplace(time, targets).first->second;
       (*sums)[target].Add(own);
@@ -205,7 +205,7 @@ int64_t Surveyor::RankOf(const DeviceState& device, const Survey& survey) const 
 }
 
 absl::Status Surveyor::AddToSum(const DeviceState& device, SurveyProgress& progress) {
-  Findings& findings = progress.findings;
+  FleetFindings& findings = progress.findings;
   const std::string& name = device.latest.device;
   Result result;
   if (device.stepped()) {
@@ -230,7 +230,7 @@ absl::Status Surveyor::AddToSum(const DeviceState& device, SurveyProgress& progr
 }
 
 absl::Status Surveyor::ReadRow(SurveyProgress& progress) {
-  Findings::Row& row = progress.findings.rows[progress.rows_read++];
+  FleetFindings::Row& row = progress.findings.rows[progress.rows_read++];
   const Survey::Kind kind = progress.survey.kind;
   const DeviceState* const device = devices_.Find(row.key.device);
   if (device == nullptr || (kind == Survey::Kind::kResults && !device->stepped())) return absl::OkStatus();

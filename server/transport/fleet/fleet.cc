@@ -101,13 +101,13 @@ absl::StatusOr<Survey> SurveyForPage(Survey::Kind kind, const Schema& schema, De
   return survey;
 }
 
-DevicePage PageFrom(const Survey& survey, Findings findings) {
+DevicePage PageFrom(const Survey& survey, FleetFindings findings) {
   DevicePage page{.total = findings.selected,
                   .unknown = std::move(findings.unknown),
                   .absent_workers = std::move(findings.absent_workers)};
   if (findings.following > findings.rows.size() && !findings.rows.empty())
     page.next_page_token = TokenAfter(survey, findings.rows.back().key);
-  for (Findings::Row& row : findings.rows) {
+  for (FleetFindings::Row& row : findings.rows) {
     if (!row.present) continue;
     page.devices.push_back(std::move(row.detail.summary));
     if (row.detail.latest) page.results.push_back(*std::move(row.detail.latest));
@@ -119,13 +119,13 @@ void AskForPage(Model& model, Survey::Kind kind, DeviceQuery query, FleetCallbac
   const absl::StatusOr<Survey> survey = SurveyForPage(kind, model.schema(), std::move(query));
   if (!survey.ok()) return done(survey.status());
   model.TakeSurvey(*survey, [ordering = Survey{.order = survey->order, .reverse = survey->reverse},
-                             done = std::move(done)](absl::StatusOr<Findings> findings) {
+                             done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
     if (!findings.ok()) return done(findings.status());
     done(PageFrom(ordering, *std::move(findings)));
   });
 }
 
-ForecastSum SumFrom(size_t targets, Findings findings) {
+ForecastSum SumFrom(size_t targets, FleetFindings findings) {
   ForecastSum sum{.devices = findings.summed,
                   .stale = findings.stale,
                   .left_out_count = findings.left_out_count,
@@ -134,7 +134,7 @@ ForecastSum SumFrom(size_t targets, Findings findings) {
   for (const auto& [time, cells] : findings.sums) sum.times.push_back(time);
   for (size_t target = 0; target < targets; ++target) {
     for (const auto& [time, cells] : findings.sums) {
-      const Findings::Sum cell = target < cells.size() ? cells[target] : Findings::Sum();
+      const FleetFindings::Sum cell = target < cells.size() ? cells[target] : FleetFindings::Sum();
       const double value = cell.count > 0 ? cell.value : kMissing;
       sum.counts.push_back(cell.count);
       sum.values.push_back(value);
@@ -194,7 +194,7 @@ void SumForecasts(Model& model, SumQuery query, FleetCallback<ForecastSum> done)
   absl::StatusOr<DeviceSelection> selection = CheckedSelection(std::move(query.selection));
   if (!selection.ok()) return done(selection.status());
   model.TakeSurvey({.kind = Survey::Kind::kSum, .selection = *std::move(selection), .step = query.step},
-                   [targets = schema.targets.size(), done = std::move(done)](absl::StatusOr<Findings> findings) {
+                   [targets = schema.targets.size(), done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
                      if (!findings.ok()) return done(findings.status());
                      done(SumFrom(targets, *std::move(findings)));
                    });
@@ -206,7 +206,7 @@ void InspectDevice(Model& model, std::string device, FleetCallback<DeviceDetail>
       absl::NotFoundError(absl::StrCat("model ", model.schema().model, " has no device ", Quoted(device)));
   model.TakeSurvey(
       {.kind = Survey::Kind::kDetails, .selection = {.names = {std::move(device)}}},
-      [unknown, done = std::move(done)](absl::StatusOr<Findings> findings) {
+      [unknown, done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
         if (!findings.ok()) return done(findings.status());
         if (!findings->absent_workers.empty()) {
           return done(absl::UnavailableError(absl::StrCat("the device's worker, ", findings->absent_workers[0],

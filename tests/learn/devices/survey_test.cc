@@ -14,7 +14,7 @@ namespace tidemill {
 namespace {
 
 // In the smallest slices that there are, with `between` after each.
-Findings Surveyed(Learner& learner, const Survey& survey, const std::function<void()>& between = [] {}) {
+FleetFindings Surveyed(Learner& learner, const Survey& survey, const std::function<void()>& between = [] {}) {
   SurveyProgress progress{.survey = survey};
   while (!learner.ContinueSurvey(/*until=*/0, progress).value()) between();
   return progress.findings;
@@ -39,7 +39,7 @@ TEST(Survey, CountsEachDeviceThatStaysOnceWhileOthersComeAndGo) {
   std::set<std::string> gone;
   Random random(1);
   int slices = 0;
-  const Findings findings = Surveyed(*learner, {.limit = 1000}, [&] {
+  const FleetFindings findings = Surveyed(*learner, {.limit = 1000}, [&] {
     if (++slices > 3) return;
     for (int i = 0; i < 60; ++i) {
       const std::string name = absl::StrCat("d", random.Below(kDevices));
@@ -48,7 +48,7 @@ TEST(Survey, CountsEachDeviceThatStaysOnceWhileOthersComeAndGo) {
     }
   });
   std::multiset<std::string> listed;
-  for (const Findings::Row& row : findings.rows) listed.insert(row.key.device);
+  for (const FleetFindings::Row& row : findings.rows) listed.insert(row.key.device);
   EXPECT_EQ(findings.selected, listed.size());
   for (int i = 0; i < kDevices; ++i) {
     const std::string name = absl::StrCat("d", i);
@@ -62,9 +62,9 @@ TEST(Survey, PagesFollowEachOtherInEitherDirection) {
     Survey survey{.order = DeviceOrder::kLastSeen, .reverse = reverse, .limit = 9};
     std::vector<std::pair<Nanos, std::string>> listed;
     for (uint64_t left = 100; left > 0; left = 100 - listed.size()) {
-      const Findings page = Surveyed(*learner, survey);
+      const FleetFindings page = Surveyed(*learner, survey);
       ASSERT_EQ(page.following, left);
-      for (const Findings::Row& row : page.rows)
+      for (const FleetFindings::Row& row : page.rows)
         listed.emplace_back((reverse ? 1 : -1) * row.detail.summary.last_seen, row.key.device);
       survey.after = page.rows.back().key;
     }
@@ -138,7 +138,7 @@ TEST(Survey, RanksAChangedDeviceAboveOneThatWasAlwaysNoisy) {
   FeedAll(*learner, Interleave({noisy(5, 5, "always"), noisy(0.1, 1, "changed")}));
   FeedAll(*learner, std::vector{At(0, {1}, "a new one")});
   for (const bool reverse : {false, true}) {
-    const Findings findings = Surveyed(*learner, {.order = DeviceOrder::kError, .reverse = reverse, .limit = 3});
+    const FleetFindings findings = Surveyed(*learner, {.order = DeviceOrder::kError, .reverse = reverse, .limit = 3});
     EXPECT_GT(findings.rows[reverse ? 1 : 0].detail.summary.error, 2);
     EXPECT_NEAR(findings.rows[reverse ? 0 : 1].detail.summary.error, 1, 0.3);
     EXPECT_EQ(findings.rows[2].key.device, "a new one");
