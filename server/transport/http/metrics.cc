@@ -77,6 +77,11 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Gauge("uptime_seconds", "Time since the service started.", state.uptime_seconds());
   out.Gauge("max_memory_bytes", "The memory that the service has planned with.", state.limits().max_memory);
   out.Gauge("resident_memory_bytes", "What the process has in memory, with mapped files.", ResidentBytes());
+  out.Gauge("last_reload_successful", "0 if the last reload was refused.", state.last_reload_applied.load());
+  out.Gauge("configuration_timestamp_seconds", "When the configuration was last applied, by a start or a reload.",
+            ToSeconds(state.configured_at));
+  out.Counters("reloads_total", "Reloads by what became of them.", "outcome", std::array{"applied", "refused"},
+               std::array{state.reloads_applied.load(), state.reloads_refused.load()});
   out.Counters("request_errors_total", "Requests that failed as a whole.", "cause", kRequestErrorNames,
                state.request_errors);
   out.Counter("watch_skipped_total", "Results that Watch clients read too slowly to get.", state.watch_skipped);
@@ -94,6 +99,11 @@ void AddTransports(const ServiceState& state, Scrape& out) {
   out.Counter("mqtt_refused_total", "Messages that the broker refused, or that were too large for it.",
               broker->refused);
   out.Counter("mqtt_sessions_lost_total", "Times that the broker no longer had the session.", broker->sessions_lost);
+  for (const auto& [model, gaps, requests] : broker->decoding) {
+    out.Counter("sparkplug_gaps_total", "Times that a node's seq showed missing messages.", gaps, {{"model", model}});
+    out.Counter("sparkplug_rebirth_requests_total", "Times that a node was asked for its births.", requests,
+                {{"model", model}});
+  }
 }
 
 void AddCounts(const Schema& schema, const LearnerStats& stats, Scrape& out) {
