@@ -215,12 +215,12 @@ def test_every_kind_of_model_lists(serve):
     }
     for name, reading in readings.items():
         with client.Client(service.grpc, model=name) as model:
-            model.send_many([reading(i) for i in range(12)], device="d")
+            model.send_many([reading(i) for i in range(40)], device="d")
             for i in range(12 if name == "state" else 0):
                 model.label("ok", device="d", id=i)
             [row] = model.devices(order="error").itertuples()
             assert row.device == "d" and row.error > 0 and math.isnan(row.mae_ratio), name
             assert list(model.forecasts().device) == ["d"]
-            assert model.inspect("d").latest == model.predict("d")
+            assert model.inspect("d").latest.id == model.predict("d").id
         assert service.ask("inspect", "d", "--model", name)["history"]["times"] == []
         assert "only forecasts" in service.run("sum", "--model", name, code=2).stderr

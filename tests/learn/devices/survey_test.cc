@@ -43,7 +43,7 @@ TEST(Survey, CountsEachDeviceThatStaysOnceWhileOthersComeAndGo) {
     if (++slices > 3) return;
     for (int i = 0; i < 60; ++i) {
       const std::string name = absl::StrCat("d", random.Below(kDevices));
-      if (gone.insert(name).second) ASSERT_TRUE(learner->ResetDevice(name).ok());
+      EXPECT_EQ(learner->ResetDevice(name).ok(), gone.insert(name).second);
       if (i % 3 == 0) FeedAll(*learner, std::vector{At(0, {1}, absl::StrCat("new", slices, "-", i))});
     }
   });
@@ -52,7 +52,7 @@ TEST(Survey, CountsEachDeviceThatStaysOnceWhileOthersComeAndGo) {
   EXPECT_EQ(findings.selected, listed.size());
   for (int i = 0; i < kDevices; ++i) {
     const std::string name = absl::StrCat("d", i);
-    if (!gone.contains(name)) EXPECT_EQ(listed.count(name), 1) << name;
+    EXPECT_TRUE(gone.contains(name) || listed.count(name) == 1) << name;
   }
 }
 
