@@ -215,7 +215,7 @@ def test_every_kind_of_model_lists(serve):
     }
     for name, reading in readings.items():
         with client.Client(service.grpc, model=name) as model:
-            model.send_many([reading(i) for i in range(40)], device="d")
+            model.send_many([reading(i) for i in range(100)], device="d")  # next_token scores after an update
             for i in range(12 if name == "state" else 0):
                 model.label("ok", device="d", id=i)
             [row] = model.devices(order="error").itertuples()
