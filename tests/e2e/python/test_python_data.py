@@ -15,6 +15,16 @@ from rig import FORECAST, Service
 MODELS = (
     FORECAST
     + '[models.flag]\ntask = "classify"\ninputs = ["id"]\ncategories = "mode"\nlabel = "y"\nclasses = ["0", "1"]'
+    + """
+[models.own]
+task = "forecast"
+inputs = ["a"]
+source = { device = ["site", "id"], time = "/meta/zeit", time_zone = "Europe/Rome" }
+[models.logger]
+task = "forecast"
+inputs = ["a"]
+source = { device = "station", time = "stamp", time_format = "%d/%m/%Y %H:%M" }
+"""
 )
 NANOS = [1_700_000_000_123_456_789, 1_700_000_060_000_000_001]
 TIMES = np.array(NANOS, "datetime64[ns]")
@@ -96,6 +106,49 @@ def test_fields_name_the_datas_own_columns(address):
             client.send_many(frame.drop(columns="station"))
     with tidemill.Client(address, model="m", fields={"tmie": "ts"}) as client, pytest.raises(ValueError, match="tmie"):
         client.send([1, 2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_time_under_another_name_is_used_refused_or_warned_of(client):
+    for key, value in (("ts", "2023-11-14T22:13:20Z"), ("Timestamp", 1_700_000_000_000), ("measured_at", 1.7e9)):
+        assert client.send({"a": 1, key: value}, device=next(fresh)).time_ns == 17 * 10**17
+        assert client.send_many([{"a": 1, key: value}], device=next(fresh))[0].time_ns == 17 * 10**17
+        assert client.send({"a": 1, key: value}, device=next(fresh), time=5).time_ns == 5 * 10**9
+    table = {"a": [1, 2], "b": [1, 2], "created_at": NANOS}
+    assert [result.time_ns for result in client.send_many(table, device=next(fresh))] == NANOS
+    for more in ({"ts": "14/11/2023 22:13"}, {"date": "2023-11-14"}, {"ts": 1_700_000_000, "timestamp": 1_600_000_000}):
+        with pytest.raises(ValueError, match="the time\\? Pass it as `time`"):
+            client.send({"a": 1, **more})
+    for key, value in (("calibrated", "2023-11-14"), ("last_seen", 1_700_000_000), ("ts", 81_000)):
+        with pytest.warns(UserWarning, match=f"'{key}' looks like a time"):
+            assert client.send({"a": 1, key: value}, device=next(fresh)).time.year > 2023
+    others = {"t": 21.5, "uptime": 500, "energy": 1_700_000_000, "firmware": "1.2.3", "tags": ["x"]}
+    assert client.send({"a": 1, **others}, device=next(fresh)).outcome == "accepted"
+
+
+def test_the_sources_own_keys_are_read_as_in_a_message(address):
+    with tidemill.Client(address, model="own") as client:
+        times = ["2023-11-14T23:13:20", "2023-11-14T22:13:21Z", 1_700_000_002]
+        rows = [{"site": "x", "id": 7, "a": 1, "meta": {"zeit": time}} for time in times]
+        for results, device in (
+            (client.send_many(rows), "x/7"),
+            (client.send_many(pd.DataFrame(rows).assign(id=8)), "x/8"),
+        ):
+            assert [(r.outcome, r.device, r.time_ns // 10**9 % 100_000) for r in results] == [
+                ("accepted", device, second) for second in range(3)
+            ]
+        assert client.send(rows[0], device="named").device == "named"
+    with tidemill.Client(address, model="logger") as client:
+        assert client.send({"station": "s", "stamp": TIMES[0], "a": 1}).time_ns == NANOS[0]
+        for stamp in ("01/02/2026 10:00", 260211064000):
+            with pytest.raises(ValueError, match="does not apply the source's `time_format`"):
+                client.send({"station": "s", "stamp": stamp, "a": 1})
+
+
+def test_predict_on_an_array_names_the_call_that_takes_one(client):
+    for x in (ARRAY, ARRAY.tolist(), FRAME):
+        with pytest.raises(ValueError, match="predict_on_batch"):
+            client.predict(x)
 
 
 def test_times_are_exact_in_every_spelling(client):

@@ -61,15 +61,21 @@ def test_the_pages_examples(serve, tmp_path, monkeypatch, capsys):
     assert tidemill.__version__ == service.ask("status")["version"]
 
 
-def test_the_callback_that_replaces_keras(serve, broker):
+@pytest.mark.parametrize("resampled", [False, True])
+def test_the_callback_that_replaces_keras(serve, broker, resampled):
     assert "import keras" in KERAS and "keras.Sequential" in KERAS_BATCHES
-    service = serve(CONFIG)
-    broker.client().publish("plant/b7/data", {"temp": 58.2, "flow": 11.9}, retain=True).wait_for_publish()
+    service = serve(CONFIG.replace("inputs =", 'resample = "1d"\ninputs =', 1) if resampled else CONFIG)
+    publisher = broker.client()
+    reading = {"ts": "2026-02-11T06:40:00Z", "temp": 58.2, "flow": 11.9}
+    publisher.publish("plant/b7/data", reading, retain=True).wait_for_publish()
     code = aimed(CALLBACK, service).replace("1883", str(broker.port))
     environment = os.environ | {"PYTHONPATH": str(PACKAGE / "src")}
     with subprocess.Popen([sys.executable, "-u", "-c", code], env=environment, stdout=subprocess.PIPE) as program:
         try:
             wait_for(lambda: program.poll() is not None or service.count(model="boiler"), "the sample")
+            if resampled:
+                assert program.stdout.readline() == b"b7 accepted \n"
+                publisher.publish("plant/b7/data", reading | {"ts": "2026-02-12T06:40:00Z"})
             assert program.stdout.readline() == b"b7 58.2\n"
         finally:
             program.kill()

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ._encoder import checked_name, convert_rows
+from ._own_keys import loosely
 from ._results import Schema
-from ._rows import Key, Row, RowReader, Table, _listed, _loosely
+from ._rows import Key, Row, RowReader, Table, _listed
 from ._times import to_nanos
 from ._values import is_a, is_missing, to_number
 
@@ -43,7 +44,7 @@ class _SomeColumns(RowReader):
         if given not in self._spellings:
             spelt = list(given)
             for wanted in sorted(self._wanted.difference(given)):
-                alike = [name for name in spelt if name not in self._wanted and _loosely(name) == _loosely(wanted)]
+                alike = [name for name in spelt if name not in self._wanted and loosely(name) == loosely(wanted)]
                 if len(alike) > 1:
                     raise ValueError(f"is {alike[0]!r} or {alike[1]!r} the {wanted}? Rename or drop one")
                 if alike:

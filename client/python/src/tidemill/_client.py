@@ -18,6 +18,7 @@ from ._connection import Connection, FilePath, authorization, open_channel
 from ._encoder import Encoder
 from ._errors import RequestError, ServiceError, UnavailableError, naming_rows
 from ._incidents import IncidentCalls
+from ._own_keys import SourceKeys
 from ._results import LabelAnswer, Result, Results, Schema, read_results, read_schema
 from ._rows import Reading, Table
 from ._stream import Stream
@@ -91,7 +92,9 @@ class Client(IncidentCalls):
         schema = read_schema(models[0].schema)
         if self._sigmoid and len(schema.classes) != 2:
             raise ValueError(f"`sigmoid` is for two classes, and the model {schema.model!r} has {len(schema.classes)}")
-        return Encoder(schema, self._fields, models[0].max_batch_samples, models[0].max_request_bytes)
+        keys = models[0].source_keys
+        own = SourceKeys(tuple(keys.device), tuple(keys.time), keys.time_zone, keys.own_time_format)
+        return Encoder(schema, self._fields, own, models[0].max_batch_samples, models[0].max_request_bytes)
 
     def send(
         self,
@@ -173,6 +176,11 @@ class Client(IncidentCalls):
         `top_k` is how many `next_tokens` to give: by default the model's own `top_k`, or else 5.
         `what_if` is a table as for `send_ahead`, which stands in for the values known ahead in this forecast alone.
         """
+        if hasattr(device, "__len__") and not isinstance(device, str | bytes):
+            raise ValueError(
+                "`predict` takes a device's name. For an array X of sequences, as in Keras, call predict_on_batch(X); "
+                "for one device's past readings, call predict(history=X)"
+            )
         name = to_name(device, "device")
         batch, rows = (None, []) if history is None else self._encoder.history(history, columns, name, time)
         count = _top_k(top_k)

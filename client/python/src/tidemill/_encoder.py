@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ._api import Message, message_class
+from ._own_keys import SourceKeys
 from ._results import Schema
 from ._rows import IDENTITY, Key, Reading, Row, RowReader, SequenceReader, Table, keyed
 from ._sequences import SAMPLES, encode_columns, encode_window, to_prose, to_tokens, wire_field
@@ -30,7 +31,9 @@ _SampleBatch = message_class("SampleBatch")
 class Encoder:
     """Thread-safe. An encoded sample is the bytes of a SampleBatch that has only it, so samples join as bytes."""
 
-    def __init__(self, schema: Schema, fields: Mapping[str, str], most_samples: int = 0, most_bytes: int = 0) -> None:
+    def __init__(
+        self, schema: Schema, fields: Mapping[str, str], own: SourceKeys, most_samples: int = 0, most_bytes: int = 0
+    ) -> None:
         """The last two are what the service's memory allows in a request, or 0 from a service that does not say."""
         whole = "window" if schema.windows else schema.text or schema.tokens
         known = [*IDENTITY, *([whole] if whole else []), *schema.inputs, *schema.categories, *schema.labels]
@@ -48,11 +51,11 @@ class Encoder:
             self.most_samples,
             MAX_OUTPUTS // max(1, len(schema.targets) * schema.horizon * (1 + len(schema.quantiles))),
         )
-        self._samples = _reader(schema, schema.labels, fields, insist=IDENTITY)
-        self._history = _reader(schema, (), fields, insist=("time",))
+        self._samples = _reader(schema, schema.labels, fields, insist=IDENTITY, own=own)
+        self._history = _reader(schema, (), fields, insist=("time",), own=own)
         self._lone = _reader(schema, schema.labels, fields, insist=())
         # A label may have an id or a time, so it need not have what `fields` names.
-        self._labels = RowReader(schema.labels, (), fields, insist=("device",))
+        self._labels = RowReader(schema.labels, (), fields, insist=("device",), own=own)
         self.label_columns = () if schema.task == "classify" else schema.labels
         self._heading: bytes = _SampleBatch(
             model=schema.model,
@@ -175,14 +178,20 @@ class Encoder:
         return {"label_values": numbers} if any(map(math.isfinite, numbers)) else {}
 
 
-def _reader(schema: Schema, labels: Sequence[str], fields: Mapping[str, str], insist: Sequence[str]) -> RowReader:
+def _reader(
+    schema: Schema,
+    labels: Sequence[str],
+    fields: Mapping[str, str],
+    insist: Sequence[str],
+    own: SourceKeys | None = None,
+) -> RowReader:
     if not schema.whole_sequences:
-        return RowReader([*schema.inputs, *schema.categories], labels, fields, insist)
+        return RowReader([*schema.inputs, *schema.categories], labels, fields, insist, own)
     if schema.windows:
-        return SequenceReader(Key.WINDOW, schema.inputs, schema.categories, labels, fields, insist)
+        return SequenceReader(Key.WINDOW, schema.inputs, schema.categories, labels, fields, insist, own)
     if name := schema.text or schema.tokens:
-        return SequenceReader(name, [name, *schema.inputs], schema.categories, labels, fields, insist)
-    return SequenceReader(schema.categories[0], (), schema.categories, labels, fields, insist)
+        return SequenceReader(name, [name, *schema.inputs], schema.categories, labels, fields, insist, own)
+    return SequenceReader(schema.categories[0], (), schema.categories, labels, fields, insist, own)
 
 
 def _identity(row: Row) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """Dicts, sequences, NumPy arrays and pandas objects as rows: dicts under the names that the model uses."""
 
-import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Sized
 from datetime import datetime
 from typing import Any, TypeAlias
 
+from ._own_keys import SourceKeys, is_date_text, loosely
 from ._values import is_a
 
 Row: TypeAlias = dict[Any, Any]
@@ -15,7 +15,6 @@ Table: TypeAlias = Mapping[str, Any] | Iterable[Any]
 
 IDENTITY = ("device", "time", "id")
 _TIME_NAMES = ("timestamp", "datetime", "date", "ts")
-_DATE = re.compile(r"\s*\d{1,4}([-/.])\d{1,2}\1\d{2,4}(?![\d.])")
 
 
 class Key:
@@ -31,14 +30,24 @@ def keyed(arguments: Mapping[str, Any]) -> Row:
     return {_KEYS[name]: value for name, value in arguments.items() if value is not None}
 
 
+def _lacks(key: object, row: Row, stated: Row) -> bool:
+    return key not in row and key not in stated
+
+
 class RowReader:
     """Thread-safe. A table must have all of `required`, and a single reading at least one of them.
 
-    Both must have those of `insist` (device, time, id) for which `fields` names a key.
+    Both must have those of `insist` (device, time, id) for which `fields` names a key. With `own`, a device or a time
+    that is not found otherwise is looked for under the data's own names.
     """
 
     def __init__(
-        self, required: Sequence[str], optional: Sequence[str], fields: Mapping[str, str], insist: Sequence[str]
+        self,
+        required: Sequence[str],
+        optional: Sequence[str],
+        fields: Mapping[str, str],
+        insist: Sequence[str],
+        own: SourceKeys | None = None,
     ) -> None:
         names = [*required, *optional]
         self._sources: dict[Any, str] = {name: fields.get(name, name) for name in names}
@@ -48,6 +57,10 @@ class RowReader:
         self._known = set(self._sources.values())
         self._needed = [self._sources[name] for name in required]
         self._named = {_KEYS[name]: fields[name] for name in insist if name in fields}
+        self._own = own
+        # Taken for the sample's id too, it would make all of a device's samples but the first duplicates.
+        if own and "id" in own.device and "id" not in fields:
+            self._sources.pop(Key.ID, None)
 
     def one(self, reading: Reading, columns: Sequence[str] | None, **given: Any) -> Row:
         """What is `given` (device, time, id, label) comes before what the reading holds."""
@@ -107,9 +120,14 @@ class RowReader:
         if len(row) < len(reading):
             row |= self._respelt(reading, row, stated)
         # A frame's row, with its index.
-        if isinstance(moment, datetime) or is_a(moment, "pandas", "Period") or _is_date_text(moment):
+        if isinstance(moment, datetime) or is_a(moment, "pandas", "Period") or is_date_text(moment):
             row.setdefault(Key.TIME, moment)
         self._check_named(row, stated)
+        if own := self._own:
+            if _lacks(Key.DEVICE, row, stated) and (device := own.device_of(reading)) is not None:
+                row[Key.DEVICE] = device
+            if _lacks(Key.TIME, row, stated) and (keys := own.time_keys(reading, self._known)):
+                row[Key.TIME] = own.time_of(reading, keys)
         return row
 
     def _renamed(self, reading: Mapping[Any, Any]) -> Mapping[Any, Any]:
@@ -124,8 +142,8 @@ class RowReader:
         for key in (Key.TIME, Key.DEVICE):
             if key in row or key in stated or key not in self._sources:
                 continue
-            wanted = _loosely(self._sources[key])
-            alike = [name for name in data if name not in self._known and _loosely(name) == wanted]
+            wanted = loosely(self._sources[key])
+            alike = [name for name in data if name not in self._known and loosely(name) == wanted]
             if len(alike) > 1:
                 raise ValueError(f"is {alike[0]!r} or {alike[1]!r} the {self._sources[key]}? Name one in `fields`")
             if alike:
@@ -137,9 +155,7 @@ class RowReader:
             return True
         if name in self._known:
             return False
-        return _loosely(name) in _TIME_NAMES or (
-            is_a(column, "pandas", "Index") and any(map(_is_date_text, column[:1]))
-        )
+        return loosely(name) in _TIME_NAMES or (is_a(column, "pandas", "Index") and any(map(is_date_text, column[:1])))
 
     def _name_values(self, values: Any, columns: Sequence[str] | None) -> Mapping[str, Any]:
         if isinstance(values, str | bytes):
@@ -168,9 +184,10 @@ class RowReader:
             times = [(name, column) for name, column in found if self._may_be_time(name, column)]
             if index := [column for _, column in times if is_a(column, "pandas", "Index")]:
                 picked[Key.TIME] = index[0]
-            elif times:
+            elif times and not (self._own and self._own.has_time(_first_cells(by_name))):
                 raise ValueError(f"is the column {times[0][0]!r} the time? Pass it as `time`, or leave it out")
         self._check_named(picked, stated)
+        picked |= self._own_columns(by_name, picked, stated)
         for key, column in picked.items():
             if isinstance(column, str | Mapping) or not isinstance(column, Iterable):
                 raise ValueError(f"{self._sources[key]!r} is not a column of values; one reading goes to `send`")
@@ -178,6 +195,16 @@ class RowReader:
         if len(lengths := {len(each) for each in lists}) > 1:
             raise ValueError(f"the columns differ in length: {sorted(lengths)}")
         return lengths.pop(), (dict(zip(picked, values, strict=True)) for values in zip(*lists, strict=True))
+
+    def _own_columns(self, columns: Mapping[Any, Any], picked: Row, stated: Row) -> Row:
+        found: Row = {}
+        if own := self._own:
+            first = _first_cells(columns)
+            if _lacks(Key.DEVICE, picked, stated) and own.device_of(first) is not None:
+                found[Key.DEVICE] = [own.device_of(reading) for reading in _as_readings(columns, own.device)]
+            if _lacks(Key.TIME, picked, stated) and (keys := own.time_keys(first, self._known)):
+                found[Key.TIME] = [own.time_of(reading, keys) for reading in _as_readings(columns, keys)]
+        return found
 
     def _check_headings(self, names: list[Any]) -> None:
         unique = set(names)
@@ -203,8 +230,9 @@ class SequenceReader(RowReader):
         optional: Sequence[str],
         fields: Mapping[str, str],
         insist: Sequence[str],
+        own: SourceKeys | None = None,
     ) -> None:
-        super().__init__([*inputs, *categories], optional, fields, insist)
+        super().__init__([*inputs, *categories], optional, fields, insist, own)
         self._whole = whole
         self._inputs = [self._sources[name] for name in inputs]
         if whole is Key.WINDOW and "window" not in (*inputs, *categories, *optional):
@@ -261,12 +289,15 @@ def _columns_of(table: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
-def _loosely(name: Any) -> str:
-    return str(name).lower().replace(" ", "").replace("_", "")
+def _first_cells(columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    lists = {name: each for name, each in columns.items() if isinstance(each, Iterable) and isinstance(each, Sized)}
+    return {name: next(iter(column), None) for name, column in lists.items() if not isinstance(column, str)}
 
 
-def _is_date_text(value: Any) -> bool:
-    return isinstance(value, str) and _DATE.match(value) is not None
+def _as_readings(columns: Mapping[Any, Any], keys: Sequence[Any]) -> list[dict[Any, Any]]:
+    """With only the columns that `keys`, which may be JSON pointers, lead to."""
+    names = [key if key in columns else key.split("/")[1] for key in keys]
+    return [dict(zip(names, cells, strict=True)) for cells in zip(*(_listed(columns[n]) for n in names), strict=True)]
 
 
 def _holds_times(column: Any) -> bool:
