@@ -33,9 +33,11 @@ tidemill_library(replay
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_report tidemill_tensorboard fmt::fmt)
 
 tidemill_library(start
-  SOURCES init/decode_command.cc init/init_columns.cc init/init_command.cc init/init_messages.cc init/init_table.cc
+  SOURCES init/decode_command.cc init/find_keys.cc init/find_quality.cc init/find_time.cc init/init_command.cc
+          init/judge.cc init/names.cc init/series_signs.cc init/survey_file.cc init/survey_json.cc
+          init/survey_messages.cc init/survey_table.cc init/topic_levels.cc init/trial.cc
   PUBLIC tidemill_config
-  PRIVATE tidemill_broker tidemill_log tidemill_protobuf absl::flat_hash_map)
+  PRIVATE tidemill_broker tidemill_log tidemill_protobuf absl::cleanup absl::flat_hash_map absl::flat_hash_set)
 
 tidemill_library(bench
   SOURCES bench/bench_command.cc

@@ -209,6 +209,12 @@ void AddInit(CommandLine& line) {
       ->check(CLI::IsMember({".", ","}))
       ->excludes(broker);
   command.add_option("--encoding", args.encoding, "Of text that is not UTF-8, such as windows-1252");
+  command.add_option("--device", args.device, "A column or key that names the device; may be repeated")
+      ->allow_extra_args(false);
+  command.add_option("--field", args.field, "One that says which input a value is; may be repeated")
+      ->allow_extra_args(false);
+  command.add_option("--ignore", args.ignore, "One to leave out; may be repeated")->allow_extra_args(false);
+  command.add_flag("--merge", args.merge, "Take readings for one series where it cannot tell");
   command.add_option("--output", args.output, "A new file to write (default: standard output)");
 }
 

@@ -1,6 +1,9 @@
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,14 +13,15 @@
 #include <thread>
 
 #include "app/config/config.h"
-#include "app/init/init_survey.h"
+#include "app/init/judge.h"
 #include "app/init/start_commands.h"
+#include "app/init/trial.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "formats/files/file_reader.h"
+#include "formats/files/input_file.h"
 #include "formats/mapping/topic.h"
-#include "formats/messages/message_decoder.h"
 #include "formats/text/json_text.h"
 #include "transport/mqtt/broker_connection.h"
 
@@ -25,6 +29,7 @@ namespace tidemill {
 namespace {
 
 constexpr size_t kMaxHeard = 20'000, kMaxHeardBytes = size_t{8} << 20;
+constexpr size_t kMaxPipeBytes = size_t{128} << 20;
 constexpr Nanos kPatience = 5 * kSecond;  // for the broker
 
 std::string Toml(const std::string& text) {
@@ -46,6 +51,11 @@ void Key(std::string& out, const char* key, const std::vector<std::string>& text
   if (texts.size() > 1) absl::StrAppend(&out, key, " = ", TomlList(texts), "  # ", comment, "\n");
 }
 
+// Each entry is NAME = VALUE.
+void TableKey(std::string& out, const char* key, const Texts& entries, const char* comment) {
+  if (!entries.empty()) absl::StrAppend(&out, key, " = { ", absl::StrJoin(entries, ", "), " }  # ", comment, "\n");
+}
+
 std::string BrokerTable(const InitArgs& args) {
   if (args.broker.empty()) return "";
   std::string out = "[mqtt]\n";
@@ -61,15 +71,26 @@ std::string ModelTables(const InitArgs& args, const Findings& findings) {
   std::string out = absl::StrCat("[models.", args.model, "]\n");
   Key(out, "task", "forecast", "or regress or classify, with a label");
   absl::StrAppend(&out, "inputs = ", TomlList(findings.inputs), "\n# targets = ", TomlList({findings.inputs.front()}),
-                  "  # to forecast only some of them\n# horizon = 1  # how many steps ahead; with resample, a time "
-                  "such as \"1h\"\n");
-  if (!findings.resample.empty() && !findings.partial) out += "# ";
+                  "  # to forecast only some of them\n# horizon = ", std::max<size_t>(findings.horizon, 1),
+                  "  # how many steps ahead", findings.horizon > 0 ? ": these are " : "", findings.horizon_length,
+                  "\n");
+  if (!findings.resample.empty() && !findings.needs_resample) out += "# ";
   Key(out, "resample", findings.resample, "gathers readings into one row for each such time");
+  Texts aggregate, cyclic;
+  for (const auto& [input, how] : findings.aggregate) aggregate.push_back(Toml(input) + " = " + Toml(how));
+  for (const std::string& input : findings.cyclic) cyclic.push_back(Toml(input) + " = 360");
+  TableKey(out, "aggregate", aggregate, "how readings become a row's value; by default, their mean");
+  TableKey(out, "cyclic", cyclic, "a full turn");
 
   absl::StrAppend(&out, "\n[models.", args.model, ".source]\n");
   if (!source.topic.empty()) Key(out, "format", source.format->name, "of the payloads");
   Key(out, "topic", source.topic, "what to subscribe to");
+  Key(out, "readings", source.readings, "the list of readings");
   Key(out, "device", source.device, "each device gets its own forecasts");
+  Key(out, "field", source.field, "says which input a value is");
+  Key(out, "value", source.value, "holds the value");
+  Key(out, "quality", source.quality, "a value is missing unless this is good");
+  if (!source.good.empty()) absl::StrAppend(&out, "good = ", TomlList(source.good), "\n");
   Key(out, "time", source.time, "when a reading was taken");
   Key(out, "time_format", source.time_format, "as for strptime");
   if (findings.local_times) out += "# time_zone = \"Europe/Rome\"  # if the times are local ones\n";
@@ -119,47 +140,69 @@ absl::StatusOr<std::vector<HeardMessage>> Listen(MqttOptions broker, const InitA
   return absl::FailedPreconditionError("no message came: check --topic, or listen for longer with --seconds");
 }
 
-// Reads the data again as the new configuration says.
-class Trial {
- public:
-  absl::Status Read(const std::string& path, const ModelConfig& model) {
-    if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return absl::OkStatus();
-    TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(path, model.learner.schema, model.files));
-    for (Sample sample; read_ + skipped_ < kMaxHeard; Count(sample)) {
-      TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
-      if (!more) break;
+// A pipe can be read only once, and the data are read twice. `copy` is the descriptor of an empty file.
+absl::Status CopyPipe(const std::string& path, int copy, Findings& findings) {
+  TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> pipe, InputFile::Open(path, ""));
+  std::string bytes(size_t{1} << 20, '\0');
+  for (size_t copied = 0; copied < kMaxPipeBytes; copied += bytes.size()) {
+    TIDEMILL_ASSIGN_OR_RETURN(const size_t count, pipe->ReadBytes(bytes));
+    if (write(copy, bytes.data(), count) != static_cast<ssize_t>(count)) {
+      return absl::ResourceExhaustedError("there is no memory for a copy of the pipe: name a file");
     }
-    return absl::OkStatus();
+    if (count < bytes.size()) return absl::OkStatus();
   }
+  findings.Note("Only the first ", kMaxPipeBytes >> 20, " MiB of the pipe were read.");
+  return absl::OkStatus();
+}
 
-  void Read(const std::vector<HeardMessage>& messages, const ModelConfig& model) {
-    const TopicPattern pattern = TopicPattern::Parse(model.source.topic).value();
-    const auto decoder = MakeDecoder(model.learner.schema, model.source);
-    for (const HeardMessage& message : messages) {
-      Reusable<Sample> samples;
-      if (const auto device = pattern.Match(message.topic))
-        decoder->Decode({message.topic, *device, pattern.FieldOf(message.topic)}, message.payload, samples);
-      for (const Sample& sample : samples) Count(sample);
-    }
+std::string ConfigText(const InitArgs& args, const Findings& findings) {
+  std::string text = "# Written by `tidemill init`. `tidemill decode` shows what it reads.\n";
+  for (const std::string& note : findings.notes) absl::StrAppend(&text, "# ", note, "\n");
+  return absl::StrCat(text, "\n", BrokerTable(args), ModelTables(args, findings), OutputTable(args, findings.source));
+}
+
+absl::StatusOr<ModelConfig> ParseDraft(const InitArgs& args, const Findings& findings) {
+  TIDEMILL_ASSIGN_OR_RETURN(Config config, ParseConfig(ConfigText(args, findings), "the inferred configuration"));
+  return std::move(config.models.front());
+}
+
+Hints HintsOf(const InitArgs& args) { return {args.device, args.field, args.ignore, args.merge}; }
+
+absl::Status ExamineBroker(const MqttOptions& broker, const InitArgs& args, Findings& findings) {
+  TIDEMILL_ASSIGN_OR_RETURN(const std::vector<HeardMessage> heard, Listen(broker, args));
+  TIDEMILL_ASSIGN_OR_RETURN(const SurveyTable table, SurveyMessages(heard, args.topic, findings));
+  const bool settled = !findings.inputs.empty();
+  if (!settled) TIDEMILL_RETURN_IF_ERROR(JudgeColumns(table, args.topic, HintsOf(args), findings));
+  TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ParseDraft(args, findings));
+  Trial trial(model);
+  trial.Read(heard);
+  return trial.Conclude(args.merge || settled, findings);
+}
+
+absl::Status ExamineFile(const std::string& path, const InitArgs& args, Findings& findings) {
+  {
+    TIDEMILL_ASSIGN_OR_RETURN(const SurveyTable table, SurveyFile(path, findings));
+    TIDEMILL_RETURN_IF_ERROR(JudgeColumns(table, "", HintsOf(args), findings));
   }
-
-  // An error if nothing could be read.
-  absl::StatusOr<std::string> Verdict() const {
-    if (read_ + skipped_ == 0) return "";
-    if (read_ == 0) return absl::FailedPreconditionError("no sample can be read: " + first_problem_);
-    return absl::StrCat("Tried on the same data, it reads ", read_, " samples and skips ", skipped_,
-                        skipped_ > 0 ? "; the first because " : "", first_problem_, ".\n");
+  TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ParseDraft(args, findings));
+  Trial trial(model);
+  if (const absl::Status status = trial.Read(path); !status.ok()) {
+    return {status.code(), absl::StrReplaceAll(status.message(), {{AboutFile(path, ""), ""},
+                                                                  {"set decimal =", "give --decimal"},
+                                                                  {"or decimal =", "or"}})};
   }
+  return trial.Conclude(args.merge, findings);
+}
 
- private:
-  void Count(const Sample& sample) {
-    read_ += sample.problem.empty();
-    if (!sample.problem.empty() && skipped_++ == 0) first_problem_ = sample.problem;
+absl::Status ExamineFileOrPipe(const InitArgs& args, Findings& findings) {
+  if (std::error_code absent; args.file != "-" && std::filesystem::is_regular_file(args.file, absent)) {
+    return ExamineFile(args.file, args, findings);
   }
-
-  size_t read_ = 0, skipped_ = 0;
-  std::string first_problem_;
-};
+  const int copy = memfd_create("pipe", MFD_CLOEXEC);
+  const absl::Cleanup closing = [copy] { close(copy); };
+  TIDEMILL_RETURN_IF_ERROR(CopyPipe(args.file, copy, findings));
+  return ExamineFile(absl::StrCat("/proc/self/fd/", copy), args, findings);
+}
 
 }  // namespace
 
@@ -178,34 +221,19 @@ absl::Status RunInit(const InitArgs& args) {
   TIDEMILL_RETURN_IF_ERROR(flags.status());
   findings.inputs.clear();
 
-  std::vector<HeardMessage> heard;
   if (flags->mqtt) {
-    TIDEMILL_ASSIGN_OR_RETURN(heard, Listen(*flags->mqtt, args));
+    TIDEMILL_RETURN_IF_ERROR(ExamineBroker(*flags->mqtt, args, findings));
+  } else if (const absl::Status status = ExamineFileOrPipe(args, findings); !status.ok()) {
+    return InFile(args.file, status);
   }
-  const auto table = flags->mqtt ? SurveyMessages(heard, args.topic, findings) : SurveyFile(args.file, findings);
-  if (const absl::Status status = table.ok() ? JudgeColumns(*table, findings) : table.status(); !status.ok()) {
-    return flags->mqtt ? status : InFile(args.file, status);
-  }
-
-  std::string text = "# Written by `tidemill init`. `tidemill decode` shows what it reads.\n";
-  for (const std::string& note : findings.notes) absl::StrAppend(&text, "# ", note, "\n");
-  absl::StrAppend(&text, "\n", BrokerTable(args), ModelTables(args, findings), OutputTable(args, findings.source));
-  TIDEMILL_ASSIGN_OR_RETURN(const Config config, ParseConfig(text, "the inferred configuration"));
-  Trial trial;
-  if (flags->mqtt) {
-    trial.Read(heard, config.models.front());
-  } else if (const absl::Status status = trial.Read(args.file, config.models.front()); !status.ok()) {
-    return {status.code(),
-            absl::StrReplaceAll(status.message(), {{"set decimal =", "give --decimal"}, {"or decimal =", "or"}})};
-  }
-  TIDEMILL_ASSIGN_OR_RETURN(const std::string verdict, trial.Verdict());
+  TIDEMILL_RETURN_IF_ERROR(ParseDraft(args, findings).status());
 
   std::ofstream file;
   if (to_file) file.open(args.output);
-  if (!((to_file ? file : std::cout) << text << std::flush)) {
+  if (!((to_file ? file : std::cout) << ConfigText(args, findings) << std::flush)) {
     return absl::UnavailableError("cannot write to " + (to_file ? args.output : "standard output"));
   }
-  std::cerr << absl::StrJoin(findings.notes, "\n") << "\n" << verdict;
+  std::cerr << absl::StrJoin(findings.notes, "\n") << "\n";
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <absl/status/status.h>
 
 #include <string>
+#include <vector>
 
 namespace tidemill {
 
@@ -13,6 +14,8 @@ struct InitArgs {
   double seconds = 10;
   std::string model = "sensors";
   std::string time_format, decimal, encoding;
+  std::vector<std::string> device, field, ignore;  // columns or keys
+  bool merge = false;
   std::string output;  // empty or "-" for standard output
 };
 absl::Status RunInit(const InitArgs& args);

@@ -1,0 +1,288 @@
+// Which columns tell series apart. A name may say so. Otherwise the data must: an id parts readings of the same time,
+// or its values take turns, whereas a state such as a mode lasts for a while and the readings go on across its changes.
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "app/init/judge.h"
+#include "app/init/names.h"
+#include "base/log.h"
+
+namespace tidemill {
+namespace {
+
+constexpr size_t kMostCompared = 16;  // columns of values
+
+using Rows = std::vector<size_t>;
+
+// How one column's texts follow one another within the series that are known so far, in the order of time.
+struct Turns {
+  size_t parts = 0;                  // series that there would be with it
+  size_t others = 0;                 // rows that have not their series' commonest text
+  size_t parted = 0;                 // rows that share their time with another, and would no longer
+  size_t crowd = 1;                  // the most rows of one series and time
+  size_t changes = 0;                // from one row to the next
+  double by_chance = 0;              // as many changes, were the rows shuffled
+  size_t as_written = 0;             // changes in the order of the file
+  size_t returns = 0, punctual = 0;  // to an earlier text, and of those the ones after as long as the last time
+  size_t daily = 0;                  // and the ones after just a day or a week
+
+  double mixing() const { return by_chance > 0 ? static_cast<double>(changes) / by_chance : 0; }
+  bool concurrent() const { return returns >= 2 && mixing() >= 0.6; }
+  bool regular() const { return returns >= kTelling && punctual * 5 >= (returns - std::min(returns, parts)) * 4; }
+  // The file has one series after another, and they cover the same times.
+  bool in_blocks() const { return concurrent() && as_written * 4 <= changes; }
+};
+
+enum class Verdict { kKey, kDoubtful, kNone };
+
+class KeyFinder {
+ public:
+  explicit KeyFinder(Judgement& judgement) : judgement_(judgement), times_(judgement.times), order_(times_.size()) {
+    std::iota(order_.begin(), order_.end(), 0);
+    std::ranges::stable_sort(order_, {}, [&](size_t row) { return times_[row]; });
+    for (const Column* column : judgement.unused) {
+      if (MayBeValue(*column)) values_.push_back(column);
+    }
+    const auto plain = std::ranges::count_if(values_, [](auto* column) { return IsPlainValue(column->name); });
+    long_form_ = plain == 1 && values_.size() <= 2;
+    for (const Column* column : judgement.unused) {
+      if (MayBeKey(*column)) candidates_.push_back(column);
+    }
+  }
+
+  absl::StatusOr<Columns> Find(Columns keys) {
+    const size_t given = keys.size();
+    for (const Column* next = Best(keys); next != nullptr; next = Best(keys)) keys.push_back(next);
+    // One that was taken early may say nothing that the later ones do not.
+    for (size_t i = keys.size(); i-- > given;) {
+      Columns rest = keys;
+      rest.erase(rest.begin() + static_cast<ptrdiff_t>(i));
+      const std::vector<Rows> series = SeriesOf(rest);
+      if (Judge(*keys[i], series, Follow(*keys[i], series)) == Verdict::kNone) keys = std::move(rest);
+    }
+    const std::vector<Rows> series = SeriesOf(keys);
+    for (const Column* column : candidates_) {
+      if (judgement_.hints.merge || Judge(*column, series, Follow(*column, series)) != Verdict::kDoubtful) continue;
+      const std::string name = Quoted(column->name);
+      return absl::FailedPreconditionError(absl::StrCat(
+          "cannot tell whether ", name, " names separate series or is a state of one. If it names them, give --device ",
+          name, " or --field ", name, "; if not, give --merge"));
+    }
+    return keys;
+  }
+
+ private:
+  bool MayBeKey(const Column& column) const {
+    if (column.distinct < (column.filled < column.texts.size() ? 3 : 2)) return false;
+    if (column.tag) return true;
+    if (NamingOf(column.name) == Naming::kCalendar || HoldsTimes(column)) return false;
+    if (std::ranges::count(values_, &column) > 0 && (values_.size() == 1 || IsPlainValue(column.name))) return false;
+    return column.filled * 2 > column.texts.size() &&
+           (!column.is_numeric() || column.numeric * 20 >= column.texts.size() * 19);
+  }
+
+  std::vector<Rows> SeriesOf(const Columns& keys) const {
+    const Grouping groups = judgement_.topics.SplitBy(keys);
+    std::vector<Rows> series(groups.count);
+    for (const size_t row : order_) series[groups.of_row[row]].push_back(row);
+    return series;
+  }
+
+  const Column* Best(const Columns& keys) const {
+    const std::vector<Rows> series = SeriesOf(keys);
+    const Column* best = nullptr;
+    std::tuple<Naming, ptrdiff_t, bool, size_t> best_rank;
+    for (const Column* column : candidates_) {
+      const Turns turns = Follow(*column, series);
+      if (Judge(*column, series, turns) != Verdict::kKey) continue;
+      // A unit parts some of what a name would, so of the weaker names the one that parts the most comes first.
+      Naming naming = NamingOf(column->name);
+      if (naming == Naming::kMaybeField) naming = Naming::kMaybeDevice;
+      if (IsOneOf(column->name, "unit units uom unitofmeasurement")) naming = Naming::kState;
+      const std::tuple rank(naming, -static_cast<ptrdiff_t>(turns.parted), column->is_numeric(), column->distinct);
+      if (best == nullptr || rank < best_rank) std::tie(best, best_rank) = std::pair(column, rank);
+    }
+    return best;
+  }
+
+  Turns Follow(const Column& column, const std::vector<Rows>& series) const {
+    Turns turns;
+    for (const Rows& rows : series) {
+      FollowSeries(column, rows, turns);
+      Rows written = rows;
+      std::ranges::sort(written);
+      for (size_t i = 1; i < written.size(); ++i) {
+        turns.as_written += column.codes[written[i]] != column.codes[written[i - 1]];
+      }
+    }
+    return turns;
+  }
+
+  void FollowSeries(const Column& column, const Rows& rows, Turns& turns) const {
+    struct Seen {
+      size_t count = 0, place = 0, stride = 0;
+      Nanos gap = 0;
+    };
+    absl::flat_hash_map<int, Seen> seen;
+    size_t first_of_time = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Nanos time = times_[rows[i]];
+      if (time == kNoTime || time != times_[rows[first_of_time]]) first_of_time = i;
+      Seen& last = seen[column.codes[rows[i]]];
+      turns.crowd = std::max(turns.crowd, i + 1 - first_of_time);
+      turns.parted += i > first_of_time && (last.count == 0 || last.place < first_of_time);
+      turns.changes += i > 0 && (last.count == 0 || last.place + 1 < i);
+      const Nanos before = times_[rows[last.place]];
+      const Nanos gap = before == kNoTime ? 0 : Between(before, time);
+      if (last.count > 0 && last.place + 1 < i) {
+        ++turns.returns;
+        turns.punctual += i - last.place == last.stride || (gap > 0 && std::abs(gap - last.gap) < gap / 10);
+        turns.daily += gap == kDay || gap == 7 * kDay;
+      }
+      last = {last.count + 1, i, i - last.place, gap};
+    }
+    size_t most = 0;
+    double alike = 0;
+    for (const auto& [code, each] : seen) {
+      most = std::max(most, each.count);
+      alike += static_cast<double>(each.count * each.count) / static_cast<double>(rows.size());
+    }
+    turns.parts += seen.size();
+    turns.others += rows.size() - most;
+    turns.by_chance += static_cast<double>(rows.size()) - alike;
+  }
+
+  // How many times as far `value` moves where `column` changes, as between readings that have the same text there.
+  // Nothing if the column decides the value outright.
+  static std::optional<double> Leap(const Column& column, const Column& value, const std::vector<Rows>& series) {
+    double across = 0, within = 0;
+    size_t changes = 0, steps = 0;
+    for (const Rows& rows : series) {
+      absl::flat_hash_map<int, double> last;
+      std::optional<size_t> previous;
+      for (const size_t row : rows) {
+        const double number = value.numbers[row];
+        if (std::isnan(number)) continue;
+        if (previous && column.codes[*previous] != column.codes[row]) {
+          across += std::abs(number - value.numbers[*previous]);
+          ++changes;
+        }
+        const auto [own, added] = last.try_emplace(column.codes[row], number);
+        within += std::abs(number - std::exchange(own->second, number));
+        steps += !added;
+        previous = row;
+      }
+    }
+    if (changes == 0 || steps < 4 || within == 0) return std::nullopt;
+    return across / static_cast<double>(changes) / (within / static_cast<double>(steps));
+  }
+
+  // The least and the greatest Leap of the values.
+  std::pair<double, double> Leaps(const Column& column, const std::vector<Rows>& series) const {
+    std::vector<double> leaps;
+    for (const Column* value : values_) {
+      if (value == &column || leaps.size() == kMostCompared) continue;
+      if (const std::optional<double> leap = Leap(column, *value, series)) leaps.push_back(*leap);
+    }
+    if (leaps.empty()) return {0, 0};
+    return {std::ranges::min(leaps), std::ranges::max(leaps)};
+  }
+
+  bool IsKeyByName(const Column& column, const Turns& turns) const {
+    const Naming naming = NamingOf(column.name);
+    const size_t rows = times_.size();
+    if (column.tag) return true;
+    if (naming <= Naming::kField) return column.whole || column.words > 0;
+    if (column.is_numeric()) {
+      return naming <= Naming::kMaybeField && column.whole && turns.parts * 2 <= rows && turns.concurrent();
+    }
+    // In a few messages, each device may have spoken only once.
+    const bool repeats = turns.parts * 2 <= rows;
+    if (naming <= Naming::kMaybeField)
+      return repeats || rows < (IsOneOf(column.name, "name sensor node") ? 100 : kTelling);
+    return naming == Naming::kUnknown && long_form_ && repeats;
+  }
+
+  Verdict Judge(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
+    if (turns.parts == series.size()) return Verdict::kNone;
+    if (IsKeyByName(column, turns)) return Verdict::kKey;
+    const Naming naming = NamingOf(column.name);
+    // A reading parts them too, but has more values than there are readings of one time.
+    const bool few = turns.parts <= 2 * turns.crowd * series.size();
+    const bool repeats = turns.parts * 2 <= times_.size();
+    const bool parts_times = turns.parted * 4 >= turns.others && few && (repeats || !column.is_numeric());
+    if (parts_times && (!judgement_.hints.merge || naming <= Naming::kMaybeField)) return Verdict::kKey;
+    if (turns.parts * 3 > times_.size() || (column.is_numeric() && !column.whole)) return Verdict::kNone;
+    if (turns.in_blocks() && (naming != Naming::kState || turns.as_written + series.size() == turns.parts)) {
+      return Verdict::kKey;
+    }
+    if (naming == Naming::kHousekeeping || judgement_.hints.merge) return Verdict::kNone;
+    return turns.concurrent() ? JudgeConcurrent(column, series, turns) : JudgeLasting(column, series, turns);
+  }
+
+  Verdict JudgeConcurrent(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
+    if (turns.daily * 2 > turns.returns && column.distinct >= 7) return Verdict::kNone;  // an hour or a weekday
+    const bool apart = Leaps(column, series).second > 4, state = NamingOf(column.name) == Naming::kState;
+    if (apart && turns.regular()) return Verdict::kKey;
+    if (state) return Verdict::kNone;
+    if (!column.is_numeric() && (apart || turns.regular())) return Verdict::kKey;
+    if (turns.mixing() < 0.75 || turns.others * 10 < times_.size() || times_.size() < kTelling) return Verdict::kNone;
+    // Readings jump about too, so a number is in doubt only if other values jump with it, or if it counts off from 1.
+    const bool counts_off = turns.regular() && std::ranges::all_of(column.numbers, [&](double number) {
+                              return number >= 1 && number <= static_cast<double>(column.distinct);
+                            });
+    return !column.is_numeric() || apart || counts_off ? Verdict::kDoubtful : Verdict::kNone;
+  }
+
+  // Its texts last, as those of a state do. But so do the names of series that were logged in turn.
+  Verdict JudgeLasting(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
+    const Naming naming = NamingOf(column.name);
+    const bool named = naming <= Naming::kMaybeField;
+    if (naming == Naming::kState || (column.is_numeric() && !named)) return Verdict::kNone;
+    if (named && turns.returns == 0 && turns.parts * kTelling <= times_.size() && !MayBeValue(column))
+      return Verdict::kKey;
+    if (Leaps(column, series).first <= 4) return Verdict::kNone;
+    return named || turns.returns == 0 ? Verdict::kKey : Verdict::kDoubtful;
+  }
+
+  Judgement& judgement_;
+  const std::vector<Nanos>& times_;
+  Rows order_;  // of time
+  Columns values_, candidates_;
+  bool long_form_ = false;
+};
+
+}  // namespace
+
+bool MayBeValue(const Column& column) {
+  if (column.tag || HoldsTimes(column) || IsHousekeeping(column.name)) return false;
+  // An export of many entities has the words of some among the numbers of others.
+  if (IsPlainValue(column.name)) return column.numeric > 0;
+  const Naming naming = NamingOf(column.name);
+  const bool id = naming <= Naming::kField || (naming == Naming::kMaybeDevice && HasWord(column.name, "id serial sn"));
+  return column.is_numeric() && !(id && column.whole);
+}
+
+absl::StatusOr<Columns> FindKeys(Judgement& judgement) {
+  Columns given;
+  for (const Column* column : judgement.unused) {
+    const Hints& hints = judgement.hints;
+    if (std::ranges::count(hints.device, column->name) + std::ranges::count(hints.field, column->name) > 0) {
+      given.push_back(column);
+    }
+  }
+  for (const Column* column : given) std::erase(judgement.unused, column);
+  absl::StatusOr<Columns> keys = KeyFinder(judgement).Find(std::move(given));
+  for (const Column* column : keys.value_or(Columns())) std::erase(judgement.unused, column);
+  return keys;
+}
+
+}  // namespace tidemill

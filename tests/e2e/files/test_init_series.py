@@ -1,0 +1,373 @@
+"""`init` keeps series apart or says that it cannot, and reports what their readings show.
+
+Each made-up series stays within 1 above a whole number of its own, by which it is known after reading.
+"""
+
+import csv
+import io
+import json
+import math
+import random
+import subprocess
+import tomllib
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+import pytest
+from rig import PATIENCE, TIDEMILL, json_lines, tidemill
+
+
+def at(seconds):
+    return f"{datetime(2026, 3, 2) + timedelta(seconds=round(seconds)):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def near(level, step):
+    return round(level + 0.5 + 0.45 * math.sin(step / 3 + level), 3)
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def levels_of(printed):
+    found = defaultdict(set)
+    for sample in json_lines(printed):
+        for name, value in sample.get("inputs", {}).items():
+            if value is not None:
+                found[sample["device"], name].add(int(value))
+    return sorted(map(sorted, found.values()))
+
+
+def run(*args, text=None):
+    return subprocess.run([TIDEMILL, *args], input=text, capture_output=True, text=True, timeout=PATIENCE)
+
+
+@pytest.fixture
+def init(tmp_path):
+    """Gives the model, what was said, and the levels of each series that it reads."""
+
+    def call(text, *flags):
+        (tmp_path / "data").write_text(text)
+        done = run("init", tmp_path / "data", *flags)
+        if done.returncode:
+            return None, done.stderr, None
+        (tmp_path / "c.toml").write_text(done.stdout)
+        read = tidemill("decode", "data", "--config", "c.toml", cwd=tmp_path).stdout
+        return tomllib.loads(done.stdout)["models"]["sensors"], done.stderr, levels_of(read)
+
+    return call
+
+
+def made_up(seed):
+    """A table in a random shape, and the levels of its series."""
+    draw = random.Random(seed)
+    ids = draw.sample(["device", "sensor", "site", "unit_id", "channel", "Anlage", "k", "lieu"], draw.randint(0, 2))
+    devices = [{}]
+    for name in ids:
+        words = draw.choice([[1, 2, 3], [17, 4002, 93], ["north", "south", "east"]])[: draw.randint(2, 3)]
+        devices = [device | {name: word} for device in devices for word in words]
+    quantities = ["temp", "flow", "co2"][: draw.randint(1, 3)]
+    field = draw.choice([None, None, "tag", "_field", "name", "Kennung"])
+    value, flagged = draw.choice(["value", "_value", "Wert", "x"]), draw.random() < 0.3
+    good, bad = draw.choice([("Good", "Bad"), (192, 0), ("true", "false")])
+    levels = draw.sample(range(10, 900, 5), len(devices) * len(quantities))
+    left = iter(levels)
+    senders = [(device, {name: next(left) for name in quantities}) for device in devices]
+    if field:
+        senders = [(keys | {field: name}, {value: level}) for keys, own in senders for name, level in own.items()]
+    timing = draw.choice(["together", "in turn", "jittered", "at random"])
+    rows = []
+    for place, (keys, own) in enumerate(senders):
+        for step in range(draw.randint(25, 40)):
+            shift = {"together": 0, "in turn": 20 * place, "jittered": draw.uniform(0, 3)}.get(
+                timing, draw.uniform(0, 590)
+            )
+            spoilt = flagged and step % 11 == 5
+            values = {name: 0 if spoilt else near(level, step) for name, level in own.items()}
+            quality = {"quality": bad if spoilt else good} if flagged else {}
+            state = {"mode": "eco" if step < 12 else "comfort"} if seed % 3 == 0 else {}
+            rows.append({"time": at(600 * step + shift), **keys, **values, **quality, **state})
+    if order := draw.choice([0, 1, 1, -1]):
+        rows.sort(key=lambda row: row["time"], reverse=order < 0)
+    if counter := draw.choice([None, "entry_id", "lfd"]):
+        rows = [row | {counter: 7000 + number} for number, row in enumerate(rows)]
+    names = draw.sample(list(rows[0]), len(rows[0]))
+    rows = [{name: row[name] for name in names} for row in rows]
+    return as_csv(rows) if draw.random() < 0.7 else "".join(json.dumps(row) + "\n" for row in rows), levels
+
+
+def test_series_in_any_shape_are_never_merged(init):
+    asked = []
+    for seed in range(60):
+        text, levels = made_up(seed)
+        model, said, read = init(text)
+        if model:
+            assert read == [[level] for level in sorted(levels)], (seed, said)
+        else:
+            assert "cannot tell" in said, (seed, said)
+            asked.append(seed)
+    assert len(asked) <= 6
+
+
+STEPS = range(40)
+INFLUX_HEAD = (
+    "#group,false,false,true,false,false,true,true\n#datatype,string,long,dateTime,dateTime,double,string,string\n"
+)
+EXPORTS = {
+    "home assistant": (
+        "entity_id,state,last_changed\n"
+        + "".join(
+            f"{name},{(near(level, i) if i else 'unavailable') if level else 'home'},{at(540 * i + level)}\n"
+            for name, level in (("person.ada", 0), ("sensor.temp", 20), ("sensor.co2", 640))
+            for i in STEPS
+        ),
+        [20, 640],
+        {"field": "entity_id", "value": "state", "time": "last_changed"},
+        ["need --sort", "2 series", "only on change", 'not numbers: "person.ada"'],
+    ),
+    "influxdb": (
+        "\n".join(
+            f"{INFLUX_HEAD},result,table,_start,_time,_value,_field,loc\n"
+            + "".join(f",,{level},{at(0)},{at(60 * i)},{near(level, i)},{field},{place}\n" for i in STEPS)
+            for field, place, level in (("t", "shed", 18), ("t", "loft", 23), ("rh", "shed", 55))
+        ),
+        [18, 23, 55],
+        {"device": "loc", "field": "_field", "value": "_value", "time": "_time"},
+        ["3 series, in 2 devices and 2 inputs", "every 1m."],
+    ),
+    "historian": (
+        "DateTime,TagName,Value,Quality,QualityDetail\n"
+        + "".join(
+            f"{at(10 * i)},{tag},{'0,1,24' if i == 7 else f'{near(level, i)},0,192'}\n"
+            for i in STEPS
+            for tag, level in (("FT101", 12), ("TT101", 81))
+        ),
+        [12, 81],
+        {"field": "TagName", "value": "Value", "time": "DateTime", "quality": "Quality", "good": ["0"]},
+        ["No sample is late"],
+    ),
+    "thingspeak": (
+        "created_at,entry_id,field1,latitude,status\n"
+        + "".join(f"{at(900 * i)},{i * i + 500},{near(21, i)},,\n" for i in STEPS),
+        [21],
+        {"time": "created_at"},
+        ["every 15m.", "horizon = "],
+    ),
+    "thingspeak's json": (
+        json.dumps(
+            {
+                "channel": {"id": 9, "created_at": at(-9000), "latitude": "40.4"},
+                "feeds": [{"created_at": at(60 * i), "entry_id": i, "field1": str(near(21, i))} for i in STEPS],
+            }
+        ),
+        [21],
+        {"readings": "feeds", "time": "created_at"},
+        [],
+    ),
+    "logger": (
+        '"TOA5","Ridge","CR1000X","1001","Std.06","CPU:r.CR1X","2222","Hourly"\n"TIMESTAMP","RECORD","AirTC"\n'
+        '"TS","RN","Deg C"\n"","","Avg"\n' + "".join(f'"{at(3600 * i)}",{50 + i},{near(7, i)}\n' for i in STEPS),
+        [7],
+        {"time": "TIMESTAMP"},
+        ["skips 0"],
+    ),
+    "titles as wide as the data": (
+        "Station,Ridge\nSerial,1001\nTime,Level\n,m\n" + "".join(f"{at(60 * i)},{near(3, i)}\n" for i in STEPS),
+        [3],
+        {"time": "Time"},
+        ["skips 0"],
+    ),
+    "one series after another, beyond the first rows": (
+        "ts,wo,a\n"
+        + "".join(
+            f"{17 * 10**8 + i},{wo},{near(a, i)}\n" for wo, a, n in (("x", 1, 20_200), ("y", 5, 200)) for i in range(n)
+        ),
+        [1, 5],
+        {"device": "wo", "time": "ts"},
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exports(init, name):
+    text, levels, source, phrases = EXPORTS[name]
+    model, said, read = init(text)
+    assert read == [[level] for level in levels], said
+    assert model["source"] == source
+    assert not [phrase for phrase in phrases if phrase not in said], said
+
+
+def test_more_series_than_inputs_become_devices(init):
+    model, _, read = init(as_csv([{"ts": at(i), "tag": f"T{n}", "v": near(n, i)} for i in range(4) for n in range(40)]))
+    assert model["source"]["device"] == "tag" and read == [[n] for n in range(40)]
+
+
+def test_states_are_no_series(init):
+    draw = random.Random(0)
+    rows = [
+        {"ts": at(3600 * i), "Stunde": i % 24, "wd": draw.choice("NESW"), "Betrieb": "AB"[i // 30 % 2]}
+        | {
+            "running": i // 7 % 2,
+            "stage": draw.randrange(4),
+            "temp": round(20 + math.sin(i * math.pi / 12) + draw.random() / 9, 2),
+        }
+        for i in range(240)
+    ]
+    model, said, _ = init(as_csv(rows))
+    assert model["inputs"] == ["Stunde", "running", "stage", "temp"] and "device" not in model["source"], said
+
+
+@pytest.mark.parametrize("stagger", [0, 30])
+def test_series_that_nothing_names_are_refused(init, stagger):
+    text = as_csv([{"ts": at(60 * i + stagger * n), "a": near(a, i)} for i in STEPS for n, a in enumerate((20, 55))])
+    model, said, _ = init(text)
+    assert not model and "cannot tell the series apart" in said and "--merge" in said
+    assert init(text, "--merge")[2] == [[20, 55]]
+
+
+def test_a_doubtful_column_is_asked_about(init):
+    draw = random.Random(0)
+    rows = [{"ts": at(60 * i), "wo": draw.choice("xy"), "a": near(20, i), "b": near(3, i)} for i in range(80)]
+    assert 'give --device "wo"' in init(as_csv(rows))[1]
+    assert init(as_csv(rows), "--device", "wo")[2] == [[3], [3], [20], [20]]
+    assert init(as_csv(rows), "--merge")[2] == [[3], [20]]
+    assert init(as_csv(rows), "--field", "wo", "--ignore", "b")[0]["inputs"] == ["y", "x"]
+    assert 'there is no "w"' in init(as_csv(rows), "--ignore", "w")[1]
+
+
+def test_meters_and_angles_are_told_from_their_like(init):
+    draw, total, rows = random.Random(0), 31_200, []
+    for i in range(400):
+        total += draw.random()
+        swing = draw.gauss(0, 15)
+        rows.append(
+            {"ts": at(900 * i), "reg": round(total, 2), "energy_today": i % 96 * 0.3, "vane": round(swing % 360, 1)}
+            | {"wind_dir": round(180 + swing), "energy": round(draw.random(), 2), "level": i % 50 * 1.5}
+            | {"load": round(355 + draw.random(), 1) if i // 9 % 2 else 0, "bearing_temp": round(60 + swing, 1)}
+        )
+    model, said, _ = init(as_csv(rows))
+    assert model["aggregate"] == {"reg": "delta", "energy_today": "delta"} and model["resample"] == "15m"
+    assert model["cyclic"] == {"vane": 360, "wind_dir": 360} and "horizon = 96, which is 24h ahead" in said
+
+
+@pytest.mark.parametrize("kind", ["deadband", "kettle", "polled"])
+def test_only_reports_on_change_are_held(init, kind):
+    draw, now, value, rows = random.Random(1), 0, 20.0, []
+    for i in range(200):
+        if kind == "kettle":
+            value = round(2000 + draw.gauss(0, 9), 1) if i % 4 else 0
+        else:
+            value = round(value + (draw.choice([-0.5, 0.5]) if kind == "deadband" else draw.gauss(0, 0.5)), 1)
+        rows.append({"ts": at(now), "a": value})
+        now += 1 + draw.expovariate(1 / (20 if kind == "kettle" and value else 900))
+    model, said, _ = init(as_csv(rows))
+    assert model.get("aggregate") == (None if kind == "polled" else {"a": "hold"}), said
+
+
+def test_a_pipe_is_tried_too():
+    done = run("init", "-", text=EXPORTS["influxdb"][0])
+    assert done.returncode == 0 and "3 series" in done.stderr
+
+
+def each_step(*makers):
+    return [make(i) for i in range(8) for make in makers]
+
+
+def sender(topic, level, shape=lambda value, i: value):
+    return lambda i: (topic, json.dumps(shape(near(level, i), i)))
+
+
+def tags(value, i):
+    entries = [
+        {"id": f"Oven.{n}", "v": 0 if i == 4 else value + n, "q": i != 4, "t": 1772438400000 + 1000 * i} for n in (0, 9)
+    ]
+    return {"timestamp": 1772438400500 + 1000 * i, "values": entries}
+
+
+TOPICS = {
+    "tag lists": (each_step(sender("gw/a", 100, tags), sender("gw/b", 200, tags)), [100, 109, 200, 209], "gw/{device}"),
+    "victron": (
+        each_step(
+            *(
+                sender(
+                    f"N/{site}/system/0/Battery/{field}", level + more, lambda value, i: {"value": value, "max": 100}
+                )
+                for site, more in (("a1b2", 0), ("0f1e", 5))
+                for field, level in (("Soc", 70), ("Voltage", 50))
+            )
+        ),
+        [50, 55, 70, 75],
+        "N/{device}/system/{device}/Battery/{field}",
+    ),
+    "opendtu": (
+        each_step(*(sender(f"solar/11{n // 2}/{n % 2}/power", 500 + n) for n in range(4))),
+        [500, 501, 502, 503],
+        "solar/{device}/{device}/{field}",
+    ),
+    "shelly": (
+        each_step(
+            *(sender(f"pro/status/switch:{n}", n, lambda value, i, n=n: {"id": n, "apower": value}) for n in (0, 1))
+        ),
+        [0, 1],
+        "pro/+/{device}",
+    ),
+    "ids in the payload": (
+        each_step(*(sender("gw/data", 20 + n, lambda value, i, n=n: {"sensor": n, "temp": value}) for n in (1, 2, 3))),
+        [21, 22, 23],
+        "gw/+",
+    ),
+    "influx tags": (
+        [("lines", f"disk,host=h{n // 2},path=p{n % 2} used={near(n, i)}") for i in range(3) for n in range(4)],
+        [0, 1, 2, 3],
+        "lines",
+    ),
+    "ids in both": (
+        each_step(
+            *(
+                sender(f"gw/{n // 2}", n, lambda value, i, n=n: {"node": n % 2, "a": value, "b": value})
+                for n in range(4)
+            )
+        ),
+        None,
+        "narrower --topic",
+    ),
+}
+
+
+def listen(broker, messages):
+    client = broker.client()
+    command = [TIDEMILL, "init", "--broker", broker.url, "--topic", "#", "--seconds", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Listening" in line for line in process.stderr)
+        for message in messages:
+            client.publish(*message, qos=0)
+        return process.communicate(timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("name", TOPICS)
+def test_topics(broker, tmp_path, name):
+    messages, levels, wanted = TOPICS[name]
+    text, said = listen(broker, messages)
+    if levels is None:
+        assert not text and "cannot tell" in said and wanted in said
+        return
+    assert tomllib.loads(text)["models"]["sensors"]["source"]["topic"] == wanted, said
+    (tmp_path / "c.toml").write_text(text)
+    lines = "".join(json.dumps({"topic": topic, "payload": payload}) + "\n" for topic, payload in messages)
+    assert levels_of(run("decode", "--config", tmp_path / "c.toml", text=lines).stdout) == [[n] for n in levels]
+
+
+def test_sparkplug(broker):
+    # A timestamp, the metric "Temp" as the Int32 21 under the alias 1, and the message's number.
+    birth = b"\x08\x80\xd0\x95\xff\xbc\x31" + b"\x12\x0c\x0a\x04Temp\x10\x01\x20\x03\x50\x15" + b"\x18\x00"
+    text, said = listen(broker, [("spBv1.0/plant/NBIRTH/edge", birth)])
+    model = tomllib.loads(text)["models"]["sensors"]
+    assert model["source"] == {"format": "sparkplug", "topic": "spBv1.0/#"}, said
+    assert model["inputs"] == ["Temp"] and model["aggregate"] == {"Temp": "hold"}
+    data = b"\x12\x04\x10\x01\x50\x15\x18\x01"
+    assert "no birth named a metric" in listen(broker, [("spBv1.0/plant/NDATA/edge", data)])[1]
