@@ -7,6 +7,8 @@ proto_library(event_proto ROOT ${PROJECT_SOURCE_DIR}/server FILES formats/result
 
 tidemill_library(formats
   SOURCES files/file_reader.cc files/input_file.cc
+          files/file_kinds.cc files/joined_rows.cc files/row_audit.cc files/sorted_rows.cc
+          mapping/long_form.cc mapping/quality.cc text/compact_date.cc
           files/csv/csv_layout.cc files/csv/csv_reader.cc files/csv/csv_rows.cc
           files/json/json_reader.cc files/json/json_rows.cc
           mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc
@@ -14,6 +16,8 @@ tidemill_library(formats
           messages/known_decoder.cc messages/senml_decoder.cc messages/text_decoder.cc
           proto/known_ahead.cc proto/protobuf.cc proto/protobuf_decoder.cc proto/skill_message.cc
           results/event_file.cc results/result_fields.cc results/result_file.cc results/result_json.cc results/incident_json.cc results/skill_text.cc
+          sparkplug/address.cc sparkplug/node_table.cc sparkplug/payload.cc sparkplug/sample_maker.cc
+          sparkplug/sparkplug_decoder.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
   PUBLIC tidemill_base absl::time
