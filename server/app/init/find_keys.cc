@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -14,11 +15,14 @@
 #include "app/init/judge.h"
 #include "app/init/names.h"
 #include "base/log.h"
+#include "base/random.h"
 
 namespace tidemill {
 namespace {
 
-constexpr size_t kMostCompared = 16;  // columns of values
+constexpr size_t kMostCompared = 16;                // columns of values
+constexpr size_t kMostTogether = 5, kMostIds = 32;  // columns that are tried as one, and the texts of each
+constexpr double kFar = 4;                          // as a Leap
 
 using Rows = std::vector<size_t>;
 
@@ -60,7 +64,7 @@ class KeyFinder {
 
   absl::StatusOr<Columns> Find(Columns keys) {
     const size_t given = keys.size();
-    for (const Column* next = Best(keys); next != nullptr; next = Best(keys)) keys.push_back(next);
+    for (Columns next = Best(keys); !next.empty(); next = Best(keys)) keys.insert(keys.end(), next.begin(), next.end());
     // One that was taken early may say nothing that the later ones do not.
     for (size_t i = keys.size(); i-- > given;) {
       Columns rest = keys;
@@ -96,7 +100,7 @@ class KeyFinder {
     return series;
   }
 
-  const Column* Best(const Columns& keys) const {
+  Columns Best(const Columns& keys) const {
     const std::vector<Rows> series = SeriesOf(keys);
     const Column* best = nullptr;
     std::tuple<Naming, ptrdiff_t, bool, size_t> best_rank;
@@ -110,7 +114,33 @@ class KeyFinder {
       const std::tuple rank(naming, -static_cast<ptrdiff_t>(turns.parted), column->is_numeric(), column->distinct);
       if (best == nullptr || rank < best_rank) std::tie(best, best_rank) = std::pair(column, rank);
     }
-    return best;
+    return best != nullptr ? Columns{best} : Together(series);
+  }
+
+  // Two ids, such as a site and a sensor, each hide how steady the readings of the other are. The fewest will do.
+  Columns Together(const std::vector<Rows>& series) const {
+    Columns ids;
+    for (const Column* column : candidates_) {
+      const bool suits = NamingOf(column->name) != Naming::kState && column->whole && column->distinct <= kMostIds;
+      if (!suits || ids.size() == kMostTogether || judgement_.hints.merge) continue;
+      const Turns turns = Follow(*column, series);
+      if (Judge(*column, series, turns) == Verdict::kDoubtful) return {};
+      if (turns.returns >= kTelling) ids.push_back(column);
+    }
+    for (int size = 2; size <= std::ssize(ids); ++size) {
+      for (unsigned chosen = 0; chosen < 1U << ids.size(); ++chosen) {
+        if (std::popcount(chosen) != size) continue;
+        Columns columns;
+        for (size_t i = 0; i < ids.size(); ++i) {
+          if ((chosen >> i & 1) != 0) columns.push_back(ids[i]);
+        }
+        const Column joined{.codes = judgement_.topics.SplitBy(columns).of_row};
+        const Turns turns = Follow(joined, series);
+        if (turns.concurrent() && turns.parts * 5 <= times_.size() && Leaps(joined, series).first > 2 * kFar)
+          return columns;
+      }
+    }
+    return {};
   }
 
   Turns Follow(const Column& column, const std::vector<Rows>& series) const {
@@ -162,7 +192,7 @@ class KeyFinder {
 
   // How many times as far `value` moves where `column` changes, as between readings that have the same text there.
   // Nothing if the column decides the value outright.
-  static std::optional<double> Leap(const Column& column, const Column& value, const std::vector<Rows>& series) {
+  std::optional<double> Leap(const Column& column, const Column& value, const std::vector<Rows>& series) const {
     double across = 0, within = 0;
     size_t changes = 0, steps = 0;
     for (const Rows& rows : series) {
@@ -170,7 +200,7 @@ class KeyFinder {
       std::optional<size_t> previous;
       for (const size_t row : rows) {
         const double number = value.numbers[row];
-        if (std::isnan(number)) continue;
+        if (std::isnan(number) || judgement_.bad[row]) continue;
         if (previous && column.codes[*previous] != column.codes[row]) {
           across += std::abs(number - value.numbers[*previous]);
           ++changes;
@@ -196,6 +226,34 @@ class KeyFinder {
     return {std::ranges::min(leaps), std::ranges::max(leaps)};
   }
 
+  // Whether some input has values under two of its texts. If not, it only says which inputs a reading has.
+  bool SharesValues(const Column& column, const std::vector<Rows>& series) const {
+    return std::ranges::any_of(values_, [&](const Column* value) {
+      return value != &column && std::ranges::any_of(series, [&](const Rows& rows) {
+               std::optional<int> code;
+               return std::ranges::any_of(rows, [&](size_t row) {
+                 return !std::isnan(value->numbers[row]) &&
+                        std::exchange(code, column.codes[row]).value_or(column.codes[row]) != column.codes[row];
+               });
+             });
+    });
+  }
+
+  // Whether its numbers move little from one reading to the next, compared with how they spread.
+  static bool Drifts(const Column& column, const std::vector<Rows>& series) {
+    double near = 0, far = 0;
+    for (const Rows& rows : series) {
+      for (size_t i = 1; i < rows.size(); ++i) {
+        const double number = column.numbers[rows[i]], before = column.numbers[rows[i - 1]];
+        const double other = column.numbers[rows[Mix(i) % rows.size()]];
+        if (std::isnan(number + before + other)) continue;
+        near += std::abs(number - before);
+        far += std::abs(number - other);
+      }
+    }
+    return near < 0.7 * far;
+  }
+
   bool IsKeyByName(const Column& column, const Turns& turns) const {
     const Naming naming = NamingOf(column.name);
     const size_t rows = times_.size();
@@ -213,31 +271,36 @@ class KeyFinder {
 
   Verdict Judge(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
     if (turns.parts == series.size()) return Verdict::kNone;
-    if (IsKeyByName(column, turns)) return Verdict::kKey;
     const Naming naming = NamingOf(column.name);
+    if (naming >= Naming::kMaybeField && !column.tag && !SharesValues(column, series)) return Verdict::kNone;
+    if (IsKeyByName(column, turns)) return Verdict::kKey;
     // A reading parts them too, but has more values than there are readings of one time.
     const bool few = turns.parts <= 2 * turns.crowd * series.size();
     const bool repeats = turns.parts * 2 <= times_.size();
     const bool parts_times = turns.parted * 4 >= turns.others && few && (repeats || !column.is_numeric());
     if (parts_times && (!judgement_.hints.merge || naming <= Naming::kMaybeField)) return Verdict::kKey;
-    if (turns.parts * 3 > times_.size() || (column.is_numeric() && !column.whole)) return Verdict::kNone;
-    if (turns.in_blocks() && (naming != Naming::kState || turns.as_written + series.size() == turns.parts)) {
+    // A number with a fraction may be one of a few depths or heights.
+    if (turns.parts * 3 > times_.size() || (!column.whole && column.distinct > kTelling)) return Verdict::kNone;
+    if (turns.in_blocks() && column.whole &&
+        (naming != Naming::kState || turns.as_written + series.size() == turns.parts)) {
       return Verdict::kKey;
     }
-    if (naming == Naming::kHousekeeping || judgement_.hints.merge) return Verdict::kNone;
+    if (judgement_.hints.merge) return Verdict::kNone;
     return turns.concurrent() ? JudgeConcurrent(column, series, turns) : JudgeLasting(column, series, turns);
   }
 
   Verdict JudgeConcurrent(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
     if (turns.daily * 2 > turns.returns && column.distinct >= 7) return Verdict::kNone;  // an hour or a weekday
-    const bool apart = Leaps(column, series).second > 4, state = NamingOf(column.name) == Naming::kState;
+    const bool apart = Leaps(column, series).second > kFar, state = NamingOf(column.name) == Naming::kState;
     if (apart && turns.regular()) return Verdict::kKey;
     if (state) return Verdict::kNone;
     if (!column.is_numeric() && (apart || turns.regular())) return Verdict::kKey;
     if (turns.mixing() < 0.75 || turns.others * 10 < times_.size() || times_.size() < kTelling) return Verdict::kNone;
+    if (column.is_numeric() && (!column.whole || (!turns.regular() && Drifts(column, series)))) return Verdict::kNone;
     // Readings jump about too, so a number is in doubt only if other values jump with it, or if it counts off from 1.
+    const double first = MayBeValue(column) ? 1 : 0;
     const bool counts_off = turns.regular() && std::ranges::all_of(column.numbers, [&](double number) {
-                              return number >= 1 && number <= static_cast<double>(column.distinct);
+                              return number >= first && number <= static_cast<double>(column.distinct);
                             });
     return !column.is_numeric() || apart || counts_off ? Verdict::kDoubtful : Verdict::kNone;
   }
@@ -246,10 +309,15 @@ class KeyFinder {
   Verdict JudgeLasting(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
     const Naming naming = NamingOf(column.name);
     const bool named = naming <= Naming::kMaybeField;
-    if (naming == Naming::kState || (column.is_numeric() && !named)) return Verdict::kNone;
-    if (named && turns.returns == 0 && turns.parts * kTelling <= times_.size() && !MayBeValue(column))
-      return Verdict::kKey;
-    if (Leaps(column, series).first <= 4) return Verdict::kNone;
+    const bool in_turn = turns.returns == 0 && turns.parts * kTelling <= times_.size();
+    if (naming == Naming::kState || !column.whole || SuggestsMeter(column.name)) return Verdict::kNone;
+    if (column.is_numeric() && !named) {
+      // A switch has a 0.
+      const bool numbered = in_turn && std::ranges::count(column.numbers, 0.0) == 0;
+      return numbered && Leaps(column, series).first > 2 * kFar ? Verdict::kDoubtful : Verdict::kNone;
+    }
+    if (named && in_turn) return Verdict::kKey;
+    if (Leaps(column, series).first <= kFar) return Verdict::kNone;
     return named || turns.returns == 0 ? Verdict::kKey : Verdict::kDoubtful;
   }
 

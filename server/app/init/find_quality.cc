@@ -23,7 +23,7 @@ bool SaysGood(const std::string& text) {
 bool SaysBad(const std::string& text) {
   const std::string small = absl::AsciiStrToLower(text);
   return small.starts_with("bad") || small.starts_with("uncertain") ||
-         IsOneOf(text, "invalid questionable suspect doubtful stale");
+         IsOneOf(text, "invalid questionable suspect doubtful stale schlecht");
 }
 bool IsGoodOpcCode(const std::string& text) { return ParseNumber(text) >= 192 && ParseNumber(text) <= 219; }
 // OPC UA's codes for uncertain and bad begin here.
@@ -38,16 +38,23 @@ Texts Those(const TextCounts& counts, Test test) {
   return texts;
 }
 
+Texts Spellings(const TextCounts& counts, const char* word) {
+  Texts texts = Those(counts, [&](const std::string& text) { return IsOneOf(text, word); });
+  if (texts.empty()) texts.emplace_back(word);
+  return texts;
+}
+
 // Of a column of numbers or truth values. "q" may be a flow and "status" a pump's, so its name is not enough.
 Texts GoodCodes(const Column& column, const TextCounts& counts, bool long_form) {
   const bool truth = Those(counts, [](auto& text) { return IsOneOf(text, "true false"); }).size() == counts.size();
   const bool named =
       (HasWord(column.name, "quality qual qc") && !HasWord(column.name, "air water link signal power")) ||
-      IsOneOf(column.name, "valid isvalid good isgood statuscode") ||
+      IsOneOf(column.name, "valid isvalid validity dataintegrity good isgood statuscode") ||
       ((truth || long_form) && IsOneOf(column.name, "q ok"));
-  if (truth && long_form && IsOneOf(column.name, "bad isbad invalid questionable error")) return {"false"};
+  if (truth && long_form && IsOneOf(column.name, "bad isbad invalid questionable error"))
+    return Spellings(counts, "false");
   if (!column.whole || (!named && !(long_form && IsOneOf(column.name, "status flag")))) return {};
-  if (truth) return named ? Texts{"true"} : Texts();
+  if (truth) return named ? Spellings(counts, "true") : Texts();
   const std::string& usual = std::ranges::max_element(counts, {}, &TextCounts::value_type::second)->first;
   if (counts.contains("192")) return Those(counts, IsGoodOpcCode);
   if (counts.contains("0") && !Those(counts, IsBadOpcCode).empty()) return {"0"};
@@ -101,6 +108,8 @@ void FindQuality(Judgement& judgement) {
   Texts good = GoodTexts(flag, long_form);
   if (flag.filled < flag.texts.size()) good.emplace_back();  // OPC UA leaves a good status out
   findings.source.quality = flag.name;
+  for (size_t row = 0; row < flag.texts.size(); ++row)
+    judgement.bad[row] = std::ranges::count(good, flag.texts[row]) == 0;
   // The reader's own list has words that may come later, such as "GoodLocalOverride".
   const bool usual = std::ranges::all_of(flag.texts, [&](const std::string& text) {
     const absl::StatusOr<bool> known = IsGoodQuality(text, {});

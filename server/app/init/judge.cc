@@ -19,7 +19,7 @@
 namespace tidemill {
 namespace {
 
-constexpr char kTooMany[] = "beyond the first 32";
+constexpr char kTooMany[] = "beyond the first 32", kRowNumbers[] = "row numbers";
 
 std::vector<int> CodesOf(const Texts& texts) {
   absl::flat_hash_map<std::string, int> known;
@@ -89,7 +89,7 @@ class Casting {
     if (NamingOf(column.name) == Naming::kCalendar && !source_.time.empty()) return "other times";
     if (column.whole && !SuggestsMeter(column.name) &&
         (StepsBy(column, whole_, 1, 0.95) || StepsBy(column, series, 1, 0.95))) {
-      return "row numbers";
+      return kRowNumbers;
     }
     // A few seconds of listening do not show that a value never changes.
     return (!levels_ || beside_plain) && StepsBy(column, series, 0, 1) ? "never changing" : nullptr;
@@ -114,6 +114,13 @@ class Casting {
       } else {
         left_out_[reason].push_back(column->name);
       }
+    }
+    // A file of nothing else is meant to be forecast.
+    if (values_.empty() && left_out_.contains(kRowNumbers)) {
+      for (const Column* column : judgement_.unused) {
+        if (Hinted(column, left_out_[kRowNumbers])) values_.push_back(column);
+      }
+      left_out_.erase(kRowNumbers);
     }
   }
 
@@ -361,6 +368,7 @@ absl::Status JudgeColumns(const SurveyTable& table, const std::string& pattern, 
     topics.push_back(row.topic);
     judgement.times.push_back(row.time);
   }
+  judgement.bad.resize(topics.size());
   judgement.topics = Grouping{std::vector<int>(topics.size())}.SplitBy(CodesOf(topics));
 
   if (findings.source.format == &kJsonFormat) {

@@ -38,6 +38,7 @@ struct Judgement {
   Findings& findings;
   Columns unused;
   std::vector<Nanos> times;  // by row
+  std::vector<bool> bad;     // by row: its quality says that its values mean nothing
   Grouping topics;           // one group for a file
 
   const Column* Named(const char* words) const;

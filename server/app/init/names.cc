@@ -51,7 +51,7 @@ Naming NamingOf(const std::string& name) {
   }
   if (IsOneOf(name,
               "field fieldname entityid statisticid tag tagname tagid tagpath metric metricname variable variablename "
-              "parameter param measurand pointname datapoint signalname itemid itemname")) {
+              "varname parameter param measurand pointname datapoint signalname itemid itemname")) {
     return Naming::kField;
   }
   if (IsOneOf(
@@ -78,11 +78,12 @@ Naming NamingOf(const std::string& name) {
 bool IsHousekeeping(const std::string& name) {
   const std::vector<std::string> keys = absl::StrSplit(name, '/');
   return std::ranges::any_of(keys, [](const std::string& key) {
-    return IsOneOf(key,
-                   "# bdseq berry channel consumedairtime contextid entryid eventid fcnt fport heap id idx index "
-                   "linkquality loadavg lqi messageid mqttcount msgid no nr rec recno record recordid recordnumber "
-                   "requestid row rowid rownumber rssi seq seqno sequence sequencenumber settings sleep snr stateid "
-                   "table unnamed:0 update uptime uptimesec version wifi wifisignal");
+    return IsOneOf(
+        key,
+        "# bdseq berry channel consumedairtime contextid entryid eventid fcnt fport heap id idx index "
+        "linkquality loadavg lqi messageid mqttcount msgid no nr rec recno record recordid recordnumber "
+        "requestid row rowid rownumber rssi seq seqno sequence sequencenumber settings sleep snr stateid statuscode "
+        "table unnamed:0 update uptime uptimesec version wifi wifisignal");
   });
 }
 
@@ -90,7 +91,7 @@ bool IsPlainValue(const std::string& name) {
   return IsOneOf(name,
                  "value values v val state reading result data amount mean avg average wert messwert valeur valor "
                  "valore waarde tagvalue floatvalue doublevalue numericvalue valuenum realvalue measurevalue "
-                 "measuredvalue sensorvalue lastvalue presentvalue");
+                 "varvalue measuredvalue sensorvalue lastvalue presentvalue");
 }
 
 bool SuggestsTime(const std::string& name) {

@@ -75,6 +75,27 @@ std::string SignInValues(const SeriesPoints& points) {
   return absl::StrCat("keeps jumping between values near ", levels.front(), " and near ", levels.back());
 }
 
+// It jumps as if by chance, yet is steady from each reading to the one a few later.
+std::string SignInTurns(const SeriesPoints& points) {
+  constexpr size_t kMostTurns = 32;
+  const auto usual_step = [&](size_t lag) {
+    std::vector<double> steps;
+    for (size_t i = lag; i < points.size(); ++i) steps.push_back(std::abs(points[i].value - points[i - lag].value));
+    std::ranges::nth_element(steps, steps.begin() + std::ssize(steps) / 2);
+    return steps[steps.size() / 2];
+  };
+  if (points.size() < kEnoughPoints) return "";
+  const std::vector<double> values = SortedValues(points);
+  const double step = usual_step(1), range = values.back() - values.front();
+  const bool switched = std::abs(values[values.size() / 5]) < range / 100;
+  if (switched || step < 0.25 * range) return "";
+  for (size_t lag = 2; lag <= std::min(kMostTurns, points.size() / 5); ++lag) {
+    const double own = usual_step(lag);
+    if (own > 0 && own * 20 < step) return absl::StrCat("seems to be ", lag, " series that take turns");
+  }
+  return "";
+}
+
 // Whether a value that is never repeated would be, were it read at fixed times: it has few values, or a deadband.
 bool AvoidsRepeats(const SeriesPoints& points) {
   std::vector<double> steps;
@@ -124,8 +145,10 @@ std::vector<Nanos> GapsOf(const SeriesPoints& points) {
 }
 
 std::string SignOfMerging(const SeriesPoints& points) {
-  const std::string sign = SignInTimes(points);
-  return sign.empty() ? SignInValues(points) : sign;
+  for (const auto sign_in : {SignInTimes, SignInValues, SignInTurns}) {
+    if (std::string sign = sign_in(points); !sign.empty()) return sign;
+  }
+  return "";
 }
 
 bool ShowsMeter(const SeriesPoints& points, const std::string& name) {

@@ -36,7 +36,7 @@ class SurveyTable {
     size_t filled = 0;   // rows whose text is not empty
     size_t numeric = 0;  // rows with a number
     size_t words = 0;    // rows whose text is no number, and does not stand for a missing one
-    bool whole = true;   // no number has a fraction
+    bool whole = true;   // unless it is numeric, and some number has a fraction
 
     bool is_numeric() const { return numeric > 0 && numeric >= 4 * words; }
   };

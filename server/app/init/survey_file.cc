@@ -80,7 +80,10 @@ absl::StatusOr<Header> TryHeader(CsvRows& rows, char separator) {
     if (width + (row.starts_quoted && usual > 2) < usual || width == 0) continue;
     const bool figure = HasFigure(row);
     if (figure && ++figures > kMostWideTitles) break;
-    if (figure && (best != nullptr || std::ranges::count_if(row.cells, IsWord) * 2 < std::ssize(row.cells))) continue;
+    // Channels may be called 1, 2 and 3.
+    const bool named =
+        static_cast<size_t>(std::ranges::count_if(row.cells, IsWord)) * 2 >= width || SuggestsTime(row.cells.front());
+    if (figure && (best != nullptr || !named)) continue;
     if (best != nullptr && HeaderRank(row, usual_cells) <= HeaderRank(*best, usual_cells)) continue;
     best = &row;
     header = {{.separator = separator,

@@ -28,6 +28,7 @@ void Digest(SurveyTable::Column& column) {
     column.whole &= std::isnan(number) || number == std::floor(number);
   }
   column.distinct = codes.size();
+  column.whole |= !column.is_numeric();
 }
 
 }  // namespace

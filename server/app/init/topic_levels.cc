@@ -107,7 +107,7 @@ void TopicLevels::DropDevice(bool sure) {
   for (size_t i = 0; i < levels_.size(); ++i) {
     Level& level = levels_[i];
     if (level.text == kRestLevel) level.text = "#";
-    if (level.text == kDeviceLevel) level.text = sure || level.distinct > 1 ? "+" : topics_.front()[i];
+    if (level.text == kDeviceLevel) level.text = (sure && i > 0) || level.distinct > 1 ? "+" : topics_.front()[i];
   }
 }
 

@@ -97,6 +97,7 @@ void Trial::Take(const Sample& sample) {
   }
   Device& device = devices_[index_[sample.device]];
   const Nanos time = sample.when();
+  stated_times_ |= sample.time != kNoTime;
   if (time != kNoTime) {
     late_ += time < device.newest;
     device.newest = std::max(device.newest, time);
@@ -208,7 +209,9 @@ void Trial::ProposeKinds(Findings& findings) const {
 void Trial::ProposeRhythm(Findings& findings) const {
   Nanos quickest = kNever, slowest = 0, slowest_unheld = 0;
   bool irregular = false;
-  for (size_t input = 0; input < inputs_.size(); ++input) {
+  // Retained messages, or those of one sender, come in a burst.
+  const bool burst = !stated_times_ && Between(first_, last_) < kSecond / 2;
+  for (size_t input = 0; input < inputs_.size() && !burst; ++input) {
     std::vector<Nanos> usual;
     for (const Device& device : devices_) {
       if (const std::vector<Nanos> gaps = GapsOf(device.series[input]); !gaps.empty())
@@ -247,7 +250,7 @@ void Trial::ProposeRhythm(Findings& findings) const {
                                             : "So try resample = ",
                   Quoted(findings.resample), findings.needs_resample ? " gathers them into rows." : ".");
   } else if (slowest == 0) {
-    return findings.Note("No series has come twice, so its rhythm is not known.");
+    return findings.Note("There are too few readings to show their rhythm.");
   }
   ProposeHorizon(step, listened ? kNever : Between(first_, last_), findings);
 }

@@ -50,6 +50,7 @@ class Trial {
   absl::flat_hash_map<std::string, size_t> index_;
   size_t read_ = 0, skipped_ = 0, late_ = 0, values_ = 0, kept_ = 0;
   bool more_devices_ = false;  // than are followed
+  bool stated_times_ = false;
   Nanos first_ = kNever, last_ = kNoTime;
   std::string first_problem_, fault_;
 };

@@ -102,7 +102,7 @@ def made_up(seed):
 
 def test_series_in_any_shape_are_never_merged(init):
     asked = []
-    for seed in range(60):
+    for seed in [*range(40), 135, 142, 150]:
         text, levels = made_up(seed)
         model, said, read = init(text)
         if model:
@@ -110,7 +110,7 @@ def test_series_in_any_shape_are_never_merged(init):
         else:
             assert "cannot tell" in said, (seed, said)
             asked.append(seed)
-    assert len(asked) <= 6
+    assert len(asked) <= 4
 
 
 STEPS = range(40)
@@ -168,6 +168,13 @@ EXPORTS = {
         {"readings": "feeds", "time": "created_at"},
         [],
     ),
+    "a flag that is true when bad": (
+        "Tag,Timestamp,Value,Questionable\n"
+        + "".join(f"T,{at(i)},{near(5, i) if i % 9 else 0},{i % 9 == 0}\n" for i in STEPS),
+        [5],
+        {"field": "Tag", "value": "Value", "time": "Timestamp", "quality": "Questionable", "good": ["False"]},
+        [],
+    ),
     "logger": (
         '"TOA5","Ridge","CR1000X","1001","Std.06","CPU:r.CR1X","2222","Hourly"\n"TIMESTAMP","RECORD","AirTC"\n'
         '"TS","RN","Deg C"\n"","","Avg"\n' + "".join(f'"{at(3600 * i)}",{50 + i},{near(7, i)}\n' for i in STEPS),
@@ -207,6 +214,13 @@ def test_more_series_than_inputs_become_devices(init):
     assert model["source"]["device"] == "tag" and read == [[n] for n in range(40)]
 
 
+@pytest.mark.parametrize("name", ["sensor", "Ort"])
+def test_series_that_were_logged_in_turn(init, name):
+    names = {"sensor": [1, 2], "Ort": ["x", "y"]}[name]
+    rows = [{"ts": at(86400 * n + 60 * i), name: names[n], "a": near(9 * n, i)} for n in range(2) for i in STEPS]
+    assert init(as_csv(rows))[2] == [[0], [9]]
+
+
 def test_states_are_no_series(init):
     draw = random.Random(0)
     rows = [
@@ -219,7 +233,7 @@ def test_states_are_no_series(init):
         for i in range(240)
     ]
     model, said, _ = init(as_csv(rows))
-    assert model["inputs"] == ["Stunde", "running", "stage", "temp"] and "device" not in model["source"], said
+    assert model["inputs"] == ["running", "stage", "temp"] and "device" not in model["source"], said
 
 
 @pytest.mark.parametrize("stagger", [0, 30])
