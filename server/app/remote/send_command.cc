@@ -9,6 +9,7 @@
 #include <iostream>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "app/remote/remote.h"
 #include "base/log.h"
@@ -32,7 +33,7 @@ class Sender {
  public:
   Sender(const Remote& remote, Schema schema, const SendArgs& args, std::ostream& out)
       : schema_(std::move(schema)),
-        layout_(schema_, remote.resampled, args.output, args.output_format),
+        layout_(answering_, remote.resampled, args.output, args.output_format),
         path_(args.output),
         audit_(schema_, remote.files),
         out_(out << PackedFor(path_, layout_.Header())),
@@ -107,13 +108,14 @@ class Sender {
     lock.unlock();
 
     if (!response.error().empty()) refusal_.Update(absl::FailedPreconditionError(response.error()));
+    if (response.batch().has_schema()) FollowSchema(response.batch().schema());
     auto unread = rows.unread.begin();
     auto answer = response.batch().results().begin();
     for (size_t row = 0; row < rows.count; ++row) {
       if (unread != rows.unread.end() && unread->first == row) {
         Write(unread++->second);
       } else if (answer != response.batch().results().end()) {
-        FromProto(schema_, *answer++, result_);
+        FromProto(answering_, *answer++, result_);
         Write(result_);
       }
     }
@@ -121,15 +123,28 @@ class Sender {
     text_.clear();
   }
 
+  // A reload may change the model meanwhile. The rows still go, but a table cannot change its columns.
+  void FollowSchema(const v1::Schema& schema) {
+    const std::string bytes = schema.SerializeAsString();
+    if (std::exchange(answering_bytes_, bytes) == bytes) return;
+    const std::string header = layout_.Header();
+    answering_ = FromProto(schema);
+    if (layout_.Header() == header) return;
+    writes_ = false;
+    refusal_.Update(absl::FailedPreconditionError(
+        "a reload changed the results' columns, so the table lacks the rows that were answered after it"));
+  }
+
   void Write(const Result& result) {
     ++counts_[static_cast<size_t>(result.outcome)];
     if (result.outcome == Outcome::kRejected) log_(Severity::kWarning, [&] { return "rejected: " + result.reason; });
-    layout_.Append(result, text_);
+    if (writes_) layout_.Append(result, text_);
   }
 
   const Schema schema_;
   const size_t most_rows_ =
       std::min(kBatchRows, kBatchNumbers / (1 + schema_.predicted_numbers() + schema_.inputs.size()));
+  Schema answering_ = schema_;  // that of the last response; the stream's thread has it
   const ResultFile layout_;
   const std::string path_;
   RowAudit audit_;
@@ -141,6 +156,8 @@ class Sender {
 
   // The stream's thread has these until Finish.
   std::ostream& out_;
+  std::string answering_bytes_;
+  bool writes_ = true;
   Result result_;
   std::string text_;
   std::array<uint64_t, kOutcomeNames.size()> counts_ = {};

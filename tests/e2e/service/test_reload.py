@@ -3,13 +3,14 @@
 import json
 import shutil
 import signal
+import subprocess
 from contextlib import ExitStack
 
 import grpc
 import pytest
 from incident_rig import COOL, HOT, Hook, Plant, limited, states
 from reload_rig import Load, at_gate, changed, edit, folder_of, make_gate, reload, small, wired
-from rig import PATIENCE, Service, reading, sample, tidemill, wait_for
+from rig import PATIENCE, TIDEMILL, Service, json_lines, reading, sample, tidemill, wait_for
 
 
 def watch(service, model):
@@ -234,6 +235,27 @@ def test_incidents_stay_and_follow_new_limits_and_sinks(serve):
         wait_for(lambda: first.story()[-1] == ("new", "open"), "the new sink")
         assert second.story() == [("hot", "resolved")] and not stream.done()
         stream.cancel()
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_send_follows_a_new_horizon_or_says_that_its_table_cannot(serve, tmp_path, form):
+    output = tmp_path / f"results.{form}"
+    service = serve(small("m", 'horizon = 3\nsource = { time = "time" }'))
+    command = [TIDEMILL, "send", "-", "--config", service.config, "--server", service.grpc, "--output", output]
+    rows = [json.dumps(reading(step)) + "\n" for step in range(600)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as send:
+        send.stdin.write("".join(rows[:-5]))
+        send.stdin.flush()
+        wait_for(service.count, "the first rows")
+        edit(service, "horizon = 3", "horizon = 2")
+        reload(service)
+        errors = send.communicate("".join(rows[-5:]), timeout=PATIENCE)[1]
+    assert service.count() == len(rows)
+    if form == "csv":
+        assert send.returncode == 1 and "a reload changed the results' columns" in errors
+    else:
+        steps = [len(each["forecast"]["b"]["value"]) for each in json_lines(output.read_text())]
+        assert send.returncode == 0 and (len(steps), steps[0], steps[-1]) == (len(rows), 3, 2)
 
 
 def test_sighup_during_the_start_waits_for_its_end(tmp_path):
