@@ -8,7 +8,7 @@ proto_library(event_proto ROOT ${PROJECT_SOURCE_DIR}/server FILES formats/result
 tidemill_library(formats
   SOURCES files/file_reader.cc files/input_file.cc
           files/file_kinds.cc files/joined_rows.cc files/row_audit.cc files/sorted_rows.cc
-          mapping/long_form.cc mapping/quality.cc text/compact_date.cc
+          mapping/long_form.cc mapping/quality.cc mapping/record_series.cc text/compact_date.cc
           files/csv/csv_layout.cc files/csv/csv_reader.cc files/csv/csv_rows.cc
           files/json/json_reader.cc files/json/json_rows.cc
           mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc

@@ -196,7 +196,7 @@ void TimeSurvey::Observe(Record record, uint64_t line) {
 }
 
 absl::Status TimeSurvey::status() const {
-  // Timestamps at any steady pace leave the range of a minute, an hour or a day sooner.
+  // Timestamps at any usual pace leave the range of a minute, an hour or a day sooner.
   constexpr size_t kSurelyDates = 64;
   if (doubtful_ * 2 > stated_) return first_error_;
   if (layouts_ == 0 || dates_.size() < kSurelyDates) return absl::OkStatus();

@@ -96,7 +96,7 @@ class RecordMapper {
   absl::StatusOr<bool> IsGood(Record record) const;
   // Puts a record of the long form in `wide_`, with its value in the places of its series.
   absl::Status Widen(Record record);
-  void Unavail(Record record, Sample& sample);
+  void MarkUnavailable(Record record, Sample& sample);
   RecordMapper(const Schema& schema, const SourceOptions& source);
   std::vector<int> AddFields(const std::vector<std::string>& names, bool numeric, bool required);
   std::vector<int> AddLists(const std::vector<std::string>& names);

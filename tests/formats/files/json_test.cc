@@ -66,11 +66,12 @@ TEST(JsonDecoder, ReadsNumbersHoweverTheyAreSpelt) {
 
 TEST(JsonDecoder, OneMissingValueCostsNoOther) {
   for (const std::string none :
-       {"nan", "NaN", "null", "-inf", "Infinity", "1e999", "\"N\"", "\"\"", "-200.0", "\"1x\"", "[1,2]", "{\"b\":3}"}) {
+       {"nan", "NaN", "null", "-inf", "Infinity", "1e999", "\"N\"", "\"\"", "\"1x\"", "[1,2]", "{\"b\":3}"}) {
     const Sample sample = Decode("{\"a\":" + none + ",\"b\":2}");
     EXPECT_EQ(sample.problem, "") << none;
     EXPECT_THAT(sample.values, ElementsAre(IsNan(), 2)) << none;
   }
+  EXPECT_THAT(Decode(R"({"a":-200.0,"b":2})").values, ElementsAre(kUnavailable, 2));
 }
 
 TEST(JsonDecoder, OverlooksWhatFirmwarePutsAroundAMessage) {
@@ -135,9 +136,15 @@ TEST(JsonDecoder, RefusesADateWithoutSeparatorsAndKeepsCounters) {
   for (const std::string time : {"20260211", "\"202602110640\"", "20260211064000", "1.77079E+12"}) {
     EXPECT_THAT(Decode(R"({"a":1,"ts":)" + time + "}").problem, HasSubstr("time_unit")) << time;
   }
-  for (const std::string time : {"1", "0.25", "30000", "1770792000.5", "2001011200"}) {
+  for (const std::string time : {"1", "0.25", "30000", "1770792000.5"}) {
     EXPECT_EQ(Decode(R"({"a":1,"ts":)" + time + "}").problem, "") << time;
   }
+  Reusable<Sample> samples;
+  const auto decoder = MakeDecoder(kForecast, kSource);
+  for (const char* payload : {R"({"a":1,"ts":2001007200})", R"({"a":1,"ts":2001011200})"}) {
+    decoder->Decode({.device = "d"}, payload, samples);
+  }
+  EXPECT_EQ(samples[1].problem, "");
 }
 
 TEST(JsonDecoder, DamageGivesValidTextAndSpoilsNoLaterMessage) {

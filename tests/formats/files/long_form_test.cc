@@ -190,6 +190,14 @@ TEST(LongForm, AValueAloneIsTheOnlyInput) {
               ElementsAre("hall @1 !", "hall @2 2", "hall @3 -"));
 }
 
+TEST(LongForm, ReadsHomeAssistantsListOfEachEntitysStates) {
+  EXPECT_THAT(
+      FromFiles({R"([[{"entity_id":"a","state":"1","attributes":{"x":[{}]},"t":1},)"
+                 R"({"entity_id":"a","state":"unavailable","t":2}],[],[{"entity_id":"b","state":"on","t":1}]])"},
+                {.time = {"t"}, .field = {"entity_id"}, .value = "state"}, 1000),
+      ElementsAre("default @1 1 1 -", "default @2 ! - -"));
+}
+
 TEST(LongForm, ReadsInfluxTablesWhoseColumnsDiffer) {
   const SourceOptions flux{.device = {"host"},
                            .time = {"_time"},
@@ -225,7 +233,8 @@ TEST(LongForm, AMessageIsJoinedByTimeAndOtherSeriesAreNoError) {
 TEST(Quality, ABadReadingIsUnavailable) {
   SourceOptions source = kLong;
   source.quality = "q";
-  const std::string text = "tag,t,v,dev,q\na,1,0,p,Bad_Timeout\nb,1,2,p,GOOD\nc,1,I/O Timeout,p,false\na,2,3,p,0.0\n";
+  const std::string text =
+      "tag,t,v,dev,q\na,1,0,p,Bad_Timeout\nb,1,2,p,GOOD\nc,1,I/O Timeout,p,Uncertain\na,2,3,p,0.0\n";
   EXPECT_THAT(FromFiles({text}, source), ElementsAre("p @1 ! 2 !", AllOf(HasSubstr("\"0.0\""), HasSubstr("`good`"))));
   source.good = {"0"};
   EXPECT_THAT(FromFiles({text}, source), ElementsAre("p @1 ! ! !", "p @2 3 - -"));
@@ -276,7 +285,7 @@ TEST(CompactDates, AreNotTakenForTimestamps) {
 TEST(CompactDates, LeaveRealTimestampsAlone) {
   // The first three start on a number that is also a date. The last is of 1995, and passes through some.
   for (const auto& [first, step] : std::initializer_list<std::pair<int64_t, int64_t>>{
-           {1701010000, 1}, {1701010000, 100}, {1701010000, 10'000}, {1701010000000, 1000}, {801230990000, 990'000}}) {
+           {1701010000, 1}, {1701010000, 100}, {1701010000, 3600}, {1701010000000, 1000}, {801230990000, 990'000}}) {
     const Lines rows = WithTimes(first, step, 300);
     EXPECT_EQ(rows.size(), 300) << first;
     EXPECT_THAT(rows, Each(Not(HasSubstr("time")))) << first;

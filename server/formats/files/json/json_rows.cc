@@ -14,6 +14,9 @@ bool StartsList(std::string_view line) {
   return line == "[" || (line.starts_with('[') && Trimmed(line.substr(1)).starts_with('{'));
 }
 
+// As Home Assistant's API gives a list of states for each entity.
+bool StartsLists(std::string_view line) { return line.starts_with('[') && StartsList(Trimmed(line.substr(1))); }
+
 // Follows an object's brackets, to tell where the next row begins if this one was cut short.
 class Outline {
  public:
@@ -44,12 +47,12 @@ bool JsonRows::Suits(std::string_view path, InputFile& file) {
   if (name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.ends_with(".json")) return true;
   if (name.ends_with(".csv") || name.ends_with(".tsv")) return false;
   const std::string_view line = file.FirstLine();
-  return line.starts_with('{') || StartsList(line);
+  return line.starts_with('{') || StartsList(line) || StartsLists(line);
 }
 
 JsonRows::JsonRows(std::unique_ptr<InputFile> file) : file_(std::move(file)) {
   const std::string_view line = file_->FirstLine();
-  by_object_ = line == "{" || (StartsList(line) && !line.ends_with(']'));
+  by_object_ = line == "{" || StartsLists(line) || (StartsList(line) && !line.ends_with(']'));
 }
 
 bool JsonRows::EndsObject(char byte) {
