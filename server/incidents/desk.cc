@@ -46,7 +46,7 @@ struct FalseAlarm final : Command {
 
 class RunningDesk final : public IncidentDesk, private Watcher, private IncidentKeeper {
  public:
-  RunningDesk(Model& model, const IncidentOptions& options, std::unique_ptr<Ledger> ledger, int worker)
+  RunningDesk(Model& model, const IncidentOptions& options, std::unique_ptr<IncidentLedger> ledger, int worker)
       : model_(model),
         name_(model.schema().model),
         worker_(worker),
@@ -333,7 +333,7 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
 }  // namespace
 
 std::unique_ptr<IncidentDesk> IncidentDesk::Create(Model& model, const IncidentOptions& options,
-                                                   std::unique_ptr<Ledger> ledger, int worker) {
+                                                   std::unique_ptr<IncidentLedger> ledger, int worker) {
   return std::make_unique<RunningDesk>(model, options, std::move(ledger), worker);
 }
 

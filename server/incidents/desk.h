@@ -14,7 +14,7 @@
 namespace tidemill {
 
 class IncidentReceiver;
-class Ledger;
+class IncidentLedger;
 class Model;
 
 // A model's incidents, as the transports see them. Its thread stores the model's records, keeps the store in step with
@@ -27,7 +27,7 @@ class IncidentDesk {
 
   // Before the model recovers, and the model must outlive it. `worker` is 0 outside a cluster.
   static std::unique_ptr<IncidentDesk> Create(Model& model, const IncidentOptions& options,
-                                              std::unique_ptr<Ledger> ledger, int worker);
+                                              std::unique_ptr<IncidentLedger> ledger, int worker);
   // Stops.
   virtual ~IncidentDesk() = default;
 

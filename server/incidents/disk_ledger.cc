@@ -15,7 +15,7 @@ namespace {
 // Entries are under their numbers, from 1. The snapshot is under 0, and so comes first.
 std::string LedgerKey(uint64_t number) { return absl::StrCat(absl::Dec(number, absl::kZeroPad20)); }
 
-class DiskLedger final : public Ledger {
+class DiskLedger final : public IncidentLedger {
  public:
   explicit DiskLedger(Path folder) : folder_(std::move(folder)) {}
 
@@ -103,6 +103,6 @@ class DiskLedger final : public Ledger {
 
 }  // namespace
 
-std::unique_ptr<Ledger> MakeDiskLedger(Path folder) { return std::make_unique<DiskLedger>(std::move(folder)); }
+std::unique_ptr<IncidentLedger> MakeDiskLedger(Path folder) { return std::make_unique<DiskLedger>(std::move(folder)); }
 
 }  // namespace tidemill

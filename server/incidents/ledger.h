@@ -11,7 +11,7 @@ namespace tidemill {
 
 // A lasting row of entries, which all its readers get in the same order. A snapshot can take the place of its
 // beginning. For one thread.
-class Ledger {
+class IncidentLedger {
  public:
   // An error of these ends the reading.
   class Reader {
@@ -22,7 +22,7 @@ class Ledger {
     virtual absl::Status Apply(std::string_view entry) = 0;
   };
 
-  virtual ~Ledger() = default;
+  virtual ~IncidentLedger() = default;
 
   // Gives `reader` what has come since the last call, or with `to_the_end` all that anybody has appended. That is
   // needed at first, and after any call has failed.
@@ -34,6 +34,6 @@ class Ledger {
 };
 
 // A single process's, in `folder`, which it makes at the first reading.
-std::unique_ptr<Ledger> MakeDiskLedger(Path folder);
+std::unique_ptr<IncidentLedger> MakeDiskLedger(Path folder);
 
 }  // namespace tidemill

@@ -41,7 +41,7 @@ absl::Status ReadVersioned(std::string_view bytes, Stored& stored) {
 
 }  // namespace
 
-IncidentStore::IncidentStore(std::string model, int worker, std::unique_ptr<Ledger> ledger, Doorbell& writer)
+IncidentStore::IncidentStore(std::string model, int worker, std::unique_ptr<IncidentLedger> ledger, Doorbell& writer)
     : model_(std::move(model)), worker_(worker), ledger_(std::move(ledger)), writer_(writer) {}
 
 void IncidentStore::Queue(std::span<const Incident> records) {

@@ -21,10 +21,10 @@ namespace tidemill {
 
 // A book, the ledger that it follows from, and the changes that are on their way there. Nothing is in the book before
 // it is safe in the ledger. One thread, the writer, does all the waiting on the ledger.
-class IncidentStore final : private Ledger::Reader {
+class IncidentStore final : private IncidentLedger::Reader {
  public:
   // It rings `writer` for each change that is queued.
-  IncidentStore(std::string model, int worker, std::unique_ptr<Ledger> ledger, Doorbell& writer);
+  IncidentStore(std::string model, int worker, std::unique_ptr<IncidentLedger> ledger, Doorbell& writer);
 
   // For any thread. A ticket counts the changes that have been queued.
 
@@ -45,7 +45,7 @@ class IncidentStore final : private Ledger::Reader {
 
   // For the writer, which must begin with a Refresh, and do that again after an error.
 
-  // As Ledger::Read.
+  // As IncidentLedger::Read.
   absl::Status Refresh(bool to_the_end);
   // Appends the queued changes up to `ticket`.
   absl::Status Flush(uint64_t ticket);
@@ -66,7 +66,7 @@ class IncidentStore final : private Ledger::Reader {
 
   const std::string model_;
   const int worker_;
-  const std::unique_ptr<Ledger> ledger_;
+  const std::unique_ptr<IncidentLedger> ledger_;
   Doorbell& writer_;
   bool whole_ = false;  // the ledger has been read to its end since the last error
   bool troubled_ = false;

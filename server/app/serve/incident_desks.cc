@@ -30,8 +30,8 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeReceiver(const SinkOptions
 absl::Status IncidentDesks::Open(std::vector<ServedModel>& models) {
   for (ServedModel& served : models) {
     const std::string& name = served.model->schema().model;
-    std::unique_ptr<Ledger> ledger = nats_ != nullptr ? cluster::MakeNatsLedger(*nats_, *config_.cluster, name)
-                                                      : MakeDiskLedger(Path(served.folder) / "incidents");
+    std::unique_ptr<IncidentLedger> ledger = nats_ != nullptr ? cluster::MakeNatsLedger(*nats_, *config_.cluster, name)
+                                                              : MakeDiskLedger(Path(served.folder) / "incidents");
     desks_.push_back(IncidentDesk::Create(*served.model, config_.incidents, std::move(ledger), std::max(worker_, 0)));
     served.incidents = desks_.back().get();
     if (served.output.alert_topic.empty()) continue;

@@ -32,7 +32,7 @@ struct SnapshotPiece {
   std::string bytes;
 };
 
-class NatsLedger final : public Ledger {
+class NatsLedger final : public IncidentLedger {
  public:
   NatsLedger(const Nats& nats, const ClusterOptions& options, const std::string& model)
       : nats_(nats), names_(options.name, model, options.partitions), replicas_(options.replicas) {}
@@ -167,7 +167,8 @@ class NatsLedger final : public Ledger {
 
 }  // namespace
 
-std::unique_ptr<Ledger> MakeNatsLedger(const Nats& nats, const ClusterOptions& options, const std::string& model) {
+std::unique_ptr<IncidentLedger> MakeNatsLedger(const Nats& nats, const ClusterOptions& options,
+                                               const std::string& model) {
   return std::make_unique<NatsLedger>(nats, options, model);
 }
 

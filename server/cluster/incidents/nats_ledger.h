@@ -15,7 +15,8 @@ class Nats;
 
 // One stream, which every worker appends to and reads. A snapshot goes into it in pieces, and only then is what it
 // stands for purged, so a reader that finds a gap also finds a snapshot that spans it. `nats` must outlive the ledger.
-std::unique_ptr<Ledger> MakeNatsLedger(const Nats& nats, const ClusterOptions& options, const std::string& model);
+std::unique_ptr<IncidentLedger> MakeNatsLedger(const Nats& nats, const ClusterOptions& options,
+                                               const std::string& model);
 
 // Publishes for the MQTT clients of NATS, and returns how many of the first it has stored.
 size_t PublishAcknowledged(const Nats& nats, std::span<const SinkRecord> records);
