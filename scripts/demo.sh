@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a broker, the service and a simulated fleet on loopback, and shows the model learning.
+# Runs a broker, the service and a simulated fleet on loopback, and shows its forecasts and incidents.
 # Usage, from the repository's root: scripts/demo.sh [--seconds N]. TIDEMILL names the executable.
 set -euo pipefail
 
@@ -60,10 +60,10 @@ for _ in {1..10}; do
 done
 [[ $broker ]] || fail "Mosquitto did not start"
 
-# The live page gets its usual port, or if that is taken any.
+# The console gets its usual port, or if that is taken any.
 for page in 9464 0; do
-  sed -E "s/:1883/:$port/; s/:50051/:0/; s/:9464/:$page/; s|^data_dir.*|data_dir = \"$folder/data\"|
-          /^inputs/a horizon = 8" deploy/examples/forecast.toml >"$folder/tidemill.toml"
+  sed -E "s/:1883/:$port/; s/:50051/:0/; s/:9464/:$page/; s|^data_dir.*|data_dir = \"$folder/data\"|" \
+    deploy/examples/water.toml >"$folder/tidemill.toml"
   "$tidemill" serve --config "$folder/tidemill.toml" >"$folder/service.log" 2>&1 &
   service=$!
   await "$service" "$folder/service.log" 'serving gRPC' && break
@@ -74,28 +74,35 @@ for text in 'serving gRPC' 'broker .*-out$' 'broker .* as tidemill-[0-9a-f]*$'; 
 done
 read -r grpc http < <(sed -nE 's/.*serving gRPC on (.*) and HTTP on (.*)/\1 \2/p' "$folder/service.log")
 
+now=$(date +%s)
+echo "Twelve made-up water districts hand in their last three weeks."
+python3 scripts/demo_fleet.py past "$now" >"$folder/past.jsonl"
+"$tidemill" send "$folder/past.jsonl" --config "$folder/tidemill.toml" --server "$grpc" --output /dev/null \
+  >"$folder/past.log" 2>&1 || fail "the past could not be sent"
+
 cat <<TEXT
-100 simulated boilers report over gRPC and 100 over MQTT, and one model learns from all while it answers.
+They now report over MQTT at an hour a second, and each reading gets a forecast of the next day.
+Soon a main will burst, a pump will fail and a sensor will freeze.
 
   Watch it at http://$http/
 
-An error below 1 beats repeating the last value. Ctrl-C stops. Meanwhile, try:
-  $tidemill predict --server $grpc --device mqtt-7
-  $tidemill profile --server $grpc
-  mosquitto_sub -p $port -t tidemill/boiler/mqtt-7
-  mosquitto_pub -p $port -t plant/grpc-0/data -m '{"temp": 160}'  # after a minute, this raises an alert
-  curl http://$http/metrics
+Ctrl-C stops. Meanwhile, try:
+  $tidemill devices --server $grpc --order error
+  curl http://$http/api/v1/models/water/devices/centre/forecast
+  mosquitto_sub -p $port -t tidemill/water/centre
 
 TEXT
 
-for via in grpc mqtt; do
-  "$tidemill" simulate --server "$grpc" --via "$via" --prefix "$via" --devices 100 --rate 1000 --seconds 1e9 \
-    >"$folder/$via.log" 2>&1 &
-  clients+=($!)
-done
-"$tidemill" status --server "$grpc" --every 1 &
+mkfifo "$folder/readings" "$folder/incidents"
+mosquitto_sub -p "$port" -q 1 -t 'tidemill/incidents/#' >"$folder/incidents" &
 clients+=($!)
-sleep "$seconds.2" &
+sed -uE 's/.*"device":"([^"]*)".*"state":"([a-z]*)".*"summary":"([^"]*)".*/\1, \2: \3/' <"$folder/incidents" &
+clients+=($!)
+python3 scripts/demo_fleet.py live "$now" >"$folder/readings" &
+clients+=($!)
+mosquitto_pub -p "$port" -q 1 -t water/readings -l <"$folder/readings" &
+clients+=($!)
+sleep "$seconds" &
 clients+=($!)
 timer=$!
 

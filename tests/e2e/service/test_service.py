@@ -96,8 +96,8 @@ def group_members(group):
 
 
 @pytest.mark.parametrize("ending", ["time", "interrupt"])
-def test_the_demo_shows_progress_and_leaves_nothing_running(ending):
-    command = [ROOT / "scripts/demo.sh", "--seconds", "3" if ending == "time" else str(PATIENCE)]
+def test_the_demo_opens_an_incident_and_leaves_nothing_running(ending):
+    command = [ROOT / "scripts/demo.sh", "--seconds", "1" if ending == "time" else str(PATIENCE)]
     demo = subprocess.Popen(
         command,
         cwd=ROOT,
@@ -110,15 +110,14 @@ def test_the_demo_shows_progress_and_leaves_nothing_running(ending):
     try:
         page = next(found[1] for line in demo.stdout if (found := re.search(r"Watch it at (\S+)", line)))
         assert "<title>Tidemill" in http_get(page)[1]
-        line = next(line for line in demo.stdout if re.search(r"loss \d.* error \d", line))
-        assert re.search(r"[1-9][\d,]* samples/s", line)
         if ending == "interrupt":
+            assert next(line for line in demo.stdout if line.startswith("riverside, open: flow"))
             os.killpg(demo.pid, signal.SIGINT)
         rest = demo.stdout.read()
         assert demo.wait(PATIENCE) == 0
         assert not group_members(demo.pid)
         if ending == "time":
-            assert re.search(r"connected; [1-9][\d,]* received", rest) and re.search(r"devices +200;", rest)
+            assert re.search(r"connected; [1-9][\d,]* received", rest) and re.search(r"devices +12;", rest)
     finally:
         if group_members(demo.pid):
             os.killpg(demo.pid, signal.SIGKILL)
