@@ -1,8 +1,8 @@
 """Runs clang-tidy on every C++ source of a build folder, and remembers which came out clean.
 
-Most of clang-tidy's time goes on the libraries' headers, so sources with the same flags are checked as one file. They
-are pasted into it and not included, since some checks look only at the main file. A joint check can only clear a
-source: whatever it doubts is checked again alone, and only those findings are printed.
+Most of clang-tidy's time goes on the libraries' headers, so sources that use the same large ones are checked as
+one file. They are pasted into it and not included, since some checks look only at the main file. A joint check can
+only clear a source: whatever it doubts is checked again alone, and only those findings are printed.
 """
 
 import argparse
@@ -21,13 +21,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate, chain, pairwise, starmap
 from pathlib import Path
 
 CHECKS = Path(__file__).resolve().parents[1] / ".clang-tidy"
 TIDY = "clang-tidy-19"
 COMPILER = "clang++-19"
 CODE_GENERATION = re.compile(r"-O\d|-fPI[CE]|-fno-trapping-math")
+# Folders of server/ that are checked together. As one file, all of them would take too much memory.
+FAMILIES = {
+    "base": 1,
+    "compute": 1,
+    "learn": 1,
+    "cluster": 2,
+    "incidents": 2,
+    "pipeline": 2,
+    "store": 2,
+    "transport": 2,
+}
 UNQUALIFIED = re.compile(r"(?<![\w.])(?<!->)(?<!::)k?[A-Z]\w*")
 DECLARED = re.compile(r"^(?=[\w\[])[^=;{\n]*?[ *&](k?[A-Z]\w*)(?=[(\[;]| =| ?\{| : | final)", re.M)
 
@@ -94,7 +105,8 @@ class JointFile:
 
     def flags(self) -> list[str]:
         folders = dict.fromkeys(source.path.parent for source in self.sources)
-        return [*self.sources[0].flags, *(f"-iquote{folder}" for folder in folders)]
+        every = chain.from_iterable(dict.fromkeys(source.flags for source in self.sources))
+        return [*every, *(f"-iquote{folder}" for folder in folders)]
 
     def source_at(self, line: str) -> Source:
         return self.sources[bisect.bisect_left(self.last_lines, int(line))]
@@ -151,7 +163,7 @@ def clashing(sources: list[Source]) -> set[Source]:
 
 
 def batches(sources: list[Source]) -> list[list[Source]]:
-    """Divides sources of the same flags into lists that compile as one file."""
+    """Divides sources into lists that compile as one file."""
     later = clashing(sources) if len(sources) > 1 else set()
     if not later:
         return [sources]
@@ -185,13 +197,27 @@ def clean_alone(source: Source) -> bool:
     return done.returncode == 0
 
 
+def company(source: Source) -> object:
+    """What a source must have in common with those that it is checked with."""
+    # A macro or a pragma would reach into the sources after it.
+    if re.search(r"^\s*#\s*(define|undef|pragma)\b", text(source.path), re.M):
+        return source
+    if re.search(r"^int main\(", text(source.path), re.M):
+        return source
+    if any("cuda" in flag for flag in source.flags):  # the emulation has headers of the same names
+        return source.flags
+    parts = source.path.relative_to(source.build.parent).parts
+    generated = any(header.name.endswith(".pb.h") for header in headers(source))
+    if parts[0] == "tests" or generated:
+        return parts[0] == "tests", generated
+    return FAMILIES.get(parts[1])
+
+
 def groups(sources: list[Source]) -> list[list[Source]]:
     """The largest first, so that no core is left with a long job at the end."""
     alike: dict[object, list[Source]] = defaultdict(list)
     for source in sources:
-        # A macro or a pragma would reach into the sources after it.
-        leaks = re.search(r"^\s*#\s*(define|undef|pragma)\b", text(source.path), re.M)
-        alike[source if leaks else source.flags].append(source)
+        alike[company(source)].append(source)
     return sorted(alike.values(), key=len, reverse=True)
 
 

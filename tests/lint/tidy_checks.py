@@ -61,8 +61,8 @@ class TidyTest(unittest.TestCase):
         self.assertEqual(self.check(**files), (set(), 2, 0))
 
     def test_sources_that_clash_are_checked_apart(self):
-        main = "int main() { return 0; }"
-        self.assertEqual(self.check(a_cc=main, b_cc=main, c_cc="int c;"), (set(), 2, 1))
+        same = "int one() { return 1; }"
+        self.assertEqual(self.check(a_cc=same, b_cc=same, c_cc="int c;"), (set(), 2, 1))
 
     def test_a_macro_hides_nothing_in_a_later_source(self):
         found, *_ = self.check(a_cc="#define QUIET", b_cc="#ifndef QUIET\nint* pointer = 0;\n#endif")
