@@ -1,6 +1,6 @@
 # A broker, Tidemill, a simulated fleet, Prometheus and Grafana. From the repository's root:
 #   docker compose -f docker/compose.yaml up --build
-# The live page is then at http://localhost:9464 and the dashboard at http://localhost:3000.
+# The console is then at http://localhost:9464 and the dashboard at http://localhost:3000.
 #
 # Nothing here has a password, so every port is published on loopback only. docs/how-to/install.md says how to go further.
 

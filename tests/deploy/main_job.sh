@@ -48,7 +48,7 @@ tidemill --version
 [[ $(LC_ALL=C.UTF-8 locale charmap) == UTF-8 ]] || fail "no C.UTF-8 locale, by which text is split into words"
 tidemill simulate --server "$grpc" --devices 10 --rate 2000 --seconds 5
 [[ $(tidemill predict --server "$grpc" --device sim-3 --json) == *'"forecast":{"a":{"value":['* ]] || fail "no forecast"
-[[ $(get /static/chart.min.js) == *Chart.js* ]] || fail "no live page"
+[[ $(get /static/chart.min.js) == *Chart.js* ]] || fail "no console"
 [[ ${CLIENT:-} ]] && { "$CLIENT" "$grpc" || fail "the C++ client failed"; }
 stop
 

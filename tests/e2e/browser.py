@@ -9,6 +9,8 @@ import subprocess
 
 from rig import PATIENCE, wait_for
 
+HOSTILE = "<script>window.hacked=1</script><img src=x onerror='window.hacked=1'>\"&#%+/é\\"
+
 
 class Browser:
     def __init__(self, folder):
@@ -84,3 +86,23 @@ class Browser:
             self.process.wait(PATIENCE)
         finally:
             self.process.kill()
+
+
+def shows(page, element, text):
+    page.until(f"document.getElementById('{element}').textContent.includes({json.dumps(text)})")
+
+
+def line(page, label, length):
+    """The values of one line of the large chart, once there are that many."""
+    data = f"Chart.getChart('trace').data.datasets.find(({{label}}) => label === '{label}')?.data"
+    return page.until(f"{data}?.length === {length} && {data}.map(({{y}}) => y)")
+
+
+def pick(page, element, value):
+    page.run(f"{element}.value = {json.dumps(value)}; {element}.dispatchEvent(new Event('change'))")
+
+
+def click(page, selector, text):
+    """Clicks the first such element that has this text, once there is one."""
+    every = f"[...document.querySelectorAll({json.dumps(selector)})]"
+    page.until(f"(found => found && !found.click())({every}.find((each) => each.textContent === {json.dumps(text)}))")

@@ -9,7 +9,7 @@
 
 namespace tidemill {
 
-// Serves /metrics, /healthz, /readyz and the live page until it is destroyed.
+// Serves /metrics, /healthz, /readyz and the console until it is destroyed.
 class HttpServer {
  public:
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const ServerOptions& options, ServiceState& state);

@@ -14,7 +14,7 @@
 
 namespace tidemill {
 
-// What the live page and the devices' metrics show of one model: the recent past of a few devices, and the latest
+// What the console and the devices' metrics show of one model: the recent past of a few devices, and the latest
 // alerts. A result of any other device costs one look-up in a small table. Thread-safe.
 class LiveFeed final : public Watcher {
  public:

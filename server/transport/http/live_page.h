@@ -1,4 +1,4 @@
-// The live page's files, and the JSON that it polls for. That JSON is the page's own and no API.
+// The console's files, and the JSON that it polls for. That JSON is the page's own and no API.
 #pragma once
 
 #include <absl/status/statusor.h>

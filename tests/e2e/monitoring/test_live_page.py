@@ -1,52 +1,17 @@
-"""The page at /, in Chromium, and the routes that feed it."""
+"""The console's chart of the latest samples, in Chromium, and the routes that feed it."""
 
 import http.client
 import json
 import math
-import platform
 import random
 import urllib.parse
 
 import pytest
-from browser import Browser
+from browser import HOSTILE, click, line, pick, shows
 from rig import FORECAST, LABELLED, sample, wait_for
 
-HOSTILE = "<script>window.hacked=1</script><img src=x onerror='window.hacked=1'>\"&#%+/é\\"
 TOKEN = "a-token-for-reading"
 AHEAD = FORECAST.replace('inputs = ["a", "b"]', 'inputs = ["a", "b"]\ntargets = ["b", "a"]\nhorizon = 3')
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    if platform.freedesktop_os_release()["ID"] != "debian":
-        pytest.skip("only Debian packages chromium-headless-shell")
-    browser = Browser(tmp_path_factory.mktemp("chromium"))
-    yield browser
-    browser.quit()
-
-
-@pytest.fixture
-def page(chromium):
-    yield chromium
-    assert not chromium.run("window.hacked")
-    assert not chromium.seen("Runtime.exceptionThrown")
-    assert not [each for each in chromium.seen("Log.entryAdded") if each["entry"]["source"] == "security"]
-    chromium.close_tab()
-
-
-def shows(page, element, text):
-    page.until(f"document.getElementById('{element}').textContent.includes({json.dumps(text)})")
-
-
-def line(page, label, length):
-    """The values of one line of the large chart, once there are that many."""
-    data = f"Chart.getChart('trace').data.datasets.find(({{label}}) => label === '{label}')?.data"
-    page.until(f"{data}?.length === {length}")
-    return [point["y"] for point in page.run(data)]
-
-
-def pick(page, element, value):
-    page.run(f"{element}.value = {json.dumps(value)}; {element}.dispatchEvent(new Event('change'))")
 
 
 def live(service, route, **query):
@@ -56,7 +21,7 @@ def live(service, route, **query):
 
 def test_the_chart_moves_with_the_results_of_a_device_with_a_hostile_name(serve, page):
     service = serve(AHEAD)
-    page.open(f"http://{service.http}/")
+    page.open(f"http://{service.http}/#span=samples")
     shows(page, "trace-title", "Waiting for data")
     results = service.api.ingest([sample(step, HOSTILE) for step in range(100)])
     shows(page, "trace-title", f"b of {HOSTILE}")
@@ -78,11 +43,11 @@ def test_the_chart_moves_with_the_results_of_a_device_with_a_hostile_name(serve,
     assert line(page, "Ahead", 4)[1:] == results[-1].forecast[3:]
     page.until("['loss', 'throughput'].every((id) => Chart.getChart(id).data.datasets[0].data.some(({y}) => y > 0))")
 
-    pick(page, "device", "-first")
+    click(page, "#fleet a", "-first")
     shows(page, "trace-title", "a of -first")
     page.run("document.querySelector('#alerts a').click()")
     shows(page, "trace-title", HOSTILE)
-    page.enter("#name", "<b>nobody")
+    page.run("location.hash = 'device=<b>nobody'")
     shows(page, "trace-note", "<b>nobody")
     assert page.run("[document.scripts.length, document.querySelectorAll('img, b').length]") == [2, 0]
     requests = [each["request"] for each in page.seen("Network.requestWillBeSent")]
@@ -100,7 +65,7 @@ def test_a_forecast_stands_until_the_next_and_the_headline_names_the_best_baseli
     made, step = results[-1], len(results)
     passed_over = service.api.ingest([sample(step), sample(step + 2)])  # with a gap
     assert made.forecast and not any(result.forecast for result in passed_over)
-    page.open(f"http://{service.http}/")
+    page.open(f"http://{service.http}/#span=samples")
     assert line(page, "Forecast", step + 2)[-2:] == [made.forecast[0], made.forecast[2]]
     assert line(page, "Ahead", 6)[1:] == made.forecast[3:8]
     assert service.metric("device_forecast_upper", column="a") == pytest.approx(made.upper[2])

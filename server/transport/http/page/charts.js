@@ -1,10 +1,11 @@
-// Draws the page's three charts with Chart.js.
+// Draws the page's charts with Chart.js.
 
 /** @typedef {{time: number, actual: ?number, predicted: ?number, lower: ?number, upper: ?number, alert?: number}} Point */
+/** @typedef {{label: string, from: number, to: number}} Trouble the time of an incident */
 
 const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR;
 const TICK_STEPS = [10, 100, SECOND, 2 * SECOND, 5 * SECOND, 15 * SECOND, 30 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE,
-  HOUR, 3 * HOUR, 6 * HOUR, DAY, 7 * DAY, 28 * DAY];
+  HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY, 28 * DAY];
 
 /** @param {string} name of a variable in the style sheet */
 const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -16,7 +17,7 @@ const color = (name) => getComputedStyle(document.documentElement).getPropertyVa
  */
 export function timeText(time, step = SECOND) {
   const date = new Date(time);
-  if (step >= DAY) return date.toLocaleDateString();
+  if (step >= DAY) return date.toLocaleDateString([], {month: 'short', day: 'numeric', ...(step > DAY ? {year: 'numeric'} : {weekday: 'short'})});
   const today = date.toDateString() === new Date().toDateString();
   return date.toLocaleString([], {
     ...(today ? {} : {month: 'short', day: 'numeric'}),
@@ -28,7 +29,7 @@ export function timeText(time, step = SECOND) {
 
 /** Puts ticks on round local times. @param {object} axis */
 function placeTimeTicks(axis) {
-  const least = (axis.max - axis.min) / Math.max(2, axis.chart.width / 130);
+  const least = (axis.max - axis.min) / Math.max(2, axis.chart.width / 110);
   const step = TICK_STEPS.find((each) => each >= least) ?? least;
   const offset = new Date(axis.max).getTimezoneOffset() * MINUTE;
   axis.timeStep = step;
@@ -39,17 +40,44 @@ function placeTimeTicks(axis) {
   }
 }
 
+/** @param {{dataset: object, formattedValue: string}} item */
+const tooltipLine = ({dataset, formattedValue}) => `${dataset.fill === '+1' ? 'Upper end' : dataset.label}: ${formattedValue}`;
+
+/** Shades the times of incidents, and draws a line where the forecast begins. */
+const backdrop = {
+  id: 'backdrop',
+  /** @param {object} chart */
+  beforeDatasetsDraw({ctx, chartArea: {left, right, top, bottom}, scales: {x}, troubles = [], now}) {
+    const at = (time) => Math.min(Math.max(x.getPixelForValue(Math.min(time, x.max)), left), right);
+    ctx.save();
+    ctx.font = `11px ${Chart.defaults.font.family}`;
+    const shown = troubles.filter(({from, to}) => to >= x.min && from <= x.max);
+    ctx.beginPath();  // as one shape, so that those that overlap are no darker
+    for (const {from, to} of shown) ctx.rect(at(from), top, Math.max(at(Math.min(to, now)) - at(from), 2), bottom - top);
+    ctx.fillStyle = color('trouble');
+    ctx.fill();
+    ctx.fillStyle = color('bad');
+    shown.slice(0, 3).forEach(({label, from}, row) =>
+      ctx.fillText(label, Math.min(at(from) + 3, right - ctx.measureText(label).width), bottom - 5 - 13 * row));
+    ctx.fillStyle = color('quiet');
+    if (now < x.max) ctx.fillRect(at(now), top, 1, bottom - top);
+    ctx.restore();
+  },
+};
+
+const grid = {color: () => color('line'), drawBorder: false, drawTicks: false};
+const ticks = {color: () => color('quiet'), padding: 6, maxRotation: 0};
+
 /**
  * @param {string} id of the canvas
  * @param {object[]} datasets
  * @param {object} y options of the vertical axis
  */
 function makeChart(id, datasets, y) {
-  const grid = {color: () => color('line'), drawBorder: false, drawTicks: false};
-  const ticks = {color: () => color('quiet'), padding: 6, maxRotation: 0};
   const named = (label, data) => data.datasets[label.datasetIndex].data.length > 0 && label.text !== 'Lower end';
   return new Chart(id, {
     type: 'line',
+    plugins: [backdrop],
     data: {datasets: datasets.map((dataset) => ({data: [], pointRadius: 0, borderWidth: 1.75, ...dataset}))},
     options: {
       animation: false,
@@ -65,9 +93,9 @@ function makeChart(id, datasets, y) {
       plugins: {
         legend: {
           display: datasets.length > 1, align: 'end', onClick: null,
-          labels: {filter: named, color: color('quiet'), boxWidth: 18, boxHeight: 8},
+          labels: {filter: named, color: color('quiet'), boxWidth: 16, boxHeight: 6, padding: 8},
         },
-        tooltip: {callbacks: {title: ([first]) => first && timeText(first.parsed.x)}},
+        tooltip: {callbacks: {title: ([first]) => first && timeText(first.parsed.x), label: tooltipLine}},
       },
     },
   });
@@ -76,47 +104,107 @@ function makeChart(id, datasets, y) {
 /** @param {string} line @param {string} area */
 const paint = (line, area = line) => ({borderColor: () => color(line), backgroundColor: () => color(area)});
 
-/** Leaves the interval out of the range, since a wide one would flatten the lines. @param {object} axis */
+/** Gives the bands only so much room, since a wide one would flatten the lines. @param {object} axis */
 function fitToLines(axis) {
   const lines = axis.chart.data.datasets.filter(({borderWidth}) => borderWidth > 0);
   const values = lines.flatMap(({data}) => data.map(({y}) => y)).filter(Number.isFinite);
-  const least = Math.min(...values), most = Math.max(...values);
-  if (least < most) Object.assign(axis, {min: least, max: most});
+  const least = Math.min(...values), most = Math.max(...values), room = (most - least) / 2;
+  if (room > 0) Object.assign(axis, {min: Math.max(axis.min, least - room), max: Math.min(axis.max, most + room)});
 }
 
 Chart.defaults.font.family = 'system-ui, sans-serif';
 
+const band = () => [
+  {label: 'Interval', ...paint('band'), borderWidth: 0, fill: '+1'},
+  {label: 'Lower end', ...paint('band'), borderWidth: 0},
+];
 const trace = makeChart('trace', [
   {label: 'Alert', ...paint('bad'), showLine: false, pointRadius: 5},
   {label: 'Actual', ...paint('text'), borderWidth: 1.25},
-  {label: 'Forecast', ...paint('forecast')},
+  {label: 'Forecast', ...paint('forecast'), borderWidth: 2},
   {label: 'Ahead', ...paint('forecast', 'card'), borderDash: [5, 3]},
-  {label: 'Interval', ...paint('band'), borderWidth: 0, fill: '+1'},
-  {label: 'Lower end', ...paint('band'), borderWidth: 0},
-], {grace: '5%', afterDataLimits: fitToLines});
+  {label: 'Same time yesterday', ...paint('yesterday'), borderWidth: 1.25, borderDash: [3, 2]},
+  ...band(),
+  ...band(),
+], {grace: '3%', afterDataLimits: fitToLines});
+const [alerts, actual, predicted, future, yesterday, ...bandEnds] = trace.data.datasets;
+
+const steps = new Chart('steps', {
+  type: 'bar',
+  data: {datasets: [{data: [], borderRadius: 3, backgroundColor: ({raw}) => color(raw?.ratio > 1 ? 'yesterday' : 'forecast')}]},
+  options: {
+    animation: false,
+    maintainAspectRatio: false,
+    parsing: {xAxisKey: 'label', yAxisKey: 'ratio'},
+    scales: {
+      x: {grid: {display: false}, ticks: {...ticks, padding: 0, font: {size: 10}}},
+      y: {
+        suggestedMax: 1, grid: {...grid, color: ({tick}) => color(tick?.value === 1 ? 'quiet' : 'line')},
+        ticks: {...ticks, maxTicksLimit: 5, callback: (value) => value === 1 ? 'Baseline' : value},
+      },
+    },
+    plugins: {
+      legend: {display: false},
+      tooltip: {callbacks: {label: ({raw}) => `${raw.ratio.toFixed(2)} times the error of ${raw.baseline}`}},
+    },
+  },
+});
 
 const [loss, throughput] = ['loss', 'throughput'].map(
   (id) => makeChart(id, [{label: id, ...paint('forecast', 'band'), fill: 'origin'}], {beginAtZero: true, grace: '10%'}));
 
+/** Empties the large chart. @param {string} predictedLabel @param {Trouble[]} troubles @param {number} now */
+function begin(predictedLabel, troubles, now) {
+  for (const dataset of trace.data.datasets) dataset.data = [];
+  predicted.label = predictedLabel;
+  Object.assign(trace, {troubles, now});
+}
+
 /**
  * @param {{past: Point[], ahead: Point[]}} points
  * @param {string} predictedLabel
+ * @param {Trouble[]} troubles
  */
-export function drawTrace({past: all, ahead}, predictedLabel) {
+export function drawTrace({past: all, ahead}, predictedLabel, troubles) {
   const past = all.filter(({time}) => time !== null).slice(-Math.max(60, Math.floor(innerWidth / 6)));  // as many as can be told apart
   const line = (points, key) =>
     points.some((point) => point[key] !== null) ? points.map((point) => ({x: point.time, y: point[key]})) : [];
-  const [alerts, actual, predicted, future, upper, lower] = trace.data.datasets;
   const latest = past.slice(-1).map(({time, actual}) => ({time, predicted: actual}));
+  begin(predictedLabel, past.length ? troubles : [], past.at(-1)?.time);
   alerts.data = past.filter(({alert}) => alert).map((point) => ({x: point.time, y: point.actual ?? point.predicted}));
   actual.data = line(past, 'actual');
   predicted.data = line(past, 'predicted');
-  predicted.label = predictedLabel;
   actual.pointRadius = predicted.pointRadius = past.length < 30 ? 2 : 0;
   future.data = ahead.length ? line([...latest, ...ahead], 'predicted') : [];
-  upper.data = line([...past, ...ahead], 'upper');
-  lower.data = line([...past, ...ahead], 'lower');
+  bandEnds[0].data = line([...past, ...ahead], 'upper');
+  bandEnds[1].data = line([...past, ...ahead], 'lower');
   trace.update();
+}
+
+/**
+ * Each line is a list of {x, y}.
+ * @param {{past: object[], forecast: object[], yesterday: object[], bands: {label: string, lower: object[], upper: object[]}[]}} lines
+ * @param {Trouble[]} troubles
+ */
+export function drawDays(lines, troubles) {
+  begin('Forecast', troubles, lines.past.at(-1)?.x);
+  actual.data = lines.past;
+  actual.pointRadius = 0;
+  predicted.data = lines.forecast;
+  predicted.pointRadius = lines.forecast.length < 4 ? 3 : 0;
+  yesterday.data = lines.yesterday.some(({y}) => y !== null) ? lines.yesterday : [];
+  lines.bands.forEach(({label, lower, upper}, i) => {
+    Object.assign(bandEnds[2 * i], {label, data: upper});
+    bandEnds[2 * i + 1].data = lower;
+  });
+  trace.update();
+}
+
+/** @param {{label: string, ratio: number, baseline: string}[]} bands of steps ahead */
+export function drawSteps(bands) {
+  steps.data.labels = bands.map(({label}) => label);
+  steps.data.datasets[0].data = bands;
+  steps.update();
 }
 
 /** @param {{time: number, loss: ?number, rate: ?number}[]} history */

@@ -12,8 +12,9 @@ endfunction()
 
 add_page_file(/ text/html ${CMAKE_CURRENT_LIST_DIR}/index.html)
 add_page_file(/static/live.css text/css ${CMAKE_CURRENT_LIST_DIR}/live.css)
-add_page_file(/static/live.js text/javascript ${CMAKE_CURRENT_LIST_DIR}/live.js)
-add_page_file(/static/charts.js text/javascript ${CMAKE_CURRENT_LIST_DIR}/charts.js)
+foreach(script charts device figures fleet incidents console service)
+  add_page_file(/static/${script}.js text/javascript ${CMAKE_CURRENT_LIST_DIR}/${script}.js)
+endforeach()
 add_page_file(/static/chart.min.js text/javascript ${CHART_JS})
 
 set(page_source ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)
