@@ -33,7 +33,8 @@ int PartitionOf(std::string_view device, int partitions) {
 // Whether any of a model's topics names the device by several levels.
 inline bool JoinsLevels(const SourceOptions& source) {
   const auto several = [](const std::string& topic) { return topic.find("{device") != topic.rfind("{device"); };
-  return several(source.topic) || several(source.label_topic) || several(source.ahead_topic);
+  return several(source.topic) || several(source.label_topic) || several(source.ahead_topic) ||
+         several(source.availability_topic);
 }
 
 // The worker that should own each partition. Their shares differ by one at most, and from one count to the next only
@@ -86,7 +87,8 @@ inline bool NamesDevice(const std::string& topic) { return topic.find("{device")
 
 // Whether the MQTT messages of QoS 1 that are for the model's partitions go through a Relay.
 inline bool Relays(const SourceOptions& source) {
-  return source.qos > 0 && (!source.topic.empty() || !source.label_topic.empty() || NamesDevice(source.ahead_topic));
+  return source.qos > 0 && (!source.topic.empty() || !source.label_topic.empty() ||
+                            !source.availability_topic.empty() || NamesDevice(source.ahead_topic));
 }
 
 struct SubjectMapping {

@@ -284,6 +284,29 @@ TEST(Aggregates, MayChangeWhileARowIsOpen) {
   }
 }
 
+TEST(Aggregates, AnOpenRowOfVersion2GoesOn) {
+  std::string bytes;
+  Archive out = Archive::Writing(bytes, 2);
+  const auto write = [&](auto... values) { out(values...); };
+  write(kMidnight, kMidnight + kRowLength, true, std::string("d"), std::string("#2"), kMidnight, std::vector<double>());
+  // The sum of 101 and 103, the last, its time and the count; and the last of the row before.
+  for (int input = 0; input < 3; ++input) write(204.0, 103.0, kMidnight, uint32_t{2}, 100.0, kMidnight - kRowLength);
+
+  const LearnerOptions options = Aggregated({Aggregate::kMean, Aggregate::kDelta, Aggregate::kHold});
+  Resampler resampler(options);
+  OpenRow row = resampler.NewRow();
+  Archive in = Archive::Reading(bytes, 2);
+  resampler.Transfer(in, Renamings::Between(Compatibility::Of(options), Compatibility::Of(options)).value(), row);
+  ASSERT_TRUE(in.ok() && in.at_end());
+  std::vector<double> values;
+  const auto step = [&](const Sample& made, RowKind) {
+    values = made.values;
+    return absl::OkStatus();
+  };
+  ASSERT_TRUE(resampler.Close(row, step).ok());
+  EXPECT_THAT(values, ElementsAre(102, 3, 103));
+}
+
 // Rows of a meter that is read each minute for an hour, from the second row on. It uses 0.25 in each.
 std::vector<double> Metered(const std::function<double(int minute, double total)>& shown, double total = 31200) {
   std::vector<Sample> readings(60);
