@@ -11,13 +11,17 @@
 #include <thread>
 #include <tuple>
 
+#include "tidemill/v1/configuration.grpc.pb.h"
+#include "tidemill/v1/fleet.grpc.pb.h"
 #include "tidemill/v1/incident.grpc.pb.h"
 #include "tidemill/v1/service.grpc.pb.h"
 
 namespace tidemill::client {
 namespace {
 
+using ConfigurationStub = v1::ConfigurationService::Stub;
 using Stub = v1::TidemillService::Stub;
+using FleetStub = v1::FleetService::Stub;
 using IncidentStub = v1::IncidentService::Stub;
 
 absl::Status FromGrpc(const grpc::Status& status, const std::string& server) {
@@ -121,7 +125,8 @@ absl::StatusOr<v1::Checkpoint> CheckpointOf(const absl::StatusOr<Response>& resp
 
 class Client::Channel {
  public:
-  explicit Channel(Options given) : options(std::move(given)), link(Connect(options)), stub(link), incidents(link) {}
+  explicit Channel(Options given)
+      : options(std::move(given)), link(Connect(options)), stub(link), incidents(link), fleet(link) {}
 
   template <typename Service, typename Request, typename Response>
   absl::StatusOr<Response> Call(grpc::Status (Service::*method)(grpc::ClientContext*, const Request&, Response*),
@@ -129,7 +134,7 @@ class Client::Channel {
     Context context(options);
     if (!patient) context.set_deadline(std::chrono::system_clock::now() + options.timeout);
     Response response;
-    Service& service = std::get<Service&>(std::tie(stub, incidents));
+    Service& service = std::get<Service&>(std::tie(stub, incidents, fleet, configuration));
     const grpc::Status status = (service.*method)(&context, request, &response);
     if (!status.ok()) return FromGrpc(status, options.server);
     return response;
@@ -137,8 +142,10 @@ class Client::Channel {
 
   const Options options;
   const std::shared_ptr<grpc::Channel> link;
+  ConfigurationStub configuration{link};
   Stub stub;
   IncidentStub incidents;
+  FleetStub fleet;
 };
 
 Client::Client(Options options) : channel_(std::make_unique<Channel>(std::move(options))) {}
@@ -220,6 +227,29 @@ absl::Status Client::ResetDevice(const std::string& model, const std::string& de
   return channel_->Call(&Stub::ResetDevice, request).status();
 }
 
+absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices(const v1::ListDevicesRequest& request) const {
+  return channel_->Call(&FleetStub::ListDevices, request);
+}
+
+absl::StatusOr<v1::GetForecastsResponse> Client::GetForecasts(const v1::GetForecastsRequest& request) const {
+  return channel_->Call(&FleetStub::GetForecasts, request);
+}
+
+absl::StatusOr<v1::SumForecastsResponse> Client::SumForecasts(const v1::SumForecastsRequest& request) const {
+  return channel_->Call(&FleetStub::SumForecasts, request, /*patient=*/true);
+}
+
+absl::StatusOr<v1::InspectDeviceResponse> Client::InspectDevice(const v1::InspectDeviceRequest& request) const {
+  return channel_->Call(&FleetStub::InspectDevice, request);
+}
+
+absl::Status Client::DeleteDevice(const std::string& model, const std::string& device) const {
+  v1::DeleteDeviceRequest request;
+  request.set_model(model);
+  request.set_device(device);
+  return channel_->Call(&FleetStub::DeleteDevice, request).status();
+}
+
 absl::StatusOr<v1::ListIncidentsResponse> Client::ListIncidents(const v1::ListIncidentsRequest& request) const {
   return channel_->Call(&IncidentStub::ListIncidents, request);
 }
@@ -281,6 +311,21 @@ absl::StatusOr<v1::Checkpoint> Client::LoadCheckpoint(const std::string& model, 
   const grpc::Status status = stream->Finish();
   if (!status.ok()) return FromGrpc(status, channel_->options.server);
   return response.checkpoint();
+}
+
+absl::StatusOr<v1::ReloadReport> Client::Reload() const {
+  const auto response = channel_->Call(&ConfigurationStub::Reload, v1::ReloadRequest(), /*patient=*/true);
+  if (!response.ok()) return response.status();
+  return response->report();
+}
+
+absl::StatusOr<v1::ReloadReport> Client::CheckConfiguration(const std::string& text, const std::string& name) const {
+  v1::CheckConfigurationRequest request;
+  request.set_text(text);
+  request.set_name(name);
+  const auto response = channel_->Call(&ConfigurationStub::CheckConfiguration, request);
+  if (!response.ok()) return response.status();
+  return response->report();
 }
 
 }  // namespace tidemill::client

@@ -9,6 +9,8 @@
 #include <memory>
 #include <string>
 
+#include "tidemill/v1/configuration.pb.h"
+#include "tidemill/v1/fleet.pb.h"
 #include "tidemill/v1/incident.pb.h"
 #include "tidemill/v1/service.pb.h"
 
@@ -76,6 +78,13 @@ class Client {
   absl::Status ResumeTraining(const std::string& model) const;
   absl::Status ResetDevice(const std::string& model, const std::string& device) const;
 
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices(const v1::ListDevicesRequest& request) const;
+  absl::StatusOr<v1::GetForecastsResponse> GetForecasts(const v1::GetForecastsRequest& request) const;
+  // It waits for as long as a large fleet takes.
+  absl::StatusOr<v1::SumForecastsResponse> SumForecasts(const v1::SumForecastsRequest& request) const;
+  absl::StatusOr<v1::InspectDeviceResponse> InspectDevice(const v1::InspectDeviceRequest& request) const;
+  absl::Status DeleteDevice(const std::string& model, const std::string& device) const;
+
   absl::StatusOr<v1::ListIncidentsResponse> ListIncidents(const v1::ListIncidentsRequest& request) const;
   absl::StatusOr<v1::AcknowledgeIncidentResponse> AcknowledgeIncident(
       const v1::AcknowledgeIncidentRequest& request) const;
@@ -89,6 +98,11 @@ class Client {
   absl::StatusOr<v1::Checkpoint> WriteCheckpoint(const std::string& model) const;
   absl::StatusOr<v1::Checkpoint> Rollback(const std::string& model, uint64_t checkpoint_id) const;
   absl::StatusOr<v1::Checkpoint> LoadCheckpoint(const std::string& model, std::istream& file) const;
+
+  // It waits for as long as the reload takes. A file that is refused is no error: see the report's `verdict`.
+  absl::StatusOr<v1::ReloadReport> Reload() const;
+  // What Reload would say if the service's file held `text`. `name` is for messages.
+  absl::StatusOr<v1::ReloadReport> CheckConfiguration(const std::string& text, const std::string& name) const;
 
  private:
   class Channel;

@@ -13,8 +13,10 @@
 #include "base/status.h"
 #include "formats/files/file_reader.h"
 #include "formats/files/json/json_rows.h"
+#include "formats/files/row_audit.h"
 #include "formats/mapping/json_records.h"
 #include "formats/mapping/topic.h"
+#include "formats/messages/decoder_session.h"
 #include "formats/messages/message_decoder.h"
 #include "formats/results/result_json.h"
 #include "formats/text/json_text.h"
@@ -37,16 +39,22 @@ absl::Status Print(const Schema& schema, const Sample& sample, std::string_view 
   return std::cout ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
-absl::Status DecodeFile(const std::string& path, const ModelConfig& model) {
-  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(path, model.learner.schema, model.files));
+absl::Status DecodeFile(const std::string& path, const ModelConfig& model, bool sort) {
+  SampleFiles files(model.learner.schema, model.files);
+  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, sort ? files.OpenSorted({path}) : files.Open(path));
+  RowAudit audit(model.learner.schema, model.files);
   std::error_code absent;
   const bool pipe = !std::filesystem::is_regular_file(path, absent);
   for (Sample sample;;) {
     TIDEMILL_ASSIGN_OR_RETURN(const bool more, reader->Next(sample));
     if (!more) break;
+    audit.Observe(sample);
     TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, "", pipe));
   }
   for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
+  for (const absl::Status& order : {audit.CheckSeries(/*ended=*/true), audit.CheckDirection()}) {
+    if (!order.ok()) std::cerr << AboutFile(path, Message(order)) << "\n";
+  }
   return std::cout.flush() ? absl::OkStatus() : absl::UnavailableError("cannot write to standard output");
 }
 
@@ -58,8 +66,11 @@ class MessageLines {
     if (!source_.topic.empty()) samples_ = TopicPattern::Parse(source_.topic).value();
     if (!source_.label_topic.empty()) labels_ = TopicPattern::Parse(source_.label_topic).value();
     if (!source_.ahead_topic.empty()) ahead_ = TopicPattern::Parse(source_.ahead_topic).value();
+    if (!source_.availability_topic.empty()) availability_ = TopicPattern::Parse(source_.availability_topic).value();
     source_.encoding.clear();
     from_text_ = MakeDecoder(model.learner.schema, source_);
+    if (const DecoderSession* session = from_bytes_->session())
+      samples_ = TopicPattern::Parse(session->topic()).value();
   }
 
   // An error says why the line is skipped.
@@ -74,19 +85,27 @@ class MessageLines {
     }
     const Record message = envelope_->record(0);
     topic_ = message[0];
+    if (availability_ && availability_->Match(topic_))
+      return absl::InvalidArgumentError("the topic carries availability");
     if (labels_ && labels_->Match(topic_)) return absl::InvalidArgumentError("the topic carries labels");
     if (ahead_ && ahead_->Match(topic_)) return absl::InvalidArgumentError("the topic carries values known ahead");
     const std::optional<std::string_view> device = samples_ ? samples_->Match(topic_) : "";
     if (!device) return absl::InvalidArgumentError("the topic does not match " + Quoted(source_.topic));
     const MessageTopic topic{topic_, *device, samples_ ? samples_->FieldOf(topic_) : ""};
     const std::string_view hex = message[2];
-    if (hex.empty()) {
+    DecoderSession* const session = from_bytes_->session();
+    if (session != nullptr && !message[1].empty() && hex.empty()) {
+      return absl::InvalidArgumentError(
+          R"(the format is binary: give lines as `mosquitto_sub -F '{"topic":"%t","payload_hex":"%x"}'` prints them)");
+    }
+    if (hex.empty() && session == nullptr) {
       from_text_->Decode(topic, message[1], samples);
     } else if (hex.size() % 2 == 0 && std::ranges::all_of(hex, absl::ascii_isxdigit)) {
       from_bytes_->Decode(topic, absl::HexStringToBytes(ToAbsl(hex)), samples);
     } else {
       return absl::InvalidArgumentError("\"payload_hex\" is not pairs of hexadecimal digits");
     }
+    for (bool more = session != nullptr; more;) more = session->More(samples);
     return absl::OkStatus();
   }
 
@@ -94,7 +113,7 @@ class MessageLines {
 
  private:
   SourceOptions source_;
-  std::optional<TopicPattern> samples_, labels_, ahead_;
+  std::optional<TopicPattern> samples_, labels_, ahead_, availability_;
   // A payload within JSON is UTF-8 already.
   std::unique_ptr<MessageDecoder> from_bytes_, from_text_;
   const std::unique_ptr<JsonRecords> envelope_ =
@@ -112,6 +131,8 @@ absl::Status DecodeMessages(const ModelConfig& model) {
     if (!more) return absl::OkStatus();
     if (const absl::Status status = lines.Decode(row.text, samples); !status.ok())
       samples.Add().problem = Message(status);
+    if (samples.empty() && !model.source.value.empty())
+      samples.Add().problem = "the message has none of the model's series";
     for (const Sample& sample : samples) {
       TIDEMILL_RETURN_IF_ERROR(Print(model.learner.schema, sample, lines.topic(), /*flush=*/true));
     }
@@ -123,7 +144,7 @@ absl::Status DecodeMessages(const ModelConfig& model) {
 absl::Status RunDecode(const DecodeArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Config config, LoadConfig(args.config));
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
-  return args.file.empty() ? DecodeMessages(model) : DecodeFile(args.file, model);
+  return args.file.empty() ? DecodeMessages(model) : DecodeFile(args.file, model, args.sort);
 }
 
 }  // namespace tidemill

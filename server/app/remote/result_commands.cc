@@ -90,25 +90,6 @@ std::string ForecastTable(const Schema& schema, const Result& result) {
   return text;
 }
 
-std::string ResultTable(const Schema& schema, const Result& result) {
-  if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
-  if (schema.kind().answer == AnswerForm::kClass) {
-    std::string text = Line(schema, result);
-    for (size_t i = 0; i < result.values.size(); ++i) {
-      text += fmt::format("  {:<16} {:.4f}\n", Shown(schema.classes[i]), result.values[i]);
-    }
-    return text;
-  }
-  if (schema.kind().answer == AnswerForm::kNextTokens) {
-    std::string text = Line(schema, result);
-    for (const NextToken& token : result.next_tokens) {
-      text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
-    }
-    return text;
-  }
-  return Heading(result) + "\n" + ForecastTable(schema, result);
-}
-
 std::string JsonLine(const Schema& schema, const Result& result) {
   std::string line;
   AppendJson(schema, result, line);
@@ -118,7 +99,9 @@ std::string JsonLine(const Schema& schema, const Result& result) {
 // Takes the file's last rows. If it has several devices, --device picks one.
 absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::PredictRequest& request) {
   TIDEMILL_ASSIGN_OR_RETURN(const Schema schema, remote.FetchSchema());
-  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, OpenSampleFile(args.history, schema, remote.files));
+  SampleFiles files(schema, remote.files);
+  const bool sort = !remote.files.field.empty() && !remote.files.time.empty();  // it may be grouped by series
+  TIDEMILL_ASSIGN_OR_RETURN(const auto reader, sort ? files.OpenSorted({args.history}) : files.Open(args.history));
   const bool picks = !args.device.empty() && !remote.files.device.empty();
   // A sequence owes nothing to earlier rows, and a token only to those of its context.
   constexpr size_t kContextRows = 512;
@@ -146,6 +129,25 @@ absl::Status ReadHistory(const PredictArgs& args, const Remote& remote, v1::Pred
 }
 
 }  // namespace
+
+std::string ResultTable(const Schema& schema, const Result& result) {
+  if (schema.kind().answer == AnswerForm::kNumbers) return Line(schema, result);
+  if (schema.kind().answer == AnswerForm::kClass) {
+    std::string text = Line(schema, result);
+    for (size_t i = 0; i < result.values.size(); ++i) {
+      text += fmt::format("  {:<16} {:.4f}\n", Shown(schema.classes[i]), result.values[i]);
+    }
+    return text;
+  }
+  if (schema.kind().answer == AnswerForm::kNextTokens) {
+    std::string text = Line(schema, result);
+    for (const NextToken& token : result.next_tokens) {
+      text += fmt::format("  {:<16} {:.4f}\n", TokenText(schema, token), token.probability);
+    }
+    return text;
+  }
+  return Heading(result) + "\n" + ForecastTable(schema, result);
+}
 
 absl::Status RunPredict(const PredictArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));

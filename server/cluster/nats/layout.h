@@ -21,7 +21,21 @@ struct Placement {
   int partitions = 1;
   // Whether a dot counts as the "//" that NATS writes for it. Not in a cluster that was set up before it did.
   bool dots_as_nats = true;
+  // Whether a "/" parts the levels of a name, which NATS runs together. Only if JoinsLevels, since it moves devices.
+  bool levels = false;
 };
+
+template <bool kLevels>
+int PartitionOf(std::string_view device, int partitions) {
+  return Placement{.partitions = partitions, .levels = kLevels}.Of(device);
+}
+
+// Whether any of a model's topics names the device by several levels.
+inline bool JoinsLevels(const SourceOptions& source) {
+  const auto several = [](const std::string& topic) { return topic.find("{device") != topic.rfind("{device"); };
+  return several(source.topic) || several(source.label_topic) || several(source.ahead_topic) ||
+         several(source.availability_topic);
+}
 
 // The worker that should own each partition. Their shares differ by one at most, and from one count to the next only
 // the last worker's partitions move.
@@ -73,7 +87,8 @@ inline bool NamesDevice(const std::string& topic) { return topic.find("{device")
 
 // Whether the MQTT messages of QoS 1 that are for the model's partitions go through a Relay.
 inline bool Relays(const SourceOptions& source) {
-  return source.qos > 0 && (!source.topic.empty() || !source.label_topic.empty() || NamesDevice(source.ahead_topic));
+  return source.qos > 0 && (!source.topic.empty() || !source.label_topic.empty() ||
+                            !source.availability_topic.empty() || NamesDevice(source.ahead_topic));
 }
 
 struct SubjectMapping {
