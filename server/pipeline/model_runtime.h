@@ -23,6 +23,12 @@ namespace tidemill {
 // checkpoints. Thread-safe.
 class ModelRuntime {
  public:
+  // Each holds a page or a sum, and shares the worker's time with the others.
+  static constexpr size_t kMostOpenSurveys = 16;
+  static absl::Status TooManySurveys() {
+    return absl::ResourceExhaustedError("too many questions about the fleet are under way; try again later");
+  }
+
   // The clock submits to `model`, from StartClock on. `doorbell` is the one that `log` rings, and both must outlive the
   // runtime. `learner` has had the commands up to `position`.
   ModelRuntime(Model& model, const LearnerOptions& options, const BatchOptions& batch, std::unique_ptr<Learner> learner,
@@ -58,6 +64,8 @@ class ModelRuntime {
   void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                Model::PredictionCallback done);
   void PredictBatch(std::vector<Sample> samples, int top_k, Model::BatchCallback done);
+  // Of this learner's devices, or of those that are `own` if that is set.
+  void TakeSurvey(const Survey& survey, DeviceFilter own, Model::SurveyCallback done);
   absl::Status WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use);
   // As Enter and Leave, for a query that is answered elsewhere. It shares the bound on waiting queries with those two.
   absl::Status EnterQuery();
@@ -84,6 +92,7 @@ class ModelRuntime {
   QuerySlicer histories_, batches_;  // for the worker
   std::atomic<int64_t> open_ = 0;    // commands and queries
   std::atomic<int> open_queries_ = 0;
+  std::atomic<size_t> open_surveys_ = 0;
   std::atomic<uint64_t> replacements_ = 0;
   std::atomic<bool> stopping_ = false;
   mutable std::mutex limits_mutex_;

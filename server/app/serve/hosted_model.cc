@@ -47,8 +47,8 @@ absl::StatusOr<std::unique_ptr<HostedModel>> HostedModel::Open(ModelHome& home, 
   Model& model = hosted->model();
   WarnIfOverfull(config.learner, model);
 
-  std::unique_ptr<Ledger> ledger = home.nats ? cluster::MakeNatsLedger(*home.nats, *setup.config.cluster, name)
-                                             : MakeDiskLedger(folder / "incidents");
+  std::unique_ptr<IncidentLedger> ledger = home.nats ? cluster::MakeNatsLedger(*home.nats, *setup.config.cluster, name)
+                                                     : MakeDiskLedger(folder / "incidents");
   hosted->desk_ =
       IncidentDesk::Create(model, setup.config.incidents, std::move(ledger), std::max(home.worker.worker, 0));
   hosted->served_ = {.model = &model,

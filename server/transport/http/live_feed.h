@@ -14,7 +14,7 @@
 
 namespace tidemill {
 
-// What the live page and the devices' metrics show of one model: the recent past of a few devices, and the latest
+// What the console and the devices' metrics show of one model: the recent past of a few devices, and the latest
 // alerts. A result of any other device costs one look-up in a small table. Thread-safe.
 class LiveFeed final : public Watcher {
  public:
@@ -51,6 +51,7 @@ class LiveFeed final : public Watcher {
   LiveFeed(const Schema& schema, bool resampled, const std::vector<std::string>& pinned);
 
   void OnResults(std::span<const Result> results) override;
+  void OnForgotten(const std::string& device) override;
 
   // Follows a device from its `latest` result on, in place of the one that was read longest ago.
   void Follow(const Result& latest);
