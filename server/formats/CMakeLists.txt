@@ -16,6 +16,7 @@ tidemill_library(formats
           results/event_file.cc results/result_fields.cc results/result_file.cc results/result_json.cc results/incident_json.cc results/skill_text.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
+          proto/message_json.cc
   PUBLIC tidemill_base absl::time
   PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set absl::str_format
           FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)

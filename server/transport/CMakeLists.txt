@@ -22,6 +22,13 @@ tidemill_library(receivers
   PUBLIC tidemill_incident_desk
   PRIVATE tidemill_broker tidemill_formats CURL::libcurl)
 
+# What reads the HTTP API's requests. It is apart so that it can be fuzzed without gRPC.
+tidemill_library(api_input
+  SOURCES http/api/arguments.cc http/api/body_rows.cc http/api/origin.cc
+  PUBLIC tidemill_formats tidemill_log
+  PRIVATE absl::flat_hash_map absl::flat_hash_set)
+
+include(http/api/openapi.cmake)
 include(http/page/files.cmake)
 
 tidemill_library(transport
@@ -31,9 +38,12 @@ tidemill_library(transport
           grpc/checkpoint_calls.cc grpc/grpc_server.cc grpc/ingest_calls.cc grpc/prediction.cc
           grpc/request_reader.cc grpc/status_message.cc grpc/watch_call.cc
           http/gpu_usage.cc http/http_server.cc http/live_feed.cc http/live_page.cc http/metrics.cc ${page_source}
+          http/api/api.cc http/api/api_call.cc http/api/device_routes.cc http/api/incident_routes.cc
+          http/api/model_routes.cc request_room.cc ${openapi_source}
           mqtt/mqtt_transport.cc routing/topics.cc sinks/outbox.cc
   PUBLIC tidemill_log
   PRIVATE tidemill_broker tidemill_formats tidemill_health_proto tidemill_pipeline tidemill_protobuf tidemill_stubs
           absl::flat_hash_map absl::flat_hash_set grpc++_reflection OpenSSL::Crypto tidemill_http
           PkgConfig::prometheus ${CMAKE_DL_LIBS})
+target_link_libraries(tidemill_transport PRIVATE tidemill_api_input)
 target_compile_definitions(tidemill_transport PRIVATE TIDEMILL_VERSION="${PROJECT_VERSION}")

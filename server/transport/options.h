@@ -25,6 +25,9 @@ struct TokenOptions {
   uint8_t roles = 0;
 };
 
+// How much of the HTTP API is served. By default it is as much as opens no way round what guards gRPC.
+enum class HttpApi { kDefault, kOff, kRead, kWrite };
+
 // [server], but for what concerns the disk
 struct ServerOptions {
   std::string grpc = "127.0.0.1:50051";
@@ -35,6 +38,7 @@ struct ServerOptions {
   TlsFiles tls;                  // with a `ca`, gRPC clients must show a certificate
   bool https = false;            // whether HTTP uses the certificate too
   std::vector<TokenOptions> tokens;
+  HttpApi http_api = HttpApi::kDefault;
 };
 
 // [mqtt]

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "transport/auth/access.h"
 #include "transport/model_set.h"
+#include "transport/request_room.h"
 #include "transport/served_model.h"
 #include "transport/traffic_limits.h"
 
@@ -73,6 +74,7 @@ class ServiceState {
   Access access() const;
   void SetAccess(Access access);
   const TrafficLimits& limits() const { return limits_; }
+  RequestRoom& room() { return room_; }
 
   std::optional<BrokerStatus> broker() const;
   // Otherwise, why no work should be sent here now.
@@ -94,6 +96,7 @@ class ServiceState {
   mutable std::mutex access_mutex_;
   Access access_;
   const TrafficLimits limits_;
+  RequestRoom room_{limits_.unanswered_bytes};
   const Nanos started_ = SteadyTime();
   std::function<BrokerStatus()> broker_;
   std::atomic<bool> stopping_ = false;

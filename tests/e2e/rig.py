@@ -205,11 +205,11 @@ class Api:
 
 
 class Service:
-    def __init__(self, folder, text):
+    def __init__(self, folder, text, http="127.0.0.1:0"):
         """`text` follows the addresses, so it may begin with more keys of [server]."""
         self.config, self.log_file, self.opened_api = folder / "tidemill.toml", folder / "log", None
         self.killed = False
-        self.config.write_text(f'[server]\ngrpc = "127.0.0.1:0"\nhttp = "127.0.0.1:0"\n{text}')
+        self.config.write_text(f'[server]\ngrpc = "127.0.0.1:0"\nhttp = "{http}"\n{text}')
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen([TIDEMILL, "serve", "--config", self.config], cwd=folder, stderr=log)
 

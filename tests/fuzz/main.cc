@@ -27,6 +27,7 @@ std::string AsFile(std::string_view bytes) {
 // NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer's signature.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   std::vector<Target> targets = FormatTargets();
+  std::ranges::move(ApiTargets(), std::back_inserter(targets));
   std::ranges::move(StorageTargets(), std::back_inserter(targets));
   std::ranges::move(TfRecordTargets(), std::back_inserter(targets));
   std::ranges::move(WeightsTargets(), std::back_inserter(targets));

@@ -16,6 +16,7 @@ struct Target {
   std::vector<std::string> seeds;
 };
 
+std::vector<Target> ApiTargets();
 std::vector<Target> FormatTargets();
 std::vector<Target> StorageTargets();
 std::vector<Target> TfRecordTargets();

@@ -61,6 +61,8 @@ void ReadServer(ConfigTable& table, ServerOptions& server) {
     table.Refuse("max_memory", "must be more than 0; leave it out to take most of what the system allows");
   }
   table.Read("allow_anonymous", server.allow_anonymous);
+  table.ReadChoice<HttpApi>("http_api", server.http_api,
+                            {{"off", HttpApi::kOff}, {"read", HttpApi::kRead}, {"write", HttpApi::kWrite}});
   ConfigTable tls = table.Table("tls");
   ReadCertificate(tls, server.tls);
   tls.Read("client_ca", server.tls.ca);

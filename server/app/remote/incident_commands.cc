@@ -22,59 +22,6 @@ std::string ToTheSecond(Nanos time) {
   return text;
 }
 
-// Writes the fields of one JSON object.
-class JsonFields {
- public:
-  void Text(std::string_view key, std::string_view text) { AppendJsonString(text, Key(key)); }
-  void Number(std::string_view key, bool known, double value) { AppendJsonNumber(known ? value : kMissing, Key(key)); }
-  void Time(std::string_view key, bool known, Nanos time) { AppendJsonTime(known ? time : kNoTime, Key(key)); }
-  void Json(std::string_view key, std::string_view json) { Key(key) += json; }
-  std::string Object() const { return out_ + "}"; }
-
- private:
-  std::string& Key(std::string_view key) {
-    AppendJsonKey(key, out_);
-    return out_;
-  }
-
-  std::string out_ = "{";
-};
-
-std::string RemarkJson(const v1::Remark& remark) {
-  JsonFields out;
-  out.Time("time", true, remark.time_unix_nano());
-  out.Text("by", remark.by());
-  out.Text("note", remark.note());
-  return out.Object();
-}
-
-// With the names of a delivered record, and more.
-std::string IncidentJson(const std::string& model, const v1::Incident& in) {
-  JsonFields out;
-  out.Text("model", model);
-  out.Text("device", in.device());
-  out.Text("incident", in.id());
-  out.Text("state", in.state() == v1::INCIDENT_STATE_OPEN ? "open" : "resolved");
-  out.Text("kind", in.kind());
-  out.Text("input", in.input());
-  out.Time("time", in.has_time_unix_nano(), in.time_unix_nano());
-  out.Time("started", in.has_started_unix_nano(), in.started_unix_nano());
-  out.Number("value", in.has_value(), in.value());
-  out.Number("expected", in.has_expected(), in.expected());
-  out.Number("lower", in.has_lower(), in.lower());
-  out.Number("upper", in.has_upper(), in.upper());
-  out.Number("score", in.has_score(), in.score());
-  out.Time("forecast_time", in.has_forecast_time_unix_nano(), in.forecast_time_unix_nano());
-  out.Number("probability", in.has_probability(), in.probability());
-  out.Text("summary", in.summary());
-  out.Time("resolved", in.has_resolved_unix_nano(), in.resolved_unix_nano());
-  out.Text("resolution", in.resolution());
-  out.Json("silenced", in.silenced() ? "true" : "false");
-  out.Json("acknowledged", in.has_acknowledged() ? RemarkJson(in.acknowledged()) : "null");
-  out.Json("marked_false", in.has_marked_false() ? RemarkJson(in.marked_false()) : "null");
-  return out.Object();
-}
-
 std::string RemarkText(std::string_view what, const v1::Remark& remark) {
   return fmt::format("; {}{}{}", what, remark.by().empty() ? "" : " by " + Shown(remark.by()),
                      remark.note().empty() ? "" : ": " + Shown(remark.note()));
@@ -103,12 +50,7 @@ std::string SilenceLine(const v1::Silence& in, bool json, std::string_view ends 
     return fmt::format("{}  {}  {} {}{}\n", Shown(in.id()), Shown(in.devices()), ends, ToTheSecond(in.ends_unix_nano()),
                        RemarkText("added at " + ToTheSecond(in.added().time_unix_nano()), in.added()));
   }
-  JsonFields out;
-  out.Text("silence", in.id());
-  out.Text("devices", in.devices());
-  out.Time("ends", true, in.ends_unix_nano());
-  out.Json("added", RemarkJson(in.added()));
-  return out.Object() + "\n";
+  return SilenceJson(in) + "\n";
 }
 
 absl::StatusOr<Nanos> TimeOrAgo(const char* flag, const std::string& text, const SourceOptions& source) {

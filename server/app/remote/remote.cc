@@ -2,65 +2,20 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <google/protobuf/text_format.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
-#include <map>
 
 #include "app/config/config.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/proto/protobuf.h"
-#include "formats/text/json_text.h"
 
 namespace tidemill {
 namespace {
-
-using google::protobuf::FieldDescriptor;
-
-// `index` is that of an element, or -1 for a field that is not repeated.
-void AppendValue(const google::protobuf::Message& message, const FieldDescriptor* field, int index, std::string& out) {
-  const google::protobuf::Reflection& in = *message.GetReflection();
-  const bool one = index < 0;
-  switch (field->cpp_type()) {
-    case FieldDescriptor::CPPTYPE_MESSAGE:
-      return AppendJson(one ? in.GetMessage(message, field) : in.GetRepeatedMessage(message, field, index), out);
-    case FieldDescriptor::CPPTYPE_STRING:
-      return AppendJsonString(one ? in.GetString(message, field) : in.GetRepeatedString(message, field, index), out);
-    case FieldDescriptor::CPPTYPE_DOUBLE:
-      return AppendJsonNumber(one ? in.GetDouble(message, field) : in.GetRepeatedDouble(message, field, index), out);
-    case FieldDescriptor::CPPTYPE_ENUM: {
-      const std::string& name = (one ? in.GetEnum(message, field) : in.GetRepeatedEnum(message, field, index))->name();
-      const size_t prefix = field->enum_type()->value(0)->name().rfind('_') + 1;  // as of TASK_UNSPECIFIED
-      return AppendJsonString(absl::AsciiStrToLower(name.substr(name.size() > prefix ? prefix : 0)), out);
-    }
-    default: {  // whole numbers and truth values are spelt alike in the two formats
-      std::string text;
-      google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
-      out += text;
-    }
-  }
-}
-
-// A map with strings as keys, which the API leaves in any order.
-void AppendMap(const google::protobuf::Message& message, const FieldDescriptor* field, std::string& out) {
-  const google::protobuf::Reflection& in = *message.GetReflection();
-  std::map<std::string, const google::protobuf::Message*> entries;
-  for (int index = 0; index < in.FieldSize(message, field); ++index) {
-    const google::protobuf::Message& entry = in.GetRepeatedMessage(message, field, index);
-    entries[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] = &entry;
-  }
-  out += '{';
-  for (const auto& [key, entry] : entries) {
-    AppendJsonKey(key, out);
-    AppendValue(*entry, field->message_type()->map_value(), -1, out);
-  }
-  out += '}';
-}
 
 absl::Status ReadCredentials(const RemoteArgs& args, client::Options& options) {
   TIDEMILL_ASSIGN_OR_RETURN(const TlsText tls, TlsText::Read(args.tls_files));
@@ -131,30 +86,6 @@ std::string Grouped(double count) {
   std::string digits = absl::StrCat(std::llround(count));
   for (int at = static_cast<int>(digits.size()) - 3; at > 0; at -= 3) digits.insert(digits.begin() + at, ',');
   return digits;
-}
-
-void AppendJson(const google::protobuf::Message& message, std::string& out) {
-  const google::protobuf::Reflection& in = *message.GetReflection();
-  out += '{';
-  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-    const FieldDescriptor* field = message.GetDescriptor()->field(i);
-    AppendJsonKey(field->name(), out);
-    if (field->is_map()) {
-      AppendMap(message, field, out);
-    } else if (field->is_repeated()) {
-      out += '[';
-      for (int index = 0; index < in.FieldSize(message, field); ++index) {
-        if (index > 0) out += ',';
-        AppendValue(message, field, index, out);
-      }
-      out += ']';
-    } else if (field->has_presence() && !in.HasField(message, field)) {
-      out += "null";
-    } else {
-      AppendValue(message, field, -1, out);
-    }
-  }
-  out += '}';
 }
 
 }  // namespace tidemill

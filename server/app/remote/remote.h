@@ -10,6 +10,7 @@
 
 #include "app/remote/remote_commands.h"
 #include "base/schema.h"
+#include "formats/proto/message_json.h"
 #include "formats/source_options.h"
 #include "tidemill/client.h"
 #include "transport/options.h"
@@ -46,9 +47,6 @@ std::string Shown(std::string_view text);
 // With a comma between each three digits.
 std::string Grouped(double count);
 
-// The message as JSON, with the fields' own names. Unlike protobuf's mapping, a count is a number, a zero is written,
-// a field that is left out is null, and an enum is in lower case without its prefix.
-void AppendJson(const google::protobuf::Message& message, std::string& out);
 inline std::string JsonLine(const google::protobuf::Message& message) {
   std::string line;
   AppendJson(message, line);

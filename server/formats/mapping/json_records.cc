@@ -162,7 +162,13 @@ class Picker final : public JsonRecords {
       std::string_view key;
       ondemand::value inner;
       if (Fails(member.unescaped_key().get(key)) || Fails(member.value().get(inner))) return false;
-      if (!Take(inner, Child(node, ToAbsl(key)), row)) return false;
+      const Node* const child = Child(node, ToAbsl(key));
+      if (child == nullptr && !options_.on_unknown_key.empty()) {
+        status_ = absl::InvalidArgumentError(
+            absl::StrCat("the ", options_.noun, " has the unknown key ", Quoted(key), "; ", options_.on_unknown_key));
+        return false;
+      }
+      if (!Take(inner, child, row)) return false;
     }
     return true;
   }

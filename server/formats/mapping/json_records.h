@@ -19,6 +19,8 @@ class JsonRecords {
     const char* noun = "message";  // what errors call the text
     size_t max_records = 1;
     std::string readings;  // as in SourceOptions
+    // Unless it is empty, a key that leads to no field is an error, whose message ends with this.
+    std::string on_unknown_key;
   };
 
   // A field's name is a key, or a JSON pointer if it starts with "/".

@@ -9,6 +9,10 @@
 
 namespace tidemill {
 
+// Maps one of `records`, which a `problem` calls `what`. It is one too if a value is no number, or none is stated.
+IssuedValues ReadKnownRecord(RecordMapper& mapper, const JsonRecords& records, size_t index, std::string_view device,
+                             const char* what);
+
 // Reads the messages of `ahead_topic`: a JSON object, or a list of them. One thread at a time may use it.
 class KnownDecoder {
  public:

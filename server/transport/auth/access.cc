@@ -26,6 +26,13 @@ bool IsLoopback(const std::string& address) {
          (inet_pton(AF_INET, host.c_str(), &number) == 1 && ntohl(number.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
+// Whether HTTP may be within reach of a machine that gRPC is not.
+bool HttpIsWider(const ServerOptions& options) {
+  const auto host = [](const std::string& address) { return address.substr(0, address.rfind(':')); };
+  const std::string grpc = host(options.grpc);
+  return !IsLoopback(options.http) && grpc != host(options.http) && grpc != "0.0.0.0" && grpc != "[::]";
+}
+
 absl::Status CheckExposure(const char* key, const std::string& address, bool guarded, bool encrypted,
                            const ServerOptions& options) {
   if (IsLoopback(address)) return absl::OkStatus();
@@ -52,6 +59,11 @@ absl::StatusOr<Access> Access::Create(const ServerOptions& options) {
   const bool tokens = !options.tokens.empty(), tls = !options.tls.certificate.empty();
   TIDEMILL_RETURN_IF_ERROR(CheckExposure("grpc", options.grpc, tokens || !options.tls.ca.empty(), tls, options));
   TIDEMILL_RETURN_IF_ERROR(CheckExposure("http", options.http, tokens, options.https, options));
+  if (!tokens && !options.tls.ca.empty() &&
+      (options.http_api == HttpApi::kRead || options.http_api == HttpApi::kWrite)) {
+    return absl::InvalidArgumentError(
+        "`http_api` would let anyone in, while gRPC demands a client certificate; add a table [tokens.NAME]");
+  }
   std::vector<Token> read;
   for (const TokenOptions& token : options.tokens) {
     const absl::StatusOr<std::string> text = token.secret.Read();
@@ -66,6 +78,9 @@ absl::StatusOr<Access> Access::Create(const ServerOptions& options) {
     read.push_back({token.name, DigestOf(*text), token.roles});
   }
   Access access;
+  access.http_api_ = options.http_api;
+  access.grpc_wants_certificates_ = !options.tls.ca.empty();
+  access.http_is_wider_ = HttpIsWider(options);
   if (tokens) access.tokens_ = std::make_shared<const std::vector<Token>>(std::move(read));
   return access;
 }
@@ -78,6 +93,24 @@ std::vector<std::string> Access::ReplacedSince(const Access& before) const {
     if (same != before.tokens_->end() && same->digest != token.digest) names.push_back(token.name);
   }
   return names;
+}
+
+absl::Status Access::CheckHttpApi(bool writes, bool forwarded) const {
+  if (http_api_ == HttpApi::kOff || (http_api_ == HttpApi::kRead && writes)) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        "the HTTP API ", http_api_ == HttpApi::kOff ? "is off" : "only reads", ", as `http_api` under [server] says"));
+  }
+  if (http_api_ != HttpApi::kDefault) return absl::OkStatus();
+  if (grpc_wants_certificates_) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        "the HTTP API is off, since gRPC demands a client certificate and HTTP cannot; to let a token alone in, ",
+        anonymous() ? "add [tokens.NAME], and " : "", R"(set `http_api` under [server] to "read" or "write")"));
+  }
+  if (!writes || !anonymous() || !(http_is_wider_ || forwarded)) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("without tokens, the HTTP API only reads ",
+                   http_is_wider_ ? "where `http` listens beyond `grpc`" : "through a proxy",
+                   R"(; add [tokens.NAME], or to let anyone write set `http_api = "write"` under [server])"));
 }
 
 // Digests are compared, and all of them, so that the time taken tells nothing of a token, not even its length.

@@ -22,6 +22,9 @@ class Access {
   // `authorization` is the header of that name. Unauthenticated unless it has a token, and PermissionDenied unless that
   // has one of `roles` or is an admin's.
   absl::Status Check(std::string_view authorization, uint8_t roles) const;
+  // PermissionDenied if the HTTP API serves no request that `writes` or only reads, whatever its token. One that is
+  // `forwarded` came through a proxy.
+  absl::Status CheckHttpApi(bool writes, bool forwarded) const;
   // Whether there are no tokens.
   bool anonymous() const { return tokens_ == nullptr; }
   // The names of its tokens that `before` has too, with another value.
@@ -38,6 +41,8 @@ class Access {
   static Digest DigestOf(std::string_view token);
 
   std::shared_ptr<const std::vector<Token>> tokens_;
+  HttpApi http_api_ = HttpApi::kDefault;
+  bool grpc_wants_certificates_ = false, http_is_wider_ = false;
 };
 
 }  // namespace tidemill

@@ -17,6 +17,8 @@ void Describe(const Remark& remark, v1::Remark& out) {
   out.set_note(WireText(remark.note));
 }
 
+}  // namespace
+
 void Describe(const Silence& silence, v1::Silence& out) {
   out.set_id(silence.id);
   out.set_devices(WireText(silence.devices));
@@ -47,6 +49,17 @@ void Describe(const StoredIncident& incident, v1::Incident& out) {
   if (incident.acknowledged.made()) Describe(incident.acknowledged, *out.mutable_acknowledged());
   if (incident.marked_false.made()) Describe(incident.marked_false, *out.mutable_marked_false());
 }
+
+absl::StatusOr<IncidentDesk*> DeskOf(const ServedModel& served) {
+  if (served.incidents != nullptr) return served.incidents;
+  return absl::FailedPreconditionError("the model stores no incidents");
+}
+
+absl::Status RefuseAtDesk(ServiceState& state, const absl::Status& status) {
+  return absl::IsNotFound(status) ? state.Refuse(RequestError::kInvalid, status) : state.Refuse(status);
+}
+
+namespace {
 
 // Each of these writes an answer into the response that it is for.
 
@@ -125,21 +138,16 @@ class IncidentService final : public v1::IncidentService::CallbackService {
  private:
   template <typename Answer, typename Response, typename Start>
   Ending* Serve(Call& call, uint8_t roles, const std::string& name, Response& out, Start start) {
-    return CallModel(state_, call, roles, name, [this, &out, start](const HeldModel& held, Ending& ending) {
-      if (held->incidents == nullptr) return absl::FailedPreconditionError("the model stores no incidents");
-      if constexpr (requires { out.model(); }) out.set_model(held->model->schema().model);
-      start(*held->incidents,
-            IncidentDesk::Done<Answer>([this, held, &ending, &out](const absl::StatusOr<Answer>& answer) {
-              if (answer.ok()) Respond(*answer, out);
-              ending.Finish(answer.ok() ? grpc::Status::OK : ToGrpc(Refuse(answer.status())));
-            }));
-      return absl::OkStatus();
-    });
-  }
-
-  // What is not found here is no device.
-  absl::Status Refuse(const absl::Status& status) {
-    return absl::IsNotFound(status) ? state_.Refuse(RequestError::kInvalid, status) : state_.Refuse(status);
+    return CallModel(
+        state_, call, roles, name, [this, &out, start](const HeldModel& held, Ending& ending) -> absl::Status {
+          TIDEMILL_ASSIGN_OR_RETURN(IncidentDesk* const desk, DeskOf(*held));
+          if constexpr (requires { out.model(); }) out.set_model(held->model->schema().model);
+          start(*desk, IncidentDesk::Done<Answer>([this, held, &ending, &out](const absl::StatusOr<Answer>& answer) {
+            if (answer.ok()) Respond(*answer, out);
+            ending.Finish(answer.ok() ? grpc::Status::OK : ToGrpc(RefuseAtDesk(state_, answer.status())));
+          }));
+          return absl::OkStatus();
+        });
   }
 
   ServiceState& state_;

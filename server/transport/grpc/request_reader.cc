@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "base/limits.h"
-#include "base/memory_limit.h"
 #include "transport/routing/command_pool.h"
 
 namespace tidemill {
@@ -77,15 +76,6 @@ size_t DecodedBytes(const v1::SampleBatch& batch) {
 
 }  // namespace
 
-struct RequestReader::Room {
-  explicit Room(std::shared_ptr<std::atomic<size_t>> all) : leased(std::move(all)) {}
-  Room(const Room&) = delete;
-  ~Room() { *leased -= bytes; }
-
-  const std::shared_ptr<std::atomic<size_t>> leased;
-  size_t bytes = 0;
-};
-
 RequestReader::RequestReader(ServiceState& state) : state_(state), most_bytes_(MostRequestBytes(state)) {}
 
 absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Message& request, Lease& lease,
@@ -102,7 +92,7 @@ absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Mess
     }
   }
   const size_t parsed = 2 * length + kRowBytes * contents.rows + kFieldBytes * contents.fields;
-  if (absl::Status room = Resize(lease, parsed); !room.ok()) return Refuse(std::move(room), waits);
+  if (absl::Status room = state_.room().Resize(lease, parsed); !room.ok()) return Refuse(std::move(room), waits);
   if (grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok())
     return absl::OkStatus();
   return state_.Refuse(RequestError::kMalformed,
@@ -111,36 +101,18 @@ absl::Status RequestReader::Read(grpc::ByteBuffer& bytes, google::protobuf::Mess
 
 void RequestReader::AfterAPause(std::function<void()> retry) {
   // Counted from now, so that those who wait share one pause.
-  lane_.Add([this, leased = leased_->load(), until = SteadyTime() + 20 * kMillisecond, retry = std::move(retry)] {
-    while (leased > 0 && *leased_ >= leased && SteadyTime() < until)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    retry();
-  });
+  lane_.Add(
+      [this, leased = state_.room().leased(), until = SteadyTime() + 20 * kMillisecond, retry = std::move(retry)] {
+        while (leased > 0 && state_.room().leased() >= leased && SteadyTime() < until)
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        retry();
+      });
 }
 
 absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results,
                                          size_t top_k, Lease& lease) {
   const size_t result = FixedFootprint(schema) + TokensFootprint(top_k);
-  return Resize(lease, DecodedBytes(batch) + kCopiesOfAnAnswer * results * result);
-}
-
-absl::Status RequestReader::Resize(Lease& lease, size_t bytes) {
-  const size_t most = state_.limits().unanswered_bytes;
-  if (bytes > most) {
-    return absl::InvalidArgumentError(absl::StrCat("the request would take ", SizeText(bytes), ", and all may take ",
-                                                   SizeText(most), " together; split it, or raise max_memory"));
-  }
-  if (lease == nullptr) lease = std::make_shared<Room>(leased_);
-  size_t leased = *leased_;
-  do {
-    if (leased - lease->bytes + bytes > most) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("unanswered requests may take ", SizeText(most),
-                       " of max_memory together; send this one when others are answered"));
-    }
-  } while (!leased_->compare_exchange_weak(leased, leased - lease->bytes + bytes));
-  lease->bytes = bytes;
-  return absl::OkStatus();
+  return state_.room().Resize(lease, DecodedBytes(batch) + kCopiesOfAnAnswer * results * result);
 }
 
 }  // namespace tidemill

@@ -4,7 +4,6 @@
 #include <google/protobuf/message.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -19,9 +18,7 @@ namespace tidemill {
 // Where there is no room the error is ResourceExhausted, or InvalidArgument if there never could be.
 class RequestReader {
  public:
-  // The room of one request, until the last copy is gone. It starts null, and is sized by the calls below.
-  struct Room;
-  using Lease = std::shared_ptr<Room>;
+  using Lease = RequestRoom::Lease;  // which the calls below size
 
   static constexpr size_t kLargeBytes = size_t{1} << 20;  // as it was sent
 
@@ -30,7 +27,7 @@ class RequestReader {
   // Of one request as it is sent.
   size_t most_bytes() const { return most_bytes_; }
   // While this holds, a stream that waits for an answer should read no more, so that other callers are not refused.
-  bool crowded() const { return *leased_ >= state_.limits().unanswered_bytes / 2; }
+  bool crowded() const { return state_.room().leased() >= state_.limits().unanswered_bytes / 2; }
 
   // Takes over `bytes`, and calls `work(bytes, lease)`: at once for a small request, and for a large one on another
   // thread. On an error, which is counted, it does not.
@@ -42,7 +39,8 @@ class RequestReader {
       return absl::OkStatus();
     }
     // With what it will probably need once it is decoded, so that those behind it do not take that.
-    if (absl::Status room = Resize(lease, 2 * bytes.Length()); !room.ok()) return Refuse(std::move(room), waits);
+    if (absl::Status room = state_.room().Resize(lease, 2 * bytes.Length()); !room.ok())
+      return Refuse(std::move(room), waits);
     auto held = std::make_shared<grpc::ByteBuffer>();
     held->Swap(&bytes);
     lane_.Add(
@@ -65,12 +63,8 @@ class RequestReader {
                             Lease& lease);
 
  private:
-  absl::Status Resize(Lease& lease, size_t bytes);
-
   ServiceState& state_;
   const size_t most_bytes_;
-  // Shared with the leases, which a model's thread may drop after the server is gone.
-  const std::shared_ptr<std::atomic<size_t>> leased_ = std::make_shared<std::atomic<size_t>>(0);
   RequestLane lane_;
 };
 

@@ -39,7 +39,7 @@ HttpRequest ReadHttpHead(MHD_Connection* connection, const char* path, const cha
     if (kind == MHD_HEADER_KIND) {
       into.headers.emplace(absl::AsciiStrToLower(name), text);
     } else {
-      into.query.emplace(UrlDecoded(name), UrlDecoded(text));
+      into.query.insert(into.parameters.emplace_back(UrlDecoded(name), UrlDecoded(text)));
     }
     return MHD_YES;
   };
@@ -67,6 +67,7 @@ struct HttpPeer {
   uint64_t serial = 0;
   HttpRequest request;
   const HttpRoute* route = nullptr;
+  HttpFailure failure = HttpResponse::Text;
   std::optional<HttpResponse> response;
   size_t held_bytes = 0;
 };
@@ -119,7 +120,7 @@ class MicroHttpListener final : public HttpListener {
       });
       // The library cannot stop with one that is suspended.
       for (HttpPeer& peer : peers_->all) {
-        if (peer.phase == Phase::kHandler) peers_->Resume(peer, HttpResponse::Text(503, "the service is stopping"));
+        if (peer.phase == Phase::kHandler) peers_->Resume(peer, peer.failure(503, "the service is stopping"));
       }
     }
     timer_.join();
@@ -206,7 +207,7 @@ class MicroHttpListener final : public HttpListener {
       self.AddToBody(peer, {data, std::exchange(*size, 0)});
       return MHD_YES;
     }
-    if (!peer.response && self.stopping_) peer.response = HttpResponse::Text(503, "the service is stopping");
+    if (!peer.response && self.stopping_) peer.response = peer.failure(503, "the service is stopping");
     const bool busy =
         self.peers_->held_bytes > self.limits_.held_bytes || self.handlers_.waiting() >= self.limits_.connections;
     if (!peer.response && busy && !peer.route->at_once) self.RefuseAsBusy(peer);
@@ -236,6 +237,7 @@ class MicroHttpListener final : public HttpListener {
     peer.request = std::move(request);
     uint64_t length = 0;
     if (!absl::SimpleAtoi(peer.request.Header("content-length"), &length)) length = 0;
+    peer.failure = router_.FailureFor(peer.request);
     HttpResponse refusal;
     peer.route = router_.Admit(peer.request, refusal);
     if (peer.route == nullptr) {
@@ -254,29 +256,42 @@ class MicroHttpListener final : public HttpListener {
     std::string& body = peer.request.body;
     if (body.size() + part.size() > peer.route->max_body) return RefuseAsLarge(peer);
     if (peers_->held_bytes + part.size() > limits_.held_bytes) return RefuseAsBusy(peer);
+    if (peer.route->make_room) {
+      const absl::Status room = peer.route->make_room(body.size() + part.size(), peer.request.room);
+      if (!room.ok()) return Refuse(peer, absl::IsResourceExhausted(room) ? 429 : 413, room);
+    }
     peers_->Hold(peer, body.append(part).size());
   }
 
   void DiscardBody(HttpPeer& peer) {
     std::string().swap(peer.request.body);
+    peer.request.room.reset();
     peers_->Hold(peer, 0);
   }
 
-  HttpResponse Refusal(int status, const absl::Status& why) const {
+  void Report(const absl::Status& why) const {
     if (options_.on_refusal) options_.on_refusal(why);
-    return HttpResponse::Text(status, Message(why));
+  }
+
+  HttpResponse Refusal(const HttpPeer& peer, int status, const absl::Status& why) const {
+    Report(why);
+    return peer.failure(status, Message(why));
+  }
+
+  void Refuse(HttpPeer& peer, int status, const absl::Status& why) {
+    DiscardBody(peer);
+    peer.response = Refusal(peer, status, why);
   }
 
   void RefuseAsLarge(HttpPeer& peer) {
-    DiscardBody(peer);
-    peer.response = Refusal(413, absl::InvalidArgumentError(absl::StrCat("the body of this HTTP request may have ",
-                                                                         peer.route->max_body, " bytes at most")));
+    Refuse(peer, 413,
+           absl::InvalidArgumentError(
+               absl::StrCat("the body of this HTTP request may have ", peer.route->max_body, " bytes at most")));
   }
 
   void RefuseAsBusy(HttpPeer& peer) {
-    DiscardBody(peer);
-    peer.response =
-        Refusal(503, absl::ResourceExhaustedError("too many HTTP requests and answers are under way; try again later"));
+    Refuse(peer, 503,
+           absl::ResourceExhaustedError("too many HTTP requests and answers are under way; try again later"));
   }
 
   MHD_Result Send(HttpPeer& peer) {
@@ -308,8 +323,8 @@ class MicroHttpListener final : public HttpListener {
     Drop(*std::ranges::min_element(all, {}, [](const HttpPeer& peer) {
       return peer.phase == Phase::kHandler || peer.phase == Phase::kDropped ? kNever : peer.since;
     }));
-    Refusal(503, absl::ResourceExhaustedError(absl::StrCat("more than ", limits_.connections,
-                                                           " HTTP connections are open; closed the slowest")));
+    Report(absl::ResourceExhaustedError(
+        absl::StrCat("more than ", limits_.connections, " HTTP connections are open; closed the slowest")));
   }
 
   void KeepDeadlines() {
@@ -323,7 +338,7 @@ class MicroHttpListener final : public HttpListener {
         if (peer.phase != Phase::kHandler) {
           if (waited > (peer.phase == Phase::kHead ? limits_.head_time : limits_.body_time)) Drop(peer);
         } else if (waited > limits_.answer_time) {
-          peers_->Resume(peer, Refusal(503, absl::UnavailableError("the HTTP request was not answered in time")));
+          peers_->Resume(peer, Refusal(peer, 503, absl::UnavailableError("the HTTP request was not answered in time")));
         }
       }
     }

@@ -23,10 +23,19 @@ void HttpRouter::Add(HttpRoute route) {
   entries_.push_back({std::move(route), std::move(levels)});
 }
 
+bool HttpRouter::IsReserved(const HttpRequest& request) const {
+  return !request.levels.empty() && reserved_.contains(request.levels.front());
+}
+
+HttpFailure HttpRouter::FailureFor(const HttpRequest& request) const {
+  return IsReserved(request) ? reserved_.at(request.levels.front()) : HttpResponse::Text;
+}
+
 const HttpRoute* HttpRouter::Admit(HttpRequest& request, HttpResponse& refusal) const {
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
   std::set<std::string> allowed;
   for (const bool others : {false, true}) {
+    if (others && IsReserved(request)) break;
     for (const auto& [route, levels] : entries_) {
       if ((route.path == "*") != others) continue;
       if (!others && !std::ranges::equal(levels, request.levels, FitsLevel)) continue;
@@ -42,10 +51,12 @@ const HttpRoute* HttpRouter::Admit(HttpRequest& request, HttpResponse& refusal) 
       return nullptr;
     }
     if (allowed.empty()) continue;
-    refusal = {.status = 405, .headers = {{"Allow", absl::StrJoin(allowed, ", ")}}};
+    const std::string methods = absl::StrJoin(allowed, ", ");
+    refusal = FailureFor(request)(405, "this path takes only " + methods);
+    refusal.headers.emplace_back("Allow", methods);
     return nullptr;
   }
-  refusal = {.status = 404};
+  refusal = FailureFor(request)(404, "there is no such path; within a name, write / as %2F");
   return nullptr;
 }
 

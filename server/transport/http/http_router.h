@@ -1,9 +1,12 @@
 // What an HTTP route sees of the server. It names no library.
 #pragma once
 
+#include <absl/status/status.h>
+
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,7 +28,9 @@ struct HttpRequest {
   // Split at "/" and then decoded, so a level may hold any bytes. The path "/" has one, which is empty.
   std::vector<std::string> levels;
   Fields headers, query, named_levels;
+  std::vector<std::pair<std::string, std::string>> parameters;  // the whole query, with its repeats
   std::string body;
+  std::shared_ptr<void> room;  // as HttpRoute::make_room left it
 
  private:
   static std::string ValueOf(const Fields& fields, const std::string& name) {
@@ -44,7 +49,11 @@ struct HttpResponse {
   std::string type, body;
   std::string_view constant_body;  // in place of `body`, for bytes that last as long as the process
   std::vector<std::pair<std::string, std::string>> headers;
+  std::shared_ptr<void> room;  // is kept until the answer has been sent
 };
+
+// Words an error.
+using HttpFailure = HttpResponse (*)(int status, const std::string& cause);
 
 // Any thread may call it, at any time, and it never blocks. Only the first call counts, and none once the request has
 // timed out or the server has stopped.
@@ -59,6 +68,9 @@ struct HttpRoute {
   std::string path;
   HttpGuard guard;  // by default the router's, so that a new route cannot be left open
   size_t max_body = 4096;
+  // If set, it is asked before the body grows to `bytes`, and must not block. ResourceExhausted is answered with 429,
+  // and any other error with 413.
+  std::function<absl::Status(size_t bytes, std::shared_ptr<void>& room)> make_room;
   // Whether `handler` is so quick that it may run on the thread of all connections, and wait for no other request.
   bool at_once = false;
   // The request lasts only for the call.
@@ -70,6 +82,9 @@ class HttpRouter {
   explicit HttpRouter(HttpGuard usual_guard) : usual_guard_(std::move(usual_guard)) {}
 
   void Add(HttpRoute route);
+  // Paths whose first level is `level` never fit "*", and `failure` words their errors, which are otherwise plain text.
+  void Reserve(std::string level, HttpFailure failure) { reserved_.emplace(std::move(level), failure); }
+  HttpFailure FailureFor(const HttpRequest& request) const;
   // The route that takes `request`, whose `named_levels` it sets. Otherwise null, and `refusal` is the answer.
   const HttpRoute* Admit(HttpRequest& request, HttpResponse& refusal) const;
 
@@ -79,7 +94,10 @@ class HttpRouter {
     std::vector<std::string> levels;
   };
 
+  bool IsReserved(const HttpRequest& request) const;
+
   HttpGuard usual_guard_;
+  std::map<std::string, HttpFailure> reserved_;
   std::vector<Entry> entries_;
 };
 

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/status.h"
+#include "transport/http/api/api.h"
 #include "transport/http/http_listener.h"
 #include "transport/http/live_page.h"
 #include "transport/http/metrics.h"
@@ -66,6 +67,7 @@ class RunningHttpServer final : public HttpServer {
     }
     HttpRouter router([this](const HttpRequest& request) { return AdmitReader(request); });
     AddProbes(router);
+    AddApi(router, state_, [this](const HttpRequest& request) { return CheckHost(request); });
     AddLivePage(router);
     router.Add({.path = "*", .at_once = true, .handler = Answering([](const HttpRequest&) {
                                                 return HttpResponse{.status = 404};
