@@ -28,6 +28,11 @@ struct BodySurvey {
 void ReadAsJson(SourceOptions& source) {
   source.format = &kJsonFormat;
   source.encoding.clear();
+  // Where only a topic names the series, a body has each input under its own key.
+  if (source.field.empty() && !source.value.empty()) {
+    source.value.clear();
+    source.quality.clear();
+  }
 }
 
 std::string_view BodyText(std::string_view body) {
