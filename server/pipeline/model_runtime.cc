@@ -1,5 +1,6 @@
 #include "pipeline/model_runtime.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -25,7 +26,19 @@ ModelRuntime::ModelRuntime(Model& model, const LearnerOptions& options, const Ba
 
 std::unique_ptr<Learner> ModelRuntime::Prepared(std::unique_ptr<Learner> learner) const {
   if (shed_) learner->PutOffRehearsal();
+  // Only a learner that has failed refuses them, and the worker finds that out.
+  if (const std::optional<DeviceLimits> noted = limits()) learner->SetLimits(*noted).IgnoreError();
   return learner;
+}
+
+void ModelRuntime::NoteLimits(const DeviceLimits& limits) {
+  const std::lock_guard lock(limits_mutex_);
+  limits_ = limits;
+}
+
+std::optional<DeviceLimits> ModelRuntime::limits() const {
+  const std::lock_guard lock(limits_mutex_);
+  return limits_;
 }
 
 absl::Status ModelRuntime::EnterQuery() {
@@ -93,14 +106,14 @@ void ModelRuntime::TakeSurvey(const Survey& survey, DeviceFilter own, Model::Sur
     return done(TooManySurveys());
   }
   auto question = [this, progress = SurveyProgress{.survey = survey, .own = std::move(own)}](
-                      Surveying& learner, Findings& answer) mutable -> absl::StatusOr<bool> {
+                      Surveying& learner, FleetFindings& answer) mutable -> absl::StatusOr<bool> {
     if (stopping_) return absl::UnavailableError("the service is stopping");  // a large sum would hold that up
     TIDEMILL_ASSIGN_OR_RETURN(const bool whole, learner.ContinueSurvey(SteadyTime() + kSurveySlice, progress));
     if (whole) answer = std::move(progress.findings);
     return whole;
   };
-  Ask<Findings>(
-      [this, done = std::move(done)](absl::StatusOr<Findings> findings) {
+  Ask<FleetFindings>(
+      [this, done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
         --open_surveys_;
         done(std::move(findings));
       },
@@ -125,6 +138,10 @@ ModelStatus ModelRuntime::status() const {
   ModelStatus status = worker_.status();
   delivery_.ReadStatus(status);
   status.queue_depth = log_.depth();
+  if (const std::optional<DeviceLimits> noted = limits()) {
+    const uint64_t most = std::min(noted->max_devices, noted->affordable);
+    status.learner.room_for_devices = most - std::min(most, status.learner.devices);
+  }
   return status;
 }
 

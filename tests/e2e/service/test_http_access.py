@@ -1,5 +1,6 @@
 """The HTTP API opens no way round what guards gRPC, and none to a web page of another origin."""
 
+import itertools
 import json
 import ssl
 
@@ -150,3 +151,21 @@ def test_in_chromium_only_a_page_of_the_own_origin_can_write(serve, tmp_path):
         assert post(service.http, service.http) == 200
     finally:
         browser.quit()
+
+
+def test_a_reload_changes_who_may_do_what_and_loses_no_request(serve, tmp_path):
+    service = serve()
+    api, text = HttpApi(service), service.config.read_text()
+    service.config.write_text(text.replace('task = "forecast"', 'task = "forecast"\nhorizon = 3'))
+    with service.spawn("reload") as reloading:
+        steps = itertools.takewhile(lambda _: reloading.poll() is None, itertools.count())
+        outcomes = [api.do(SAMPLES, reading(step))["results"][0]["outcome"] for step in steps]
+    assert reloading.returncode == 0 and set(outcomes) <= {"accepted"}
+    status = api.do("GET /models/{model}")
+    assert (status["schema"]["horizon"], status["samples"]) == (3, len(outcomes))
+
+    (tmp_path / "token").write_text(TOKENS["admin"])
+    text = service.config.read_text().replace("[server]", '[server]\nhttp_api = "read"')
+    service.config.write_text(text + '[tokens.t]\nfile = "token"\nroles = "admin"\n')
+    service.run("reload")
+    assert (may(api), may(api, bearer(TOKENS["admin"]))) == ((False, False), (True, False))
