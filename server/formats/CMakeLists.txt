@@ -21,6 +21,7 @@ tidemill_library(formats
           sparkplug/sparkplug_decoder.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
+          proto/message_json.cc
   PUBLIC tidemill_base absl::time
   PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set absl::str_format
           FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)

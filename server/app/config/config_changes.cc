@@ -111,7 +111,7 @@ class ConfigComparer {
     if (section == "server") {
       const TlsFiles &was = before_.server.tls, &is = after_.server.tls;
       if (IsAmong(key, {"tls.certificate", "tls.key"})) return was.key.empty() == is.key.empty();
-      return key == "tls.client_ca" ? was.ca.empty() == is.ca.empty() : key == "allow_anonymous";
+      return key == "tls.client_ca" ? was.ca.empty() == is.ca.empty() : key == "allow_anonymous" || key == "http_api";
     }
     if (section == "mqtt")
       return IsAmong(key, {"username", "password_file", "password_env", "tls.ca", "tls.certificate", "tls.key"});
