@@ -12,7 +12,7 @@ endfunction()
 
 add_page_file(/ text/html ${CMAKE_CURRENT_LIST_DIR}/index.html)
 add_page_file(/static/live.css text/css ${CMAKE_CURRENT_LIST_DIR}/live.css)
-foreach(script charts device figures fleet incidents console service)
+foreach(script charts device figures fleet incidents live page service)
   add_page_file(/static/${script}.js text/javascript ${CMAKE_CURRENT_LIST_DIR}/${script}.js)
 endforeach()
 add_page_file(/static/chart.min.js text/javascript ${CHART_JS})
