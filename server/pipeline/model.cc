@@ -70,6 +70,10 @@ class RunningModel final : public Model {
     const size_t samples = command.sample_count();
     const bool droppable = command.kind == Command::Kind::kSamples && samples > 0;
     if (overload_ == Overload::kDrop && droppable && log_->full(command.from_broker)) return Drop(command);
+    if (command.kind == Command::Kind::kSetLimits) {
+      notice_.Supersede();
+      runtime_.NoteLimits(command.limits);
+    }
     const absl::Status told = notice_.GiveBefore(command, *log_, runtime_);
     absl::StatusOr<Admission> admission = told.ok() ? log_->Append(command) : told;
     if (admission.ok()) received_ += samples;
@@ -84,6 +88,10 @@ class RunningModel final : public Model {
 
   void PredictBatch(std::vector<Sample> samples, int top_k, BatchCallback done) override {
     runtime_.PredictBatch(std::move(samples), top_k, std::move(done));
+  }
+
+  void TakeSurvey(const Survey& survey, SurveyCallback done) override {
+    runtime_.TakeSurvey(survey, nullptr, std::move(done));
   }
 
   void Watch(Watcher& watcher) override { runtime_.delivery().Watch(watcher); }

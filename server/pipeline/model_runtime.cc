@@ -1,13 +1,16 @@
 #include "pipeline/model_runtime.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
+#include "learn/fleet/survey.h"
 
 namespace tidemill {
 namespace {
 
 constexpr int kMostOpenQueries = 1024;
+constexpr Nanos kSurveySlice = kMillisecond;
 
 }  // namespace
 
@@ -23,7 +26,19 @@ ModelRuntime::ModelRuntime(Model& model, const LearnerOptions& options, const Ba
 
 std::unique_ptr<Learner> ModelRuntime::Prepared(std::unique_ptr<Learner> learner) const {
   if (shed_) learner->PutOffRehearsal();
+  // Only a learner that has failed refuses them, and the worker finds that out.
+  if (const std::optional<DeviceLimits> noted = limits()) learner->SetLimits(*noted).IgnoreError();
   return learner;
+}
+
+void ModelRuntime::NoteLimits(const DeviceLimits& limits) {
+  const std::lock_guard lock(limits_mutex_);
+  limits_ = limits;
+}
+
+std::optional<DeviceLimits> ModelRuntime::limits() const {
+  const std::lock_guard lock(limits_mutex_);
+  return limits_;
 }
 
 absl::Status ModelRuntime::EnterQuery() {
@@ -85,6 +100,26 @@ void ModelRuntime::PredictBatch(std::vector<Sample> samples, int top_k, Model::B
   Ask<Reusable<Result>>(std::move(done), std::move(question));
 }
 
+void ModelRuntime::TakeSurvey(const Survey& survey, DeviceFilter own, Model::SurveyCallback done) {
+  if (++open_surveys_ > kMostOpenSurveys) {
+    --open_surveys_;
+    return done(TooManySurveys());
+  }
+  auto question = [this, progress = SurveyProgress{.survey = survey, .own = std::move(own)}](
+                      Surveying& learner, FleetFindings& answer) mutable -> absl::StatusOr<bool> {
+    if (stopping_) return absl::UnavailableError("the service is stopping");  // a large sum would hold that up
+    TIDEMILL_ASSIGN_OR_RETURN(const bool whole, learner.ContinueSurvey(SteadyTime() + kSurveySlice, progress));
+    if (whole) answer = std::move(progress.findings);
+    return whole;
+  };
+  Ask<FleetFindings>(
+      [this, done = std::move(done)](absl::StatusOr<FleetFindings> findings) {
+        --open_surveys_;
+        done(std::move(findings));
+      },
+      std::move(question));
+}
+
 absl::Status ModelRuntime::WithOpenIncidents(const std::function<void(std::vector<Incident>)>& use) {
   std::vector<Incident> open;
   std::future<void> used;
@@ -103,6 +138,10 @@ ModelStatus ModelRuntime::status() const {
   ModelStatus status = worker_.status();
   delivery_.ReadStatus(status);
   status.queue_depth = log_.depth();
+  if (const std::optional<DeviceLimits> noted = limits()) {
+    const uint64_t most = std::min(noted->max_devices, noted->affordable);
+    status.learner.room_for_devices = most - std::min(most, status.learner.devices);
+  }
   return status;
 }
 

@@ -31,7 +31,8 @@ void RefuseLoops(const ModelConfig& writer, const std::vector<ModelConfig>& mode
     if (written.empty()) continue;
     const TopicTemplate topics = TopicTemplate::Parse(written).value();
     for (const ModelConfig& reader : models) {
-      for (const std::string& read : {reader.source.topic, reader.source.label_topic, reader.source.ahead_topic}) {
+      for (const std::string& read : {reader.source.topic, reader.source.label_topic, reader.source.ahead_topic,
+                                      reader.source.availability_topic}) {
         if (read.empty() || !topics.CanMatch(TopicPattern::Parse(read).value())) continue;
         table.Refuse(key, absl::StrCat("what is published to ", Quoted(written), " would come back in through ",
                                        Quoted(read), " of the model ", Quoted(reader.learner.schema.model),
@@ -85,13 +86,17 @@ absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& pat
   return config;
 }
 
-absl::StatusOr<Config> LoadConfig(const std::string& path) {
+absl::StatusOr<std::string> ReadConfigText(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kMaxConfigBytes + 1, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (file.good()) return absl::InvalidArgumentError(path + " is larger than 4 MiB: is it the configuration?");
   if (!file.eof()) return absl::InvalidArgumentError(absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
-  text.resize(file.gcount());
+  return text.substr(0, file.gcount());
+}
+
+absl::StatusOr<Config> LoadConfig(const std::string& path) {
+  TIDEMILL_ASSIGN_OR_RETURN(const std::string text, ReadConfigText(path));
   return ParseConfig(text, path);
 }
 

@@ -9,7 +9,9 @@
 #include <string_view>
 
 #include "app/remote/remote_commands.h"
+#include "base/result.h"
 #include "base/schema.h"
+#include "formats/proto/message_json.h"
 #include "formats/source_options.h"
 #include "tidemill/client.h"
 #include "transport/options.h"
@@ -37,6 +39,12 @@ struct Remote {
   std::optional<MqttOptions> mqtt;
 };
 
+// The time that a flag gives in ISO 8601, or as a length of time before now.
+absl::StatusOr<Nanos> TimeOrAgo(const char* flag, const std::string& text, const SourceOptions& source);
+
+// A result in full, as `predict` shows it.
+std::string ResultTable(const Schema& schema, const Result& result);
+
 // Writes to standard output and flushes, so that a pipe sees each line when it happens.
 absl::Status Print(std::string_view text);
 
@@ -46,9 +54,6 @@ std::string Shown(std::string_view text);
 // With a comma between each three digits.
 std::string Grouped(double count);
 
-// The message as JSON, with the fields' own names. Unlike protobuf's mapping, a count is a number, a zero is written,
-// a field that is left out is null, and an enum is in lower case without its prefix.
-void AppendJson(const google::protobuf::Message& message, std::string& out);
 inline std::string JsonLine(const google::protobuf::Message& message) {
   std::string line;
   AppendJson(message, line);
