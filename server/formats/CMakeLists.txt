@@ -8,7 +8,7 @@ proto_library(event_proto ROOT ${PROJECT_SOURCE_DIR}/server FILES formats/result
 tidemill_library(formats
   SOURCES files/file_reader.cc files/input_file.cc
           files/file_kinds.cc files/joined_rows.cc files/row_audit.cc files/sorted_rows.cc
-          mapping/long_form.cc mapping/quality.cc text/compact_date.cc
+          mapping/long_form.cc mapping/quality.cc mapping/record_series.cc text/compact_date.cc
           files/csv/csv_layout.cc files/csv/csv_reader.cc files/csv/csv_rows.cc
           files/json/json_reader.cc files/json/json_rows.cc
           mapping/json_records.cc mapping/record_mapper.cc mapping/topic.cc
@@ -21,6 +21,7 @@ tidemill_library(formats
           sparkplug/sparkplug_decoder.cc
           text/decimal_mark.cc text/encoding.cc text/json_text.cc text/number_list.cc text/repeated_hour.cc text/text.cc
           text/time_text.cc
+          proto/message_json.cc
   PUBLIC tidemill_base absl::time
   PRIVATE tidemill_event_proto tidemill_log tidemill_proto absl::flat_hash_map absl::flat_hash_set absl::str_format
           FastFloat::fast_float simdjson::simdjson ZLIB::ZLIB)
