@@ -16,6 +16,7 @@
 #include "transport/auth/access.h"
 #include "transport/databases/sink_status.h"
 #include "transport/model_set.h"
+#include "transport/request_room.h"
 #include "transport/served_model.h"
 #include "transport/traffic_limits.h"
 
@@ -83,6 +84,7 @@ class ServiceState {
   Access access() const;
   void SetAccess(Access access);
   const TrafficLimits& limits() const { return limits_; }
+  RequestRoom& room() { return room_; }
 
   std::optional<BrokerStatus> broker() const;
   std::vector<SinkStatus> sinks() const { return sinks_ ? sinks_() : std::vector<SinkStatus>(); }
@@ -105,6 +107,7 @@ class ServiceState {
   mutable std::mutex access_mutex_;
   Access access_;
   const TrafficLimits limits_;
+  RequestRoom room_{limits_.unanswered_bytes};
   const Nanos started_ = SteadyTime();
   std::function<BrokerStatus()> broker_;
   std::function<std::vector<SinkStatus>()> sinks_;
