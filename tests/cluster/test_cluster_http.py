@@ -13,7 +13,9 @@ assert {partition_of(device) for device in DEVICES} == set(range(PARTITIONS))
 
 
 def test_what_is_posted_to_one_worker_is_read_from_another(workers):
-    models = limited("web", 'known_ahead = ["price"]\n') + PUMPS.replace("pumps", "webpumps")
+    models = limited("web", 'known_ahead = ["price"]\n').replace("seasons = false", "") + PUMPS.replace(
+        "pumps", "webpumps"
+    )
     first, second = map(HttpApi, workers(models).start_all(2))
     prices = [reading(9, device=name, price=1) for name in DEVICES]
     known = first.do("POST /models/{model}/known-ahead", prices, {"ignore_unknown": "true"}, model="web")
@@ -22,7 +24,7 @@ def test_what_is_posted_to_one_worker_is_read_from_another(workers):
     results = first.do("POST /models/{model}/samples", rows, model="web")["results"][-len(DEVICES) :]
     for name, result in zip(DEVICES, results, strict=True):
         latest = second.do("GET /models/{model}/devices/{device}/forecast", model="web", device=name)
-        assert (latest["device"], latest["forecast"]) == (name, result["forecast"])
+        assert (latest["device"], latest["forecast_times"]) == (name, result["forecast_times"])
     assert second.do("GET /models/{model}/forecasts/sum", model="web")["devices"] == len(DEVICES)
 
     def incidents():

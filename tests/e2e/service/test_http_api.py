@@ -21,6 +21,12 @@ known_ahead = ["price"]
 network = {{ hidden = 8 }}
 alerts = {{ limits = {{ a = {{ max = 90 }} }} }}
 
+[models.long]
+task = "forecast"
+backend = "cpu"
+inputs = ["a", "b"]
+source = {{ device = "device", time = "time", field = "tag", value = "v" }}
+
 [models.mapped]
 task = "forecast"
 backend = "cpu"
@@ -84,8 +90,9 @@ def use_forecasts(api, service):
 
     results = api.do(SAMPLES, [reading(step, device=name) for step in range(40) for name in (ODD, "north")])["results"]
     assert [(each["device"], each["outcome"]) for each in results] == [(ODD, "accepted"), ("north", "accepted")] * 40
+    service.run("pause", "--model", "m")  # with values known ahead, each query forecasts anew
     latest = api.do(f"GET {DEVICE}/forecast", device=ODD)
-    assert latest["forecast"] == results[-2]["forecast"]
+    assert latest["forecast_times"] == results[-2]["forecast_times"]
     assert latest == service.ask("predict", "--model", "m", "--device", ODD)
 
     query = {"device": [ODD, "north", "absent"], "page_size": 1}
@@ -101,7 +108,7 @@ def use_forecasts(api, service):
     ):
         assert [each["device"] for each in api.do("GET /models/{model}/forecasts", query=query)["results"]] == names
     total = api.do("GET /models/{model}/forecasts/sum", query={"device": [ODD, "north"], "step": "1m"})
-    parts = (each["forecast"]["a"]["value"] for each in results[-2:])
+    parts = (each["forecast"]["a"]["value"] for each in (latest, api.do(f"GET {DEVICE}/forecast", device="north")))
     assert total["sum"]["a"]["value"] == pytest.approx([sum(step) for step in zip(*parts, strict=True)])
     assert api.do(f"GET {DEVICE}", device=ODD)["latest"] == latest
 
@@ -155,6 +162,10 @@ def test_samples_are_read_by_the_source_and_rejected_alone(api):
     assert api.do(SAMPLES, noisy, {"ignore_unknown": "true"}, model="mapped")["results"][0]["outcome"] == "accepted"
     [bare] = api.do(SAMPLES, b'{"a": NaN, "b": 1}')["results"]
     assert (bare["device"], bare["inputs"]) == ("default", {"a": None, "b": 1}) and bare["time"]
+    [texts] = api.do(SAMPLES, {"a": "2.5", "b": "unavailable"}, {"device": "house"})["results"]  # as Home Assistant
+    assert (texts["device"], texts["inputs"]) == ("house", {"a": 2.5, "b": None})
+    parts = [{"device": "d", "time": 1_700_000_000, "tag": tag, "v": value} for tag, value in (("a", 1), ("b", 2))]
+    assert [each["inputs"] for each in api.do(SAMPLES, parts, model="long")["results"]] == [{"a": 1, "b": 2}]
     assert api.do(SAMPLES, []) == {"results": []}
 
 
