@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
+from api_rig import HttpApi
 from rig import PATIENCE, reading, sample, wait_for
 
 
@@ -62,12 +63,13 @@ def at_gate(folder):
 class Load:
     """Sends one device's readings to `model` in each way, at most MOST, until it is stopped."""
 
-    MOST = 5000
+    MOST, WAYS = 5000, ("mqtt", "stream", "unary", "http")
 
     def __init__(self, service, client, model):
         self.service, self.client, self.model = service, client, model
-        self.stopping, self.sent, self.batches, self.errors = threading.Event(), {}, [], []
-        self.threads = [threading.Thread(target=self.run, args=(way,)) for way in (self.mqtt, self.stream, self.unary)]
+        self.stopping, self.sent, self.errors = threading.Event(), {}, []
+        self.batches, self.answers = [], []  # over gRPC, and over HTTP
+        self.threads = [threading.Thread(target=self.run, args=(getattr(self, way),)) for way in self.WAYS]
         for thread in self.threads:
             thread.start()
 
@@ -102,9 +104,16 @@ class Load:
         for step in self.steps("unary"):
             self.batches.append(self.service.api.call("Ingest", self.request(step, "unary")).batch)
 
+    def http(self):
+        for step in self.steps("http"):
+            body = json.dumps(reading(step, device="http"))
+            status, answer = HttpApi(self.service).send("POST", f"/models/{self.model}/samples", body)
+            assert status == 200, answer
+            self.answers += answer["results"]
+
     def advance(self, *ways):
         """Waits until each of these ways, or of all, has sent a few more."""
-        before = {way: self.sent.get(way, 0) for way in ways or ("mqtt", "stream", "unary")}
+        before = {way: self.sent.get(way, 0) for way in ways or self.WAYS}
         wait_for(lambda: self.errors or all(self.sent.get(way, 0) > n + 5 for way, n in before.items()), "the load")
         assert not self.errors
 

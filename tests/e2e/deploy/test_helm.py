@@ -305,6 +305,7 @@ def test_a_pod_reloads_its_files_and_is_replaced_just_when_it_could_not(secrets,
             ("[mqtt]", '[mqtt]\nversion = "5"', True),
             ("[mqtt]", '[mqtt]\nusername = "u"\npassword_file = "/secrets/123/gateway"', False),
             ("[server.tls]", "[server]\nallow_anonymous = true\n[incidents]\nmax_stored = 500\n[server.tls]", False),
+            ("[server.tls]", '[server]\nhttp_api = "off"\n[server.tls]', False),
             ('roles = ["ingest"]', 'roles = ["read"]', False),
             ("[models.m]", "[models.m]\nhorizon = 3", False),
         ]:

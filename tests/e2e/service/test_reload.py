@@ -76,9 +76,10 @@ def test_under_load_no_sample_is_lost_and_other_models_go_on(serve, broker):
     for each in (load, steady):
         total = sum(each.sent.values())
         wait_for(lambda: service.count(model=each.model) == total, "every sample")  # noqa: B023
-        assert [result.outcome for batch in each.batches for result in batch.results] == [1] * (
-            total - each.sent["mqtt"]
-        )
+        outcomes = [result.outcome for batch in each.batches for result in batch.results]
+        assert outcomes == [1] * (each.sent["stream"] + each.sent["unary"])
+        assert [answer["outcome"] for answer in each.answers] == ["accepted"] * each.sent["http"]
+    assert {len(answer["forecast"]["b"]["value"]) for answer in load.answers} == {2, 5}
     assert service.count("duplicate") == service.count("late") == service.metric("mqtt_disconnects_total") == 0
     shapes = {
         (batch.schema.horizon, len(batch.results[0].forecast), len(batch.results[0].quantiles))
@@ -242,15 +243,15 @@ def test_send_follows_a_new_horizon_or_says_that_its_table_cannot(serve, tmp_pat
     output = tmp_path / f"results.{form}"
     service = serve(small("m", 'horizon = 3\nsource = { time = "time" }'))
     command = [TIDEMILL, "send", "-", "--config", service.config, "--server", service.grpc, "--output", output]
-    rows = [json.dumps(reading(step)) + "\n" for step in range(600)]
+    rows = [json.dumps(reading(step)) + "\n" for step in range(1500)]  # more than one read of a pipe takes
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as send:
         send.stdin.write("".join(rows[:-5]))
         send.stdin.flush()
-        wait_for(service.count, "the first rows")
+        wait_for(lambda: service.count() or send.poll() is not None, "the first rows")
         edit(service, "horizon = 3", "horizon = 2")
         reload(service)
         errors = send.communicate("".join(rows[-5:]), timeout=PATIENCE)[1]
-    assert service.count() == len(rows)
+    assert service.count() == len(rows), errors
     if form == "csv":
         assert send.returncode == 1 and "a reload changed the results' columns" in errors
     else:

@@ -38,7 +38,7 @@
 {{- define "tidemill.fixedConfig" -}}
 {{- $config := include "tidemill.config" . | fromToml -}}
 {{- $fixed := omit $config "tokens" "sinks" "incidents" "models" -}}
-{{- $_ := unset $fixed.server "allow_anonymous" -}}
+{{- $_ := omit $fixed.server "allow_anonymous" "http_api" | set $fixed "server" -}}
 {{- with $fixed.server.tls -}}
 {{- $_ := set $fixed.server "tls" (omit . "certificate" "key" "client_ca" | merge (dict "mutual" (hasKey . "client_ca"))) -}}
 {{- end -}}
