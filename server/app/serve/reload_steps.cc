@@ -46,7 +46,12 @@ class ReloadSteps {
       return absl::UnavailableError(absl::StrCat("a model that is to change was still busy with requests after ",
                                                  kTimeToLetGo / kSecond, " s; try again when its backlog is gone"));
     }
+    for (const std::string& name : plan_.coming) {
+      if (!plan_.leaving.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
+    }
     for (const std::string& name : plan_.leaving) {
+      // No sooner, since its clock would close rows whose readings are held.
+      if (plan_.coming.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
       if (mqtt_ != nullptr) TIDEMILL_RETURN_IF_ERROR(mqtt_->Hold(hosted(name).model()));
       Close(name);
       closed_.push_back(name);
@@ -108,6 +113,13 @@ class ReloadSteps {
 
   void Warn(const absl::Status& status) {
     if (!status.ok()) report_.warnings.push_back(Message(status));
+  }
+
+  absl::Status Expect(const std::string& name) {
+    if (mqtt_ == nullptr) return absl::OkStatus();
+    const ModelConfig& model = *ModelNamed(plan_.next.config, name);
+    TIDEMILL_ASSIGN_OR_RETURN(const Path folder, service_.home.data_dir->FolderOf(name));
+    return mqtt_->Expect(model.learner.schema, model.source, folder.string());
   }
 
   void Close(const std::string& name) {

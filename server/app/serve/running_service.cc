@@ -85,7 +85,7 @@ absl::Status RunningService::Stop() {
 
 absl::Status RunningService::Open(const ModelConfig& model, const Setup& from) {
   TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<HostedModel> hosted, HostedModel::Open(home, model, from));
-  if (mqtt) TIDEMILL_RETURN_IF_ERROR(mqtt->Add(hosted->served()));
+  if (mqtt) TIDEMILL_RETURN_IF_ERROR(mqtt->Add(hosted->served(), model.batch));
   models.emplace(model.learner.schema.model, std::move(hosted));
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 #include "transport/mqtt/mqtt_transport.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -51,12 +52,17 @@ struct MessageCommand final : Command {
 class Route final {
  public:
   // `outbox` must be there by the first message.
-  Route(ServedModel served, bool journalled, std::optional<Outbox>& outbox)
-      : served_(std::move(served)), schema_(served_.model->schema()), journalled_(journalled), outbox_(outbox) {}
+  Route(ServedModel served, const BatchOptions& batch, bool journalled, std::optional<Outbox>& outbox)
+      : served_(std::move(served)),
+        schema_(served_.model->schema()),
+        batch_(batch),
+        journalled_(journalled),
+        outbox_(outbox) {}
 
   absl::Status Prepare(std::vector<Subscription>& subscriptions) {
     TIDEMILL_ASSIGN_OR_RETURN(reader_, TopicReader::Create(schema_, served_.source));
-    for (const std::string& filter : reader_.filters()) subscriptions.push_back({filter, served_.source.qos});
+    for (const std::string& filter : reader_.filters())
+      subscriptions.push_back({filter, served_.source.qos, AudienceOf(filter)});
     if (reader_.session() != nullptr && !served_.folder.empty()) {
       TIDEMILL_ASSIGN_OR_RETURN(sessions_,
                                 SessionStore::Open(served_.folder, *reader_.session(), served_.traffic.session_bytes));
@@ -72,6 +78,13 @@ class Route final {
   }
 
   bool open() const { return !reader_.in_use() || served_.model->open_to_broker(); }
+
+  // Held messages come all at once, which is no overload. Only a journal would have room for them.
+  void AwaitRoom() const {
+    if (journalled_ || batch_.overload != Overload::kDrop) return;
+    while (served_.model->status().queue_depth >= static_cast<uint64_t>(batch_.max_queued))
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 
   // False if the topic is not this model's, or the message is a retained one that it has had. Retained values known
   // ahead may be the only copy of what was published during an outage, but old ones must not replace newer ones.
@@ -107,6 +120,13 @@ class Route final {
   }
 
  private:
+  // A new model needs the retained values known ahead, and so does one that has new names for them.
+  uint64_t AudienceOf(const std::string& filter) const {
+    const std::string& topic = served_.source.ahead_topic;
+    if (topic.empty() || TopicPattern::Parse(topic)->filter() != filter) return 0;
+    return StableHash(absl::StrCat(schema_.model, "\n", absl::StrJoin(schema_.known_ahead, "\n")));
+  }
+
   // Returns once the command is in the journal or, with none, in the queue. Until then the message is not acknowledged
   // and no other is read. False if the model did not take it.
   bool Submit(std::unique_ptr<MessageCommand> command) {
@@ -142,6 +162,7 @@ class Route final {
 
   const ServedModel served_;
   const Schema& schema_;
+  const BatchOptions batch_;
   const bool journalled_;
   std::optional<Outbox>& outbox_;
   TopicReader reader_;
@@ -173,17 +194,25 @@ struct Lane {
     return true;
   }
 
-  absl::Status BeginHolding(bool sync_each) {
-    if (!held && !subscriptions.empty()) {
-      TIDEMILL_ASSIGN_OR_RETURN(held, HeldMessages::Open(served.folder, sync_each));
+  absl::Status BeginHolding(const std::vector<std::string>& filters, const std::string& folder, bool sync_each) {
+    if (!held && !filters.empty()) {
+      TIDEMILL_ASSIGN_OR_RETURN(held, HeldMessages::Open(folder, sync_each));
     }
-    for (const Subscription& each : subscriptions) held_filters.push_back(each.filter);
+    held_filters.insert(held_filters.end(), filters.begin(), filters.end());
     return absl::OkStatus();
+  }
+
+  // For the model that it has.
+  absl::Status BeginHolding(bool sync_each) {
+    std::vector<std::string> filters(subscriptions.size());
+    std::ranges::transform(subscriptions, filters.begin(), &Subscription::filter);
+    return BeginHolding(filters, served.folder, sync_each);
   }
 
   // Those that are held now. Take may run meanwhile.
   void PassHeldOn() const {
     for (size_t left = route ? held->size() : 0; left > 0; --left) {
+      route->AwaitRoom();
       if (const std::optional<HeldMessages::Message> message = held->Take())
         route->Take({message->topic, message->payload, message->replayed, message->retained}, message->arrival);
     }
@@ -210,19 +239,25 @@ class RoutedTransport final : public MqttTransport {
     for (const auto& connection : connections_) connection->Close();
   }
 
-  absl::Status Add(const ServedModel& served) override {
-    auto route = std::make_unique<Route>(served, journalled_, outbox_);
+  absl::Status Add(const ServedModel& served, const BatchOptions& batch) override {
+    auto route = std::make_unique<Route>(served, batch, journalled_, outbox_);
     std::vector<Subscription> subscriptions;
     TIDEMILL_RETURN_IF_ERROR(route->Prepare(subscriptions));
     WillPublish(served.output);
     publishes_ |= served.source.rebirth;
     const std::unique_lock lock(lanes_mutex_);
-    Lane& lane = LaneOf(*served.model);
+    Lane& lane = LaneOf(served.model->schema());
     lane.served = served;
     lane.subscriptions = std::move(subscriptions);
     if (opened_ || HeldMessages::AnyLeftIn(served.folder)) TIDEMILL_RETURN_IF_ERROR(lane.BeginHolding(sync_each_));
     lane.route = std::move(route);
     return absl::OkStatus();
+  }
+
+  absl::Status Expect(const Schema& schema, const SourceOptions& source, const std::string& folder) override {
+    TIDEMILL_ASSIGN_OR_RETURN(const TopicReader reader, TopicReader::Create(schema, source));
+    const std::unique_lock lock(lanes_mutex_);
+    return LaneOf(schema).BeginHolding(reader.filters(), folder, sync_each_);
   }
 
   absl::Status Follow(const ServedModel& served) override {
@@ -231,13 +266,13 @@ class RoutedTransport final : public MqttTransport {
 
   absl::Status Hold(const Model& model) override {
     const std::unique_lock lock(lanes_mutex_);
-    return LaneOf(model).BeginHolding(sync_each_);
+    return LaneOf(model.schema()).BeginHolding(sync_each_);
   }
 
   void Leave(const Model& model) override {
     outbox_->Leave(model);
     const std::unique_lock lock(lanes_mutex_);
-    LaneOf(model).route.reset();
+    LaneOf(model.schema()).route.reset();
   }
 
   void WillPublish(const OutputOptions& output) override {
@@ -274,8 +309,11 @@ class RoutedTransport final : public MqttTransport {
   void Release() override {
     for (Lane& lane : lanes_) {
       if (!lane.held) continue;
-      for (int round = 0; round < kMostReleaseRounds && lane.held->size() > kFewHeldMessages; ++round)
+      for (int round = 0; round < kMostReleaseRounds && lane.held->size() > kFewHeldMessages; ++round) {
+        const size_t before = lane.held->size();
         lane.PassHeldOn();
+        if (lane.held->size() >= before) break;  // the model is slower than the broker, so each round would be longer
+      }
       const std::unique_lock lock(lanes_mutex_);
       lane.PassHeldOn();
       std::exchange(lane.held, nullptr)->Discard();
@@ -343,8 +381,8 @@ class RoutedTransport final : public MqttTransport {
   }
 
   // Requires `lanes_mutex_`, alone.
-  Lane& LaneOf(const Model& model) {
-    const std::string& name = model.schema().model;
+  Lane& LaneOf(const Schema& schema) {
+    const std::string& name = schema.model;
     const auto found = std::ranges::find(lanes_, name, &Lane::name);
     return found != lanes_.end() ? *found : lanes_.emplace_back(Lane{.name = name});
   }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "store/options.h"
@@ -17,8 +18,8 @@ namespace tidemill {
 // Feeds the models from their topics and publishes their answers. To stop without losing an answer: StopIntake, stop
 // the models, destroy.
 //
-// To open a model anew and stay connected: Hold, stop it, Leave, Add the new one, Resubscribe, Follow, Release. Unless
-// it says otherwise, a method is for one thread at a time.
+// To open a model anew and stay connected: Expect, Hold, stop it, Leave, Add the new one, Resubscribe, Follow, Release.
+// Unless it says otherwise, a method is for one thread at a time.
 class MqttTransport {
  public:
   // What it acknowledges is as safe as `store` makes the journal.
@@ -27,7 +28,9 @@ class MqttTransport {
   virtual ~MqttTransport() = default;
 
   // Makes ready the model's source topics. After Connect, their messages are held until Release.
-  virtual absl::Status Add(const ServedModel& served) = 0;
+  virtual absl::Status Add(const ServedModel& served, const BatchOptions& batch) = 0;
+  // Holds, in its `folder`, the messages of a model that is yet to be added, since it may take over another's topics.
+  virtual absl::Status Expect(const Schema& schema, const SourceOptions& source, const std::string& folder) = 0;
   // As Outbox::Follow, for a model that has been added.
   virtual absl::Status Follow(const ServedModel& served) = 0;
   // From its return, nothing more is submitted to `model`: its messages are acknowledged and held.

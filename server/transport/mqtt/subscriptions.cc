@@ -45,7 +45,7 @@ std::vector<Subscription> WithoutOverlap(const std::vector<Subscription>& wanted
   for (Subscription next : wanted) {
     for (auto kept = apart.begin(); kept != apart.end();) {
       if (std::optional<std::string> merged = Merge(kept->filter, next.filter)) {
-        next = {*std::move(merged), std::max(kept->qos, next.qos)};
+        next = {*std::move(merged), std::max(kept->qos, next.qos), kept->audience + next.audience};
         apart.erase(kept);
         kept = apart.begin();  // the wider filter may overlap one that was passed
       } else {

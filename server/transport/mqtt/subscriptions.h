@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,8 @@ namespace tidemill {
 struct Subscription {
   std::string filter;
   int qos = 0;
+  // Stands for those who want its retained messages. When it changes, a connection subscribes again to have them sent.
+  uint64_t audience = 0;
 
   bool operator==(const Subscription&) const = default;
 };

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import grpc
 import pytest
+from ahead_rig import HORIZON, KEYS, coming_json
 from incident_rig import COOL, HOT, Hook, Plant, limited, states
 from reload_rig import Load, at_gate, changed, edit, folder_of, make_gate, reload, small, wired
 from rig import PATIENCE, TIDEMILL, Service, json_lines, reading, sample, tidemill, wait_for
@@ -113,6 +114,39 @@ def test_a_crash_in_a_reload_loses_no_message_that_was_acknowledged(serve, broke
     service = serve(wired("m", qos=1), broker)
     assert [each["outcome"] for each in client.take(20)] == ["accepted"] * 20
     assert service.count() == 20 and not (folder_of(service, "m") / "held-messages").exists()
+
+
+@pytest.mark.parametrize("server", ["", "journal = false"])
+def test_a_renamed_model_gets_all_that_came_meanwhile_though_its_queue_is_short(serve, broker, server):
+    model = wired("m", 'batch = { max_queued = 16, max_size = 8, overload = "drop" }', qos=1)
+    service, client = serve(model, broker, server=server), broker.client("out/#")
+    make_gate(folder_of(service, "z"))
+    edit(service, "[models.m]", "[models.z]")
+    with service.spawn("reload") as reloading:
+        with at_gate(folder_of(service, "z")):
+            for step in range(100):
+                client.publish("m/d", reading(step))
+            wait_for(lambda: service.metric("mqtt_received_total") == 100, "the messages")
+        assert reloading.wait(PATIENCE) == 0
+    assert [(each["model"], each["outcome"]) for each in client.take(100)] == [("z", "accepted")] * 100
+
+
+def test_retained_values_known_ahead_reach_a_new_model_and_a_new_name(serve, broker):
+    def model(name):
+        return f'[models.{name}]\n{KEYS}source = {{ ahead_topic = "prices", time = "time" }}\n'
+
+    def taken():
+        return [each["known_ahead"]["taken"] for each in service.ask("status")["models"]]
+
+    service = serve(model("m"), broker)
+    broker.client().publish("prices", json.dumps([row | {"wind": 2} for row in coming_json(1)]), retain=True)
+    wait_for(lambda: taken() == [HORIZON], "the prices")
+    edit(service, "", model("n"))
+    reload(service)
+    wait_for(lambda: taken() == [HORIZON, HORIZON], "the prices for the new model")
+    edit(service, '"temp"', '"wind"')
+    reload(service)
+    wait_for(lambda: taken() == [2 * HORIZON, HORIZON], "the wind")
 
 
 @pytest.mark.parametrize("first", ["nothing", "results"])
