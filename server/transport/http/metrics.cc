@@ -357,7 +357,7 @@ std::string MetricsText(const ServiceState& state) {
     AddStorage(status.storage, scrape);
     AddIncidents(*models[i], scrape);
     if (status.cluster) AddCluster(*status.cluster, scrape);
-    AddFeed(schema.kind().answer, *models[i]->feed, scrape);
+    if (models[i]->feed != nullptr) AddFeed(schema.kind().answer, *models[i]->feed, scrape);
   }
   return scrape.Text();
 }

@@ -176,9 +176,7 @@ TEST_F(GrpcTest, AFailedModelEndsItsStreamsAndMakesTheServiceUnready) {
   EXPECT_TRUE(answered_.empty());
   EXPECT_THAT(client_.Ingest(Request(0).batch()).status().ToString(), HasSubstr("the card fell out"));
   EXPECT_THAT(state_.Ready().ToString(), HasSubstr("the card fell out"));
-  LiveFeeds feeds;
-  feeds.emplace_back(schema_, false, std::vector<std::string>());
-  EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("tidemill_model_failed{model=\"m\"} 1\n"));
+  EXPECT_THAT(MetricsText(state_), HasSubstr("tidemill_model_failed{model=\"m\"} 1\n"));
   EXPECT_FALSE(client_.GetStatus()->ready());
 }
 
@@ -187,7 +185,7 @@ TEST_F(GrpcTest, AUnaryCallLetsGoOfItsBytesWhileItWaits) {
     void OnDone() override {}
   } reactor;
   RequestReader reader(state_);
-  OpenStreams streams;
+  OpenStreams streams(state_, kIngest);
   const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
   grpc::ByteBuffer request = ToBytes(Request(1)), response;
   switches_.held = true;
@@ -271,7 +269,7 @@ TEST_F(SequenceGrpcTest, RoomIsTakenForDecodedSamplesAndTheirResults) {
 
 TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
   RequestReader reader(state_);
-  OpenStreams streams;
+  OpenStreams streams(state_, kIngest);
   const std::unique_ptr<IngestCalls> calls = IngestCalls::Create(state_, reader, streams);
   v1::IngestRequest request;
   request.mutable_batch()->add_samples()->mutable_text()->resize(100'000, 'a');
@@ -283,9 +281,7 @@ TEST_F(SequenceGrpcTest, IngestIsRefusedWhileThereIsNoRoomForItsSamples) {
   } reactor;
   grpc::ByteBuffer bytes = ToBytes(request), response;
   calls->Unary(bytes, response, reactor);
-  LiveFeeds feeds;
-  feeds.emplace_back(model_->schema(), false, std::vector<std::string>());
-  EXPECT_THAT(MetricsText(state_, feeds), HasSubstr("\"overloaded\"} 1\n"));
+  EXPECT_THAT(MetricsText(state_), HasSubstr("\"overloaded\"} 1\n"));
 }
 
 TEST_F(GrpcTest, AWatchEndsWhenItsHandlerSaysSo) {
