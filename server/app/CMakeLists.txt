@@ -34,9 +34,11 @@ tidemill_library(replay
   PRIVATE tidemill_learn tidemill_log tidemill_pipeline tidemill_report tidemill_tensorboard fmt::fmt)
 
 tidemill_library(start
-  SOURCES init/decode_command.cc init/init_columns.cc init/init_command.cc init/init_messages.cc init/init_table.cc
+  SOURCES init/decode_command.cc init/find_keys.cc init/find_quality.cc init/find_time.cc init/init_command.cc
+          init/judge.cc init/names.cc init/series_signs.cc init/survey_file.cc init/survey_json.cc
+          init/survey_messages.cc init/survey_table.cc init/topic_levels.cc init/trial.cc
   PUBLIC tidemill_config
-  PRIVATE tidemill_broker tidemill_log tidemill_protobuf absl::flat_hash_map)
+  PRIVATE tidemill_broker tidemill_log tidemill_protobuf absl::cleanup absl::flat_hash_map absl::flat_hash_set)
 
 tidemill_library(bench
   SOURCES bench/bench_command.cc
@@ -49,7 +51,8 @@ tidemill_library(memory_plan
   PRIVATE tidemill_footprint tidemill_log tidemill_pipeline)
 
 tidemill_library(serve
-  SOURCES serve/incident_desks.cc serve/serve_command.cc
+  SOURCES serve/database_sinks.cc
+          serve/incident_desks.cc serve/serve_command.cc
           serve/check_command.cc serve/hosted_model.cc serve/preflight.cc serve/reload_plan.cc serve/reload_steps.cc
           serve/reloader.cc serve/running_service.cc
   PRIVATE tidemill_broker tidemill_config tidemill_pipeline tidemill_tensorboard tidemill_transport absl::cleanup
@@ -62,6 +65,7 @@ tidemill_library(remote
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc
           remote/reload_command.cc
+          remote/sink_pace.cc
   PUBLIC tidemill_base
   PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
           absl::flat_hash_map absl::flat_hash_set)

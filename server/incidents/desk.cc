@@ -75,9 +75,12 @@ class RunningDesk final : public IncidentDesk, private Watcher, private Incident
     ending.clear();  // first, so that no backlog has two couriers
 
     lock.lock();
+    const std::vector<std::string> recorded = std::move(settings_.recorders);
     settings_ = {options.keep, static_cast<uint64_t>(options.max_stored)};
     for (NamedReceiver& each : receivers) {
       settings_.receivers.push_back(each.name);
+      if (each.receiver ? each.receiver->traits().records_all : std::ranges::count(recorded, each.name) > 0)
+        settings_.recorders.push_back(each.name);
       if (each.receiver && std::ranges::count(couriers_, each.name, &Courier::name) == 0)
         couriers_.emplace_back(name_, std::move(each.name), std::move(each.receiver), store_);
     }

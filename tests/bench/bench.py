@@ -18,6 +18,7 @@ PARTS: dict[str, list[str | Path]] = {
     "fleet": [sys.executable, HERE / "fleet.py"],
     "forecasts": [sys.executable, HERE / "forecasts.py"],
     "cluster": [sys.executable, HERE / "cluster.py"],
+    "databases": [sys.executable, HERE / "databases.py"],
     "keras": [sys.executable, HERE / "keras_loops.py"],
     "python": [sys.executable, HERE / "python_client.py"],
     "formats": [HERE.parents[1] / "build/tests/bench/formats_bench"],

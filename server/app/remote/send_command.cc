@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "app/remote/remote.h"
+#include "app/remote/sink_pace.h"
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/files/file_kinds.h"
@@ -36,6 +37,7 @@ class Sender {
         layout_(answering_, remote.resampled, args.output, args.output_format),
         path_(args.output),
         audit_(schema_, remote.files),
+        pace_(remote),
         out_(out << PackedFor(path_, layout_.Header())),
         stream_(
             remote.client->OpenIngestStream([this](const v1::IngestStreamResponse& response) { Receive(response); })) {
@@ -63,6 +65,7 @@ class Sender {
 
   bool Flush() {
     if (rows_.count == 0) return true;
+    pace_.BeforeBatch();
     {
       const std::lock_guard lock(mutex_);
       in_flight_.push_back(std::exchange(rows_, {}));
@@ -80,7 +83,7 @@ class Sender {
       if (counts_[i] > 0 || i == 0)
         absl::StrAppend(&summary, i ? ", " : "", Grouped(counts_[i]), " ", kOutcomeNames[i]);
     }
-    std::cerr << summary << "\n";
+    std::cerr << summary << "\n" << pace_.Summary();
     TIDEMILL_RETURN_IF_ERROR(finished);
     return out_.flush() ? refusal_ : absl::DataLossError("cannot write the results");
   }
@@ -150,6 +153,7 @@ class Sender {
   RowAudit audit_;
   v1::IngestStreamRequest request_;
   Rows rows_;
+  SinkPace pace_;
 
   std::mutex mutex_;
   std::deque<Rows> in_flight_;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/status.h"
+#include "transport/databases/database.h"
 
 namespace tidemill {
 namespace {
@@ -17,7 +18,7 @@ absl::StatusOr<std::unique_ptr<IncidentReceiver>> MakeReceiver(const SinkOptions
       return MakeAlertmanager(sink, model);
     case SinkOptions::Type::kPostgres:
     case SinkOptions::Type::kInflux:
-      break;
+      return MakeDatabaseReceiver(sink, model);
   }
   return absl::InternalError("unknown type of sink");
 }
@@ -33,7 +34,7 @@ absl::Status MakeReceivers(const Config& config, const ModelConfig& model, const
     out.push_back({called, receiver.ok() ? *std::move(receiver) : nullptr});
   };
   for (const SinkOptions& sink : config.sinks) {
-    if (sink.models.empty() || std::ranges::count(sink.models, name) > 0) add(sink.name, MakeReceiver(sink, name));
+    if (sink.covers(name) && sink.write.incidents) add(sink.name, MakeReceiver(sink, name));
   }
   if (topic.empty()) return all;
   if (publish) {

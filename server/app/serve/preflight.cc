@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "cluster/nats/layout.h"
 #include "store/checkpoint_folder.h"
+#include "transport/databases/database_sink.h"
 
 namespace tidemill {
 
@@ -16,6 +17,9 @@ absl::StatusOr<Credentials> Credentials::Read(const Config& config) {
   TIDEMILL_ASSIGN_OR_RETURN(read.tls, TlsText::Read(config.server.tls));
   if (config.server.https) {
     TIDEMILL_ASSIGN_OR_RETURN(read.https, LoadHttpCertificate(read.tls));
+  }
+  for (const SinkOptions& sink : config.sinks) {
+    if (sink.is_database()) TIDEMILL_RETURN_IF_ERROR(DatabaseSink::Check(sink));
   }
   if (!config.mqtt) return read;
   const Secret& secret = config.mqtt->password;

@@ -137,11 +137,14 @@ absl::Status ReloadPlan::Make(const RunningService& service, std::string text, c
   const Setup& now = service.setup;
   next.text = std::move(text);
   TIDEMILL_ASSIGN_OR_RETURN(next.config, ParseConfig(next.text, name));
-  bool bounds_incidents = false;
+  const auto databases = [](const Config& config) {
+    return std::ranges::count_if(config.sinks, &SinkOptions::is_database);
+  };
+  bool takes_memory = databases(next.config) != databases(now.config);
   for (const TableChange& change : CompareConfigs({now.config, now.text}, {next.config, next.text})) {
     report.changes.push_back({change.table(), change.keys, EffectOf(change, next.config), change.needs_restart});
     NoteChange(change, *this);
-    bounds_incidents |= change.section == "incidents";
+    takes_memory |= change.section == "incidents";
   }
   TIDEMILL_RETURN_IF_ERROR(RefuseIfRestartIsNeeded(report));
   if (next.config.cluster) {
@@ -149,7 +152,7 @@ absl::Status ReloadPlan::Make(const RunningService& service, std::string text, c
     TIDEMILL_RETURN_IF_ERROR(WorkerOptions(next.config, worker.worker, worker.workers).status());  // for its topics
     ShareAmongWorkers(next.config, worker);
   }
-  TIDEMILL_RETURN_IF_ERROR(PlanMemory(service, bounds_incidents || !leaving.empty() || !coming.empty(), *this, report));
+  TIDEMILL_RETURN_IF_ERROR(PlanMemory(service, takes_memory || !leaving.empty() || !coming.empty(), *this, report));
   for (const ModelConfig& model : next.config.models)
     TIDEMILL_RETURN_IF_ERROR(CheckStoredState(service, model, coming.contains(model.learner.schema.model)));
   WarnOfSideEffects(now, next.config, report);

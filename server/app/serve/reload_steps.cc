@@ -25,6 +25,7 @@ class ReloadSteps {
   absl::Status Prepare() {
     for (const std::string& name : plan_.rewired)
       TIDEMILL_RETURN_IF_ERROR(hosted(name).PrepareFor(ModelNamed(plan_.next.config, name)->output));
+    TIDEMILL_ASSIGN_OR_RETURN(databases_, service_.databases.OpenNew(plan_.next.config.sinks, *service_.home.data_dir));
     if (plan_.leaving.empty() && plan_.coming.empty()) return absl::OkStatus();
     TIDEMILL_RETURN_IF_ERROR(service_.home.data_dir->CheckRoom());
     if (service_.setup.config.store.journal || service_.home.nats) return absl::OkStatus();
@@ -93,6 +94,7 @@ class ReloadSteps {
     service_.grpc->CheckTokens();
     service_.grpc->UseCertificates(now.credentials.tls);
     service_.http->UseCertificate(now.credentials.https);
+    Warn(service_.databases.Adopt(now.config.sinks, std::move(databases_), service_.served()));
     for (const ModelConfig& model : now.config.models) {
       const std::string& name = model.learner.schema.model;
       if (!plan_.coming.contains(name)) Adjust(*ModelNamed(before.config, name), model);
@@ -146,6 +148,7 @@ class ReloadSteps {
   ReloadReport& report_;
   MqttTransport* const mqtt_;
   std::vector<std::string> closed_, opened_;
+  DatabaseSinks::Opened databases_;  // that are new
 };
 
 }  // namespace

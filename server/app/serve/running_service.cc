@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <functional>
+#include <utility>
 
 #include "base/log.h"
 #include "base/status.h"
@@ -47,9 +48,12 @@ absl::Status RunningService::Start(Reloading& reloading) {
   if (config.mqtt) mqtt = MqttTransport::Create(config.store);
   for (const ModelConfig& model : config.models) TIDEMILL_RETURN_IF_ERROR(Open(model, setup));
   for (std::unique_ptr<ResultSink>& sink : MakeSinks(home.nats.get())) outboxes.emplace_back(std::move(sink));
+  TIDEMILL_ASSIGN_OR_RETURN(DatabaseSinks::Opened opened, databases.OpenNew(config.sinks, *home.data_dir));
+  TIDEMILL_RETURN_IF_ERROR(databases.Adopt(config.sinks, std::move(opened), served()));
   for (const auto& [name, hosted] : models) TIDEMILL_RETURN_IF_ERROR(Attach(*hosted));
 
   state.emplace(served(), setup.credentials.access, setup.memory.traffic);
+  state->SetSinks([this] { return databases.status(); });
   if (mqtt) state->SetBroker([this] { return mqtt->status(); });
   TIDEMILL_ASSIGN_OR_RETURN(grpc, GrpcServer::Start(config.server, *state, &reloading));
   TIDEMILL_ASSIGN_OR_RETURN(http, HttpServer::Start(config.server, *state));
@@ -88,6 +92,7 @@ absl::Status RunningService::Open(const ModelConfig& model, const Setup& from) {
 
 absl::Status RunningService::Attach(HostedModel& hosted) {
   absl::Status attached;
+  databases.Follow(hosted.served());
   for (Outbox& outbox : outboxes) attached.Update(outbox.Follow({&hosted.served(), 1}));
   if (mqtt) attached.Update(mqtt->Follow(hosted.served()));
   return attached;
@@ -98,6 +103,7 @@ absl::Status RunningService::Close(const std::string& name, const absl::Status& 
   absl::Status stored = hosted.model().Stop();
   hosted.desk().Stop();
   grpc->EndWatches(hosted.model(), why);
+  databases.Leave(hosted.model());
   for (Outbox& outbox : outboxes) outbox.Leave(hosted.model());
   if (mqtt) mqtt->Leave(hosted.model());
   models.erase(name);

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "app/serve/database_sinks.h"
 #include "app/serve/hosted_model.h"
 #include "app/serve/incident_desks.h"
 #include "transport/grpc/grpc_server.h"
@@ -46,6 +47,7 @@ struct RunningService {
   Setup setup;
   ModelHome home;
   std::map<std::string, std::unique_ptr<HostedModel>> models;
+  DatabaseSinks databases;
   std::list<Outbox> outboxes;  // apart from a broker's, which its transport has
   std::optional<ServiceState> state;
   std::unique_ptr<MqttTransport> mqtt;
