@@ -39,18 +39,14 @@ class ReloadSteps {
     return absl::OkStatus();
   }
 
+  // Each model is cut off from its samples as late as can be. Until it is closed its clock runs, and would close rows
+  // whose readings wait.
   absl::Status Exchange() {
-    std::vector<std::string> touched(plan_.leaving.begin(), plan_.leaving.end());
-    touched.insert(touched.end(), plan_.rewired.begin(), plan_.rewired.end());
-    if (!service_.state->model_set().Withdraw(touched, SteadyTime() + kTimeToLetGo)) {
-      return absl::UnavailableError(absl::StrCat("a model that is to change was still busy with requests after ",
-                                                 kTimeToLetGo / kSecond, " s; try again when its backlog is gone"));
-    }
     for (const std::string& name : plan_.coming) {
       if (!plan_.leaving.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
     }
     for (const std::string& name : plan_.leaving) {
-      // No sooner, since its clock would close rows whose readings are held.
+      TIDEMILL_RETURN_IF_ERROR(Withdraw({name}));
       if (plan_.coming.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
       if (mqtt_ != nullptr) TIDEMILL_RETURN_IF_ERROR(mqtt_->Hold(hosted(name).model()));
       Close(name);
@@ -60,10 +56,8 @@ class ReloadSteps {
       TIDEMILL_RETURN_IF_ERROR(service_.Open(*ModelNamed(plan_.next.config, name), plan_.next));
       opened_.push_back(name);
     }
-    if (mqtt_ == nullptr) return absl::OkStatus();
-    for (const ModelConfig& model : plan_.next.config.models) mqtt_->WillPublish(model.output);
-    TIDEMILL_RETURN_IF_ERROR(mqtt_->UseCredentials(*plan_.next.config.mqtt));
-    return mqtt_->Resubscribe();
+    TIDEMILL_RETURN_IF_ERROR(TellBroker());
+    return Withdraw({plan_.rewired.begin(), plan_.rewired.end()});
   }
 
   absl::Status Undo() {
@@ -113,6 +107,19 @@ class ReloadSteps {
 
   void Warn(const absl::Status& status) {
     if (!status.ok()) report_.warnings.push_back(Message(status));
+  }
+
+  absl::Status Withdraw(const std::vector<std::string>& names) {
+    if (service_.state->model_set().Withdraw(names, SteadyTime() + kTimeToLetGo)) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat("a model that is to change was still busy with requests after ",
+                                               kTimeToLetGo / kSecond, " s; try again when its backlog is gone"));
+  }
+
+  absl::Status TellBroker() {
+    if (mqtt_ == nullptr) return absl::OkStatus();
+    for (const ModelConfig& model : plan_.next.config.models) mqtt_->WillPublish(model.output);
+    TIDEMILL_RETURN_IF_ERROR(mqtt_->UseCredentials(*plan_.next.config.mqtt));
+    return mqtt_->Resubscribe();
   }
 
   absl::Status Expect(const std::string& name) {

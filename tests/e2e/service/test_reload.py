@@ -131,6 +131,16 @@ def test_a_renamed_model_gets_all_that_came_meanwhile_though_its_queue_is_short(
     assert [(each["model"], each["outcome"]) for each in client.take(100)] == [("z", "accepted")] * 100
 
 
+def test_a_model_with_a_new_output_answers_while_another_is_opened(serve):
+    service = serve(small("m"))
+    make_gate(folder_of(service, "z"))
+    edit(service, "", 'output = { metric_devices = ["d"] }\n' + small("z"))
+    with service.spawn("reload") as reloading:
+        with at_gate(folder_of(service, "z")):
+            assert service.api.ingest([sample(0)], model="m")[0].outcome == 1
+        assert "[models.m] output.metric_devices: changed" in reloading.communicate(timeout=PATIENCE)[0]
+
+
 def test_retained_values_known_ahead_reach_a_new_model_and_a_new_name(serve, broker):
     def model(name):
         return f'[models.{name}]\n{KEYS}source = {{ ahead_topic = "prices", time = "time" }}\n'
