@@ -80,13 +80,14 @@ class Influx final : public Database {
     End(row.time);
   }
 
+  // The id is a tag, since a worse incident opens at the very time at which it ends another of its kind.
   void Add(std::string_view model, const Incident& record) override {
     Begin("tidemill_incident", DeviceOrFleet(record.device));
+    Tag("incident", record.id);
     Tag("input", record.input);
     Tag("kind", Name(record.kind));
     Tag("model", model);
     Field("open", record.open ? 1 : 0);
-    TextField("incident", record.id);
     TextField("summary", record.summary);
     TimeField("started", record.started);
     Field("value", record.value);

@@ -72,6 +72,18 @@ def test_influxdb_gets_each_point_once_when_its_database_is_there(influx, serve,
     assert all(row["incident"] and "b is 4" in row["summary"] for row in incidents)
 
 
+def test_an_incident_that_opens_as_another_ends_does_not_replace_that_point(influx, serve):
+    influx.rows("CREATE DATABASE successive")
+    service = serve(MODEL + influx.sink(f'{LOGIN}database = "successive"\nwrite = "incidents"'))
+    for step, value in [(0, 9), (1, 0), (1, 9)]:
+        service.api.ingest([{**minutes([step])[0], "values": [20, value]}])
+    wait_until_delivered(service, 3, "db")
+    stories = {}
+    for row in influx.rows("SELECT * FROM tidemill_incident", "successive"):
+        stories.setdefault(row["incident"], []).append((row["time"] // 10**9 - START, row["open"]))
+    assert sorted(stories.values()) == [[(0, 1), (60, 0)], [(60, 1)]]
+
+
 def test_points_that_influxdb_drops_or_cannot_read_are_counted_and_block_nothing(influx, serve):
     influx.rows("CREATE DATABASE brief WITH DURATION 1d")
     service = serve(forecaster() + influx.sink(f'{LOGIN}database = "brief"\nwrite = "actuals"'))
