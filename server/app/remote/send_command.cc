@@ -83,7 +83,9 @@ class Sender {
       if (counts_[i] > 0 || i == 0)
         absl::StrAppend(&summary, i ? ", " : "", Grouped(counts_[i]), " ", kOutcomeNames[i]);
     }
-    std::cerr << summary << "\n" << pace_.Summary();
+    const uint64_t repeated =
+        counts_[static_cast<size_t>(Outcome::kDuplicate)] + counts_[static_cast<size_t>(Outcome::kLate)];
+    std::cerr << summary << "\n" << pace_.Summary(repeated);
     TIDEMILL_RETURN_IF_ERROR(finished);
     return out_.flush() ? refusal_ : absl::DataLossError("cannot write the results");
   }

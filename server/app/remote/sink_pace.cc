@@ -34,9 +34,12 @@ void SinkPace::BeforeBatch() {
   }
 }
 
-std::string SinkPace::Summary() const {
+std::string SinkPace::Summary(uint64_t repeated) const {
   std::string text;
   if (given_up_.empty()) return text;
+  if (repeated > 0) {
+    text = "duplicate and late samples are not written to a database, even if `replay --save` is what learnt them\n";
+  }
   const v1::GetStatusResponse status = remote_.Describe().value_or(v1::GetStatusResponse());
   for (const v1::SinkStatus& sink : status.sinks()) {
     const auto before = given_up_.find(sink.name());

@@ -17,7 +17,8 @@ class SinkPace {
 
   void BeforeBatch();
   // A line for each sink that has lost rows since the first batch, or that does not have them all yet.
-  std::string Summary() const;
+  // `repeated` is the number of samples that were duplicates or late.
+  std::string Summary(uint64_t repeated) const;
 
  private:
   const Remote& remote_;
