@@ -43,6 +43,11 @@ function placeTimeTicks(axis) {
 /** @param {{dataset: object, formattedValue: string}} item */
 const tooltipLine = ({dataset, formattedValue}) => `${dataset.fill === '+1' ? 'Upper end' : dataset.label}: ${formattedValue}`;
 
+/** The legend's entries, as plain blocks in the present colours. @param {object} chart */
+const swatches = (chart) => Chart.defaults.plugins.legend.labels.generateLabels(chart).map((entry) => ({
+  ...entry, fontColor: color('quiet'), lineWidth: 0, fillStyle: entry.strokeStyle,
+}));
+
 /** Shades the times of incidents, and draws a line where the forecast begins. */
 const backdrop = {
   id: 'backdrop',
@@ -56,11 +61,13 @@ const backdrop = {
     for (const {from, to} of shown) ctx.rect(at(from), top, Math.max(at(Math.min(to, now)) - at(from), 2), bottom - top);
     ctx.fillStyle = color('trouble');
     ctx.fill();
-    ctx.fillStyle = color('bad');
-    shown.slice(0, 3).forEach(({label, from}, row) =>
-      ctx.fillText(label, Math.min(at(from) + 3, right - ctx.measureText(label).width), bottom - 5 - 13 * row));
     ctx.fillStyle = color('quiet');
     if (now < x.max) ctx.fillRect(at(now), top, 1, bottom - top);
+    ctx.fillStyle = color('bad');
+    shown.slice(0, 3).forEach(({label, from, to}, row) => {
+      const width = ctx.measureText(label).width + 4;
+      ctx.fillText(label, Math.max(Math.min(at(from) + 4, at(Math.min(to, now)) - width), left), top + 13 * (row + 1));
+    });
     ctx.restore();
   },
 };
@@ -93,7 +100,7 @@ function makeChart(id, datasets, y) {
       plugins: {
         legend: {
           display: datasets.length > 1, align: 'end', onClick: null,
-          labels: {filter: named, color: color('quiet'), boxWidth: 16, boxHeight: 6, padding: 8},
+          labels: {filter: named, generateLabels: swatches, boxWidth: 16, boxHeight: 6, padding: 8},
         },
         tooltip: {callbacks: {title: ([first]) => first && timeText(first.parsed.x), label: tooltipLine}},
       },
@@ -114,8 +121,9 @@ function fitToLines(axis) {
 
 Chart.defaults.font.family = 'system-ui, sans-serif';
 
-const band = () => [
-  {label: 'Interval', ...paint('band'), borderWidth: 0, fill: '+1'},
+/** @param {string} shade */
+const band = (shade) => [
+  {label: 'Interval', ...paint(shade), borderWidth: 0, fill: '+1'},
   {label: 'Lower end', ...paint('band'), borderWidth: 0},
 ];
 const trace = makeChart('trace', [
@@ -124,9 +132,9 @@ const trace = makeChart('trace', [
   {label: 'Forecast', ...paint('forecast'), borderWidth: 2},
   {label: 'Ahead', ...paint('forecast', 'card'), borderDash: [5, 3]},
   {label: 'Same time yesterday', ...paint('yesterday'), borderWidth: 1.25, borderDash: [3, 2]},
-  ...band(),
-  ...band(),
-], {grace: '3%', afterDataLimits: fitToLines});
+  ...band('band'),
+  ...band('core'),
+], {grace: '4%', afterDataLimits: fitToLines});
 const [alerts, actual, predicted, future, yesterday, ...bandEnds] = trace.data.datasets;
 
 const steps = new Chart('steps', {

@@ -66,7 +66,8 @@ function linesOf({history, latest}, column, days) {
 }
 
 /** @param {{hasDays: boolean, incidents: object[], detail?: object, trace?: object}} answer @param {Question} question */
-function show({hasDays, incidents, detail, trace}, {task, column, span}) {
+function show({hasDays, incidents, detail, trace}, {task, device, column, span}) {
+  setText('trace-title', `${column} of ${device}`);
   const troubles = incidents.filter(({marked_false}) => !marked_false).map(({kind, input, started, time, resolved}) => ({
     label: `${input} ${kind.replace('_', ' ')}`.trim(),
     from: Date.parse(started ?? time),
@@ -84,15 +85,16 @@ function show({hasDays, incidents, detail, trace}, {task, column, span}) {
   drawDays(linesOf(detail, column, week ? 7 : 2), troubles);
 }
 
-/** @param {string} note */
-function showNothing(note) {
+/** @param {string} note @param {{device?: string}} question */
+function showNothing(note, {device}) {
+  setText('trace-title', device ?? 'Waiting for data');
   element('spans').hidden = true;
   setText('trace-note', note);
   drawTrace(NO_TRACE, 'Forecast', []);
 }
 
 const panel = new Panel(500, async (question) => question.device && load(question),
-  (answer, question) => answer ? show(answer, question) : showNothing(question.note), showNothing);
+  (answer, question) => answer ? show(answer, question) : showNothing(question.note, question), showNothing);
 
 /** @param {{name: string, task: string, columns: string[], rejected: number}} model */
 export function updateDevice({name, task, columns, rejected}) {
@@ -101,7 +103,6 @@ export function updateDevice({name, task, columns, rejected}) {
   offer('column', columns, column);
   element('column-choice').hidden = columns.length < 2;
   setText('column-label', TASKS[task].column);
-  setText('trace-title', device ? `${column} of ${device}` : 'Waiting for data');
   const note = `No sample has been accepted.${rejected ? ` ${rejected} have been rejected; the log says why.` : ''}`;
   panel.update(device ? {model: name, task, device, column, span} : {note});
 }

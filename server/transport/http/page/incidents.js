@@ -57,8 +57,7 @@ function incidentItem(incident) {
   const about = make('div', {className: 'controls'},
     device ? deviceLink(device, input ? {column: input} : {}) : make('strong', {}, 'The fleet'),
     make('span', {className: open ? 'badge bad' : 'badge'}, kind.replace('_', ' ')), make('time', {}, when(incident.time)));
-  return make('li', {className: state},
-    make('div', {className: 'heading'}, about, make('div', {className: 'controls'}, ...actions.filter(Boolean))),
+  return make('li', {className: state}, about, make('div', {className: 'controls actions'}, ...actions.filter(Boolean)),
     make('p', {}, incident.summary), make('p', {className: 'note'}, notes.filter(Boolean).join(' · ')));
 }
 

@@ -46,7 +46,7 @@ export class Panel {
    * @param {number} period in milliseconds
    * @param {(question: Question) => Promise<Answer>} load changes nothing, since a later one may overtake it
    * @param {(answer: Answer, question: Question) => void} show
-   * @param {(reason: string) => void} fail
+   * @param {(reason: string, question: Question) => void} fail
    */
   constructor(period, load, show, fail) {
     Object.assign(this, {period, load, show, fail});
@@ -63,7 +63,7 @@ export class Panel {
     if (own !== this.#turn) return;
     this.#due = began + Math.max(this.period, REST * (performance.now() - began));
     if (outcome.status === 'fulfilled') this.show(outcome.value, question);
-    else this.fail(reasonOf(outcome.reason));
+    else this.fail(reasonOf(outcome.reason), question);
   }
 
   /** Asks the last question again, now. */
