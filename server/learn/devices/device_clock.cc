@@ -10,7 +10,13 @@ namespace {
 constexpr Nanos kWildLeap = 16;
 // A device whose newest time is within this many spacings of the service's own is still sending current readings.
 constexpr Nanos kCurrentSpacings = 4;
-constexpr int kBacklogRun = 4;  // late samples in order
+constexpr Nanos kLeastCurrent = 60 * kSecond;  // or within this, since clocks drift and messages are delayed
+constexpr Nanos kLongestOutage = 366 * kDay;   // after which a trusted device may still hand in a backlog
+constexpr int kBacklogRun = 4;                 // late samples in order
+
+Nanos CurrentMargin(Nanos spacing) {
+  return std::max(kCurrentSpacings * std::min(spacing, kNever / kCurrentSpacings), kLeastCurrent);
+}
 
 }  // namespace
 
@@ -28,10 +34,13 @@ bool DeviceClock::Admit(Nanos time, Nanos arrival, const Rules& rules) {
 
 bool DeviceClock::GoesBack(Nanos time, Nanos arrival, const Rules& rules) {
   if (rules.trusted) {
-    // Only the service's own clock can show that it was wrong.
-    const Nanos margin = Later(kDay, spacing_);
-    return arrival != kNoTime && newest_ > Later(arrival, margin) && time <= Later(arrival, margin) &&
-           time >= Later(arrival, -margin);
+    // Only the service's own clock can show that it was wrong, or in a file a leap that no outage explains.
+    const bool wild = NewestWasWild(time, rules);
+    if (arrival == kNoTime) return wild && Between(before_newest_, newest_) > kLongestOutage;
+    const auto ahead_by = [&](Nanos margin) {
+      return newest_ > Later(arrival, margin) && time <= Later(arrival, margin) && time >= Later(arrival, -margin);
+    };
+    return ahead_by(Later(kDay, spacing_)) || (wild && ahead_by(CurrentMargin(spacing_)));
   }
   const bool current = NewestIsNow(arrival, rules);
   if (!current && NewestWasWild(time, rules)) {
@@ -53,7 +62,7 @@ bool DeviceClock::GoesBack(Nanos time, Nanos arrival, const Rules& rules) {
 
 bool DeviceClock::NewestIsNow(Nanos arrival, const Rules& rules) const {
   if (arrival == kNoTime) return false;
-  const Nanos margin = kCurrentSpacings * std::min(spacing_, kNever / kCurrentSpacings);
+  const Nanos margin = CurrentMargin(spacing_);
   return newest_ <= Later(arrival, margin) && newest_ >= Later(arrival, -std::max(margin, rules.quiet));
 }
 

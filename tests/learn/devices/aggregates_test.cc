@@ -397,6 +397,33 @@ TEST(Delta, ALoadFarAboveAnySoFarIsCountedWhole) {
   EXPECT_NEAR(TotalUse(Metered([](int, double total) { return total; }, 0)), 2.75, 1e-6);
 }
 
+TEST(Delta, AMeterThatBeganAtZeroMayDipToo) {
+  for (int at = 20; at < 25; ++at) {
+    const auto rows = Metered([&](int minute, double total) { return minute == at ? 0 : total; }, 0);
+    EXPECT_NEAR(TotalUse(rows), 2.75, 1e-6) << at;
+    EXPECT_LT(Busiest(rows), 0.31) << at;
+  }
+  EXPECT_NEAR(TotalUse(Metered([](int minute, double total) { return minute == 54 ? total / 10 : total; }, 0)), 2.75,
+              1e-6);
+}
+
+TEST(Delta, ABriefLoadCountsAfterStandbyAndOnASmallTotal) {
+  const auto kettle = [](int minute, double) { return 1000 + minute * 1e-5 + (minute > 30 ? 0.1 : 0); };
+  EXPECT_NEAR(TotalUse(Metered(kettle)), 0.1, 1e-3);
+  const auto rain = [](int minute, double) { return minute < 12 ? 0 : minute < 14 ? 0.2 : minute < 30 ? 0.4 : 5; };
+  EXPECT_NEAR(TotalUse(Metered(rain)), 5, 1e-6);
+}
+
+TEST(Delta, ADailyCounterWithOneReadingARowIsFollowed) {
+  std::vector<Sample> readings;
+  for (const double total : {0, 0, 1, 3, 6, 8, 8, 8, 0, 0, 0, 2, 5, 9, 12, 12, 12})
+    readings.push_back(Sent(5 * static_cast<int>(readings.size()), {total}));
+  double sum = 0;
+  for (const double row : Stepped(Aggregated({Aggregate::kDelta}), readings)) sum += std::isnan(row) ? 0 : row;
+  EXPECT_GT(sum, 15);  // of 20: rows that were doubted get no share of their own
+  EXPECT_LE(sum, 20);
+}
+
 TEST(Delta, ASoundMeterGivesItsIncreaseHoweverUnevenItsUse) {
   for (uint64_t seed = 0; seed < 20; ++seed) {
     Random random(seed);

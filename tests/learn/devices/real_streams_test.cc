@@ -99,6 +99,28 @@ TEST(Clock, OneThatIsTrustedStillOutlivesATimeThatLiesAheadOfTheServices) {
   EXPECT_EQ(LiveOutcomes(ClockTrust::kTrusted, {{0, 0}, {1, 1}, {k2099, 2}, {k1970, 3}, {4, 4}, {3, 4}}), "aaalal");
 }
 
+TEST(Clock, OneThatIsTrustedOutlivesOneWrongTimeButTakesNoBacklogForIt) {
+  EXPECT_EQ(LiveOutcomes(ClockTrust::kTrusted, {{0, 0}, {1, 1}, {2, 2}, {600, 3}, {4, 4}, {5, 5}}), "aaaaaa");
+  const auto in_file = [](int leap) {
+    LearnerOptions options = ForecastOptions();
+    options.clock = ClockTrust::kTrusted;
+    const std::vector<Sample> rows = {At(0, {0}), At(1, {1}), At(2, {2}), At(leap, {3}), At(4, {4})};
+    return Replay(options, rows).back().outcome;
+  };
+  EXPECT_EQ(in_file(k2099), Outcome::kAccepted);
+  EXPECT_EQ(in_file(3000), Outcome::kLate);
+}
+
+TEST(Clock, AFastDeviceIsCurrentThoughItsClockIsSomeSecondsOut) {
+  std::vector<Sample> samples;
+  for (int i = 0; i < 25; ++i) {
+    Sample& sample = samples.emplace_back(At(i < 5 ? 100 : 0, {static_cast<double>(i)}));
+    sample.time += i * kSecond;
+    sample.arrival = At(100, {}).time + 20 * kSecond;
+  }
+  EXPECT_EQ(Replay(ForecastOptions(), samples).back().outcome, Outcome::kLate);
+}
+
 TEST(Clock, AClockThatHasStoppedIsFollowedAfterALongerRun) {
   std::vector<int> minutes(100, k1970);
   minutes[0] = 0;

@@ -11,10 +11,13 @@ namespace {
 constexpr double kOrdinaryRise = 2, kBelievedRise = 10, kLastingRise = 1000;
 // Until a meter has moved, a rise is believed by its share of the total.
 constexpr double kFirstRise = 0.05;
+// A level from which the readings have leapt up is forgotten once they count on, this many rows later.
+constexpr int kLeapRows = 8;
 // A new level that stands still is followed after this many readings, and unless it rose by use, this many rows.
 constexpr int kLastingReadings = 3, kLastingRows = 4;
-// One that rises faster than can be believed is followed after this many, whose rises lie within this factor.
-constexpr int kRacingReadings = 5;
+// One that rises faster than can be believed is followed after this many, whose rises lie within this factor. Fewer
+// will do until a row has had any use, since no pace is known that they could contradict.
+constexpr int kRacingReadings = 5, kFirstRacingReadings = 3;
 constexpr double kSamePace = 3;
 constexpr double kBusiestFades = 1 - 1.0 / 1024;  // in each row with any use
 
@@ -51,6 +54,8 @@ bool Meter::Follows(const Reading& from, const Reading& to, Nanos row, double sh
 bool Meter::ComesBack(const Reading& reading, Nanos row) const {
   if (std::isnan(former_.value) || !Follows(former_, reading, row, kFirstRise)) return false;
   const double step = reading.value - level_.value;
+  // That the meter once stood at 0 says nothing: a fall towards it is a dip or a reset.
+  if (step < 0 && former_.value <= 0) return false;
   return (step < 0 || step > kOrdinaryRise * Reach(level_, reading, row)) &&
          reading.value - former_.value < std::abs(step);
 }
@@ -66,7 +71,10 @@ void Meter::Add(double value, Nanos time, Nanos row) {
     Rebase(value, value - former_.value - counted);
     former_ = {};
   } else if (Follows(level_, reading, row, kFirstRise)) {
-    if (level_.value < former_.value && value >= former_.value) former_ = {};
+    const bool outgrown = level_.value < former_.value
+                              ? value >= former_.value
+                              : value > level_.value && RowsBetween(former_.time, time, row) > kLeapRows;
+    if (outgrown) former_ = {};
     if (value > level_.value) below_ = level_.value;
   } else if (const bool takes_back_rise = value >= below_ && value < level_.value && value > level_.value / 2;
              !takes_back_rise) {
@@ -96,7 +104,7 @@ void Meter::AddToDoubted(const Reading& reading, Nanos row) {
   const double reach = Reach(last_doubted_, reading, row);
   const bool leaps = last_doubted_.value < level_.value && reach > 0 && rise > kOrdinaryRise * reach;
   if (keeps_pace) {
-    racing_ = doubts_ + 1 < kRacingReadings;
+    racing_ = doubts_ + 1 < (busiest_ > 0 ? kRacingReadings : kFirstRacingReadings);
     if (!racing_) busiest_ = std::max(busiest_, pace);
   } else if (doubts_ == 0 || leaps || !Follows(last_doubted_, reading, row, 1)) {
     racing_ = doubts_ > 0 && rise > 0;
@@ -140,7 +148,11 @@ double Meter::UsedInFall(Nanos row) const {
 
 bool Meter::RiseIsUse(Nanos row) const {
   const double rise = first_doubted_.value - level_.value, reach = Reach(level_, first_doubted_, row);
-  return rise <= std::abs(first_doubted_.value) / 2 && (reach == 0 || rise <= kLastingRise * reach);
+  const double total = std::abs(first_doubted_.value);
+  // Another meter is unlikely to show nearly the same total, however little this one has used on standby.
+  if (rise <= kFirstRise * total) return true;
+  // On a counter that is often reset, one rise may well be most of the total.
+  return rise <= (reach > 0 ? kLastingRise * reach : total / 2);
 }
 
 // Whether the doubted readings go on as fast as they began, as when a large load has been switched on.
