@@ -54,9 +54,15 @@ LEVELS = (
     + 'output = { topic = "out/levels/{device}", qos = 1 }\n'
 )
 
+WILLS = (
+    forecast("wills")
+    + 'source = { topic = "wills/{device}/data", availability_topic = "wills/{device}/LWT" }\n'
+    + 'output = { topic = "out/wills/{device}", qos = 1 }\n'
+)
+
 # Every model that is sent MQTT messages, since the servers are started once.
 MAPPED = PUMPS + "".join(map(with_topics, ["talk", "topics", "sparse", "twice", "dots"])) + FLEET_AHEAD + OWN_AHEAD
-MAPPED += LEVELS
+MAPPED += LEVELS + WILLS
 
 
 def partition_of(device):

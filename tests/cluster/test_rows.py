@@ -1,9 +1,9 @@
-"""The clock that closes `resample` rows, while part of the cluster is away."""
+"""The clock that closes `resample` rows, while part of the cluster is away; and last wills."""
 
 import time
 
 import pytest
-from cluster_rig import SMALL, forecast, partition_of
+from cluster_rig import SMALL, WILLS, Device, forecast, partition_of
 from rig import sample, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -33,3 +33,15 @@ def test_rows_wait_for_senders_that_a_dead_worker_holds_up(workers):
     assert next(watch).batch.results[0].device == device  # the row, which the clock has closed
     watch.cancel()
     wait_for(lambda: outcome(1) != 1, "the row to be closed")
+
+
+def test_a_last_will_reaches_the_worker_that_has_the_device(nats, workers):
+    cluster = workers(WILLS, averaging_interval="0s")
+    cluster.start_all(2)
+    client, names = Device(cluster.stack, nats, 0, "out/wills/#"), [f"d{number}" for number in range(8)]
+    for name in names:
+        client.publish(f"wills/{name}/data", {"a": 1, "b": 2})
+        for state in ("online", "offline"):
+            client.publish(f"wills/{name}/LWT", {"state": state})
+    got = [(each["device"], each["outcome"], each["inputs"]["a"]) for each in client.take(2 * len(names))]
+    assert sorted(got, key=lambda each: each[0]) == [(name, "accepted", a) for name in names for a in (1, None)]

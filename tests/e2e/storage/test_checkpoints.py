@@ -1,6 +1,7 @@
 """Rolling back, loading, warm starts, and what released versions stored."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -134,3 +135,21 @@ def test_what_a_release_stored_opens_whole(serve, tmp_path, fixture):
             split = len(result.forecast) or len(numbers)
             assert numbers_of(result)[:split] == pytest.approx(numbers[:split], rel=1e-3)
             assert result.stale or numbers_of(result)[split:] == pytest.approx(numbers[split:], rel=2e-2)
+
+
+@pytest.mark.parametrize(("version", "horizon"), [("v1", 1), ("v1", 30), ("v2", 1), ("v2", 30)])
+def test_what_a_release_stored_takes_another_horizon_and_quantiles(serve, tmp_path, version, horizon):
+    fixture = ROOT / "tests/e2e/stored" / version
+    shutil.copytree(fixture / "data", tmp_path / "tidemill-data")
+    text = re.sub(r"quantiles = .*\n", "", (fixture / "models.toml").read_text()).replace('["k"]', '["new", "k"]')
+    text = re.sub(r"horizon = \d+", f"horizon = {horizon}\nquantiles = [0.5]", text)
+    expected = json.loads((fixture / "expected.json").read_text())
+    service = serve(text)
+    assert "damaged" not in service.log()
+    for model in service.ask("status")["models"]:
+        assert model["outcomes"] == expected[model["name"]]["status"]["outcomes"]
+    for name in {"f", "d"} & set(expected):
+        for device, numbers in expected[name]["predictions"].items():
+            result = service.api.call("Predict", {"model": name, "device": device}).result
+            assert len(result.forecast) == horizon * (1 if name == "f" else 2)
+            assert numbers_of(result)[0] == pytest.approx(numbers[0], rel=0.2)
