@@ -353,12 +353,17 @@ void AddFleet(CommandLine& line) {
   const auto selecting = [&](std::pair<CLI::App&, FleetArgs&> added) {
     auto [command, args] = formats(added, "Print CSV");
     command.add_option("DEVICE", args.names, "Only these devices (default: all)")->check(Utf8());
-    command.add_option("--pattern", args.pattern, "Only names that match this, as in a shell")->check(Utf8());
+    // A variable that was not set must not select the whole fleet.
+    const auto filled = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+    command.add_option("--pattern", args.pattern, "Only names that match this, as in a shell")
+        ->check(Utf8())
+        ->check(filled);
     command.add_option("--search", args.search, "Only names that contain this, in any case")->check(Utf8());
     command.add_flag("--with-incidents", args.with_incidents, "Only those with an open incident");
-    command.add_option("--seen-since", args.seen_since,
-                       "Only those seen since a time in ISO 8601, or this long ago (2h)");
-    command.add_option("--not-seen-since", args.not_seen_since, "Only those not seen since such a time");
+    command
+        .add_option("--seen-since", args.seen_since, "Only those seen since a time in ISO 8601, or this long ago (2h)")
+        ->check(filled);
+    command.add_option("--not-seen-since", args.not_seen_since, "Only those not seen since such a time")->check(filled);
     return added;
   };
   const auto paged = [&](std::pair<CLI::App&, FleetArgs&> added) {

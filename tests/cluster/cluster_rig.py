@@ -81,7 +81,7 @@ def free_ports():
 
 
 class Nats:
-    def __init__(self, stack, folder, models=MAPPED, servers=3, users=USERS):
+    def __init__(self, stack, folder, models=MAPPED, servers=3, users=USERS, max_payload="8MB"):
         self.stack, self.folder, self.processes = stack, folder, {}
         self.ports = [free_ports() for _ in range(servers)]
         certify(folder, "ca")
@@ -104,6 +104,8 @@ class Nats:
         )
         for node in range(servers):
             printed = tidemill("nats-config", "--config", folder / "all.toml", "--node", str(node)).stdout
+            assert "max_payload: 8MB" in printed
+            printed = printed.replace("max_payload: 8MB", f"max_payload: {max_payload}")
             (folder / f"{node}.conf").write_text(printed + access)
             self.start(node)
 

@@ -1,7 +1,8 @@
 import json
+from contextlib import ExitStack
 
 import pytest
-from cluster_rig import SMALL, forecast, partition_of
+from cluster_rig import SMALL, Nats, Workers, forecast, partition_of
 from rig import sample
 
 pytestmark = pytest.mark.cluster
@@ -25,7 +26,7 @@ def test_any_worker_answers_for_the_fleet_and_names_one_that_is_gone(workers):
     assert (
         results[NAMES.index(there[0])] == a.ask("inspect", there[0])["latest"] == b.ask("predict", "--device", there[0])
     )
-    total = b.ask("sum", *NAMES, "nobody")
+    total = json.loads(b.run("sum", *NAMES, "nobody", "--json", code=1).stdout)
     assert (total["sum"]["a"]["devices"], total["left_out_count"]) == ([20, 20], 1)
     assert total["sum"]["a"]["value"][1] == pytest.approx(sum(each["forecast"]["a"]["value"][1] for each in results))
     a.run("delete", there.pop())
@@ -37,3 +38,16 @@ def test_any_worker_answers_for_the_fleet_and_names_one_that_is_gone(workers):
     assert ([each["device"] for each in partial["devices"]], partial["absent_workers"]) == (here, [1])
     assert "worker 1" in done.stderr
     assert a.ask("inspect", here[0])["device"] == here[0]
+
+
+def test_an_answer_may_be_larger_than_a_message_of_nats(tmp_path):
+    model = forecast("wide", SMALL + "horizon = 48\n")
+    names = [f"d{number:03}" for number in range(150)]  # each forecast has 336 numbers of 8 bytes
+    with ExitStack() as running:
+        nats = Nats(running, tmp_path, model, servers=1, max_payload="64KB")
+        a, b = Workers(running, nats, tmp_path, model, averaging_interval="0s").start_all(2)
+        a.api.ingest([sample(step, name) for step in range(2) for name in names])
+        page = a.ask("forecasts", "--count", "0")
+        assert ([each["device"] for each in page["results"]], page["absent_workers"]) == (names, [])
+        for at in (0, 75, -1):
+            assert page["results"][at] == b.ask("predict", "--device", names[at])

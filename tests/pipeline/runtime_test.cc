@@ -6,6 +6,7 @@
 #include <future>
 #include <thread>
 
+#include "learn/fleet/survey.h"
 #include "pipeline/checkpoint/checkpoint_requests.h"
 #include "pipeline/checkpoint/checkpoint_writer.h"
 #include "pipeline/drop_counter.h"
@@ -57,6 +58,27 @@ TEST_F(Runtime, QueriesHereAndElsewhereShareOneBound) {
   runtime_.LeaveQuery();
   for (int i = 0; i < 3; ++i) EXPECT_EQ(Predict(), StatusCode::kOk);
   while (--elsewhere > 0) runtime_.LeaveQuery();
+}
+
+TEST_F(Runtime, SurveysPastTheirBoundAreRefusedUntilOthersEnd) {
+  Feed(Wave(5));
+  std::promise<void> go;
+  const auto held_up = [wait = go.get_future().share()](const std::string&) {
+    wait.wait();
+    return true;
+  };
+  const auto survey = [&] {
+    const auto code = std::make_shared<std::promise<StatusCode>>();
+    runtime_.TakeSurvey({}, held_up, [code](const auto& found) { code->set_value(found.status().code()); });
+    return code->get_future();
+  };
+  std::vector<std::future<StatusCode>> open(ModelRuntime::kMostOpenSurveys);
+  for (auto& each : open) each = survey();
+  std::future<StatusCode> surplus = survey();
+  go.set_value();
+  EXPECT_EQ(surplus.get(), StatusCode::kResourceExhausted);
+  for (auto& each : open) EXPECT_EQ(each.get(), StatusCode::kOk);
+  EXPECT_EQ(survey().get(), StatusCode::kOk);
 }
 
 TEST_F(Runtime, AStopRefusesNewWorkAndWaitsForWhatHasEntered) {

@@ -14,10 +14,18 @@
 #include "formats/proto/protobuf.h"
 #include "formats/results/fleet_json.h"
 #include "formats/results/result_file.h"
+#include "formats/text/early_number.h"
 #include "formats/text/time_text.h"
 
 namespace tidemill {
 namespace {
+
+absl::StatusOr<Nanos> SeenTime(const char* flag, const std::string& text, const Remote& remote) {
+  TIDEMILL_ASSIGN_OR_RETURN(const Nanos time, TimeOrAgo(flag, text, remote.source));
+  if (!IsEarlyNumber(text, time)) return time;
+  return absl::InvalidArgumentError(
+      fmt::format("{} {} needs a unit, as in 2h; or give a time in ISO 8601", flag, Quoted(text)));
+}
 
 absl::Status WriteSelection(const FleetArgs& args, const Remote& remote, v1::DeviceSelection& out) {
   out.mutable_names()->Add(args.names.begin(), args.names.end());
@@ -25,11 +33,11 @@ absl::Status WriteSelection(const FleetArgs& args, const Remote& remote, v1::Dev
   out.set_search(args.search);
   out.set_with_incidents(args.with_incidents);
   if (!args.seen_since.empty()) {
-    TIDEMILL_ASSIGN_OR_RETURN(const Nanos time, TimeOrAgo("--seen-since", args.seen_since, remote.source));
+    TIDEMILL_ASSIGN_OR_RETURN(const Nanos time, SeenTime("--seen-since", args.seen_since, remote));
     out.set_seen_since_unix_nano(time);
   }
   if (!args.not_seen_since.empty()) {
-    TIDEMILL_ASSIGN_OR_RETURN(const Nanos time, TimeOrAgo("--not-seen-since", args.not_seen_since, remote.source));
+    TIDEMILL_ASSIGN_OR_RETURN(const Nanos time, SeenTime("--not-seen-since", args.not_seen_since, remote));
     out.set_not_seen_since_unix_nano(time);
   }
   return absl::OkStatus();
@@ -140,7 +148,9 @@ absl::Status RunSum(const FleetArgs& args) {
   if (args.json) AppendJson(schema, sum, text);
   TIDEMILL_RETURN_IF_ERROR(Print(args.json ? text + "\n" : SumTable(schema, sum, args.csv)));
   if (!args.json) fmt::print(stderr, "{}", SumNotes(sum));
-  return CheckNobodyAbsent(sum.absent_workers);
+  TIDEMILL_RETURN_IF_ERROR(CheckNobodyAbsent(sum.absent_workers));
+  if (args.names.empty() || sum.left_out_count == 0) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("the sum lacks ", sum.left_out_count, " of the devices that were named"));
 }
 
 absl::Status RunInspect(const OneDeviceArgs& args) {

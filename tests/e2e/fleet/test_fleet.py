@@ -89,6 +89,10 @@ def test_orders_and_selections(fleet):
     assert listed(fleet, "--search", "ARN/") == ["Barn/north", "barn/south"]
     assert listed(fleet, "--not-seen-since", f"{LAST:%FT%TZ}") == ["late"]
     assert listed(fleet, "wild", "late", "wild", "--seen-since", f"{LAST:%FT%TZ}") == ["wild"]
+    assert listed(fleet, "--not-seen-since", str(int(LAST.timestamp()))) == ["late"]
+    assert "needs a unit" in fleet.run("devices", "--not-seen-since", "3600", code=2).stderr
+    for flag in ("--pattern", "--seen-since", "--not-seen-since"):
+        assert "is empty" in fleet.run("devices", flag, "", code=2).stderr
 
 
 def test_pages_and_tables(fleet):
@@ -131,7 +135,7 @@ def test_forecasts_are_those_of_predict_and_add_up_by_time(fleet):
     assert results == [fleet.ask("predict", "--device", name) for name in ("barn/south", "late", "wild")]
     assert [row["device"] for row in table(fleet.run("forecasts", "--pattern", "w*", "--csv").stdout)] == ["wild"]
 
-    total = fleet.ask("sum", "late", "wild", "barn/south", "new", "nobody")
+    total = json.loads(fleet.run("sum", "late", "wild", "barn/south", "new", "nobody", "--json", code=1).stdout)
     assert total["sum"]["a"]["devices"] == [1, 1, 3, 3, 2, 2]
     assert (total["devices"], [each["device"] for each in total["left_out"]]) == (3, ["new", "nobody"])
     for at, time in enumerate(total["forecast_times"]):
@@ -149,6 +153,21 @@ def test_forecasts_are_those_of_predict_and_add_up_by_time(fleet):
     rows = [row for row in table(fleet.run("sum", "wild", "--step", "2h", "--csv").stdout) if row["target"] == "a"]
     assert [float(row["value"]) for row in rows] == pytest.approx([sum(wild[:2]) / 2, sum(wild[2:]) / 2])
     assert "not every device counts" in fleet.run("sum").stderr
+
+
+def test_a_sum_for_too_many_times_is_refused_and_a_step_cures_it(serve):
+    inputs = [f"x{number}" for number in range(16)]
+    service = serve(
+        f'[models.m]\ntask = "forecast"\nbackend = "cpu"\ninputs = {json.dumps(inputs)}\nhorizon = 32\n'
+        "network = { hidden = 8 }\ntraining = { rehearsal = 1 }\n"
+    )
+    with client.Client(service.grpc) as model:
+        for late in range(33):  # each by so many seconds
+            rows = [{"time": START + 3600 * hour + late} | dict.fromkeys(inputs, 1) for hour in range(3)]
+            model.send_many(rows, device=str(late))
+        assert len(model.sum_forecasts(range(32))) == 16384
+        assert "more than 1024 different times" in service.run("sum", code=2).stderr
+        assert list(model.sum_forecasts(step=3600).devices) == [33] * 16 * 32
 
 
 def test_a_device_has_its_last_week(fleet):
@@ -172,6 +191,13 @@ def test_python_gives_frames(fleet):
         with pytest.raises(client.NotFoundError, match="nobody"):
             model.devices(["wild", "nobody"])
         assert model.devices(["wild", "nobody"], partial=True).attrs["unknown"] == ["nobody"]
+        with pytest.raises(client.NotFoundError, match="nobody"):
+            model.sum_forecasts(["wild", "nobody"])
+        assert model.sum_forecasts(["wild", "nobody"], partial=True).attrs["left_out_count"] == 1
+        assert list(model.devices(not_seen_since=datetime.now(UTC) - LAST + timedelta(hours=1)).device) == ["late"]
+        for wrong in ({"not_seen_since": 3600}, {"pattern": ""}):
+            with pytest.raises(ValueError, match=min(wrong)):
+                model.devices(**wrong)
 
         forecasts = model.forecasts(search="barn")
         assert list(forecasts["quantiles.0.9"][:4]) == model.predict("Barn/north").forecast["a"].quantiles[0.9]

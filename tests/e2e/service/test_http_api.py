@@ -166,6 +166,8 @@ def test_samples_are_read_by_the_source_and_rejected_alone(api):
     assert (texts["device"], texts["inputs"]) == ("house", {"a": 2.5, "b": None})
     parts = [{"device": "d", "time": 1_700_000_000, "tag": tag, "v": value} for tag, value in (("a", 1), ("b", 2))]
     assert [each["inputs"] for each in api.do(SAMPLES, parts, model="long")["results"]] == [{"a": 1, "b": 2}]
+    assert api.do(SAMPLES, {"device": "", "a": 1})["results"][0]["outcome"] == "rejected"
+    assert api.do(SAMPLES, {"device": "", "a": 1}, {"device": "shed"})["results"][0]["device"] == "shed"
     assert api.do(SAMPLES, []) == {"results": []}
 
 
@@ -189,6 +191,10 @@ def test_samples_are_read_by_the_source_and_rejected_alone(api):
         (f"GET {INCIDENTS}", None, {"state": "new"}, "open or resolved"),
         (f"GET {INCIDENTS}", None, {"since": "lately"}, "ISO 8601"),
         (f"GET {INCIDENTS}", None, {"kind": ["limit", "stuck"]}, "twice"),
+        (f"GET {INCIDENTS}", None, {"incident": ""}, "must be an id"),
+        ("GET /models/{model}/forecasts/sum", None, {"pattern": ""}, "must be a pattern"),
+        ("GET /models/{model}/devices", None, {"not_seen_since": ""}, "ISO 8601"),
+        ("GET /models/{model}/devices", None, {"not_seen_since": 3600}, "ISO 8601"),
         ("GET /models/{model}/devices", None, {"order": "size"}, "size"),
         ("GET /models/{model}/devices", None, {"page_size": -1}, "whole number"),
         ("GET /models/{model}/devices", None, {"page_size": 1001}, "1000"),

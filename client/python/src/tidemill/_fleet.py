@@ -3,7 +3,8 @@
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from ._api import Message, enum_words, message_class
@@ -30,7 +31,7 @@ class Selection(TypedDict, total=False):
     pattern: str  # as in a shell
     search: str  # a part of the name, in any case
     with_incidents: bool
-    seen_since: Any  # these two take what `send` takes for a time
+    seen_since: Any  # these two take what `send` takes for a time, or a timedelta for how long ago
     not_seen_since: Any
 
 
@@ -72,13 +73,25 @@ def _times(nanos: Iterable[int | None]) -> "pandas.Series[Any]":
     return whole.astype("datetime64[ns]").dt.tz_localize("UTC")
 
 
+def _seen_time(key: str, value: Any) -> int:
+    if isinstance(value, timedelta):
+        return to_nanos(datetime.now(UTC) - value)
+    nanos = to_nanos(value)
+    # One such as 3600 was hardly meant as a time in 1970.
+    if isinstance(value, Real) and 0 != nanos < 10**18:
+        raise ValueError(f"`{key}` is {value!r}; give a datetime, or a timedelta for how long ago")
+    return nanos
+
+
 def _selection(names: Names, which: Selection) -> dict[str, Any]:
     if unknown := set(which) - set(Selection.__annotations__):
         raise TypeError(f"devices cannot be selected by {min(unknown)!r}")
     fields: dict[str, Any] = {key: value for key, value in which.items() if value is not None}
     for key in ("seen_since", "not_seen_since"):
         if key in fields:
-            fields[f"{key}_unix_nano"] = to_nanos(fields.pop(key))
+            fields[f"{key}_unix_nano"] = _seen_time(key, fields.pop(key))
+    if fields.get("pattern") == "":
+        raise ValueError("`pattern` is empty; leave it out for all devices")
     if names is not None:
         fields["names"] = [to_name(name, "device") for name in ([names] if isinstance(names, str) else names)]
         if not fields["names"]:
@@ -198,6 +211,7 @@ class FleetCalls:
 
         Args:
             step: Adds up by periods of this length, as a timedelta or seconds. By default, by exact times.
+            partial: Do not raise if a device in `names` is left out, or a cluster's worker is absent.
         """
         import pandas
 
@@ -217,6 +231,9 @@ class FleetCalls:
         frame.attrs.update({name: getattr(answer, name) for name in ("devices", "stale", "left_out_count")})
         frame.attrs["left_out"] = {each.device: each.reason for each in answer.left_out}
         frame.attrs["absent_workers"] = _gaps([answer], partial)["absent_workers"]
+        if names is not None and answer.left_out_count and not partial:
+            message = f"the sum lacks {frame.attrs['left_out']!r:.200}; `partial=True` gives that of the others"
+            raise NotFoundError(message, "NOT_FOUND")
         return frame
 
     def inspect(self, device: str | int) -> Device:

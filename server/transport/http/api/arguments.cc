@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "formats/mapping/json_records.h"
+#include "formats/text/early_number.h"
 #include "formats/text/text.h"
 #include "formats/text/time_text.h"
 
@@ -60,6 +61,12 @@ std::string ApiArguments::Text(const std::string& name) {
   return values.empty() ? "" : values.front();
 }
 
+std::string ApiArguments::FilledText(const std::string& name, const char* wanted) {
+  std::string text = Text(name);
+  if (text.empty() && !List(name).empty()) Refuse(name, wanted);
+  return text;
+}
+
 bool ApiArguments::Flag(const std::string& name) {
   const std::string text = Text(name);
   bool flag = false;
@@ -84,11 +91,12 @@ Nanos ApiArguments::Duration(const std::string& name) {
 
 Nanos ApiArguments::Time(const std::string& name, Nanos absent) {
   static const TimeParser parser = TimeParser::Create({}).value();
-  const std::string text = Text(name);
+  const char* const wanted = "a time in ISO 8601, with + as %2B, or a length of time such as 2h";
+  const std::string text = FilledText(name, wanted);
   if (text.empty()) return absent;
   if (const absl::StatusOr<Nanos> ago = ParseDuration(text); ago.ok()) return Later(WallTime(), -*ago);
   const absl::StatusOr<Nanos> time = parser.Parse(Trimmed(text));
-  if (!time.ok()) Refuse(name, "a time in ISO 8601, with + as %2B, or a length of time such as 2h");
+  if (!time.ok() || IsEarlyNumber(text, *time)) Refuse(name, wanted);
   return time.value_or(absent);
 }
 

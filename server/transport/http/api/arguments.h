@@ -27,6 +27,8 @@ class ApiArguments {
   std::vector<std::string> List(const std::string& name) const;
   // One that is absent is empty, false, 0 or `absent`.
   std::string Text(const std::string& name);
+  // Refuses one that is given empty, as by a template that came out so, which must not pass for absent.
+  std::string FilledText(const std::string& name, const char* wanted);
   bool Flag(const std::string& name);
   size_t Count(const std::string& name);
   Nanos Duration(const std::string& name);

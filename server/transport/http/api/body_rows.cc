@@ -22,6 +22,7 @@ struct BodySurvey {
   std::unique_ptr<JsonRecords> records;
   size_t count = 0;
   bool names_devices = false;
+  bool has_device_key = false;  // perhaps with an empty name
 };
 
 // Whatever the source's messages are, a body is JSON in UTF-8.
@@ -53,8 +54,11 @@ absl::StatusOr<BodySurvey> SurveyBody(const BodyRows& in, const std::vector<Fiel
   TIDEMILL_ASSIGN_OR_RETURN(survey.count, survey.records->Read(BodyText(in.body)));
   for (const std::string& key : device_keys) {
     const size_t field = std::ranges::find(keys, key) - keys.begin();
-    for (size_t i = 0; field < keys.size() && i < survey.count; ++i)
-      survey.names_devices |= !survey.records->record(i)[field].empty();
+    for (size_t i = 0; field < keys.size() && i < survey.count; ++i) {
+      const std::string_view name = survey.records->record(i)[field];
+      survey.names_devices |= !name.empty();
+      survey.has_device_key |= name.data() != nullptr;
+    }
   }
   if (survey.names_devices && !in.device.empty())
     return absl::InvalidArgumentError("both the query and the body name a device; leave one of them out");
@@ -86,7 +90,8 @@ absl::Status ReadBodySamples(const BodyRows& in, const Schema& schema, SourceOpt
                                        {.max_records = MaxReadings(schema), .readings = source.readings}));
   survey.records.reset();
   if (survey.count == 0) return absl::OkStatus();
-  if (!needs_devices && !survey.names_devices) source.device.clear();
+  // Rows with an empty name are rejected, or those of many devices could end up as the default device's.
+  if (!needs_devices && (!survey.has_device_key || !in.device.empty())) source.device.clear();
   MakeDecoder(schema, source)->Decode({.device = in.device}, in.body, samples);
   // That is how a decoder tells of a list that has no value at all, or is too large once it is read.
   if (survey.count > 1 && samples.size() == 1 && !samples[0].problem.empty())

@@ -16,7 +16,7 @@ constexpr auto kAppendAnswer = [](const Schema& schema, const auto& answer, std:
 
 DeviceSelection SelectionInQuery(ApiArguments& query) {
   return {.names = query.List("device"),
-          .pattern = query.Text("pattern"),
+          .pattern = query.FilledText("pattern", "a pattern"),
           .search = query.Text("search"),
           .with_incidents = query.Flag("with_incidents"),
           .seen_since = query.Time("seen_since"),

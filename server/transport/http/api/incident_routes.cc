@@ -59,8 +59,8 @@ std::string LiteralPattern(const std::string& device) {
 }
 
 absl::Status GetIncidents(const HttpRequest& /*request*/, ApiArguments& query, const ApiCall& call) {
-  IncidentQuery wanted{.id = query.Text("incident"),
-                       .devices = query.Text("pattern"),
+  IncidentQuery wanted{.id = query.FilledText("incident", "an id"),
+                       .devices = query.FilledText("pattern", "a pattern"),
                        .kind = query.Text("kind"),
                        .unacknowledged_only = query.Flag("unacknowledged"),
                        .since = query.Time("since"),

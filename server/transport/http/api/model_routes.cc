@@ -32,9 +32,9 @@ class RowsCommand final : public Command {
 
   // What the rows of `request` are to be read from. Each is given `row_bytes`, until it is answered.
   absl::StatusOr<BodyRows> Open(const HttpRequest& request, ApiArguments& query, size_t row_bytes) {
-    BodyRows rows{.body = request.body, .device = query.Text("device"), .ignore_unknown = query.Flag("ignore_unknown")};
-    // A template that came out empty must not make them the default device's, or the whole fleet's.
-    if (rows.device.empty() && !query.List("device").empty()) query.Refuse("device", "a name");
+    BodyRows rows{.body = request.body,
+                  .device = query.FilledText("device", "a name"),
+                  .ignore_unknown = query.Flag("ignore_unknown")};
     TIDEMILL_RETURN_IF_ERROR(query.status());
     const size_t reading = kCopiesOfABody * request.body.size();
     rows.make_room = [this, reading, row_bytes](size_t count) { return Lease(reading + count * row_bytes); };
