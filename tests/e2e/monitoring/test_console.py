@@ -73,6 +73,8 @@ def test_the_table_has_pages_and_a_search(serve, page):
     shows(page, "fleet-note", "51 to 100 of 120")
     page.enter("#search", "D11")
     names(page, devices[110:])
+    page.run("location.hash = 'model=gone&device=d001'")
+    shows(page, "state", "no model “gone”")
 
 
 def test_an_incident_is_acknowledged_and_only_its_device_is_silenced(serve, page):

@@ -2,7 +2,7 @@
 
 import {drawDays, drawTrace} from './charts.js';
 import {choose, chosen, element, offer, press, setText} from './page.js';
-import {Panel, Refusal, ask, modelPath} from './service.js';
+import {Panel, ask, modelPath} from './service.js';
 
 const DAY = 86400000;
 const NO_TRACE = {past: [], ahead: []};
@@ -16,9 +16,9 @@ const TASKS = {
 /** @typedef {{model: string, task: string, device: string, column: string, span?: string}} Question */
 /** @typedef {{x: number, y: ?number}} XY */
 
-/** What the API refuses, the chart does without. @param {Promise<object>} answer */
+/** Where the API is off, or a path cannot hold the device's name, the chart does without it. @param {Promise<object>} answer */
 const ifGiven = (answer) => answer.catch((error) => {
-  if (!(error instanceof Refusal)) throw error;
+  if (![403, 404].includes(error.status)) throw error;
 });
 
 /** @param {Question} question */

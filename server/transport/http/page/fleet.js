@@ -59,6 +59,7 @@ export async function updateFleet() {
   if (listed !== JSON.stringify(question)) {
     listed = JSON.stringify(question);
     tokens = [];
+    nextToken = '';
     element('search').value = choice.search ?? '';
   }
   const rises = (question.order === 'name') !== question.reverse;
@@ -80,7 +81,7 @@ element('find').onsubmit = element('search').onsearch = (event) => {
   choose({search: element('search').value.trim()});
 };
 element('later-page').onclick = () => {
-  if (nextToken !== tokens.at(-1)) tokens.push(nextToken);
+  if (nextToken && nextToken !== tokens.at(-1)) tokens.push(nextToken);
   updateFleet();
 };
 element('earlier-page').onclick = () => {

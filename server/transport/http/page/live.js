@@ -40,13 +40,18 @@ async function chooseDevice(model) {
 
 /** @param {{problem: string, uptime: number, models: object[]}} status */
 async function show(status) {
-  const model = status.models.find(({name}) => name === chosen().model) ?? status.models[0];
+  const names = status.models.map(({name}) => name), wanted = chosen().model ?? names[0];
+  const model = status.models.find(({name}) => name === wanted);
   showPage(true);
   record(status);
+  offer('model', names, wanted);
+  if (!model) {
+    document.querySelector('main').hidden = true;
+    return showState(`There is no model “${wanted}”`, true);
+  }
   const doing = `${model.training ? 'Learning' : 'Paused'} on ${model.backend}`;
   showState(status.problem ? `Not ready: ${status.problem}` : doing, Boolean(status.problem));
   settle({model: model.name});
-  offer('model', status.models.map(({name}) => name), model.name);
   updateFigures(model);
   updateIncidents();
   if (!chosen().device) await chooseDevice(model.name);
@@ -68,7 +73,7 @@ async function poll() {
     return;
   }
   if (outcome.status === 'rejected') showState('The service does not answer; trying again', true);
-  else await show(outcome.value);
+  else await show(outcome.value).catch(reportError);
   // A tab that nobody sees costs the service nothing.
   if (own === polls && !document.hidden) timer = setTimeout(poll, POLL_MILLISECONDS);
 }

@@ -4,7 +4,7 @@ const PATIENCE_MILLISECONDS = 10000;
 // After an answer, a panel rests for at least this many times as long as it took.
 const REST = 5;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {number} status @param {string} reason */
   constructor(status, reason) {
     super(reason.trim());
