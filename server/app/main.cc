@@ -389,7 +389,7 @@ void AddFleet(CommandLine& line) {
   one(formats(AddRemote(line, "inspect", RunInspect, "Show one device's figures, last week and latest result",
                         "tidemill inspect b7"),
               "Print its last week as CSV"));
-  one(AddRemote(line, "delete", RunDelete, "Forget one device altogether", "tidemill delete b7"));
+  one(AddRemote(line, "delete-device", RunDelete, "Forget one device altogether", "tidemill delete-device b7"));
 }
 
 void AddIncidents(CommandLine& line) {

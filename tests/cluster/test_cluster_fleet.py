@@ -29,7 +29,7 @@ def test_any_worker_answers_for_the_fleet_and_names_one_that_is_gone(workers):
     total = json.loads(b.run("sum", *NAMES, "nobody", "--json", code=1).stdout)
     assert (total["sum"]["a"]["devices"], total["left_out_count"]) == ([20, 20], 1)
     assert total["sum"]["a"]["value"][1] == pytest.approx(sum(each["forecast"]["a"]["value"][1] for each in results))
-    a.run("delete", there.pop())
+    a.run("delete-device", there.pop())
     assert b.ask("devices")["total"] == 19
 
     b.kill()

@@ -221,12 +221,12 @@ def test_nothing_of_a_deleted_device_stays(serve):
         model.send_many(rows, device="doomed")
         wait_for(lambda: model.incidents(state="open"), "the incident")
         assert 'device="doomed"' in service.get("/metrics")[1]
-        service.run("delete", "doomed")
+        service.run("delete-device", "doomed")
         assert model.devices().empty
         assert "doomed" not in service.get("/metrics")[1] + json.dumps(service.ask("status"))
         wait_for(lambda: not model.incidents(state="open"), "the incident to be resolved")
         with pytest.raises(client.NotFoundError):
-            model.delete("doomed")
+            model.delete_device("doomed")
         assert model.send(rows[0], device="doomed").outcome == "accepted"
         assert len(model.inspect("doomed").history) == 1
 

@@ -8,7 +8,7 @@ from rig import FORECAST, LABELLED, PATIENCE, ROOT, free_port, json_lines, tidem
 
 COMMANDS = ["serve", "send", "predict", "watch", "status", "profile", "label", "pause", "resume", "reset", "simulate"]
 COMMANDS += ["checkpoint", "checkpoints", "rollback", "load"]
-COMMANDS += ["devices", "forecasts", "sum", "inspect", "delete"]
+COMMANDS += ["devices", "forecasts", "sum", "inspect", "delete-device"]
 COMMANDS += ["incidents", "acknowledge", "mark-false", "silence", "silences", "unsilence"]
 
 

@@ -250,7 +250,7 @@ class FleetCalls:
             **{name: _given(summary, name) for name in _FIGURES},
         )
 
-    def delete(self, device: str | int) -> None:
+    def delete_device(self, device: str | int) -> None:
         """Forgets a device, and resolves its incidents. If it sends again, it is a new device."""
         request = message_class("DeleteDeviceRequest")(model=self._model, device=to_name(device, "device"))
         self._connection.call_once("DeleteDevice", request)
