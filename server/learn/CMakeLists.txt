@@ -39,7 +39,7 @@ tidemill_library(learn
           tasks/label/label_head.cc tasks/label/label_task.cc tasks/label/waiting_samples.cc tasks/label/word_blend.cc
           tasks/label/waiting_room.cc
           tasks/next_token/next_token_stager.cc tasks/next_token/next_token_task.cc tasks/next_token/token_prior.cc
-          training/batch_runner.cc training/history_runner.cc
+          training/batch_runner.cc training/history_runner.cc training/row_runner.cc
           training/rehearsal_buffer.cc training/stager.cc training/step_runner.cc
           training/table_rows.cc training/training_schedule.cc training/weight_guard.cc training/window_pool.cc
   PUBLIC tidemill_compute tidemill_incidents tidemill_log tidemill_seasonal_memory

@@ -24,6 +24,7 @@
 #include "learn/tasks/label/waiting_room.h"
 #include "learn/training/batch_runner.h"
 #include "learn/training/history_runner.h"
+#include "learn/training/row_runner.h"
 
 namespace tidemill {
 namespace {
@@ -56,14 +57,13 @@ class OnlineLearner final : public Learner {
     ++counts_.samples[static_cast<size_t>(result.outcome)];
     if (device != nullptr) TIDEMILL_RETURN_IF_ERROR(watch_.Hear(sample, *device->watch));
     if (result.outcome != Outcome::kAccepted) {
-      if (result.outcome == Outcome::kLate && device->row && resampler_.HoldLate(sample, result, *device->row))
-        devices_.SetDue(*device, resampler_.Due(*device->row));
+      if (result.outcome == Outcome::kLate && device->row) rows_.HoldLate(sample, *device, result);
       runner_.AddRepeat(device, result);
     } else if (!resampler_.in_use()) {
       counts_.missing_values +=
           stager_->Stage({.sample = sample, .device = *device, .result = result, .learn = training_, .counted = true});
     } else {
-      TIDEMILL_RETURN_IF_ERROR(JoinRow(sample, *device, result));
+      TIDEMILL_RETURN_IF_ERROR(rows_.Join(sample, *device, result));
       runner_.AddRepeat(device, result);
     }
     if (options_.top_k > 0 && device != nullptr)
@@ -130,24 +130,7 @@ class OnlineLearner final : public Learner {
   }
 
   absl::Status CloseRows(Nanos now, Reusable<Result>& results) override {
-    results.Resize(kMostClosed);  // at once, since they may not move
-    size_t closed = 0;
-    for (DeviceState* device = nullptr; closed < kMostClosed && (device = devices_.NextDue(now)) != nullptr;) {
-      devices_.WillChange(*device);
-      if (device->row == nullptr || !resampler_.HasNext(*device->row)) {
-        devices_.SetDue(*device, kNever);
-        continue;
-      }
-      Nanos due = resampler_.Postponed(*device->row, devices_.due(*device), now);
-      const auto is_due = [&] { return due <= now && due < kNever; };
-      while (is_due() && closed < kMostClosed) {
-        TIDEMILL_RETURN_IF_ERROR(CloseRow(*device, results[closed++]));
-        due = std::max(due, resampler_.Due(*device->row));
-      }
-      devices_.SetDue(*device, due);
-      if (is_due()) devices_.FindAgain();
-    }
-    results.Resize(closed);
+    TIDEMILL_RETURN_IF_ERROR(rows_.CloseDue(now, kMostClosed, results));
     return Drain();
   }
 
@@ -393,30 +376,6 @@ class OnlineLearner final : public Learner {
     return result;
   }
 
-  // `result` tells of the row with readings that this closes, or failing that of the last quiet one.
-  absl::Status JoinRow(const Sample& sample, DeviceState& device, Result& result) {
-    OpenRow& row = *device.row;
-    const RowKind told = row.open ? RowKind::kRead : RowKind::kQuiet;
-    const auto step = [&](const Sample& made, RowKind kind) {
-      return StepRow(made, device, kind == told ? &result : nullptr);
-    };
-    TIDEMILL_RETURN_IF_ERROR(resampler_.Join(sample, result, resampler_.RowOf(sample, row), row, step));
-    devices_.SetDue(device, resampler_.Due(row));
-    return absl::OkStatus();
-  }
-
-  // By the clock.
-  absl::Status CloseRow(DeviceState& device, Result& result) {
-    result.Clear();
-    TIDEMILL_RETURN_IF_ERROR(
-        resampler_.CloseNext(*device.row, [&](const Sample& row, RowKind) { return StepRow(row, device, &result); }));
-    result.device = device.latest.device;
-    result.time = result.row_time;
-    result.inputs = result.row_inputs;
-    runner_.AddRepeat(&device, result, /*counted=*/false);
-    return GoOn();
-  }
-
   // `closer` is the result that is to tell of the row, if any is.
   absl::Status StepRow(const Sample& row, DeviceState& device, Result* closer) {
     Result& result = OwnResult(row, device.latest.device);
@@ -465,6 +424,8 @@ class OnlineLearner final : public Learner {
   std::vector<Result> own_results_;
   size_t own_results_used_ = 0;
 
+  RowRunner rows_{resampler_, devices_, runner_, std::bind_front(&OnlineLearner::StepRow, this),
+                  [this] { return GoOn(); }};
   BatchRunner batches_{options_, rules_, devices_, *stager_, schedule_, runner_};
   HistoryRunner histories_{rules_,   resampler_, devices_, task_,
                            *stager_, pool_,      runner_,  std::bind_front(&OnlineLearner::OwnResult, this)};
