@@ -60,7 +60,7 @@ tidemill_library(serve
 
 tidemill_library(remote
   SOURCES remote/ahead_command.cc remote/incident_commands.cc
-          remote/fleet_commands.cc remote/fleet_tables.cc
+          remote/fleet/fleet_commands.cc remote/fleet/fleet_tables.cc
           remote/bottleneck.cc remote/checkpoint_commands.cc remote/control_commands.cc remote/profile_command.cc
           remote/remote.cc remote/result_commands.cc remote/send_command.cc remote/simulate_command.cc
           remote/status_command.cc
@@ -70,7 +70,7 @@ tidemill_library(remote
   PRIVATE tidemill_broker tidemill_client tidemill_config tidemill_log tidemill_protobuf tidemill_simulator fmt::fmt
           absl::flat_hash_map absl::flat_hash_set)
 
-add_executable(tidemill main.cc)
+add_executable(tidemill main.cc flags/local_flags.cc flags/remote_flags.cc)
 set_target_properties(tidemill PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(tidemill PRIVATE
   absl::synchronization

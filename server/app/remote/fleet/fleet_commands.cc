@@ -1,4 +1,4 @@
-#include "app/remote/fleet_commands.h"
+#include "app/remote/fleet/fleet_commands.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "app/remote/fleet_tables.h"
+#include "app/remote/fleet/fleet_tables.h"
 #include "app/remote/remote.h"
 #include "base/log.h"
 #include "base/status.h"

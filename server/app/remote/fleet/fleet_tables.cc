@@ -1,4 +1,4 @@
-#include "app/remote/fleet_tables.h"
+#include "app/remote/fleet/fleet_tables.h"
 
 #include <fmt/format.h>
 
