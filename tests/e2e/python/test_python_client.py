@@ -34,6 +34,8 @@ def test_results_and_status_are_the_json_of_the_commands(serve):
             ours, theirs = client.status()["models"][0], service.ask("status", "--model", model)["models"][0]
             for status in (ours, theirs):
                 status["stage_seconds"] = list(status["stage_seconds"])
+                # The journal and checkpoints are written behind a paused model's back.
+                assert "journal_bytes_written" in status.pop("storage")
             assert ours == theirs and ours["samples"] == 62
 
 

@@ -20,6 +20,14 @@ MODELS = (
 task = "forecast"
 inputs = ["a"]
 source = { device = ["site", "id"], time = "/meta/zeit", time_zone = "Europe/Rome" }
+[models.parts]
+task = "forecast"
+inputs = ["a"]
+source = { device = ["site", "device"], time = ["date", "time"], time_zone = "Europe/Rome" }
+[models.plug]
+task = "forecast"
+inputs = ["a"]
+source = { time = "Time", time_zone = "Europe/Rome" }
 [models.logger]
 task = "forecast"
 inputs = ["a"]
@@ -143,6 +151,16 @@ def test_the_sources_own_keys_are_read_as_in_a_message(address):
         for stamp in ("01/02/2026 10:00", 260211064000):
             with pytest.raises(ValueError, match="does not apply the source's `time_format`"):
                 client.send({"station": "s", "stamp": stamp, "a": 1})
+
+
+def test_the_sources_keys_may_have_the_plain_names_among_them(address):
+    with tidemill.Client(address, model="parts") as client:
+        rows = [{"site": site, "device": 1, "date": "2023-11-14", "time": "23:13:20", "a": 1} for site in "wxyz"]
+        results = [*client.send_many(rows[:2]), *client.send_many(pd.DataFrame(rows[2:]))]
+        assert [(r.device, r.time_ns) for r in results] == [(f"{site}/1", 17 * 10**17) for site in "wxyz"]
+        assert client.send({"device": "d", "time": TIMES[0], "a": 1}).device == "d"
+    with tidemill.Client(address, model="plug") as client:
+        assert client.send({"Time": "2023-11-14T23:13:20", "a": 1}).time_ns == 17 * 10**17
 
 
 def test_predict_on_an_array_names_the_call_that_takes_one(client):

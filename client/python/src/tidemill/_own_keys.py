@@ -43,13 +43,13 @@ class SourceKeys:
 
     def device_of(self, reading: Mapping[Any, Any]) -> str | None:
         """None unless the reading has all of the source's keys. Empty if one of them has no value."""
-        if not _has(reading, self.device):
+        if not has_all(reading, self.device):
             return None
         parts = [to_name(_pick(reading, key), key) for key in self.device]
         return "/".join(parts) if all(parts) else ""
 
     def has_time(self, reading: Mapping[Any, Any]) -> bool:
-        return _has(reading, self.time)
+        return has_all(reading, self.time)
 
     def time_keys(self, reading: Mapping[Any, Any], used: Container[Any]) -> tuple[Any, ...]:
         """Where the reading has its time, if anywhere. One that only may be it gives a warning."""
@@ -98,7 +98,7 @@ def _pick(reading: Mapping[Any, Any], key: Any) -> Any:
     return found
 
 
-def _has(reading: Mapping[Any, Any], keys: Iterable[str]) -> bool:
+def has_all(reading: Mapping[Any, Any], keys: Iterable[str]) -> bool:
     return bool(keys) and all(_pick(reading, key) is not _ABSENT for key in keys)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Si
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from ._own_keys import SourceKeys, is_date_text, loosely
+from ._own_keys import SourceKeys, has_all, is_date_text, loosely
 from ._values import is_a
 
 Row: TypeAlias = dict[Any, Any]
@@ -58,6 +58,12 @@ class RowReader:
         self._needed = [self._sources[name] for name in required]
         self._named = {_KEYS[name]: fields[name] for name in insist if name in fields}
         self._own = own
+        # Such as ("site", "device") or ("Time",), which the plain name would find too, but read in part or as UTC.
+        self._own_first = {
+            _KEYS[name]: keys
+            for name, keys in ((("device", own.device), ("time", own.time)) if own else ())
+            if name not in fields and keys != (name,) and name in map(loosely, keys)
+        }
         # Taken for the sample's id too, it would make all of a device's samples but the first duplicates.
         if own and "id" in own.device and "id" not in fields:
             self._sources.pop(Key.ID, None)
@@ -124,11 +130,17 @@ class RowReader:
             row.setdefault(Key.TIME, moment)
         self._check_named(row, stated)
         if own := self._own:
+            self._leave_to_own(row, reading)
             if _lacks(Key.DEVICE, row, stated) and (device := own.device_of(reading)) is not None:
                 row[Key.DEVICE] = device
             if _lacks(Key.TIME, row, stated) and (keys := own.time_keys(reading, self._known)):
                 row[Key.TIME] = own.time_of(reading, keys)
         return row
+
+    def _leave_to_own(self, row: Row, reading: Mapping[Any, Any]) -> None:
+        for key, keys in self._own_first.items():
+            if has_all(reading, keys):
+                row.pop(key, None)
 
     def _renamed(self, reading: Mapping[Any, Any]) -> Mapping[Any, Any]:
         return reading
@@ -200,6 +212,7 @@ class RowReader:
         found: Row = {}
         if own := self._own:
             first = _first_cells(columns)
+            self._leave_to_own(picked, first)
             if _lacks(Key.DEVICE, picked, stated) and own.device_of(first) is not None:
                 found[Key.DEVICE] = [own.device_of(reading) for reading in _as_readings(columns, own.device)]
             if _lacks(Key.TIME, picked, stated) and (keys := own.time_keys(first, self._known)):
