@@ -28,6 +28,7 @@ std::string AsFile(std::string_view bytes) {
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   std::vector<Target> targets = FormatTargets();
   std::ranges::move(ApiTargets(), std::back_inserter(targets));
+  std::ranges::move(InitTargets(), std::back_inserter(targets));
   std::ranges::move(SparkplugTargets(), std::back_inserter(targets));
   std::ranges::move(StorageTargets(), std::back_inserter(targets));
   std::ranges::move(TfRecordTargets(), std::back_inserter(targets));

@@ -18,6 +18,7 @@ struct Target {
 
 std::vector<Target> ApiTargets();
 std::vector<Target> FormatTargets();
+std::vector<Target> InitTargets();
 std::vector<Target> SparkplugTargets();
 std::vector<Target> StorageTargets();
 std::vector<Target> TfRecordTargets();

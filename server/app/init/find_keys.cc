@@ -23,6 +23,8 @@ namespace {
 constexpr size_t kMostCompared = 16;                // columns of values
 constexpr size_t kMostTogether = 5, kMostIds = 32;  // columns that are tried as one, and the texts of each
 constexpr double kFar = 4;                          // as a Leap
+// These name series as often as they say how one reading came about.
+constexpr char kMarkNames[] = "type kind source";
 
 using Rows = std::vector<size_t>;
 
@@ -37,6 +39,7 @@ struct Turns {
   size_t as_written = 0;             // changes in the order of the file
   size_t returns = 0, punctual = 0;  // to an earlier text, and of those the ones after as long as the last time
   size_t daily = 0;                  // and the ones after just a day or a week
+  size_t on_beat = 0;                // changes that come as long after a row as that came after the one before
 
   double mixing() const { return by_chance > 0 ? static_cast<double>(changes) / by_chance : 0; }
   bool concurrent() const { return returns >= 2 && mixing() >= 0.6; }
@@ -78,19 +81,29 @@ class KeyFinder {
       const std::string name = Quoted(column->name);
       return absl::FailedPreconditionError(absl::StrCat(
           "cannot tell whether ", name, " names separate series or is a state of one. If it names them, give --device ",
-          name, " or --field ", name, "; if not, give --merge"));
+          name, " or --field ", name, IsSparse(*column) ? ", and fill it in where it is empty" : "",
+          "; if not, give --merge"));
     }
     return keys;
   }
 
  private:
   bool MayBeKey(const Column& column) const {
-    if (column.distinct < (column.filled < column.texts.size() ? 3 : 2)) return false;
+    if (column.distinct < (column.tag && column.filled < column.texts.size() ? 3 : 2)) return false;
     if (column.tag) return true;
     if (NamingOf(column.name) == Naming::kCalendar || HoldsTimes(column)) return false;
     if (std::ranges::count(values_, &column) > 0 && (values_.size() == 1 || IsPlainValue(column.name))) return false;
-    return column.filled * 2 > column.texts.size() &&
-           (!column.is_numeric() || column.numeric * 20 >= column.texts.size() * 19);
+    if (!IsSparse(column)) return true;
+    const Naming naming = NamingOf(column.name);
+    return column.is_numeric() ? column.whole && naming <= Naming::kMaybeField : naming <= Naming::kUnknown;
+  }
+
+  // As a key, it would cost the many rows that lack it.
+  static bool IsSparse(const Column& column) {
+    const size_t rows = column.texts.size();
+    if (column.tag) return false;
+    if (column.filled < rows && column.distinct < 3) return true;
+    return column.filled * 2 <= rows || (column.is_numeric() && column.numeric * 20 < rows * 19);
   }
 
   std::vector<Rows> SeriesOf(const Columns& keys) const {
@@ -122,7 +135,7 @@ class KeyFinder {
     Columns ids;
     for (const Column* column : candidates_) {
       const bool suits = NamingOf(column->name) != Naming::kState && column->whole && column->distinct <= kMostIds;
-      if (!suits || ids.size() == kMostTogether || judgement_.hints.merge) continue;
+      if (!suits || IsSparse(*column) || ids.size() == kMostTogether || judgement_.hints.merge) continue;
       const Turns turns = Follow(*column, series);
       if (Judge(*column, series, turns) == Verdict::kDoubtful) return {};
       if (turns.returns >= kTelling) ids.push_back(column);
@@ -156,6 +169,13 @@ class KeyFinder {
     return turns;
   }
 
+  bool KeepsBeat(const Rows& rows, size_t i) const {
+    const Nanos first = times_[rows[i - 2]], second = times_[rows[i - 1]];
+    if (first == kNoTime) return false;
+    const Nanos gap = Between(first, second);
+    return std::abs(Between(second, times_[rows[i]]) - gap) < gap / 50;
+  }
+
   void FollowSeries(const Column& column, const Rows& rows, Turns& turns) const {
     struct Seen {
       size_t count = 0, place = 0, stride = 0;
@@ -170,6 +190,7 @@ class KeyFinder {
       turns.crowd = std::max(turns.crowd, i + 1 - first_of_time);
       turns.parted += i > first_of_time && (last.count == 0 || last.place < first_of_time);
       turns.changes += i > 0 && (last.count == 0 || last.place + 1 < i);
+      turns.on_beat += i > 1 && (last.count == 0 || last.place + 1 < i) && KeepsBeat(rows, i);
       const Nanos before = times_[rows[last.place]];
       const Nanos gap = before == kNoTime ? 0 : Between(before, time);
       if (last.count > 0 && last.place + 1 < i) {
@@ -265,12 +286,39 @@ class KeyFinder {
     // In a few messages, each device may have spoken only once.
     const bool repeats = turns.parts * 2 <= rows;
     if (naming <= Naming::kMaybeField)
-      return repeats || rows < (IsOneOf(column.name, "name sensor node") ? 100 : kTelling);
-    return naming == Naming::kUnknown && long_form_ && repeats;
+      return repeats ||
+             rows < (IsOneOf(column.name, "name sensor node serial serialnumber sn address addr") ? 100 : kTelling);
+    const bool describes = IsOneOf(column.name, "label description") && turns.concurrent() && turns.others * 3 >= rows;
+    return (naming == Naming::kUnknown || describes) && long_form_ && repeats;
+  }
+
+  // One series goes on across its changes, at its own beat and level, as where some readings are marked as estimated.
+  bool OnlyMarks(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
+    if (column.tag || (NamingOf(column.name) != Naming::kUnknown && !IsOneOf(column.name, kMarkNames))) {
+      return false;
+    }
+    // Series that are polled in turn keep a beat too.
+    if (turns.concurrent() && turns.others * 4 > times_.size()) return false;
+    const bool beat = turns.parted == 0 && turns.on_beat + series.size() >= turns.changes * 9 / 10 && turns.on_beat > 0;
+    const double leap = beat ? Leaps(column, series).second : 0;
+    return leap > 0 && leap <= kFar;
+  }
+
+  // Such as the channel that only some kinds of sensor have. That costs rows, so the user must choose it.
+  Verdict JudgeSparse(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
+    if (!turns.concurrent() || turns.others < 4 || turns.parts * 3 > times_.size()) return Verdict::kNone;
+    if (!SharesValues(column, series)) return Verdict::kNone;
+    const bool named = NamingOf(column.name) <= Naming::kMaybeField && !IsOneOf(column.name, kMarkNames);
+    const bool apart = Leaps(column, series).second > kFar && (named || turns.regular());
+    return apart || turns.parted * 4 >= turns.others ? Verdict::kDoubtful : Verdict::kNone;
   }
 
   Verdict Judge(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
-    if (turns.parts == series.size()) return Verdict::kNone;
+    if (turns.parts == series.size() || OnlyMarks(column, series, turns)) return Verdict::kNone;
+    return IsSparse(column) ? JudgeSparse(column, series, turns) : JudgeFilled(column, series, turns);
+  }
+
+  Verdict JudgeFilled(const Column& column, const std::vector<Rows>& series, const Turns& turns) const {
     const Naming naming = NamingOf(column.name);
     if (naming >= Naming::kMaybeField && !column.tag && !SharesValues(column, series)) return Verdict::kNone;
     if (IsKeyByName(column, turns)) return Verdict::kKey;
@@ -293,8 +341,8 @@ class KeyFinder {
     if (turns.daily * 2 > turns.returns && column.distinct >= 7) return Verdict::kNone;  // an hour or a weekday
     const bool apart = Leaps(column, series).second > kFar, state = NamingOf(column.name) == Naming::kState;
     if (apart && turns.regular()) return Verdict::kKey;
-    if (state) return Verdict::kNone;
-    if (!column.is_numeric() && (apart || turns.regular())) return Verdict::kKey;
+    if (state && !(long_form_ && apart)) return Verdict::kNone;
+    if (!state && !column.is_numeric() && (apart || turns.regular())) return Verdict::kKey;
     if (turns.mixing() < 0.75 || turns.others * 10 < times_.size() || times_.size() < kTelling) return Verdict::kNone;
     if (column.is_numeric() && (!column.whole || (!turns.regular() && Drifts(column, series)))) return Verdict::kNone;
     // Readings jump about too, so a number is in doubt only if other values jump with it, or if it counts off from 1.

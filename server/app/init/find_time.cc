@@ -84,11 +84,31 @@ absl::StatusOr<bool> TryTime(const Columns& columns, Judgement& judgement) {
   return true;
 }
 
+std::string_view FirstText(const Column& column) {
+  const auto first = std::ranges::find_if(column.texts, [](const std::string& text) { return !text.empty(); });
+  return first == column.texts.end() ? std::string_view() : *first;
+}
+
+// A time of day under any name, with a column beside it whose texts repeat, as dates would.
+std::vector<Columns> DatesWithTimes(const Columns& columns) {
+  std::vector<Columns> pairs;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const std::string_view text = Trimmed(FirstText(*columns[i]));
+    const size_t colon = text.find_first_not_of("0123456789");
+    if (colon == 0 || colon > 2 || text[colon] != ':') continue;
+    for (const size_t beside : {i - 1, i + 1}) {
+      if (beside >= columns.size() || columns[beside]->distinct * 2 > columns[i]->distinct) continue;
+      pairs.push_back({columns[beside], columns[i]});
+    }
+  }
+  return pairs;
+}
+
 // The likeliest first.
 std::vector<Columns> TimeCandidates(const Judgement& judgement) {
-  std::vector<Columns> candidates;
+  std::vector<Columns> candidates = DatesWithTimes(judgement.unused);
   const Column *date = judgement.Named("date datum"), *time = judgement.Named("time zeit uhrzeit");
-  if (date != nullptr && time != nullptr) candidates.push_back({date, time});
+  if (date != nullptr && time != nullptr) candidates.insert(candidates.begin(), {date, time});
   Columns parts;
   for (const char* part : {"year", "month", "day", "hour", "minute", "second"}) {
     if (judgement.Named(part) == nullptr) break;
@@ -97,11 +117,17 @@ std::vector<Columns> TimeCandidates(const Judgement& judgement) {
   if (parts.size() >= 3) candidates.push_back(parts);
 
   const auto usual = [](const Column* column) {
-    return IsOneOf(column->name, "time ts t tst timestamp sourcetimestamp date datetime epoch unixtime receivedat");
+    return IsOneOf(
+        column->name,
+        "time ts t tst timestamp sourcetimestamp date datetime epoch unixtime receivedat clock zeit zeitstempel");
   };
   Columns singles = judgement.unused;
   std::erase_if(singles,
                 [&](auto* column) { return !usual(column) && !SuggestsTime(column->name) && column->numeric > 0; });
+  // A gateway's tag has its own time in "t", and the message has that of sending.
+  if (!judgement.findings.source.readings.empty()) {
+    std::ranges::stable_partition(singles, [](auto* column) { return IsOneOf(column->name, "t"); });
+  }
   // One that hardly varies is that of the export, or of the message that holds the readings.
   size_t most = 0;
   for (const Column* column : singles) most = std::max(most, HoldsTimes(*column) ? column->distinct : 0);
@@ -114,11 +140,12 @@ std::vector<Columns> TimeCandidates(const Judgement& judgement) {
 }  // namespace
 
 bool HoldsTimes(const Column& column) {
-  const auto first = std::ranges::find_if(column.texts, [](const std::string& text) { return !text.empty(); });
-  if (first == column.texts.end()) return false;
+  const std::string first(FirstText(column));
+  if (first.empty()) return false;
   const bool named = SuggestsTime(column.name) || IsOneOf(column.name, "t start stop end");
-  if (column.is_numeric()) return named && ParseNumber(*first) > 1e9;
-  return named || !ReadTimes({*first}, "").empty();
+  if (column.is_numeric()) return named && ParseNumber(first) > 1e9;
+  const bool of_series = HasWord(LastKey(column.name), "id name tag key path series timeseries");
+  return (named && !of_series) || !ReadTimes({first}, "").empty();
 }
 
 absl::Status FindTime(Judgement& judgement) {

@@ -170,8 +170,11 @@ Hints HintsOf(const InitArgs& args) { return {args.device, args.field, args.igno
 
 absl::Status ExamineBroker(const MqttOptions& broker, const InitArgs& args, Findings& findings) {
   TIDEMILL_ASSIGN_OR_RETURN(const std::vector<HeardMessage> heard, Listen(broker, args));
-  TIDEMILL_ASSIGN_OR_RETURN(const SurveyTable table, SurveyMessages(heard, args.topic, findings));
+  TIDEMILL_ASSIGN_OR_RETURN(const SurveyTable table, SurveyMessages(heard, args.topic, args.ignore, findings));
   const bool settled = !findings.inputs.empty();
+  if (settled && !(args.device.empty() && args.field.empty())) {
+    return absl::InvalidArgumentError("Sparkplug B names its own devices and metrics: leave out --device and --field");
+  }
   if (!settled) TIDEMILL_RETURN_IF_ERROR(JudgeColumns(table, args.topic, HintsOf(args), findings));
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ParseDraft(args, findings));
   Trial trial(model);

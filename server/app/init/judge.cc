@@ -1,6 +1,7 @@
 #include "app/init/judge.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -241,13 +242,14 @@ class Casting {
     return absl::OkStatus();
   }
 
-  // A nested value is called by its last key or, where that is not its alone, by all of them.
+  // A nested value is called by its last key or, where that is a number or not its alone, by all of them.
   void NameColumns() {
     for (const Column* column : values_) {
       std::string name = LastKey(column->name);
       if (name != column->name) {
         const auto alike = std::ranges::count_if(values_, [&](auto* other) { return LastKey(other->name) == name; });
-        if (alike > 1 || name.empty()) name = absl::StrReplaceAll(column->name.substr(1), {{"/", "_"}});
+        if (alike > 1 || std::ranges::all_of(name, absl::ascii_isdigit))
+          name = absl::StrReplaceAll(column->name.substr(1), {{"/", "_"}});
         source_.fields.emplace_back(name, column->name);
       }
       findings_.inputs.push_back(name);

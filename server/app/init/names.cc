@@ -46,7 +46,7 @@ bool HasWord(const std::string& name, const char* words) {
 Naming NamingOf(const std::string& name) {
   if (IsOneOf(name,
               "device deviceid devicename dev deveui station stationid stationname sensorid machine machineid meterid "
-              "nodeid src host hostname bn")) {
+              "nodeid src host hostname bn mac macaddress imei")) {
     return Naming::kDevice;
   }
   if (IsOneOf(name,
@@ -68,15 +68,18 @@ Naming NamingOf(const std::string& name) {
   if (IsHousekeeping(name)) return Naming::kHousekeeping;
   if (EndsAsAnId(name)) return Naming::kMaybeDevice;
   if (IsOneOf(name, "year month day hour minute second week weekday dayofweek dow doy hr")) return Naming::kCalendar;
-  const bool state = HasWord(LastKey(name),
-                             "mode status state note notes comment remark remarks message text description weather "
-                             "condition conditions summary icon direction dir wd cbwd action event label class fault "
-                             "alarm error quality flag tariff shift operator batch product recipe season trend");
+  const bool state =
+      HasWord(LastKey(name),
+              "mode status state note notes comment remark remarks message text description weather "
+              "condition conditions cond sky summary icon direction dir wd cbwd action event label class fault "
+              "alarm error quality flag tariff shift operator batch product recipe season trend");
   return state ? Naming::kState : Naming::kUnknown;
 }
 
 bool IsHousekeeping(const std::string& name) {
-  const std::vector<std::string> keys = absl::StrSplit(name, '/');
+  std::vector<std::string> keys = absl::StrSplit(name, '/');
+  // In a tag's path, as opposed to a JSON pointer, "Table" or "Channel" is a part of the plant.
+  if (!name.starts_with('/')) keys.erase(keys.begin(), keys.end() - 1);
   return std::ranges::any_of(keys, [](const std::string& key) {
     return IsOneOf(
         key,

@@ -97,9 +97,10 @@ struct HeardMessage {
   std::string topic, payload;
   Nanos arrival = kNoTime;
 };
-// Settles the format. `pattern` is what was listened to. For Sparkplug it settles all, and the table is empty.
+// Settles the format. `pattern` is what was listened to. For Sparkplug it settles all, leaving out the metrics
+// that are `ignored`, and the table is empty.
 absl::StatusOr<SurveyTable> SurveyMessages(const std::vector<HeardMessage>& messages, const std::string& pattern,
-                                           Findings& findings);
+                                           const Texts& ignored, Findings& findings);
 
 // Each reading of a JSON text, as its single values under the names that would read them.
 using Readings = std::vector<std::vector<NamedText>>;

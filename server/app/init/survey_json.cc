@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "app/init/names.h"
 #include "app/init/survey.h"
@@ -39,6 +40,22 @@ Readings EntriesOf(std::string_view text, const std::string& list) {
   return records->Read(text).value_or(0) == 1 ? ListJsonValues(records->record(0)[0]) : Readings();
 }
 
+// Such as the power of each of a plug's channels. Nothing if it is longer, or holds anything but numbers.
+std::vector<NamedText> NumbersOf(std::string_view text, const std::string& list) {
+  std::vector<Field> places;
+  for (size_t place = 0; place <= kMostPlaces; ++place) places.push_back({absl::StrCat(AsPointer(list), "/", place)});
+  const auto records = JsonRecords::Create(places, {});
+  if (records->Read(text).value_or(0) != 1 || !records->record(0)[kMostPlaces].empty()) return {};
+  std::vector<NamedText> numbers;
+  for (size_t place = 0; place < kMostPlaces; ++place) {
+    const std::string_view number = records->record(0)[place];
+    if (number.empty()) continue;
+    if (std::isnan(ParseNumber(number))) return {};
+    numbers.push_back({places[place].name, std::string(number)});
+  }
+  return numbers;
+}
+
 }  // namespace
 
 Readings ListJsonReadings(std::string_view text, std::string& list) {
@@ -61,7 +78,9 @@ Readings ListJsonReadings(std::string_view text, std::string& list) {
     Readings entries = EntriesOf(text, name);
     size_t count = 0;
     for (const std::vector<NamedText>& values : entries) count += CountReadings(values);
-    if (name != list && count > 0 && GoByPlace(entries)) {
+    if (name != list && count == 0) {
+      std::ranges::move(NumbersOf(text, name), std::back_inserter(beside));
+    } else if (name != list && GoByPlace(entries)) {
       for (size_t place = 0; place < entries.size(); ++place) {
         for (NamedText& value : entries[place]) {
           beside.push_back({absl::StrCat(AsPointer(name), "/", place, AsPointer(value.name)), std::move(value.text)});

@@ -118,19 +118,25 @@ const MessageFormat* Understand(std::string_view text, Understood& understood) {
 
 // Its topics and births say all that columns would.
 absl::Status SurveySparkplug(const std::vector<const HeardMessage*>& messages, const std::string& pattern,
-                             Findings& findings) {
+                             const Texts& ignored, Findings& findings) {
   std::set<std::string> seen;
-  Texts left_out;
+  Texts left_out, housekeeping;
   for (const HeardMessage* message : messages) {
     for (std::string& name : sparkplug::NumericMetrics(message->payload).value_or(Texts())) {
-      if (!seen.insert(name).second || IsHousekeeping(name)) continue;
-      (findings.inputs.size() < kMostInputs ? findings.inputs : left_out).push_back(std::move(name));
+      if (!seen.insert(name).second || std::ranges::count(ignored, name) > 0) continue;
+      Texts& wanted = findings.inputs.size() < kMostInputs ? findings.inputs : left_out;
+      (IsHousekeeping(name) ? housekeeping : wanted).push_back(std::move(name));
     }
+  }
+  for (const std::string& name : ignored) {
+    if (seen.empty() || seen.contains(name)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no ", Quoted(name), " among ", QuotedList(Texts(seen.begin(), seen.end()))));
   }
   if (findings.inputs.empty()) {
     return absl::FailedPreconditionError(
-        R"(these are messages for format = "sparkplug", but no birth named a metric that is a number: listen while a )"
-        "node connects or is asked for a rebirth, or write `inputs` by hand");
+        R"(these are messages for format = "sparkplug", but no birth named a metric that is a number: listen to all )"
+        "types of message while a node connects or is asked for a rebirth, or write `inputs` by hand");
   }
   const std::string& topic = messages.front()->topic;
   const bool whole = pattern.find("{device") == std::string::npos && sparkplug::WholeNodes(pattern).ok();
@@ -139,6 +145,7 @@ absl::Status SurveySparkplug(const std::vector<const HeardMessage*>& messages, c
   findings.on_change = true;
   findings.Note("Heard ", messages.size(), " messages of Sparkplug B, where each node and device is a device.");
   findings.Note("The inputs are ", QuotedList(findings.inputs), ".");
+  if (!housekeeping.empty()) findings.Note("Left out as housekeeping: ", QuotedList(housekeeping), ".");
   if (!left_out.empty()) findings.Note("Left out as beyond the first 32: ", QuotedList(left_out), ".");
   return absl::OkStatus();
 }
@@ -160,7 +167,7 @@ SurveyTable TableOf(const std::vector<Understood>& messages) {
 }  // namespace
 
 absl::StatusOr<SurveyTable> SurveyMessages(const std::vector<HeardMessage>& messages, const std::string& pattern,
-                                           Findings& findings) {
+                                           const Texts& ignored, Findings& findings) {
   // One model reads one kind of message: the commonest format and depth of topic. Of equals, the first in the registry.
   std::map<std::tuple<size_t, size_t, std::string>, std::vector<Understood>> kinds;
   std::vector<const HeardMessage*> of_sparkplug;
@@ -183,7 +190,7 @@ absl::StatusOr<SurveyTable> SurveyMessages(const std::vector<HeardMessage>& mess
   }
   const auto commonest = std::ranges::max_element(kinds, {}, [](const auto& each) { return each.second.size(); });
   if (!of_sparkplug.empty() && (kinds.empty() || of_sparkplug.size() >= commonest->second.size())) {
-    TIDEMILL_RETURN_IF_ERROR(SurveySparkplug(of_sparkplug, pattern, findings));
+    TIDEMILL_RETURN_IF_ERROR(SurveySparkplug(of_sparkplug, pattern, ignored, findings));
     return SurveyTable();
   }
   if (kinds.empty()) {

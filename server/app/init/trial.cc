@@ -130,9 +130,12 @@ bool Trial::Mostly(size_t input, Sign shows) const {
 
 // Whether samples lack many of the inputs that their device has.
 bool Trial::partial() const {
+  const bool one_each = model_.source.topic.find("{field}") != std::string::npos;
   size_t places = 0;
   for (const Device& device : devices_) {
-    places += device.samples * std::ranges::count_if(device.series, [](auto& points) { return !points.empty(); });
+    const size_t inputs = std::ranges::count_if(device.series, [](auto& points) { return !points.empty(); });
+    if (one_each && inputs > 1) return true;
+    places += device.samples * inputs;
   }
   return values_ * 4 < places * 3;
 }

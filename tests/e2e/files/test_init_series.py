@@ -188,6 +188,21 @@ EXPORTS = {
         {"time": "Time"},
         ["skips 0"],
     ),
+    "a date and a time under other names": (
+        ";Date,Ora,Tagname,Value\n"
+        + "".join(
+            f"2026-03-02,10:{i:02}:00,{tag},{near(a, i)}\n" for i in STEPS for tag, a in (("Table/a", 4), ("b", 9))
+        ),
+        [4, 9],
+        {"field": "Tagname", "value": "Value", "time": [";Date", "Ora"]},
+        ["every 1m."],
+    ),
+    "a list of numbers": (
+        "".join(json.dumps({"Time": at(i), "ENERGY": {"Power": [near(5, i), near(9, i)]}}) + "\n" for i in STEPS),
+        [5, 9],
+        {"time": "Time", "fields": {f"ENERGY_Power_{n}": f"/ENERGY/Power/{n}" for n in (0, 1)}},
+        [],
+    ),
     "one series after another, beyond the first rows": (
         "ts,wo,a\n"
         + "".join(
@@ -219,6 +234,41 @@ def test_series_that_were_logged_in_turn(init, name):
     names = {"sensor": [1, 2], "Ort": ["x", "y"]}[name]
     rows = [{"ts": at(86400 * n + 60 * i), name: names[n], "a": near(9 * n, i)} for n in range(2) for i in STEPS]
     assert init(as_csv(rows))[2] == [[0], [9]]
+
+
+@pytest.mark.parametrize("name", ["timeseries_id", "ts_name", "Description", "label"])
+def test_a_name_of_series_may_sound_like_a_time_or_a_state(init, name):
+    draw = random.Random(0)
+    rows = [
+        {"ts": at(60 * i + draw.uniform(0, 59)), name: "abc"[n], "value": near(9 + n, i)}
+        for i in STEPS
+        for n in range(3)
+    ]
+    assert init(as_csv(rows))[2] == [[9], [10], [11]]
+
+
+@pytest.mark.parametrize("parts", [["", "ext"], ["", 1, 2], ["", "", "", "L1", "L2"]])
+def test_a_key_that_only_some_series_have_is_asked_about(init, parts):
+    senders = [("m" if part or len(parts) == 2 else f"d{n}", part) for n, part in enumerate(parts)]
+    rows = [
+        {"ts": at(60 * i + n), "device": device, "channel": part, "a": near(20 + n, i)}
+        for i in STEPS
+        for n, (device, part) in enumerate(senders)
+    ]
+    assert '--field "channel", and fill it in' in init(as_csv(rows))[1]
+
+
+def test_marks_on_one_series_are_no_series(init):
+    rows = [
+        {"ts": at(600 * i), "value": near(20, i), "Estimated": "NY"[i % 17 == 5], "Approval": "AP"[i > 70]}
+        | {"source": "manual" if i == 9 else "auto", "Marker": "" if i % 10 else "B"}
+        for i in range(100)
+    ]
+    assert init(as_csv(rows))[0]["source"] == {"time": "ts"}
+
+
+def test_devices_that_spoke_once(init):
+    assert len(init(as_csv([{"ts": at(n * n), "mac": f"AA:{n}", "a": 20 + n / 7} for n in range(12)]))[2]) == 12
 
 
 def test_states_are_no_series(init):
@@ -353,9 +403,9 @@ TOPICS = {
 }
 
 
-def listen(broker, messages):
+def listen(broker, messages, *flags):
     client = broker.client()
-    command = [TIDEMILL, "init", "--broker", broker.url, "--topic", "#", "--seconds", "1"]
+    command = [TIDEMILL, "init", "--broker", broker.url, "--topic", "#", "--seconds", "1", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert any("Listening" in line for line in process.stderr)
         for message in messages:
@@ -374,6 +424,24 @@ def test_topics(broker, tmp_path, name):
     (tmp_path / "c.toml").write_text(text)
     lines = "".join(json.dumps({"topic": topic, "payload": payload}) + "\n" for topic, payload in messages)
     assert levels_of(run("decode", "--config", tmp_path / "c.toml", text=lines).stdout) == [[n] for n in levels]
+
+
+def test_fields_of_one_device_among_many_are_gathered(broker):
+    topics = ["a/volts", "a/amps", *(f"{device}/volts" for device in "bcdefg")]
+    text, said = listen(broker, each_step(*(sender(topic, 5) for topic in topics)))
+    assert "resample" in tomllib.loads(text)["models"]["sensors"], said
+
+
+def test_a_tag_has_its_own_time(init):
+    assert init("".join(json.dumps(tags(near(5, i), i)) + "\n" for i in STEPS))[0]["source"]["time"] == "t"
+
+
+def test_sparkplug_metrics_are_left_out_by_name(broker):
+    names = [b"Table/Speed", b"Oven/Temp", b"Modem/RSSI"]
+    birth = b"".join(bytes([0x12, len(name) + 6, 0x0A, len(name)]) + name + b"\x20\x03\x50\x15" for name in names)
+    text, said = listen(broker, [("spBv1.0/plant/NBIRTH/edge", birth + b"\x18\x00")], "--ignore", "Oven/Temp")
+    assert tomllib.loads(text)["models"]["sensors"]["inputs"] == ["Table/Speed"]
+    assert 'housekeeping: "Modem/RSSI"' in said
 
 
 def test_sparkplug(broker):
