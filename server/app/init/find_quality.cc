@@ -1,14 +1,12 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "app/init/judge.h"
 #include "app/init/names.h"
 #include "base/log.h"
 #include "formats/mapping/quality.h"
-#include "formats/text/text.h"
 
 namespace tidemill {
 namespace {
@@ -25,9 +23,6 @@ bool SaysBad(const std::string& text) {
   return small.starts_with("bad") || small.starts_with("uncertain") ||
          IsOneOf(text, "invalid questionable suspect doubtful stale schlecht");
 }
-bool IsGoodOpcCode(const std::string& text) { return ParseNumber(text) >= 192 && ParseNumber(text) <= 219; }
-// OPC UA's codes for uncertain and bad begin here.
-bool IsBadOpcCode(const std::string& text) { return std::abs(ParseNumber(text)) >= 0x40000000; }
 
 template <typename Test>
 Texts Those(const TextCounts& counts, Test test) {
@@ -110,8 +105,10 @@ void FindQuality(Judgement& judgement) {
   findings.source.quality = flag.name;
   for (size_t row = 0; row < flag.texts.size(); ++row)
     judgement.bad[row] = std::ranges::count(good, flag.texts[row]) == 0;
-  // The reader's own list has words that may come later, such as "GoodLocalOverride".
+  // The reader's own list has words that may come later, such as "GoodLocalOverride". But it would reject the
+  // bad codes that go with 192, such as 0.
   const bool usual = std::ranges::all_of(flag.texts, [&](const std::string& text) {
+    if (IsGoodOpcCode(text)) return false;
     const absl::StatusOr<bool> known = IsGoodQuality(text, {});
     return known.ok() && *known == (std::ranges::count(good, text) > 0);
   });

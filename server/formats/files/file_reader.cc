@@ -187,7 +187,9 @@ void TimeSurvey::Observe(Record record, uint64_t line) {
   if (text.empty()) return;
   ++stated_;
   layouts_ &= mapper_.time_parser().guesses() ? CompactDateLayouts(text) : 0;
-  if (layouts_ != 0 && dates_.emplace(text).second && dates_.size() == 1) first_date_ = text;
+  // A fast sensor has many times within one second, which are no more evidence than one.
+  const std::string_view whole = text.substr(0, text.find_first_of(".,"));
+  if (layouts_ != 0 && dates_.emplace(whole).second && dates_.size() == 1) first_date_ = text;
   absl::Status status = mapper_.CheckUnambiguous(text);
   if (status.ok()) status = mapper_.time_parser().Parse(text).status();
   if (!status.ok() && doubtful_++ == 0) {

@@ -39,6 +39,8 @@ bool RecordMapper::HasGoodNumbers(Record record) {
 absl::Status RecordMapper::Widen(Record record) {
   wide_.assign(record.begin(), record.end());
   wide_.resize(fields_.size() + inputs_.size());
+  wide_[value_field_] =
+      {};  // a category or label may be called as this field is, and must not get other series' values
   const auto series = named_series_.find(ToAbsl(SeriesName(record)));
   if (series == named_series_.end()) {
     return absl::InvalidArgumentError(name_fields_.empty()

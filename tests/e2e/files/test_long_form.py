@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import signal
 import subprocess
 
 import pytest
@@ -48,6 +50,36 @@ def test_sorted_series_give_the_wide_files_results(run):
     assert "--sort" in run("replay", "-", config=LONG, stdin=SERIES["a"] + SERIES["b"], code=1).stderr
     assert "--sort" in run("decode", "-", config=LONG, stdin=SERIES["a"] + SERIES["b"]).stderr
     assert 'No row has a value for "b"' in run("replay", "a.csv", config=LONG).stderr
+
+
+def test_labels_and_values_known_ahead_go_with_a_sort(run, tmp_path):
+    (tmp_path / "labels.csv").write_text(f"t,y\n{START + 3600 * 90},9\n{START + 3600 * 40},5\n")
+    values = {START + 3600 * i: i**3 % 101 for i in range(400)}
+    (tmp_path / "ahead.csv").write_text("t,k\n" + "".join(f"{time},{k}\n" for time, k in values.items()))
+    rows = [f"{time},{k},{k % 5}\n" for time, k in values.items()]
+    (tmp_path / "wide.csv").write_text(table(rows))
+    (tmp_path / "falling.csv").write_text(table(rows[::-1]))
+    labelled = WIDE.replace("forecast", "regress") + 'label = "y"\nlabel_within = "30h"\n'
+    known = WIDE + 'known_ahead = ["k"]\nresample = "1h"\n'
+    for config, flags in ((labelled, ["--labels", "labels.csv"]), (known, ["--ahead", "ahead.csv"])):
+        wanted = run("replay", "wide.csv", *flags, config=config).stdout
+        assert wanted != run("replay", "wide.csv", config=config).stdout
+        assert run("replay", "falling.csv", "--sort", *flags, config=config).stdout == wanted
+
+
+def test_a_sort_goes_on_where_it_was_stopped(run, tmp_path):
+    rows = [f"{START + 60 * i},{i % 7},{i % 5}\n" for i in range(3000)]
+    (tmp_path / "many.csv").write_text(table(rows[::-1]))
+    wanted = json_lines(run("replay", "many.csv", "--sort").stdout)
+    words = ["replay", "many.csv", "--sort", "--save"]
+    # Its results do not fit into the pipe, so it cannot end before the signal.
+    with subprocess.Popen([TIDEMILL, *words, "--config", "c.toml"], cwd=tmp_path, stdout=subprocess.PIPE) as stopped:
+        first = os.read(stopped.stdout.fileno(), 1)
+        stopped.send_signal(signal.SIGINT)
+        first += stopped.communicate(timeout=PATIENCE)[0]
+    rest = run(*words)
+    assert "Going on after row" in rest.stderr
+    assert json_lines(first.decode() + rest.stdout) == wanted
 
 
 def test_a_late_file_fails_and_saves_nothing(run):

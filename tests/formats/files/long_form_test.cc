@@ -182,6 +182,13 @@ TEST(LongForm, HasCategoriesAndLabelsAsSeriesOrAsColumns) {
                     .classes = {"ok", "worn"}};
   EXPECT_THAT(FromFiles({"tag,t,v,dev,site\nmode,1,auto,p,n\na,1,2,p,n\ny,1,worn,p,n\n"}, kLong, 0, pump),
               ElementsAre("p @1 2 <auto> <n> label 1"));
+  for (const char* name : {"mode", "y"}) {  // the column of values is called as one of them is
+    SourceOptions source = kLong;
+    source.value = name;
+    EXPECT_THAT(
+        FromFiles({absl::StrCat("tag,t,", name, ",dev\nmode,1,auto,p\na,1,2,p\ny,1,worn,p\n")}, source, 0, pump),
+        ElementsAre("p @1 2 <auto> <> label 1"));
+  }
 }
 
 TEST(LongForm, AValueAloneIsTheOnlyInput) {
@@ -215,6 +222,13 @@ TEST(LongForm, ReadsInfluxTablesWhoseColumnsDiffer) {
   }
 }
 
+TEST(LongForm, KeepsInfluxTablesBeforeTheFirstThatHasEveryColumn) {
+  EXPECT_THAT(FromFiles({"#default,_result,,,\n,result,table,t,b\n,,0,1,1\n\n,result,table,t,a,b\n,,1,2,2,3\n\n"
+                         "#default,_result,,,,,\n,result,table,t,a,b,c\n,,2,3,4,5,6\n"},
+                        {.time = {"t"}}),
+              ElementsAre("default @1 - 1 -", "default @2 2 3 -", "default @3 4 5 6"));
+}
+
 TEST(LongForm, AMessageIsJoinedByTimeAndOtherSeriesAreNoError) {
   const SourceOptions tags{.time = {"t"}, .field = {"tag"}, .value = "v"};
   EXPECT_THAT(FromMessages({R"([{"tag":"a","t":2,"v":1},{"tag":"x","v":{}},{"tag":"b","t":1,"v":2},)"
@@ -240,6 +254,23 @@ TEST(Quality, ABadReadingIsUnavailable) {
   EXPECT_THAT(FromFiles({text}, source), ElementsAre("p @1 ! ! !", "p @2 3 - -"));
   EXPECT_THAT(FromFiles({"a,b,c,q\n1,,3,bad\n1,,-200,\n"}, {.quality = "q", .missing = {"-200"}}),
               ElementsAre("default ! ! !", "default 1 - !"));
+}
+
+TEST(Quality, KnowsTheCodesThatMeanTheSameEverywhere) {
+  EXPECT_THAT(FromFiles({"a,b,c,q\n1,2,3,192.0\n1,2,3,216\n0,0,0,2150891520\n0,0,0,-2147483648\n1,2,3,100\n"},
+                        {.quality = "q"}),
+              ElementsAre("default 1 2 3", "default 1 2 3", "default ! ! !", "default ! ! !", HasSubstr("`good`")));
+}
+
+TEST(Quality, AJsonFileMayHaveItsFirstFlagLateIfNoFlagIsListedAsGood) {
+  std::string text;
+  for (int i = 0; i < 1000; ++i) text += "{\"a\":1}\n";
+  text += R"({"a":0,"q":2147483648})";
+  EXPECT_THAT(FromFiles({text}, {.quality = "q"}), ElementsAre(HasSubstr(R"(list "" under `good`)")));
+  const Lines rows = FromFiles({text}, {.quality = "q", .good = {""}});
+  ASSERT_GT(rows.size(), 1000);
+  EXPECT_EQ(rows[999], "default 1 - -");
+  EXPECT_EQ(rows[1000], "default ! ! !");
 }
 
 TEST(Quality, AMessageWithNothingElseCountsOnlyIfTheModelHoldsValues) {
@@ -290,6 +321,10 @@ TEST(CompactDates, LeaveRealTimestampsAlone) {
     EXPECT_EQ(rows.size(), 300) << first;
     EXPECT_THAT(rows, Each(Not(HasSubstr("time")))) << first;
   }
+  // A fast sensor's first rows are all within a few seconds, each of which is also a date.
+  std::string text = "t,a,b,c\n";
+  for (int i = 0; i < 900; ++i) absl::StrAppend(&text, 1704100810 + i / 90, ".", 10 + i % 90, ",1,2,3\n");
+  EXPECT_EQ(FromFiles({text}, {.time = {"t"}}).size(), 900);
 }
 
 std::string Audited(const Lines& texts, const SourceOptions& source, bool sorted = false) {

@@ -66,14 +66,17 @@ absl::StatusOr<std::optional<Candidate>> BestCandidate(CsvRows& rows, const std:
   size_t failed_first = 0;  // separators; quotes go wrong with any but the right one
   for (const char separator : separators) {
     rows.Seek({});
+    std::optional<CsvRows::Position> first_table;  // whose rows are data, though they may come before the header
     for (int i = 0; i <= kMaxTitleRows && rows.position().offset < kMaxTitleBytes; ++i) {
+      const CsvRows::Position start = rows.position();
       TIDEMILL_ASSIGN_OR_RETURN(const bool more, rows.Next(separator, row));
       if (!more || (best && best->lacking.empty() && row.line > best->line)) break;
       if (row.problem == kTooManyCells || (i == 0 && !row.problem.empty() && ++failed_first == separators.size())) {
         unreadable.Update(UnreadableHeader(row));
       }
       Candidate candidate = Try(row.cells, separator, fields);
-      candidate.end = rows.position();
+      candidate.end = first_table.value_or(rows.position());
+      if (!first_table && IsFluxHeader(row.cells)) first_table = start;
       candidate.line = row.line;
       if (!best || candidate.rank() < best->rank()) best = std::move(candidate);
     }
@@ -151,6 +154,10 @@ bool IsAnnotation(const CsvRow& row) {
   const std::string& first = row.cells.front();
   if (first.starts_with('#')) return first == "#group" || first == "#datatype" || first == "#default";
   return row.starts_quoted && first == "TOA5" && row.cells.size() == 8;
+}
+
+bool IsFluxHeader(const std::vector<std::string>& cells) {
+  return cells.size() > 3 && cells[0].empty() && cells[1] == "result" && cells[2] == "table";
 }
 
 std::vector<int> PlacesAmong(const std::vector<std::string>& header, const std::vector<std::string>& cells) {

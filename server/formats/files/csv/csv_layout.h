@@ -24,7 +24,8 @@ struct CsvLayout {
 };
 
 // Finds the header, which is the first row that has every required field under some separator, and leaves `rows` just
-// after it. Names match exactly or else without regard to letter case, spaces and underscores.
+// after it, or else before InfluxDB's earlier tables that lack a column. Names match exactly or else without regard to
+// letter case, spaces and underscores.
 absl::StatusOr<CsvLayout> FindHeader(CsvRows& rows, const std::vector<Field>& fields, const SourceOptions& source);
 
 // Whether `row` could be one of those between a logger's header and its data, with units or kinds of statistic: none of
@@ -34,6 +35,9 @@ inline constexpr int kMaxUnitRows = 3;
 
 // Whether `row` describes the table below it: an annotation of InfluxDB's CSV, or the title of a Campbell TOA5 file.
 bool IsAnnotation(const CsvRow& row);
+
+// Whether `cells` are the header of a table that InfluxDB exported, which it has even without its annotations.
+bool IsFluxHeader(const std::vector<std::string>& cells);
 
 // For each column of `header`, its index among `cells`, which are a later table's header, or CsvLayout::kAbsent.
 std::vector<int> PlacesAmong(const std::vector<std::string>& header, const std::vector<std::string>& cells);

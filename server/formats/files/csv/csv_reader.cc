@@ -114,11 +114,10 @@ class CsvRecords final : public RecordFile {
     size_t width = 0;
   };
 
-  // Whether the row starts a table that may have other columns, as in InfluxDB's exports. Those have this header even
-  // without their annotations.
+  // Whether the row starts a table that may have other columns, as in InfluxDB's exports.
   bool BeginsTable() {
     const std::vector<std::string>& cells = row_.cells;
-    const bool flux = cells.size() > 3 && cells[0].empty() && cells[1] == "result" && cells[2] == "table";
+    const bool flux = IsFluxHeader(cells);
     if (!(std::exchange(table_.announced, false) || flux) || !row_.problem.empty()) return false;
     std::vector<int> places = PlacesAmong(layout_.header, cells);
     const auto shared = [&](int column) {

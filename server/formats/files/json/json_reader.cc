@@ -66,7 +66,7 @@ class JsonFile final : public RecordFile {
   JsonFile(std::unique_ptr<InputFile> file, size_t fields) : rows_(std::move(file)), blank_(fields), met_(fields) {}
 
   // Finds the keys, and refuses a file whose rows would all be misread.
-  absl::Status Survey(RecordMapper& mapper, const JsonRecords::Options& options) {
+  absl::Status Survey(RecordMapper& mapper, const SourceOptions& source, const JsonRecords::Options& options) {
     for (size_t bytes = 0; ahead_.size() < kSurveyRows && bytes < kSurveyBytes; bytes += row_.text.size()) {
       const absl::StatusOr<bool> more = rows_.Next(row_);
       if (!more.ok() && ahead_.empty()) return more.status();
@@ -98,7 +98,7 @@ class JsonFile final : public RecordFile {
       }
     }
     if (readable == 0) return first_error;
-    TIDEMILL_RETURN_IF_ERROR(CheckKeys(mapper, keys));
+    TIDEMILL_RETURN_IF_ERROR(CheckKeys(mapper, source, keys));
     return times.status();
   }
 
@@ -195,7 +195,8 @@ class JsonFile final : public RecordFile {
   }
 
   // Readings may be partial, so one input is enough.
-  absl::Status CheckKeys(const RecordMapper& mapper, const std::vector<std::string>& keys) const {
+  absl::Status CheckKeys(const RecordMapper& mapper, const SourceOptions& source,
+                         const std::vector<std::string>& keys) const {
     const std::vector<std::string> inputs = mapper.InputNames();
     std::vector<std::string> lacking = UnmetChoices(mapper.fields(), met_);
     size_t lacking_inputs = 0;
@@ -204,12 +205,16 @@ class JsonFile final : public RecordFile {
       lacking.push_back(mapper.fields()[field].name);
       lacking_inputs += std::ranges::count(inputs, lacking.back());
     }
+    // OPC UA leaves a good status out, so the first bad one may come late. A misspelt name is likelier, though.
+    if (std::ranges::count(source.good, "") > 0) std::erase(lacking, source.quality);
+    const bool flag = std::ranges::count(lacking, source.quality) > 0;
     if (lacking.empty() || (lacking.size() == lacking_inputs && lacking_inputs < inputs.size()))
       return absl::OkStatus();
     return absl::FailedPreconditionError(absl::StrCat(
         "its first rows have no key ", QuotedList(lacking), ". The keys found are ", QuotedList(keys),
         ". Correct the names, or set fields, or readings if the rows are in a list within an object",
-        std::ranges::count_if(mapper.fields(), &Field::list) > 1 ? ", or window if one key has every input" : ""));
+        std::ranges::count_if(mapper.fields(), &Field::list) > 1 ? ", or window if one key has every input" : "",
+        flag ? R"(. If only bad readings have a quality, list "" under `good`)" : ""));
   }
 
   static absl::Status Unreadable(const JsonRow& row, const absl::Status& why) {
@@ -236,7 +241,7 @@ absl::StatusOr<std::unique_ptr<RecordFile>> OpenJsonRecords(std::unique_ptr<Inpu
                                                             const SourceOptions& source, size_t max_readings) {
   auto records = std::make_unique<JsonFile>(std::move(file), mapper.fields().size());
   TIDEMILL_RETURN_IF_ERROR(
-      records->Survey(mapper, {.noun = "row", .max_records = max_readings, .readings = source.readings}));
+      records->Survey(mapper, source, {.noun = "row", .max_records = max_readings, .readings = source.readings}));
   return records;
 }
 
