@@ -54,9 +54,15 @@ LEVELS = (
     + 'output = { topic = "out/levels/{device}", qos = 1 }\n'
 )
 
+WILLS = (
+    forecast("wills")
+    + 'source = { topic = "wills/{device}/data", availability_topic = "wills/{device}/LWT" }\n'
+    + 'output = { topic = "out/wills/{device}", qos = 1 }\n'
+)
+
 # Every model that is sent MQTT messages, since the servers are started once.
 MAPPED = PUMPS + "".join(map(with_topics, ["talk", "topics", "sparse", "twice", "dots"])) + FLEET_AHEAD + OWN_AHEAD
-MAPPED += LEVELS
+MAPPED += LEVELS + WILLS
 
 
 def partition_of(device):
@@ -81,7 +87,7 @@ def free_ports():
 
 
 class Nats:
-    def __init__(self, stack, folder, models=MAPPED, servers=3, users=USERS):
+    def __init__(self, stack, folder, models=MAPPED, servers=3, users=USERS, max_payload="8MB"):
         self.stack, self.folder, self.processes = stack, folder, {}
         self.ports = [free_ports() for _ in range(servers)]
         certify(folder, "ca")
@@ -104,6 +110,8 @@ class Nats:
         )
         for node in range(servers):
             printed = tidemill("nats-config", "--config", folder / "all.toml", "--node", str(node)).stdout
+            assert "max_payload: 8MB" in printed
+            printed = printed.replace("max_payload: 8MB", f"max_payload: {max_payload}")
             (folder / f"{node}.conf").write_text(printed + access)
             self.start(node)
 
