@@ -263,6 +263,10 @@ absl::Status Trial::Conclude(bool merge, Findings& findings) {
     return absl::FailedPreconditionError(
         absl::StrCat("no sample can be read", skipped_ > 0 ? ": " : "", first_problem_));
   }
+  if (skipped_ > read_ && model_.source.topic.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat(skipped_, " of the ", skipped_ + read_,
+                                                      " rows cannot be read; the first because ", first_problem_));
+  }
   for (Device& device : devices_) {
     for (SeriesPoints& points : device.series) std::ranges::stable_sort(points, {}, &SeriesPoint::time);
   }

@@ -27,6 +27,7 @@ constexpr char kSortAdvice[] = "give --sort, which takes the rows in the order o
 
 RowAudit::RowAudit(const Schema& schema, const SourceOptions& source)
     : inputs_(schema.kind().windows() ? std::vector<std::string>() : schema.inputs),
+      targets_(schema.target_columns()),
       ordered_(!schema.sequence),
       long_(!source.field.empty()),
       needs_number_(schema.kind().forecasts()),
@@ -99,10 +100,14 @@ absl::Status RowAudit::CheckLate(uint64_t late) const {
       absl::StrCat(late, " of the ", rows_, " rows were late, and were not learnt: ", kSortAdvice));
 }
 
+bool RowAudit::lacks_targets() const {
+  return needs_number_ && std::ranges::none_of(targets_, [&](size_t input) { return series_[input].has_value; });
+}
+
 absl::Status RowAudit::CheckValues(const absl::Status& numbers) const {
-  if (has_value_ || readable_ == 0) return absl::OkStatus();
+  if (readable_ == 0 || (has_value_ && (numbers.ok() || !lacks_targets()))) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
-      "no value could be read from any row",
+      "no value ", has_value_ ? "of a target " : "", "could be read from any row",
       numbers.ok() ? ": `tidemill decode` shows what is read"
                    : absl::StrCat(": ", numbers.message(), ". A cell must hold a number alone, without a unit")));
 }
@@ -153,7 +158,7 @@ absl::Status AuditAhead(const std::vector<std::string>& paths, const Schema& sch
       if (audit.has_value() && schema.sequence) return absl::OkStatus();
       if (audit.rows() % kSurveyRows != 0) continue;
       TIDEMILL_RETURN_IF_ERROR(check_order(false));
-      if (audit.has_value() && !whole) return absl::OkStatus();
+      if (audit.has_value() && !audit.lacks_targets() && !whole) return absl::OkStatus();
     }
     numbers.Update((*reader)->CheckNumbers());
   }

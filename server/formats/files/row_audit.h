@@ -23,6 +23,8 @@ class RowAudit {
 
   uint64_t rows() const { return rows_; }
   bool has_value() const { return has_value_; }
+  // Whether it is a forecast's, and none of its targets has had a value.
+  bool lacks_targets() const;
 
   // Each of these gives an error that names --sort.
   // If a long file is grouped by series. Unless it has `ended`, that takes more evidence.
@@ -32,7 +34,8 @@ class RowAudit {
   // If most rows were `late`, and the files' own order is why: rows that a model has had before are late too.
   absl::Status CheckLate(uint64_t late) const;
 
-  // An error if there were rows that could be read, and none had a value. `numbers` is as from CheckNumbers.
+  // An error if there were rows that could be read, and none had a value, or if the targets have had none and
+  // there are cells that hold no number. `numbers` is as from CheckNumbers.
   absl::Status CheckValues(const absl::Status& numbers = absl::OkStatus()) const;
   // All but CheckDirection, at the end of the files.
   absl::Status Verdict(uint64_t late) const;
@@ -53,6 +56,7 @@ class RowAudit {
   void ObserveSeries(const Sample& sample, uint64_t device, bool behind);
 
   const std::vector<std::string> inputs_;
+  const std::vector<size_t> targets_;  // among the inputs
   const bool ordered_, long_, needs_number_;
   std::vector<Series> series_;                  // by input
   absl::flat_hash_map<uint64_t, Times> times_;  // by the hash of a device, or of a device and an input
@@ -62,8 +66,8 @@ class RowAudit {
 };
 
 // Reads ahead in those of `paths` that are plain files, so that RowAudit's errors come before anything is learnt: up to
-// the first value and at least 1,000 rows, or to the end of a long file. With `sorted`, their order is not judged. What
-// cannot be read is left for the real reading to report.
+// the first value, of a target if there are any, and at least 1,000 rows, or to the end of a long file. With `sorted`,
+// their order is not judged. What cannot be read is left for the real reading to report.
 absl::Status AuditAhead(const std::vector<std::string>& paths, const Schema& schema, const SourceOptions& source,
                         bool sorted);
 
