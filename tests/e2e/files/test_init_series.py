@@ -453,3 +453,9 @@ def test_sparkplug(broker):
     assert model["inputs"] == ["Temp"] and model["aggregate"] == {"Temp": "hold"}
     data = b"\x12\x04\x10\x01\x50\x15\x18\x01"
     assert "no birth named a metric" in listen(broker, [("spBv1.0/plant/NDATA/edge", data)])[1]
+
+
+def test_a_file_of_which_few_rows_can_be_read_is_refused(tmp_path):
+    rows = [f"{at(60 * step)},{near(20, step)}{'' if step else ',1234'}\n" for step in range(40)]
+    (tmp_path / "logger.csv").write_text("time,temp,serial\n" + "".join(rows))
+    assert "39 of the 40 rows cannot be read" in tidemill("init", tmp_path / "logger.csv", code=1).stderr
