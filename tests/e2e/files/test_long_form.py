@@ -111,7 +111,7 @@ def test_send_sorts_and_sends_nothing_that_would_be_misread(run, serve, tmp_path
 
 def test_a_target_that_is_never_readable_fails_though_other_inputs_are(run, tmp_path):
     (tmp_path / "units.csv").write_text("t,a,b\n" + "".join(f"{START + i},701 W,{i}\n" for i in range(1500)))
-    model = MODEL.replace("inputs =", 'targets = ["TARGET"]\ninputs =') + 'time = "t"\n'
+    model = WIDE + 'targets = ["TARGET"]\n'
     assert "701 W" in run("replay", "units.csv", config=model.replace("TARGET", "a"), code=1).stderr
     assert 'No row has a value for "a"' in run("replay", "units.csv", config=model.replace("TARGET", "b")).stderr
 
