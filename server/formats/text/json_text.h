@@ -19,4 +19,16 @@ void AppendJsonTime(Nanos time, std::string& out);
 // Appends "key": inside an object that is open at the end of `out`, after a comma unless it is the first.
 void AppendJsonKey(std::string_view key, std::string& out);
 
+// Appends "key":[...] inside an open object. `append_item(i)` appends each entry.
+template <typename AppendItem>
+void AppendJsonList(std::string_view key, size_t count, std::string& out, AppendItem append_item) {
+  AppendJsonKey(key, out);
+  out += '[';
+  for (size_t i = 0; i < count; ++i) {
+    if (i > 0) out += ',';
+    append_item(i);
+  }
+  out += ']';
+}
+
 }  // namespace tidemill

@@ -24,19 +24,8 @@ void AppendNumber(std::string_view key, double value, std::string& out) {
 // As JavaScript counts time.
 double Milliseconds(Nanos time) { return time == kNoTime ? kMissing : static_cast<double>(time) / kMillisecond; }
 
-template <typename AppendItem>
-void AppendList(std::string_view key, size_t count, std::string& out, AppendItem append_item) {
-  AppendJsonKey(key, out);
-  out += '[';
-  for (size_t i = 0; i < count; ++i) {
-    if (i > 0) out += ',';
-    append_item(i);
-  }
-  out += ']';
-}
-
 void AppendNames(std::string_view key, const std::vector<std::string>& names, std::string& out) {
-  AppendList(key, names.size(), out, [&](size_t i) { AppendJsonString(names[i], out); });
+  AppendJsonList(key, names.size(), out, [&](size_t i) { AppendJsonString(names[i], out); });
 }
 
 void AppendModel(const Model& model, const LiveFeed& feed, std::string& out) {
@@ -58,7 +47,7 @@ void AppendModel(const Model& model, const LiveFeed& feed, std::string& out) {
   AppendNumber("accuracy", stats.recent.accuracy, out);
   AppendNumber("alert_count", stats.alerts, out);
   const std::deque<LiveFeed::Alert> alerts = feed.alerts();
-  AppendList("alerts", alerts.size(), out, [&](size_t i) {
+  AppendJsonList("alerts", alerts.size(), out, [&](size_t i) {
     out += '{';
     AppendText("device", alerts[i].device, out);
     AppendNumber("time", Milliseconds(alerts[i].time), out);
@@ -92,7 +81,8 @@ std::string LiveStatusJson(const ServiceState& state) {
   AppendText("problem", Message(state.Ready()), out);
   AppendNumber("uptime", state.uptime_seconds(), out);
   const std::vector<HeldModel> models = state.models();
-  AppendList("models", models.size(), out, [&](size_t i) { AppendModel(*models[i]->model, *models[i]->feed, out); });
+  AppendJsonList("models", models.size(), out,
+                 [&](size_t i) { AppendModel(*models[i]->model, *models[i]->feed, out); });
   return out += '}';
 }
 
@@ -114,14 +104,14 @@ absl::StatusOr<std::string> LiveTraceJson(Model& model, LiveFeed& feed, const st
     if (!trace) return absl::UnavailableError("too many devices are being looked at");
   }
   std::string out = "{";
-  AppendList("past", trace->past.size(), out, [&](size_t i) {
+  AppendJsonList("past", trace->past.size(), out, [&](size_t i) {
     const LiveFeed::Point& point = trace->past[i];
     out += '{';
     AppendCell(point.time, point.cells[at], out);
     AppendNumber("alert", point.alert, out);
     out += '}';
   });
-  AppendList("ahead", trace->ahead_times.size(), out, [&](size_t step) {
+  AppendJsonList("ahead", trace->ahead_times.size(), out, [&](size_t step) {
     out += '{';
     AppendCell(trace->ahead_times[step], trace->ahead[step * columns + at], out);
     out += '}';

@@ -23,19 +23,7 @@ HttpResponse ApiFailure(int status, const std::string& cause);
 // The same, with the status that fits the code.
 HttpResponse ApiError(const absl::Status& why);
 
-// Appends "key":[...] inside an open object. `append_item(i)` appends each entry.
-template <typename AppendItem>
-void AppendJsonList(std::string_view key, size_t count, std::string& out, AppendItem append_item) {
-  AppendJsonKey(key, out);
-  out += '[';
-  for (size_t i = 0; i < count; ++i) {
-    if (i > 0) out += ',';
-    append_item(i);
-  }
-  out += ']';
-}
-
-// An object that has only such a list.
+// An object that has only a list, as from AppendJsonList.
 template <typename AppendItem>
 void AppendObjectOfList(std::string_view key, size_t count, std::string& out, AppendItem append_item) {
   AppendJsonList(key, count, out += '{', append_item);
