@@ -29,13 +29,7 @@ void AppendNamed(std::string_view key, const std::vector<std::string>& names, co
 
 template <typename T>
 void AppendList(std::string_view key, std::span<const T> items, void (*append)(T, std::string&), std::string& out) {
-  AppendJsonKey(key, out);
-  out += '[';
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (i > 0) out += ',';
-    append(items[i], out);
-  }
-  out += ']';
+  AppendJsonList(key, items.size(), out, [&](size_t i) { append(items[i], out); });
 }
 
 void AppendQuantiles(const Schema& schema, const Result& result, size_t target, std::string& out) {
