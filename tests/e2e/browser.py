@@ -4,12 +4,17 @@ import base64
 import itertools
 import json
 import os
+import platform
 import select
 import subprocess
 
+import pytest
 from rig import PATIENCE, wait_for
 
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror='window.hacked=1'>\"&#%+/é\\"
+
+HAS_CHROMIUM = platform.freedesktop_os_release()["ID"] == "debian"
+needs_chromium = pytest.mark.skipif(not HAS_CHROMIUM, reason="only Debian packages chromium-headless-shell")
 
 
 class Browser:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import queue
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from api_rig import HttpApi
@@ -58,6 +60,20 @@ def at_gate(folder):
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def uploading(service, model):
+    """Keeps a checkpoint's upload open, so that a reload must wait for the model."""
+    parts = queue.Queue()
+    parts.put({"model": model, "data": b"x"})
+    with ThreadPoolExecutor() as pool:
+        pool.submit(service.api.call, "LoadCheckpoint", iter(parts.get, None))
+        try:
+            wait_for(lambda: list(folder_of(service, model).glob("upload*")), "the upload")
+            yield
+        finally:
+            parts.put(None)
 
 
 class Load:

@@ -89,7 +89,8 @@ std::string_view FirstText(const Column& column) {
   return first == column.texts.end() ? std::string_view() : *first;
 }
 
-// A time of day under any name, with a column beside it whose texts repeat, as dates would.
+// A time of day under any name, with a column beside it whose texts repeat, as dates would, unless another
+// column has the whole time.
 std::vector<Columns> DatesWithTimes(const Columns& columns) {
   std::vector<Columns> pairs;
   for (size_t i = 0; i < columns.size(); ++i) {
@@ -98,7 +99,10 @@ std::vector<Columns> DatesWithTimes(const Columns& columns) {
     if (colon == 0 || colon > 2 || text[colon] != ':') continue;
     for (const size_t beside : {i - 1, i + 1}) {
       if (beside >= columns.size() || columns[beside]->distinct * 2 > columns[i]->distinct) continue;
-      pairs.push_back({columns[beside], columns[i]});
+      const auto says_as_much = [&](const Column* other) {
+        return other != columns[i] && other->distinct >= columns[i]->distinct && HoldsTimes(*other);
+      };
+      if (std::ranges::none_of(columns, says_as_much)) pairs.push_back({columns[beside], columns[i]});
     }
   }
   return pairs;

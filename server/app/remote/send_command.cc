@@ -91,8 +91,8 @@ class Sender {
   }
 
   // After Finish, if the files were read to their end.
-  absl::Status Audit(bool skips_rows) const {
-    TIDEMILL_RETURN_IF_ERROR(audit_.Verdict(counts_[static_cast<size_t>(Outcome::kLate)]));
+  absl::Status Audit(bool skips_rows, const absl::Status& numbers) const {
+    TIDEMILL_RETURN_IF_ERROR(audit_.Verdict(counts_[static_cast<size_t>(Outcome::kLate)], numbers));
     std::cerr << audit_.Warnings();
     if (audit_.has_value() || (audit_.rows() == 0 && !skips_rows)) return absl::OkStatus();
     return absl::FailedPreconditionError("no row could be read");
@@ -227,10 +227,12 @@ absl::Status RunSend(const SendArgs& args) {
   Sender sender(remote, schema, args, file.is_open() ? file : std::cout);
   absl::Status read = SendRows(readers, args.rate, sender);
   TIDEMILL_RETURN_IF_ERROR(sender.Finish());
+  absl::Status numbers;
   for (const auto& reader : readers) {
+    numbers.Update(reader->CheckNumbers());
     for (const std::string& warning : reader->warnings()) std::cerr << warning << "\n";
   }
-  return read.ok() ? sender.Audit(/*skips_rows=*/!remote.files.field.empty()) : read;
+  return read.ok() ? sender.Audit(/*skips_rows=*/!remote.files.field.empty(), numbers) : read;
 }
 
 }  // namespace tidemill

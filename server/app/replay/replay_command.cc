@@ -130,7 +130,7 @@ class Replay {
   // At the end of an epoch, with every row answered. The first one's verdict holds for all.
   absl::Status Audit() {
     if (epoch_ > 0) return absl::OkStatus();
-    misread_ = audit_.Verdict(ReadStats().samples[static_cast<size_t>(Outcome::kLate)]);
+    misread_ = audit_.Verdict(ReadStats().samples[static_cast<size_t>(Outcome::kLate)], numbers_);
     if (misread_.ok()) console_.Say(audit_.Warnings());
     return misread_;
   }
@@ -201,6 +201,7 @@ class Replay {
         for (const std::string& warning : reader->TakeWarnings()) console_.Say(warning + "\n");
       }
       TIDEMILL_RETURN_IF_ERROR(row.status());
+      if (reader->ended() || (*row != nullptr && (*row)->epoch != epoch_)) numbers_ = reader->CheckNumbers();
       if (store_ != nullptr && ReplayStore::interrupted()) return absl::CancelledError("interrupted");
       if (*row != nullptr) TIDEMILL_RETURN_IF_ERROR(Take(**row));
       if (*row == nullptr && piped) TIDEMILL_RETURN_IF_ERROR(WriteResults());  // it may stay quiet for long
@@ -334,6 +335,7 @@ class Replay {
   AheadSchedule ahead_{schema_, learner_};
   RowAudit audit_{schema_, model_.files};
   absl::Status misread_;  // as the audit has it
+  absl::Status numbers_;  // as ReplayReader::CheckNumbers, at the end of an epoch
 
   std::vector<Result> results_;  // the first fed_ are yet to be written
   std::vector<Origin> origins_;

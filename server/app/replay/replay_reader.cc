@@ -59,12 +59,15 @@ size_t Fit(Sample& sample) {
 // from each in proportion to its size, so that a small one is spread as widely as a large one.
 class Shards {
  public:
-  Shards(Schema schema, SourceOptions source, const ReplayOrder& order, int stop, Warn warn)
+  // Is shown each file's reader at its end, in the first epoch.
+  using Review = std::function<void(const FileReader<Sample>&)>;
+
+  Shards(Schema schema, SourceOptions source, const ReplayOrder& order, int stop, Review review)
       : schema_(std::move(schema)),
         source_(std::move(source)),
         order_(order),
         stop_(stop),
-        warn_(std::move(warn)),
+        review_(std::move(review)),
         random_(Mix(order.seed + 3)),
         turns_(order.sort ? 1 : order.files.size()) {
     std::iota(turns_.begin(), turns_.end(), 0);
@@ -85,7 +88,7 @@ class Shards {
         Describe(*shard, row);
         return true;
       }
-      if (epoch_ == 0) std::ranges::for_each(shard->reader->warnings(), warn_);
+      if (epoch_ == 0) review_(*shard->reader);
       open_.erase(shard);
     }
     files_.reset();
@@ -140,7 +143,7 @@ class Shards {
   const SourceOptions source_;
   const ReplayOrder& order_;
   const int stop_;
-  const Warn warn_;
+  const Review review_;
   Random random_;
   std::vector<size_t> turns_;  // the files, in this epoch's order
   int epoch_ = 0;
@@ -251,6 +254,11 @@ class ReadingThread final : public ReplayReader {
     return std::exchange(warnings_, {});
   }
 
+  absl::Status CheckNumbers() override {
+    const std::lock_guard lock(mutex_);
+    return numbers_;
+  }
+
  private:
   void Run(const Schema& schema, const SourceOptions& source) {
     pthread_setname_np(pthread_self(), "reader");
@@ -259,7 +267,11 @@ class ReadingThread final : public ReplayReader {
       if (++warned_ <= kMostWarnings) warnings_.push_back(std::move(warning));
       if (warned_ == kMostWarnings + 1) warnings_.emplace_back("Further warnings are left out.");
     };
-    Shards shards(schema, source, order_, stop_, warn);
+    Shards shards(schema, source, order_, stop_, [&](const FileReader<Sample>& file) {
+      std::ranges::for_each(file.warnings(), warn);
+      const std::lock_guard lock(mutex_);
+      numbers_.Update(file.CheckNumbers());
+    });
     Shuffler shuffler(shards, order_, [this] { return NewRow(); }, warn);
     absl::StatusOr<RowPointer> row = shuffler.Next();
     while (row.ok() && *row != nullptr && Put(std::move(*row))) row = shuffler.Next();
@@ -298,6 +310,7 @@ class ReadingThread final : public ReplayReader {
   std::vector<RowPointer> unused_;
   std::vector<std::string> warnings_;
   size_t warned_ = 0;
+  absl::Status numbers_;
   std::optional<absl::Status> outcome_;
   bool stopping_ = false;
   std::thread thread_;

@@ -55,6 +55,8 @@ class ReplayReader {
   virtual bool ended() const = 0;
   // What the user should know, since the last call.
   virtual std::vector<std::string> TakeWarnings() = 0;
+  // As FileReader's, of the files that have been read to their end.
+  virtual absl::Status CheckNumbers() = 0;
 };
 
 }  // namespace tidemill

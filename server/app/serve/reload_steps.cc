@@ -42,12 +42,9 @@ class ReloadSteps {
   // Each model is cut off from its samples as late as can be. Until it is closed its clock runs, and would close rows
   // whose readings wait.
   absl::Status Exchange() {
-    for (const std::string& name : plan_.coming) {
-      if (!plan_.leaving.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
-    }
+    for (const std::string& name : plan_.coming) TIDEMILL_RETURN_IF_ERROR(Expect(name));
     for (const std::string& name : plan_.leaving) {
       TIDEMILL_RETURN_IF_ERROR(Withdraw({name}));
-      if (plan_.coming.contains(name)) TIDEMILL_RETURN_IF_ERROR(Expect(name));
       if (mqtt_ != nullptr) TIDEMILL_RETURN_IF_ERROR(mqtt_->Hold(hosted(name).model()));
       Close(name);
       closed_.push_back(name);
@@ -56,8 +53,8 @@ class ReloadSteps {
       TIDEMILL_RETURN_IF_ERROR(service_.Open(*ModelNamed(plan_.next.config, name), plan_.next));
       opened_.push_back(name);
     }
-    TIDEMILL_RETURN_IF_ERROR(TellBroker());
-    return Withdraw({plan_.rewired.begin(), plan_.rewired.end()});
+    TIDEMILL_RETURN_IF_ERROR(Withdraw({plan_.rewired.begin(), plan_.rewired.end()}));
+    return TellBroker();  // last, since an old topic that has been left cannot be made up for
   }
 
   absl::Status Undo() {

@@ -112,8 +112,8 @@ absl::Status RowAudit::CheckValues(const absl::Status& numbers) const {
                    : absl::StrCat(": ", numbers.message(), ". A cell must hold a number alone, without a unit")));
 }
 
-absl::Status RowAudit::Verdict(uint64_t late) const {
-  TIDEMILL_RETURN_IF_ERROR(CheckValues());
+absl::Status RowAudit::Verdict(uint64_t late, const absl::Status& numbers) const {
+  TIDEMILL_RETURN_IF_ERROR(CheckValues(numbers));
   TIDEMILL_RETURN_IF_ERROR(CheckSeries(/*ended=*/true));
   return CheckLate(late);
 }

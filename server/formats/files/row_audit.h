@@ -36,9 +36,9 @@ class RowAudit {
 
   // An error if there were rows that could be read, and none had a value, or if the targets have had none and
   // there are cells that hold no number. `numbers` is as from CheckNumbers.
-  absl::Status CheckValues(const absl::Status& numbers = absl::OkStatus()) const;
+  absl::Status CheckValues(const absl::Status& numbers) const;
   // All but CheckDirection, at the end of the files.
-  absl::Status Verdict(uint64_t late) const;
+  absl::Status Verdict(uint64_t late, const absl::Status& numbers) const;
   // Lines on what is not bad enough for an error.
   std::string Warnings() const;
 

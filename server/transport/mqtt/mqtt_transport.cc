@@ -31,10 +31,12 @@ constexpr size_t kFewHeldMessages = 64;
 
 // Where the messages for a model of one name go. It outlasts the model while a reload opens that anew.
 struct Lane {
-  bool open() const { return held ? !held->full() : !route || route->open(); }
+  bool direct() const { return route && !(held && cut_off); }
+  bool open() const { return !(held && held->full()) && (!direct() || route->open()); }
 
   bool Take(const BrokerConnection::Message& message) const {
-    if (!held) return route && route->Take(message, WallTime());
+    if (direct() && route->Take(message, WallTime())) return true;
+    if (!held) return false;
     std::string topic(message.topic);
     if (std::ranges::none_of(held_filters, [&](const std::string& filter) { return FilterCovers(filter, topic); }))
       return false;
@@ -52,6 +54,7 @@ struct Lane {
 
   // For the model that it has.
   absl::Status BeginHolding(bool sync_each) {
+    cut_off = true;
     std::vector<std::string> filters(subscriptions.size());
     std::ranges::transform(subscriptions, filters.begin(), &Subscription::filter);
     return BeginHolding(filters, served.folder, sync_each);
@@ -72,6 +75,7 @@ struct Lane {
   std::vector<Subscription> subscriptions;
   std::unique_ptr<HeldMessages> held;     // null while messages go straight to the route
   std::vector<std::string> held_filters;  // of the old model and the new
+  bool cut_off = false;  // whether the model's own messages are held too, and not only those of one that is expected
 };
 
 class RoutedTransport final : public MqttTransport {
@@ -157,6 +161,10 @@ class RoutedTransport final : public MqttTransport {
   void Release() override {
     for (Lane& lane : lanes_) {
       if (!lane.held) continue;
+      if (lane.route && !lane.cut_off) {  // only one thread may use a route, and this one is about to
+        const std::unique_lock lock(lanes_mutex_);
+        lane.BeginHolding(sync_each_).IgnoreError();  // its file is open already
+      }
       for (int round = 0; round < kMostReleaseRounds && lane.held->size() > kFewHeldMessages; ++round) {
         const size_t before = lane.held->size();
         lane.PassHeldOn();
@@ -168,7 +176,10 @@ class RoutedTransport final : public MqttTransport {
     }
     const std::unique_lock lock(lanes_mutex_);
     lanes_.remove_if([](const Lane& lane) { return !lane.route; });
-    for (Lane& lane : lanes_) lane.held_filters.clear();
+    for (Lane& lane : lanes_) {
+      lane.held_filters.clear();
+      lane.cut_off = false;
+    }
   }
 
   absl::Status UseCredentials(const MqttOptions& options) override {

@@ -30,6 +30,7 @@ class MqttTransport {
   // Makes ready the model's source topics. After Connect, their messages are held until Release.
   virtual absl::Status Add(const ServedModel& served, const BatchOptions& batch) = 0;
   // Holds, in its `folder`, the messages of a model that is yet to be added, since it may take over another's topics.
+  // One of its name goes on getting its own until Hold.
   virtual absl::Status Expect(const Schema& schema, const SourceOptions& source, const std::string& folder) = 0;
   // As Outbox::Follow, for a model that has been added.
   virtual absl::Status Follow(const ServedModel& served) = 0;

@@ -405,7 +405,7 @@ TOPICS = {
 
 def listen(broker, messages, *flags):
     client = broker.client()
-    command = [TIDEMILL, "init", "--broker", broker.url, "--topic", "#", "--seconds", "1", *flags]
+    command = [TIDEMILL, "init", "--broker", broker.url, "--topic", "#", "--seconds", "2", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert any("Listening" in line for line in process.stderr)
         for message in messages:
@@ -459,3 +459,12 @@ def test_a_file_of_which_few_rows_can_be_read_is_refused(tmp_path):
     rows = [f"{at(60 * step)},{near(20, step)}{'' if step else ',1234'}\n" for step in range(40)]
     (tmp_path / "logger.csv").write_text("time,temp,serial\n" + "".join(rows))
     assert "39 of the 40 rows cannot be read" in tidemill("init", tmp_path / "logger.csv", code=1).stderr
+
+
+@pytest.mark.parametrize("whole", [at, lambda seconds: 1772409600 + seconds])
+def test_a_whole_timestamp_comes_before_a_date_beside_a_time_of_day(whole):
+    rows = [
+        {"ts": whole(60 * step), "batch_date": "2026-01-19", "elapsed": f"0:{step:02}", "a": near(20, step)}
+        for step in range(40)
+    ]
+    assert tomllib.loads(run("init", "-", text=as_csv(rows)).stdout)["models"]["sensors"]["source"]["time"] == "ts"

@@ -113,6 +113,8 @@ def test_a_target_that_is_never_readable_fails_though_other_inputs_are(run, tmp_
     (tmp_path / "units.csv").write_text("t,a,b\n" + "".join(f"{START + i},701 W,{i}\n" for i in range(1500)))
     model = WIDE + 'targets = ["TARGET"]\n'
     assert "701 W" in run("replay", "units.csv", config=model.replace("TARGET", "a"), code=1).stderr
+    text = (tmp_path / "units.csv").read_text()
+    assert "701 W" in run("replay", "-", config=model.replace("TARGET", "a"), stdin=text, code=1).stderr
     assert 'No row has a value for "a"' in run("replay", "units.csv", config=model.replace("TARGET", "b")).stderr
 
 

@@ -1,12 +1,10 @@
-import platform
-
 import pytest
-from browser import Browser
+from browser import HAS_CHROMIUM, Browser
 
 
 @pytest.fixture(scope="session")
 def chromium(tmp_path_factory):
-    if platform.freedesktop_os_release()["ID"] != "debian":
+    if not HAS_CHROMIUM:
         pytest.skip("only Debian packages chromium-headless-shell")
     browser = Browser(tmp_path_factory.mktemp("chromium"))
     yield browser

@@ -6,7 +6,7 @@ import ssl
 
 import pytest
 from api_rig import OPERATIONS, HttpApi
-from browser import Browser
+from browser import Browser, needs_chromium
 from rig import FORECAST, Service, reading
 from test_access import TOKENS, guarded, pem  # noqa: F401 (fixtures)
 
@@ -129,6 +129,7 @@ def test_what_browsers_and_proxies_say_of_the_origin_decides(serve):
     api.do(SAMPLES, reading(0), headers={"Content-Type": "Application/JSON; charset=utf-8"})
 
 
+@needs_chromium
 def test_in_chromium_only_a_page_of_the_own_origin_can_write(serve, tmp_path):
     service, browser = serve(), Browser(tmp_path / "browser")
     rebound = service.http.replace("127.0.0.1", "hostile.example.org")

@@ -10,7 +10,7 @@ import grpc
 import pytest
 from ahead_rig import HORIZON, KEYS, coming_json
 from incident_rig import COOL, HOT, Hook, Plant, limited, states
-from reload_rig import Load, at_gate, changed, edit, folder_of, make_gate, reload, small, wired
+from reload_rig import Load, at_gate, changed, edit, folder_of, make_gate, reload, small, uploading, wired
 from rig import PATIENCE, TIDEMILL, Service, json_lines, reading, sample, tidemill, wait_for
 
 
@@ -129,6 +129,30 @@ def test_a_renamed_model_gets_all_that_came_meanwhile_though_its_queue_is_short(
             wait_for(lambda: service.metric("mqtt_received_total") == 100, "the messages")
         assert reloading.wait(PATIENCE) == 0
     assert [(each["model"], each["outcome"]) for each in client.take(100)] == [("z", "accepted")] * 100
+
+
+@pytest.mark.parametrize(
+    ("edits", "reader"),
+    [
+        ([(wired("a", qos=1), ""), ('"b/{device}"', '"a/{device}"')], "b"),
+        ([('"a/{device}"', '"new/{device}"'), ("out/b", "out/moved")], None),
+    ],
+    ids=["b takes over a's topic", "a leaves its topic only when nothing else can fail"],
+)
+def test_no_message_is_lost_while_a_reload_waits_for_a_busy_model(serve, broker, edits, reader):
+    service, client = serve(wired("a", qos=1) + wired("b", qos=1), broker), broker.client("out/#")
+    for old, new in edits:
+        edit(service, old, new)
+    with ExitStack() as waiting:
+        with uploading(service, "b"):
+            reloading = waiting.enter_context(service.spawn("reload"))
+            wait_for(lambda: service.count(model="b") is None, "the reload to wait")
+            for step in range(10):
+                client.publish("a/d", reading(step))
+            wait_for(lambda: service.metric("mqtt_received_total") == 10, "the messages")
+        assert reloading.wait(PATIENCE) == 0
+    if reader:
+        assert [(each["model"], each["outcome"]) for each in client.take(10)] == [(reader, "accepted")] * 10
 
 
 def test_a_model_with_a_new_output_answers_while_another_is_opened(serve):

@@ -97,7 +97,7 @@ def group_members(group):
 
 @pytest.mark.parametrize("ending", ["time", "interrupt"])
 def test_the_demo_opens_an_incident_and_leaves_nothing_running(ending):
-    command = [ROOT / "scripts/demo.sh", "--seconds", "1" if ending == "time" else str(PATIENCE)]
+    command = [ROOT / "scripts/demo.sh", "--seconds", "4" if ending == "time" else str(PATIENCE)]
     demo = subprocess.Popen(
         command,
         cwd=ROOT,

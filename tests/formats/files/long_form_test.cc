@@ -351,10 +351,10 @@ TEST(RowAudit, BlamesLateRowsOnTheFilesOnlyIfTheyAreOutOfOrder) {
     rising.Observe({.device = "d", .time = i, .values = {1, 2, kUnavailable}});
     falling.Observe({.device = "d", .time = -i, .values = {1, 2, 3}});
   }
-  EXPECT_TRUE(rising.Verdict(/*late=*/9).ok());
+  EXPECT_TRUE(rising.Verdict(/*late=*/9, absl::OkStatus()).ok());
   EXPECT_EQ(rising.Warnings(), "No row has a value for \"c\".\n");
-  EXPECT_THAT(Message(falling.Verdict(/*late=*/9)), HasSubstr("--sort"));
-  EXPECT_TRUE(falling.Verdict(/*late=*/0).ok());
+  EXPECT_THAT(Message(falling.Verdict(/*late=*/9, absl::OkStatus())), HasSubstr("--sort"));
+  EXPECT_TRUE(falling.Verdict(/*late=*/0, absl::OkStatus()).ok());
   EXPECT_THAT(falling.Warnings(), HasSubstr("--sort"));
 }
 

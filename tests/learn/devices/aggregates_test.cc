@@ -414,6 +414,17 @@ TEST(Delta, ABriefLoadCountsAfterStandbyAndOnASmallTotal) {
   EXPECT_NEAR(TotalUse(Metered(rain)), 5, 1e-6);
 }
 
+TEST(Delta, ALeapThatLastsAFewReadingsOrForGoodIsNoUse) {
+  const auto leap = [](double to, int until) {
+    return [=](int minute, double total) {
+      return minute >= 21 && minute < until ? to + (minute - 21) / 20.0 * (until > 60) : total;
+    };
+  };
+  EXPECT_LT(Busiest(Metered(leap(32'000, 24))), 0.51);
+  EXPECT_LT(Busiest(Metered(leap(32'500, 99))), 0.51);
+  EXPECT_LT(Busiest(Metered(leap(200, 24), 4)), 0.51);
+}
+
 TEST(Delta, ADailyCounterWithOneReadingARowIsFollowed) {
   std::vector<Sample> readings;
   for (const double total : {0, 0, 1, 3, 6, 8, 8, 8, 0, 0, 0, 2, 5, 9, 12, 12, 12})

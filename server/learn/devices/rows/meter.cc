@@ -9,6 +9,10 @@ namespace {
 
 // In reaches: what is ordinary, what is believed at once, and what is believed if it lasts.
 constexpr double kOrdinaryRise = 2, kBelievedRise = 10, kLastingRise = 1000;
+// The same for one that is most of the total.
+constexpr double kLastingLeap = 100;
+// A lasting rise of up to this share of the total is use, whatever the pace has been.
+constexpr double kNearlyTheSameTotal = 0.001;
 // Until a meter has moved, a rise is believed by its share of the total.
 constexpr double kFirstRise = 0.05;
 // A level from which the readings have leapt up is forgotten once they count on, this many rows later.
@@ -150,9 +154,10 @@ bool Meter::RiseIsUse(Nanos row) const {
   const double rise = first_doubted_.value - level_.value, reach = Reach(level_, first_doubted_, row);
   const double total = std::abs(first_doubted_.value);
   // Another meter is unlikely to show nearly the same total, however little this one has used on standby.
-  if (rise <= kFirstRise * total) return true;
+  if (rise <= kNearlyTheSameTotal * total) return true;
   // On a counter that is often reset, one rise may well be most of the total.
-  return rise <= (reach > 0 ? kLastingRise * reach : total / 2);
+  if (rise > total / 2) return rise <= kLastingLeap * reach;
+  return reach == 0 || rise <= kLastingRise * reach;
 }
 
 // Whether the doubted readings go on as fast as they began, as when a large load has been switched on.
