@@ -342,7 +342,7 @@ def test_workers_wait_for_the_job_and_then_share_a_fleet(secrets, tmp_path):
         tls {{ cert_file: "{tls}/tls.crt", key_file: "{tls}/tls.key" }}
         authorization {{ user: tidemill, password: opensesame }}
     """
-    shared = tidemill("nats-config", *first.args[1:]).stdout
+    shared = tidemill("nats-config", *first.args[1:3]).stdout
     with nats_server(tmp_path, port, shared, access), first.running(), second.running():
         assert [first.passes(probe) for probe in ("startup", "liveness", "readiness")] == [True, True, False]
         tidemill(*job.args)
