@@ -122,7 +122,7 @@ absl::StatusOr<Header> FindAnyHeader(CsvRows& rows) {
 }
 
 // A fault beyond the rows that fill the table ends the survey, and is left for the trial to report.
-absl::StatusOr<bool> GoesOn(absl::StatusOr<bool> more, const SurveyTable& table) {
+absl::StatusOr<bool> GoesOn(const absl::StatusOr<bool>& more, const SurveyTable& table) {
   return table.full() ? more.value_or(false) && table.offered() < kMaxRowsRead : more;
 }
 

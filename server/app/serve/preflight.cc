@@ -49,7 +49,7 @@ std::optional<Checkpoint> NewestCheckpoint(const StoreOptions& store, const std:
 
 absl::Status CheckFit(const Compatibility& stored, const LearnerOptions& options) {
   const absl::Status fit = Renamings::Between(stored, Compatibility::Of(options)).status();
-  if (fit.ok()) return fit;
+  if (fit.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("model ", options.schema.model, " cannot keep what it has learnt: ", fit.message(),
                    ". Change the configuration back, or to start afresh rename the model"));

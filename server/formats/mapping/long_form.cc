@@ -54,7 +54,9 @@ void JoinParts(Reusable<Sample>& samples, size_t first) {
   if (!std::ranges::is_sorted(parts, {}, place)) std::ranges::stable_sort(parts, {}, place);
   size_t last = 0;
   for (size_t i = 1; i < parts.size(); ++i) {
-    if (!JoinPart(parts[i], parts[last]) && ++last != i) std::swap(parts[last], parts[i]);
+    if (JoinPart(parts[i], parts[last])) continue;
+    ++last;
+    if (last != i) std::swap(parts[last], parts[i]);
   }
   samples.Resize(first + last + 1);
 }

@@ -80,7 +80,8 @@ bool IsRecentTimestamp(std::string_view text) {
   text = WholePart(text);
   if (text.size() < 10 || text.size() % 3 != 1) return false;
   int64_t seconds = 0;
-  std::from_chars(text.data(), text.data() + 10, seconds);
+  text = text.substr(0, 10);
+  std::from_chars(text.data(), text.data() + text.size(), seconds);
   return seconds >= 1'000'000'000 && seconds <= (WallTime() + 366 * kDay) / kSecond;
 }
 
