@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import Any
 
 from running import Row, Service, run_named
 
@@ -40,6 +41,15 @@ def page_seconds(service: Service, *flags: str) -> float:
     return time.perf_counter() - start
 
 
+def pages_beside(service: Service, *simulate: object) -> tuple[float, Any]:
+    """The median time of a page by error while samples come, and the simulation's report."""
+    with ThreadPoolExecutor(1) as pool:
+        sending, pages = pool.submit(service.ask, *simulate), []
+        while not sending.done():
+            pages.append(page_seconds(service, "--order", "error"))
+    return statistics.median(pages), sending.result()
+
+
 def fleet() -> list[Row]:
     with ExitStack() as stack:
         service = Service(stack)
@@ -54,16 +64,19 @@ def fleet() -> list[Row]:
 
         steady = ("simulate", "--prefix", "live", "--devices", 1000, "--rate", 10_000, "--seconds", 5, "--warm-up", 1)
         alone = service.ask(*steady)
-        with ThreadPoolExecutor(1) as pool:
-            sending, pages = pool.submit(service.ask, *steady), []
-            while not sending.done():
-                pages.append(page_seconds(service, "--order", "error"))
+        page, beside = pages_beside(service, *steady)
+        flood = ("simulate", "--prefix", "live", "--devices", 1000, "--seconds", 5)
+        flood_alone = service.ask(*flood)
+        page_in_flood, flood_beside = pages_beside(service, *flood)
         service.process.kill()  # a last checkpoint would take gigabytes of the disk
     return [
         *rows,
-        Row("A page by error, at 10,000 samples/s", statistics.median(pages), "s", at_most=1),
+        Row("A page by error, at 10,000 samples/s", page, "s", at_most=1),
         Row("99th percentile of their latency, with no pages", alone["latency_p99_ms"], "ms"),
-        Row("The same while one page follows another", sending.result()["latency_p99_ms"], "ms", at_most=50),
+        Row("The same while one page follows another", beside["latency_p99_ms"], "ms", at_most=50),
+        Row("A page by error, at full load", page_in_flood, "s", at_most=1),
+        Row("Samples at full load, with no pages", flood_alone["samples_per_second"], "samples/s"),
+        Row("The same while one page follows another", flood_beside["samples_per_second"], "samples/s"),
     ]
 
 
