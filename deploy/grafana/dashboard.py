@@ -5,8 +5,8 @@ Several workers may export the same model, so each query says how their series c
 
 from string import ascii_uppercase
 
+from board_json import board_json
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as parts
 
@@ -292,7 +292,7 @@ def variable(label: str, series: str) -> dashboard.QueryVariable:
     )
 
 
-def build() -> parts.Dashboard:
+def build() -> dashboard.Dashboard:
     columns = f'{{__name__=~"tidemill_device_(actual|prediction)", {MODEL}}}'
     everything = parts.VariableOption(selected=True, text="All", value="$__all")
     board = (
@@ -322,11 +322,8 @@ def build() -> parts.Dashboard:
         board.with_row(dashboard.Row(title))
         for panel in panels:
             board.with_panel(panel)
-    built = board.build()
-    for number, each in enumerate(built.panels or [], 1):
-        each.id_val = number
-    return built
+    return board
 
 
 if __name__ == "__main__":
-    print(JSONEncoder(sort_keys=True, indent=1).encode(build()))
+    print(board_json(build()))

@@ -2,9 +2,9 @@
 
 from string import ascii_uppercase
 
+from board_json import board_json
 from grafana_foundation_sdk.builders import common, dashboard, table, timeseries
 from grafana_foundation_sdk.cog import builder, variants
-from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as parts
@@ -142,7 +142,7 @@ def names(column: str, within: str = "true") -> dashboard.QueryVariable:
     return variable.refresh(parts.VariableRefresh.ON_DASHBOARD_LOAD)
 
 
-def build() -> parts.Dashboard:
+def build() -> dashboard.Dashboard:
     one = parts.VariableOption(selected=True, text="1", value="1")
     board = (
         dashboard.Dashboard("Tidemill forecasts")
@@ -159,11 +159,8 @@ def build() -> parts.Dashboard:
     )
     for panel in panels():
         board.with_panel(panel)
-    built = board.build()
-    for number, each in enumerate(built.panels or [], 1):
-        each.id_val = number
-    return built
+    return board
 
 
 if __name__ == "__main__":
-    print(JSONEncoder(sort_keys=True, indent=1).encode(build()))
+    print(board_json(build()))
