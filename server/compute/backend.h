@@ -16,6 +16,14 @@
 
 namespace tidemill {
 
+namespace cpu {
+class ThreadTeam;
+}
+
+// Of the factors of matrix products. Sums, weights and the optimiser are always fp32, and so are products on a
+// processor that lacks the one asked for.
+enum class Precision { kFp32, kTf32, kBf16 };
+
 // For a sequence network, the sizes are limits that few plans come near, so buffers grow to the largest plan so far.
 struct BackendOptions {
   Network network;
@@ -23,8 +31,11 @@ struct BackendOptions {
   int window = 32;      // steps in a full training window, or at most in a sequence
   int max_rows = 256;   // of one plan
   int max_windows = 8;  // of one plan
-  int threads = 0;      // on the CPU, at most; 0 chooses by the size of the network
+  int threads = 0;      // on the CPU, at most; 0 for one on each core
   uint64_t seed = 0;    // of InitialState and InitialRow
+  Precision precision = Precision::kFp32;
+  // Whether other threads of the process are busy too. Unless `threads` is set, brief work then leaves them some cores.
+  bool beside_transports = false;
 };
 
 // What one plan gave. The spans belong to the back end and hold until its next Submit. A sequence network's
@@ -53,8 +64,11 @@ class Backend {
   // Of the last Submit, spent on copying the plan for a GPU; the rest of it starts the work.
   virtual Nanos last_copy_time() const { return 0; }
 
-  // Runs the seasonal mixer, apart from the plans. Null leaves that to the CPU's kernels.
+  // Runs the seasonal mixer, apart from the plans. Null leaves that to the CPU's kernels. Different mixers may be used
+  // at once, and while a plan is outstanding.
   virtual std::unique_ptr<Mixer> MakeMixer() const { return nullptr; }
+  // The threads that it works with, if any, which the caller may use between its calls.
+  virtual cpu::ThreadTeam* team() { return nullptr; }
 
   // Starts a plan, which the caller may change again on return. Plans take effect in order; two may be outstanding.
   virtual absl::Status Submit(const StepPlan& plan) = 0;
@@ -70,6 +84,13 @@ class Backend {
   // that was never written holds zeros.
   virtual absl::Status ReadSlots(int32_t first, std::span<float> states) = 0;
   virtual absl::Status WriteSlots(int32_t first, std::span<const float> states) = 0;
+  // As ReadSlots, for any slots. A GPU waits once for all of them.
+  virtual absl::Status GatherSlots(std::span<const int32_t> slots, std::span<float> states) {
+    absl::Status status;
+    for (size_t i = 0; i < slots.size() && status.ok(); ++i)
+      status = ReadSlots(slots[i], states.subspan(i * (states.size() / slots.size()), states.size() / slots.size()));
+    return status;
+  }
   // A sequence network's tables are too large to copy whole. `values` is [rows, 3, Network::table_width()]: the
   // weights, then Adam's two moments. A row that was never touched holds InitialRow and zeros. Snapshot and Load leave
   // the tables alone, and rows use their newest weights.

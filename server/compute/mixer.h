@@ -89,6 +89,9 @@ class Mixer {
  public:
   virtual ~Mixer() = default;
 
+  // How many steps or examples one call should have, if the caller can gather so many.
+  virtual size_t preferred_batch() const { return 1; }
+
   // Each origin has the same number of `steps`, in a row. A step's forecast does not depend on the others.
   virtual void Predict(const MixerWeights& weights, std::span<const MixerOrigin> origins,
                        std::span<const MixerStep> steps, std::span<MixerForecast> forecasts) = 0;

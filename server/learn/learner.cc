@@ -71,6 +71,11 @@ class OnlineLearner final : public Learner {
     return GoOn();
   }
 
+  absl::Status FeedAll(std::span<const Sample> samples, std::span<Result> results) override {
+    for (size_t i = 0; i < samples.size(); ++i) TIDEMILL_RETURN_IF_ERROR(Feed(samples[i], results[i]));
+    return absl::OkStatus();
+  }
+
   absl::Status Flush() override { return runner_.Submit(); }
   absl::Status Drain() override { return runner_.Drain(); }
   uint64_t answered() const override { return runner_.answered(); }

@@ -138,7 +138,9 @@ BackendOptions BackendOptionsFor(const LearnerOptions& options) {
                          .window = options.training.window,
                          .max_windows = options.training.windows_per_step,
                          .threads = options.threads,
-                         .seed = options.training.seed};
+                         .seed = options.training.seed,
+                         .precision = options.precision,
+                         .beside_transports = options.beside_transports};
   if (schema.kind().sequence_network()) ReadSequences(options, backend);
   return backend;
 }

@@ -51,9 +51,10 @@ struct NetworkOptions {
 struct TrainingOptions {
   int window = 32;  // with whole sequences it is no key, and each window is one of them: 1
   int windows_per_step = 8;
-  int rehearsal = 32;           // time steps trained per sample received
-  int rehearsal_buffer = 2048;  // in windows
-  bool shed = true;             // whether a service under load may put rehearsal off
+  int max_windows_per_step = 0;  // to which the steps of a large fleet grow; 0 chooses
+  int rehearsal = 32;            // time steps trained per sample received
+  int rehearsal_buffer = 2048;   // in windows
+  bool shed = true;              // whether a service under load may put rehearsal off
   uint64_t seed = 0;
   double learning_rate = 3e-3;
   Optimizer optimizer{.weight_decay = 0.3F};  // the keys `optimizer`, `weight_decay` and `clip`
@@ -78,7 +79,8 @@ struct AlertOptions {
 struct LearnerOptions {
   Schema schema;
   std::string backend = "auto";
-  int threads = 0;  // of the CPU back end; 0 chooses by the size of the network
+  int threads = 0;  // at most; 0 for one on each core
+  Precision precision = Precision::kFp32;
   int max_devices = 1'000'000;
   Nanos device_expiry = 30 * kDay;  // of the service's running time without a sample; 0 for never
   std::optional<bool> calendar;     // whether the time of day and week are inputs; by default only for a forecast
@@ -119,7 +121,8 @@ struct LearnerOptions {
   NetworkOptions network;
   TrainingOptions training;
 
-  MemoryShare memory;  // no key: a service plans it from `max_memory`
+  MemoryShare memory;              // no key: a service plans it from `max_memory`
+  bool beside_transports = false;  // no key: as in BackendOptions
 };
 
 // How many of the largest samples that `schema` allows may be held in one place, if that is fewer than `usual`.

@@ -44,6 +44,8 @@ class Streaming {
   // Sets the id, time and outcome of `result` at once. The rest is written later: `result` must stay where it is
   // until answered() has passed it.
   virtual absl::Status Feed(const Sample& sample, Result& result) = 0;
+  // The same for each of `samples` in turn, which is quicker, since it can look ahead.
+  virtual absl::Status FeedAll(std::span<const Sample> samples, std::span<Result> results) = 0;
   // Starts the work on all that was fed. A GPU goes on with it meanwhile.
   virtual absl::Status Flush() = 0;
   // Answers all that was fed.

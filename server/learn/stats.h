@@ -113,6 +113,9 @@ struct LearnerStats {
 
   // Time spent other than on staging. An inline back end's is all `compute`.
   Nanos copy_time = 0, launch_time = 0, compute_time = 0, scoring_time = 0;
+  // Of all its time, that in work which its threads can share, and how many they may be.
+  Nanos parallel_time = 0;
+  int threads = 1;
 };
 
 }  // namespace tidemill

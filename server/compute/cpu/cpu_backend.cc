@@ -18,16 +18,6 @@ namespace tidemill {
 namespace cpu {
 namespace {
 
-// Unless more are asked for. A container often sees far more cores than its quota lets it use.
-constexpr int kDefaultMostThreads = 8;
-
-int TeamSize(const BackendOptions& options) {
-  const int allowed = options.threads > 0 ? options.threads : std::min(AvailableCores(), kDefaultMostThreads);
-  if (options.network.sequences()) return std::min(allowed, SequenceRunner::Threads(options));
-  return std::min(allowed, std::max(Predictor::Threads(options.network, options.max_rows),
-                                    Trainer::Threads(options, options.max_windows)));
-}
-
 // What the back ends for both kinds of network have in common.
 class CpuBackend : public Backend {
  public:
@@ -37,6 +27,7 @@ class CpuBackend : public Backend {
   }
   bool asynchronous() const override { return false; }
   std::unique_ptr<Mixer> MakeMixer() const override { return MakeCpuMixer(model_.kernels()); }
+  ThreadTeam* team() override { return &team_; }
 
   absl::Status Submit(const StepPlan& plan) override {
     TIDEMILL_ASSIGN_OR_RETURN(const int buffer, checker_.Submit(plan));
@@ -70,7 +61,7 @@ class CpuBackend : public Backend {
   };
 
   CpuBackend(const BackendOptions& options, const Kernels& kernels)
-      : checker_(options), model_(options.network, kernels), team_(TeamSize(options)) {
+      : checker_(options), model_(options.network, kernels), team_(options.threads, options.beside_transports) {
     model_.Load(InitialState(options.network, options.seed));
   }
 
@@ -78,7 +69,6 @@ class CpuBackend : public Backend {
 
   const CallChecker& checker() const { return checker_; }
   PackedModel& model() { return model_; }
-  ThreadTeam& team() { return team_; }
   std::array<Result, 2>& results() { return results_; }
 
  private:
@@ -93,8 +83,8 @@ class StepBackend final : public CpuBackend {
   StepBackend(const BackendOptions& options, const Kernels& kernels)
       : CpuBackend(options, kernels),
         slots_(options.network.state_size()),
-        predictor_(options, model(), slots_, team()),
-        trainer_(options, model(), slots_, team()) {
+        predictor_(options, model(), slots_, *team()),
+        trainer_(options, model(), slots_, *team()) {
     const size_t outputs = options.network.outputs;
     for (Result& result : results()) {
       result.rows.resize(outputs * options.max_rows);
@@ -149,7 +139,7 @@ class SequenceBackend final : public CpuBackend {
       : CpuBackend(options, kernels),
         embedding_(std::move(embedding)),
         output_(std::move(output)),
-        runner_(options.optimizer, model(), embedding_, output_, team()) {}
+        runner_(options.optimizer, model(), embedding_, output_, *team()) {}
 
   absl::Status ReadSlots(int32_t first, std::span<float> states) override {
     return checker().Slots(first, states.size());

@@ -74,10 +74,9 @@ absl::Status Apply(Command& command, size_t begin, size_t end, Learner& learner)
   switch (command.kind) {
     case Command::Kind::kSamples:
       command.results.Resize(command.samples.size());
-      for (size_t i = begin; i < std::min(end, command.samples.size()); ++i) {
-        TIDEMILL_RETURN_IF_ERROR(learner.Feed(command.samples[i], command.results[i]));
-      }
-      return absl::OkStatus();
+      end = std::min(end, command.samples.size());
+      return learner.FeedAll({command.samples.begin() + begin, end - begin},
+                             {command.results.begin() + begin, end - begin});
     case Command::Kind::kLabels:
       command.answers.resize(command.labels.size());
       for (size_t i = begin; i < std::min(end, command.labels.size()); ++i) {
