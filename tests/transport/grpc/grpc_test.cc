@@ -36,6 +36,11 @@ class HeldLearner final : public Learner {
     ++fed_;
     return absl::OkStatus();
   }
+  absl::Status FeedAll(std::span<const Sample> samples, std::span<Result> results) override {
+    absl::Status status;
+    for (size_t i = 0; i < samples.size(); ++i) status.Update(Feed(samples[i], results[i]));
+    return status;
+  }
   absl::Status Flush() override { return absl::OkStatus(); }
   absl::Status Drain() override { return absl::OkStatus(); }
   uint64_t answered() const override { return fed_; }
