@@ -18,4 +18,7 @@ function(tidemill_test name)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" TIMEOUT 900
                                           ENVIRONMENT "RC_PARAMS=seed=1")
+  if(threads IN_LIST ARG_LABELS)
+    add_dependencies(thread_tests ${name}_test)
+  endif()
 endfunction()

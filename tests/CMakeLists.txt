@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 
+add_custom_target(thread_tests)  # those with the label `threads`, which `./dev sanitize thread` runs
+
 add_subdirectory(base)
 add_subdirectory(bench)
 add_subdirectory(compute)
