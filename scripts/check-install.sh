@@ -34,7 +34,10 @@ check_source() {
   local container
   container=$(buildah from "$base")
   install_in "$container" git
-  buildah run "${share_ccache[@]}" -v "$(git rev-parse --absolute-git-dir):/tidemill.git:ro" \
+  # A worktree's own .git has no objects to clone.
+  rm -rf "$roots/tidemill.git"
+  git clone -q --bare --depth 1 "file://$PWD" "$roots/tidemill.git"
+  buildah run "${share_ccache[@]}" -v "$roots/tidemill.git:/tidemill.git:ro" \
     --env JOBS="${JOBS:-$(nproc)}" "$container" bash -ec '
       git config --global safe.directory /tidemill.git
       git clone -q file:///tidemill.git /src/tidemill

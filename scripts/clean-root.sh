@@ -16,8 +16,9 @@ runroot = "$roots/run"
 TEXT
 trap 'buildah rm --all >/dev/null' EXIT
 
-# Builds in a root share this machine's compiler cache.
-printf 'base_dir = /\nhash_dir = false\nmax_size = 0\n' >"$roots/ccache.conf"
+# Builds in a root share this machine's compiler cache. They find what a checkout has compiled if the machine's
+# `base_dir` is a folder above that checkout, other than /.
+printf 'base_dir = /src\nhash_dir = false\nmax_size = 0\n' >"$roots/ccache.conf"
 mkdir -p "$(ccache -k cache_dir)"
 # shellcheck disable=SC2034
 readonly share_ccache=(-v "$(ccache -k cache_dir):/root/.cache/ccache" -v "$roots/ccache.conf:/etc/ccache.conf:ro")
