@@ -75,6 +75,9 @@ absl::Status CheckDefaultClass(const LearnerOptions& options) {
 void VisitRunning(LearnerOptions& options, Visitor visit) {
   visit({.name = "backend", .field = &options.backend, .check = [&] { return CheckBackendChoice(options.backend); }});
   visit({.name = "threads", .field = &options.threads, .range = Range(0, 256)});
+  visit({.name = "precision",
+         .field = OneOf<Precision>(
+             options.precision, {{"fp32", Precision::kFp32}, {"tf32", Precision::kTf32}, {"bf16", Precision::kBf16}})});
   visit({.name = "max_devices", .field = &options.max_devices, .range = Range(1, 1e8)});
   visit({.name = "device_expiry", .field = Duration{&options.device_expiry}});
 }
