@@ -1,5 +1,5 @@
 tidemill_library(base
-  SOURCES memory_limit.cc random.cc
+  SOURCES control_groups.cc memory_limit.cc random.cc
   PUBLIC absl::status absl::statusor absl::str_format absl::strings Threads::Threads)
 
 # Apart from the rest, so that server/compute builds without spdlog.

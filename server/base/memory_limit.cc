@@ -8,6 +8,8 @@
 #include <fstream>
 #include <optional>
 
+#include "base/control_groups.h"
+
 namespace tidemill {
 namespace {
 
@@ -23,17 +25,9 @@ std::optional<uint64_t> NumberIn(const std::filesystem::path& path, const std::s
 // Past `memory.high` a process is not killed, but it is slowed to a crawl.
 uint64_t LimitOfControlGroups(const std::filesystem::path& root) {
   uint64_t limit = UINT64_MAX;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":memory:") == std::string::npos) continue;
-    const std::filesystem::path top = root / (unified ? "sys/fs/cgroup" : "sys/fs/cgroup/memory");
-    for (auto group = std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();;
-         group = group.parent_path()) {
-      for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"})
-        limit = std::min(limit, NumberIn(top / group / file).value_or(UINT64_MAX));
-      if (group.empty()) break;
-    }
+  for (const std::filesystem::path& folder : ControlGroupFolders(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"})
+      limit = std::min(limit, NumberIn(folder / file).value_or(UINT64_MAX));
   }
   return limit;
 }

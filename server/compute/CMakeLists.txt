@@ -3,7 +3,7 @@ find_package(hwy REQUIRED)
 tidemill_library(compute
   SOURCES cuda_module.cc network.cc open_backend.cc parameters.cc
           bench/step_benchmark.cc
-          cpu/cpu_backend.cc cpu/cpu_mixer.cc cpu/packed_model.cc cpu/thread_team.cc
+          cpu/available_cores.cc cpu/cpu_backend.cc cpu/cpu_mixer.cc cpu/packed_model.cc cpu/thread_team.cc
           cpu/kernels/kernels.cc cpu/kernels/packed_matrix.cc
           cpu/sequence/sequence_batch.cc cpu/sequence/sequence_head.cc cpu/sequence/sequence_lstm.cc
           cpu/sequence/sequence_runner.cc cpu/sequence/sparse_table.cc

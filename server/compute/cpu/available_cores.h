@@ -1,13 +1,11 @@
 #pragma once
 
-#include <sched.h>
+#include <string>
 
 namespace tidemill::cpu {
 
-// The cores that this process may run on.
-inline int AvailableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+// How many whole cores this process can keep busy: those that it may run on, or fewer if a control group's quota would
+// throttle it. At least 1. `root` stands in for "/".
+int AvailableCores(const std::string& root = "/");
 
 }  // namespace tidemill::cpu

@@ -23,7 +23,8 @@ class CpuBackend : public Backend {
  public:
   std::string name() const override { return "cpu"; }
   std::string description() const override {
-    return absl::StrCat(model_.kernels().name, ", ", team_.size(), team_.size() == 1 ? " thread" : " threads");
+    return absl::StrCat(model_.kernels().name, model_.bf16() ? " with bf16, " : ", ", team_.size(),
+                        team_.size() == 1 ? " thread" : " threads");
   }
   bool asynchronous() const override { return false; }
   std::unique_ptr<Mixer> MakeMixer() const override { return MakeCpuMixer(model_.kernels()); }
@@ -61,7 +62,9 @@ class CpuBackend : public Backend {
   };
 
   CpuBackend(const BackendOptions& options, const Kernels& kernels)
-      : checker_(options), model_(options.network, kernels), team_(options.threads, options.beside_transports) {
+      : checker_(options),
+        model_(options.network, kernels, options.precision),
+        team_(options.threads, options.beside_transports) {
     model_.Load(InitialState(options.network, options.seed));
   }
 

@@ -5,6 +5,14 @@
 #include <functional>
 
 namespace tidemill::cpu {
+namespace {
+
+// Even, so that no pair of bf16 lies in two strips; and transposed, they fill a cache line.
+constexpr int kStripRows = kLineFloats;
+
+int StripsInPanel(const PackedMatrix& matrix) { return (matrix.depth + kStripRows - 1) / kStripRows; }
+
+}  // namespace
 
 bool Conclude(double loss, double squares, StepOutput& output) {
   output.loss = static_cast<float>(loss);
@@ -13,7 +21,8 @@ bool Conclude(double loss, double squares, StepOutput& output) {
   return output.updated;
 }
 
-PackedModel::PackedModel(const Network& network, const Kernels& kernels) : network_(network), kernels_(kernels) {
+PackedModel::PackedModel(const Network& network, const Kernels& kernels, Precision precision)
+    : network_(network), kernels_(kernels), bf16_(precision == Precision::kBf16 && kernels.multiply_pairs != nullptr) {
   const Layout layout(network);
   places_.resize(layout.size);
   // A row of a tensor is a column here.
@@ -52,18 +61,19 @@ PackedModel::PackedModel(const Network& network, const Kernels& kernels) : netwo
 
   for (AlignedFloats* buffer : {&weights_, &averaged_, &first_moment_, &second_moment_}) *buffer = AlignedFloats(size_);
   transposed_ = AlignedFloats(transposed_size_);
+  for (AlignedFloats* buffer : {&paired_weights_, &paired_averaged_}) *buffer = AlignedFloats(bf16_ ? size_ : 0);
 }
 
 const Connection& PackedModel::Connect(int depth, int columns, int learnt_inputs, int direction) {
   const int width = kPanelVectors * kernels_.lanes;
-  const Connection connection{.forward = {size_, depth, columns, width},
-                              .backward = {transposed_size_, columns, kernels_.Pad(learnt_inputs), width},
+  const Connection connection{.forward = {size_, depth, columns, width, bf16_},
+                              .backward = {transposed_size_, columns, kernels_.Pad(learnt_inputs), width, bf16_},
                               .learnt_inputs = learnt_inputs,
-                              .first_panel = panels_,
+                              .first_strip = strips_,
                               .direction = direction};
   size_ += connection.forward.size();
   transposed_size_ += connection.backward.size();
-  panels_ += connection.forward.panels();
+  strips_ += connection.forward.panels() * StripsInPanel(connection.forward);
   return connections_.emplace_back(connection);
 }
 
@@ -80,9 +90,7 @@ void PackedModel::Load(const TrainingState& state) {
   embedding_first_moment_ = state.first_moment.embedding;
   embedding_second_moment_ = state.second_moment.embedding;
   updates_ = state.updates;
-  for (const Connection& connection : connections_) {
-    for (int panel = 0; panel < connection.forward.panels(); ++panel) Transpose(connection, panel);
-  }
+  ForEachStrip({}, [this](const Strip& strip) { Repack(strip); });
 }
 
 void PackedModel::Snapshot(TrainingState& state) const {
@@ -106,20 +114,25 @@ std::optional<Share> PackedModel::ShareOf(int direction, Share thread) const {
   return Share{thread.index / 2, thread.count / 2};
 }
 
-void PackedModel::ForEachPanel(Share thread, absl::FunctionRef<void(const Connection&, int)> job) const {
+void PackedModel::ForEachStrip(Share thread, absl::FunctionRef<void(const Strip&)> job) const {
   for (const Connection& connection : connections_) {
     const std::optional<Share> share = ShareOf(connection.direction, thread);
     if (!share) continue;
-    const int panels = connection.forward.panels();
-    for (int panel = share->Begin(panels); panel < share->End(panels); ++panel) job(connection, panel);
+    const PackedMatrix& matrix = connection.forward;
+    const int in_panel = StripsInPanel(matrix), strips = matrix.panels() * in_panel;
+    for (int strip = share->Begin(strips), end = share->End(strips); strip < end; ++strip) {
+      const int panel = strip / in_panel, first_row = strip % in_panel * kStripRows;
+      const int rows = std::min(kStripRows, matrix.depth - first_row);
+      const size_t width = matrix.Width(panel);
+      job({connection, connection.first_strip + strip, panel, first_row, rows, matrix.Start(panel) + first_row * width,
+           rows * width});
+    }
   }
 }
 
 void PackedModel::SquareGradient(const float* gradient, Share share, float* squares) const {
-  ForEachPanel(share, [&](const Connection& connection, int panel) {
-    const PackedMatrix& matrix = connection.forward;
-    squares[connection.first_panel + panel] = kernels_.sum_of_squares(
-        gradient + matrix.Start(panel), static_cast<size_t>(matrix.depth) * matrix.Width(panel));
+  ForEachStrip(share, [&](const Strip& strip) {
+    squares[strip.index] = kernels_.sum_of_squares(gradient + strip.start, strip.size);
   });
 }
 
@@ -140,16 +153,15 @@ UpdateRule PackedModel::BeginUpdate(const Optimizer& optimizer, float learning_r
 }
 
 void PackedModel::UpdateDense(const UpdateRule& rule, const float* gradient, Share share) {
-  ForEachPanel(share, [&](const Connection& connection, int panel) {
-    const PackedMatrix& matrix = connection.forward;
-    const size_t start = matrix.Start(panel);
-    kernels_.update(rule, {.count = static_cast<size_t>(matrix.depth) * matrix.Width(panel),
+  ForEachStrip(share, [&](const Strip& strip) {
+    const size_t start = strip.start;
+    kernels_.update(rule, {.count = strip.size,
                            .gradient = gradient + start,
                            .weights = weights_.at(start),
                            .first_moment = first_moment_.at(start),
                            .second_moment = second_moment_.at(start),
                            .averaged = average_is_weights_ ? nullptr : averaged_.at(start)});
-    Transpose(connection, panel);
+    Repack(strip);
   });
 }
 
@@ -163,14 +175,31 @@ void PackedModel::UpdateEmbedding(const UpdateRule& rule, int32_t token, const f
                          .averaged = nullptr});
 }
 
-void PackedModel::Transpose(const Connection& connection, int panel) {
-  const PackedMatrix& from = connection.forward;
-  const PackedMatrix& to = connection.backward;
-  const int column = panel * from.panel_width;
-  for (int input = 0; input < connection.learnt_inputs; input += to.panel_width) {
-    kernels_.transpose(weights_.at(from.Index(from.depth - connection.learnt_inputs + input, column)),
-                       from.Width(panel), std::min(to.panel_width, connection.learnt_inputs - input), from.Width(panel),
-                       transposed_.at(to.Index(column, input)), to.Width(input / to.panel_width));
+void PackedModel::Repack(const Strip& strip) {
+  const PackedMatrix& from = strip.connection.forward;
+  const PackedMatrix& to = strip.connection.backward;
+  const float* rows = weights_.at(strip.start);
+  int width = from.Width(strip.panel), column = strip.panel * from.panel_width;
+  // The input that the strip's first row belongs to, among those that are learnt.
+  const int first = strip.first_row - (from.depth - strip.connection.learnt_inputs), end = first + strip.rows;
+  alignas(64) float pairs[kStripRows * kPanelVectors * kLineFloats / 2];
+  if (bf16_) {
+    const size_t start = from.Index(strip.first_row / 2, column);
+    kernels_.pair_rows(rows, width, strip.rows, width, paired_weights_.at(start), width);
+    if (!average_is_weights_) {
+      kernels_.pair_rows(averaged_.at(strip.start), width, strip.rows, width, paired_averaged_.at(start), width);
+    }
+    if (end <= 0) return;
+    // Transposed, pairs of columns are pairs of rows.
+    kernels_.pair_columns(rows, width, strip.rows, width, pairs, width / 2);
+    rows = pairs;
+    width /= 2;
+    column /= 2;
+  }
+  for (int input = std::max(first, 0), count = 0; input < end; input += count) {
+    count = std::min(end - input, to.panel_width - input % to.panel_width);
+    kernels_.transpose(rows + (input - first) * width, width, count, width, transposed_.at(to.Index(column, input)),
+                       to.Width(input / to.panel_width));
   }
 }
 

@@ -22,8 +22,16 @@ struct Connection {
   // The last `learnt_inputs` rows of `forward`, transposed: those of the inputs that a gradient flows back into.
   PackedMatrix backward;
   int learnt_inputs = 0;
-  int first_panel = 0;  // among the panels of all connections
+  int first_strip = 0;  // among the strips of all connections
   int direction = -1;   // if it belongs to an LSTM layer
+};
+
+// A few rows of one panel of a connection: the unit in which threads share an update.
+struct Strip {
+  const Connection& connection;
+  int index;  // among the strips of all connections
+  int panel, first_row, rows;
+  size_t start, size;  // in the weights
 };
 
 // Sets a step's loss and norm, given its gradient's sum of squares, and returns whether it may be applied.
@@ -33,7 +41,8 @@ bool Conclude(double loss, double squares, StepOutput& output);
 // Load convert.
 class PackedModel {
  public:
-  PackedModel(const Network& network, const Kernels& kernels);
+  // Products are in bf16 if that is the `precision` and the kernels have it, and otherwise in fp32.
+  PackedModel(const Network& network, const Kernels& kernels, Precision precision);
 
   void Load(const TrainingState& state);
   void Snapshot(TrainingState& state) const;
@@ -42,7 +51,8 @@ class PackedModel {
   // weights and activations then stay in their caches.
   std::optional<Share> ShareOf(int direction, Share thread) const;
 
-  // Sets the sums of squares of a share of the panels. `gradient` is laid out as the weights.
+  void ForEachStrip(Share thread, absl::FunctionRef<void(const Strip&)> job) const;
+  // Sets the sums of squares of a share of the strips. `gradient` is laid out as the weights.
   void SquareGradient(const float* gradient, Share share, float* squares) const;
   // Counts one more update and returns its constants.
   UpdateRule BeginUpdate(const Optimizer& optimizer, float learning_rate, float averaging, double gradient_norm);
@@ -59,28 +69,34 @@ class PackedModel {
   const Connection& dense(size_t layer) const { return connections_[First(network_.layers) + layer]; }
   const Connection& head() const { return connections_.back(); }
   size_t size() const { return size_; }
-  int panels() const { return panels_; }
+  int strips() const { return strips_; }
+  bool bf16() const { return bf16_; }
 
-  const float* weights() const { return weights_.at(0); }
-  const float* averaged() const { return (average_is_weights_ ? weights_ : averaged_).at(0); }
+  // For Multiply.
+  const float* weights() const { return (bf16_ ? paired_weights_ : weights_).at(0); }
+  const float* averaged() const {
+    return average_is_weights_ ? weights() : (bf16_ ? paired_averaged_ : averaged_).at(0);
+  }
   const float* transposed() const { return transposed_.at(0); }
   const float* Embedding(size_t token) const { return &embedding_[token * network_.embedding]; }
 
  private:
   size_t First(size_t layer) const { return 2 * layer * network_.directions(); }
   const Connection& Connect(int depth, int columns, int learnt_inputs, int direction);
-  void ForEachPanel(Share thread, absl::FunctionRef<void(const Connection&, int panel)> job) const;
-  void Transpose(const Connection& connection, int panel);
+  // Brings the copies that products read up to date with the weights.
+  void Repack(const Strip& strip);
 
   Network network_;
   Kernels kernels_;
+  bool bf16_;
   std::vector<Connection> connections_;
   size_t size_ = 0;
   size_t transposed_size_ = 0;
-  int panels_ = 0;
+  int strips_ = 0;
   std::vector<uint32_t> places_;  // by index in Layout: the index here
 
   AlignedFloats weights_, averaged_, first_moment_, second_moment_, transposed_;
+  AlignedFloats paired_weights_, paired_averaged_;  // with bf16, when transposed_ is in pairs too
   std::vector<float> embedding_, embedding_first_moment_, embedding_second_moment_;
   bool average_is_weights_ = false;  // then averaged_ is out of date
   int64_t updates_ = 0;

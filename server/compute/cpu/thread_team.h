@@ -2,7 +2,6 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <thread>
@@ -12,10 +11,7 @@
 
 namespace tidemill::cpu {
 
-// How many threads `flops` of work can keep busy for longer than it takes to wake them; at least 1.
-inline int ThreadsThatPay(double flops) { return static_cast<int>(std::clamp(flops / 40e6, 1.0, 256.0)); }
-
-// About how long one core takes over them.
+// About how long one core takes over so many operations of matrix products.
 inline Nanos TimeOfFlops(double flops) { return static_cast<Nanos>(flops / 100); }
 
 // Shares out the parts of one job between the calling thread and others, which sleep while there is none. A part is
@@ -33,35 +29,43 @@ class ThreadTeam {
   // Over how many threads it pays to spread work that would take one core so long; from 1 to size().
   int ThreadsFor(Nanos work) const;
 
-  // Calls `job` once for each part below `parts`, which is at most size(), and returns when all are done. A part goes
+  // Calls `job` once for each part below `parts`, which is from 1 to size(), and returns when all are done. A part goes
   // to the thread of its number, whose cache then still has its data from the last job. The caller takes whatever
-  // part is left, so a helper that gets no core delays nothing. `more_follows` keeps the helpers awake briefly.
+  // part is left, so a helper that gets no core delays nothing, and no part may wait for another. If helpers lose their
+  // cores in mid-part for longer than they have saved, the caller works alone for a while.
+  // `more_follows` keeps the helpers awake briefly, which is worth it unless the caller is about to wait.
   void Run(int parts, bool more_follows, absl::FunctionRef<void(int part)> job);
 
   // Spent in Run, in all.
   Nanos time() const { return time_; }
 
  private:
+  using Job = absl::FunctionRef<void(int)>;
+
   // Of one part and its thread.
   struct alignas(128) Seat {
     std::atomic<uint64_t> state = 0;  // a count of the jobs that it was offered, and a Phase
-    std::atomic<bool> asleep = false;
+    const Job* job = nullptr;         // set before the offer, and read only by the thread that takes it
+    std::atomic<bool> more_follows = false, stopping = false;
+    std::atomic<uint32_t> helper_asleep = 0, caller_asleep = 0;  // futexes
   };
 
-  void Help(int part);
-  // Does nothing unless the part is on offer.
-  void TakeAndRun(int part);
-  void AwaitParts(int parts);
+  void StartHelpers(int count);
+  void ShareOut(int parts, bool more_follows, const Job& job, Nanos began);
+  // Returns for how long the part's helper was off its core meanwhile.
+  Nanos Await(int part);
+  static void Help(Seat& seat, int part, Nanos watch);
+  // False unless the part was on offer.
+  static bool TakeAndRun(Seat& seat, int part);
 
   int size_, brief_size_;  // the second is how many may share work that is over in microseconds
+  Nanos watch_;            // for how long a helper looks out for the next job
   std::vector<Seat> seats_;
-  std::vector<std::thread> helpers_;
+  std::vector<std::thread> helpers_;  // of the parts from 1 on
+  bool may_start_helpers_ = true;
   Nanos time_ = 0;
-
-  // Written before the parts are offered, and read only by a thread that has taken one.
-  alignas(128) const absl::FunctionRef<void(int)>* job_ = nullptr;
-  std::atomic<bool> more_follows_ = false, stopping_ = false, caller_asleep_ = false;
-  alignas(128) std::atomic<uint32_t> wakings_ = 0;  // of the caller
+  Nanos credit_;  // the time that helpers have lately saved, less what their stalls have cost
+  Nanos alone_until_ = 0;
 };
 
 }  // namespace tidemill::cpu

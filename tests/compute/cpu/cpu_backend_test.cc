@@ -81,6 +81,14 @@ class CpuBackendTest : public testing::TestWithParam<BackendFactory> {
 
 INSTANTIATE_TEST_SUITE_P(, CpuBackendTest, testing::ValuesIn(CpuFactories()), testing::PrintToStringParamName());
 
+absl::StatusOr<std::unique_ptr<Backend>> MakeWithBf16(BackendOptions options) {
+  options.precision = Precision::kBf16;
+  return MakeCpuBackend(options);
+}
+
+INSTANTIATE_TEST_SUITE_P(Bf16, CpuBackendTest, testing::Values(BackendFactory{"Fastest", MakeWithBf16}),
+                         testing::PrintToStringParamName());
+
 // The rows of `whole` from `first` up to `end`.
 StepPlan Cut(const Network& network, const StepPlan& whole, int first, int end) {
   StepPlan plan{.slots = whole.slots};
@@ -114,6 +122,23 @@ TEST_P(CpuBackendTest, RowsAreTheSameToTheBitHoweverTheyAreCut) {
       EXPECT_TRUE(SlotsOf(*backend, network, 0, 300) == SlotsOf(*uncut, network, 0, 300));
     }
   }
+}
+
+TEST(CpuBackend, TakesRunsThatAreLongerThanABatch) {
+  const BackendOptions options{.network = {.features = 2, .hidden = 5, .outputs = 2}, .max_rows = 700};
+  Random random(9);
+  BackendPair pair(MakeCpuBackend(options).value(), options, 9, random);
+  StepPlan plan{.slots = 9};
+  // Three runs of 400, 200 and 100 rows, each of which now and then moves between its three slots.
+  for (int device = 0; device < 3; ++device) {
+    PredictionRow row{.from = 3 * device, .to = 3 * device};
+    for (int step = 0; step < 400 >> device; ++step, row.from = row.to) {
+      if (random.Below(50) == 0) row.to = 3 * device + static_cast<int>(random.Below(3));
+      row.previous = AddRow(options.network, random, row, plan);
+    }
+  }
+  pair.Step(plan);
+  pair.ExpectSameSlots(0, 9);
 }
 
 TEST_P(CpuBackendTest, NothingDependsOnTheNumberOfThreads) {
@@ -233,7 +258,7 @@ TEST(CpuBackend, AllocatesOnlyForSequencePlansLargerThanAnyBefore) {
   }
 }
 
-TEST(CpuBackend, AllocatesOnlyToGrowItsSlots) {
+TEST(CpuBackend, AllocatesOnlyForItsSlotsAndForThreadsThatItFirstNeeds) {
   for (const int threads : {1, 2}) {
     const std::unique_ptr<Backend> backend = MakeCpuBackend(Large(threads)).value();
     Random random(4);
@@ -241,14 +266,11 @@ TEST(CpuBackend, AllocatesOnlyToGrowItsSlots) {
       return AllocationsOf(*backend, RandomPlan(Large(threads), random, 1000, rows, windows));
     };
     EXPECT_GT(allocations_of(1, 0), 0);
+    EXPECT_GT(allocations_of(1, 1), 0);
+    EXPECT_EQ(allocations_of(500, 75) > 0, threads > 1);
     EXPECT_EQ(allocations_of(3, 1), 0);
     EXPECT_EQ(allocations_of(500, 75), 0);
   }
-}
-
-TEST(CpuBackend, LeavesTheOtherCoresAloneForTheDefaultModel) {
-  EXPECT_THAT(MakeCpuBackend({.network = {.features = 28, .outputs = 8}}).value()->description(),
-              testing::EndsWith(", 1 thread"));
 }
 
 TEST(CpuBackend, FlushesDenormalsAndRestoresTheCallersMode) {

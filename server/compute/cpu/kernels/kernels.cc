@@ -16,6 +16,7 @@
 #include "compute/cpu/kernels/cell-inl.h"
 #include "compute/cpu/kernels/mixer-inl.h"
 #include "compute/cpu/kernels/multiply-inl.h"
+#include "compute/cpu/kernels/bf16-inl.h"
 #include "compute/cpu/kernels/rows-inl.h"
 #include "compute/cpu/kernels/training-inl.h"
 // clang-format on
@@ -24,24 +25,32 @@
 namespace tidemill::cpu::HWY_NAMESPACE {
 
 Kernels Table() {
-  return {.name = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
-          .lanes = kLanes,
-          .multiply = Multiply,
-          .transpose = Transpose,
-          .cell_forward = CellForward,
-          .cell_backward = CellBackward,
-          .loss = StepLoss,
-          .sum_of_squares = SumOfSquares,
-          .dot = Dot,
-          .add_scaled = AddScaled,
-          .keep_largest = KeepLargest,
-          .add_where_largest = AddWhereLargest,
-          .update = Update,
-          .rectify = Rectify,
-          .rectify_backward = RectifyBackward,
-          .mix_steps = MixSteps,
-          .mixer_loss = MixerLoss,
-          .multiply_adds = MultiplyAdds};
+  Kernels table{.name = HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET),
+                .lanes = kLanes,
+                .multiply = Multiply<OfFloats>,
+                .transpose = Transpose,
+                .cell_forward = CellForward,
+                .cell_backward = CellBackward,
+                .loss = StepLoss,
+                .sum_of_squares = SumOfSquares,
+                .dot = Dot,
+                .add_scaled = AddScaled,
+                .keep_largest = KeepLargest,
+                .add_where_largest = AddWhereLargest,
+                .update = Update,
+                .rectify = Rectify,
+                .rectify_backward = RectifyBackward,
+                .mix_steps = MixSteps,
+                .mixer_loss = MixerLoss,
+                .multiply_adds = MultiplyAdds};
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512bf16")) {
+    table.multiply_pairs = Multiply<OfPairs>;
+    table.pair_rows = PairRows;
+    table.pair_columns = PairColumns;
+  }
+#endif
+  return table;
 }
 
 }  // namespace tidemill::cpu::HWY_NAMESPACE

@@ -97,6 +97,17 @@ struct Kernels {
   // Does nothing but independent multiply-adds, and returns how many floating-point operations that was.
   double (*multiply_adds)(int rounds);
 
+  // These are null unless the processor multiplies bf16. A pair is two numbers, rounded to the nearest bf16, in the
+  // place of one float. The last of an odd number is paired with 0. As `multiply`, where a and b hold pairs of
+  // neighbours in depth, and the depth counts pairs.
+  void (*multiply_pairs)(const Product& product) = nullptr;
+  // to[row / 2, column] = from[row, column] and from[row + 1, column]. `to` is aligned and padded to whole vectors.
+  void (*pair_rows)(const float* from, size_t from_stride, int rows, int columns, float* to,
+                    size_t to_stride) = nullptr;
+  // to[row, column / 2] = from[row, column] and from[row, column + 1], in any alignment.
+  void (*pair_columns)(const float* from, size_t from_stride, int rows, int columns, float* to,
+                       size_t to_stride) = nullptr;
+
   // Rounds up to whole vectors.
   int Pad(int count) const { return (count + lanes - 1) / lanes * lanes; }
 };

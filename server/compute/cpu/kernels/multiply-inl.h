@@ -24,7 +24,12 @@ HWY_INLINE float* Opaque(float* pointer) {
   return pointer;
 }
 
-template <int kRows, int kVectors>
+// What a product's factors are.
+struct OfFloats {
+  static HWY_INLINE Vector MulAdd(Vector a, Vector b, Vector sum) { return hn::MulAdd(a, b, sum); }
+};
+
+template <typename Factors, int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product& product, const float* a, const float* b, float* c) {
   const size_t a_row_stride = product.a_row_stride;
   const size_t a_depth_stride = product.a_depth_stride;
@@ -53,7 +58,7 @@ HWY_INLINE void MultiplyTile(const Product& product, const float* a, const float
     for (int vector = 0; vector < kVectors; ++vector) {
       const Vector right = hn::Load(kFloats, b + vector * kLanes);
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) sums[row][vector] = hn::MulAdd(left[row], right, sums[row][vector]);
+      for (int row = 0; row < kRows; ++row) sums[row][vector] = Factors::MulAdd(left[row], right, sums[row][vector]);
     }
   }
 #pragma GCC unroll 8
@@ -66,27 +71,28 @@ HWY_INLINE void MultiplyTile(const Product& product, const float* a, const float
 
 // Covers the rows from `row` on with tiles of kRows and lower. A low tile has too few sums to hide the latency of a
 // multiply-add, so the last two tiles share what is left.
-template <int kRows, int kVectors>
+template <typename Factors, int kRows, int kVectors>
 HWY_NOINLINE void MultiplyRows(const Product& product, int row, int column) {
   const float* a = product.a + row * product.a_row_stride;
   float* c = product.c + row * product.c_stride + column;
   int rest = product.rows - row;
   // NOLINTNEXTLINE(misc-redundant-expression): it is so only where kRows is 1.
   for (; rest == kRows || rest >= 2 * kRows - 1; rest -= kRows) {
-    MultiplyTile<kRows, kVectors>(product, a, product.b + column, c);
+    MultiplyTile<Factors, kRows, kVectors>(product, a, product.b + column, c);
     a += kRows * product.a_row_stride;
     c += kRows * product.c_stride;
   }
   if constexpr (kRows > 1) {
-    if (rest > 0) MultiplyRows<kRows - 1, kVectors>(product, product.rows - rest, column);
+    if (rest > 0) MultiplyRows<Factors, kRows - 1, kVectors>(product, product.rows - rest, column);
   }
 }
 
-inline void Multiply(const Product& product) {
+template <typename Factors>
+void Multiply(const Product& product) {
   const int vectors = product.columns / kLanes;
-  if (vectors == kPanelVectors) return MultiplyRows<kTileRows, kPanelVectors>(product, 0, 0);
-  if (vectors >= 2) MultiplyRows<4, 2>(product, 0, 0);
-  if (vectors % 2 == 1) MultiplyRows<8, 1>(product, 0, product.columns - kLanes);
+  if (vectors == kPanelVectors) return MultiplyRows<Factors, kTileRows, kPanelVectors>(product, 0, 0);
+  if (vectors >= 2) MultiplyRows<Factors, 4, 2>(product, 0, 0);
+  if (vectors % 2 == 1) MultiplyRows<Factors, 8, 1>(product, 0, product.columns - kLanes);
 }
 
 inline void Transpose(const float* HWY_RESTRICT from, size_t from_stride, int rows, int columns, float* HWY_RESTRICT to,

@@ -32,6 +32,9 @@ struct PackedMatrix {
   int depth = 0;
   int columns = 0;  // whole vectors
   int panel_width = 0;
+  // Whether products round their factors to bf16. Multiply then reads each panel as Kernels::pair_rows leaves it, in
+  // the first half of its place; a gradient is in floats all the same.
+  bool bf16 = false;
   size_t row_stride = 0;  // if not 0, the matrix is not packed: it is row-major as a whole
 
   size_t size() const { return static_cast<size_t>(depth) * columns; }

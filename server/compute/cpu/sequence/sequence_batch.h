@@ -19,7 +19,7 @@ struct Sequence {
 // Every buffer has one row for each step of each sequence, in order of time and with no padding. The sequences are
 // sorted longest first, so those still running at a step are the first of those at the step before. The states that
 // they start from lie in front, as step -1.
-class SequenceBatch {
+class alignas(128) SequenceBatch {
  public:
   // For up to `sequences` with `steps` in all. Only a batch made for `training` can go backward.
   SequenceBatch(const PackedModel& model, int sequences, int steps, bool training);

@@ -17,8 +17,8 @@ constexpr size_t kMostInBatch = 192;
 constexpr double kReadingSteps = 32;
 constexpr double kUpdateFlops = 200;
 
-int LstmThreads(const Network& network, double steps, bool training) {
-  return ThreadsThatPay((training ? 3 : 1) * RecurrentFlops(network) * (steps + kReadingSteps));
+Nanos LstmTime(const Network& network, double steps, bool training) {
+  return TimeOfFlops((training ? 3 : 1) * RecurrentFlops(network) * (steps + kReadingSteps));
 }
 
 }  // namespace
@@ -33,15 +33,7 @@ SequenceRunner::SequenceRunner(const Optimizer& optimizer, PackedModel& model, S
       lstm_(model, embedding, team),
       head_(model, output_table),
       gradient_(model.size()),
-      squares_(model.panels()) {}
-
-int SequenceRunner::Threads(const BackendOptions& options) {
-  const double sequences = std::min<size_t>(std::max(options.max_rows, options.max_windows), kMostInBatch);
-  const Network& network = options.network;
-  const int scored = network.loss == Loss::kSampledSoftmax ? kMaxCandidates : 0;
-  return std::max(LstmThreads(network, sequences * options.window, /*training=*/true),
-                  ThreadsThatPay(3 * sequences * HeadFlops(network, scored)));
-}
+      squares_(model.strips()) {}
 
 template <typename Item>
 void SequenceRunner::Begin(const std::vector<Item>& items, std::span<const int32_t> drawn, bool training) {
@@ -74,12 +66,12 @@ LstmBatch SequenceRunner::BatchAt(size_t first, const StepPlan& plan, bool train
           .features = (training ? plan.window_features : plan.row_features).data(),
           .tokens = (training ? plan.window_tokens : plan.row_tokens).data(),
           .training = training,
-          .threads = std::min(team_.size(), LstmThreads(model_.network(), steps, training))};
+          .threads = team_.ThreadsFor(LstmTime(model_.network(), steps, training))};
 }
 
 int SequenceRunner::HeadThreads(const LstmBatch& batch) const {
   const double passes = (batch.training ? 3.0 : 1.0) * static_cast<double>(batch.sequences.size());
-  return std::min(team_.size(), ThreadsThatPay(passes * HeadFlops(model_.network(), head_.scored())));
+  return team_.ThreadsFor(TimeOfFlops(passes * HeadFlops(model_.network(), head_.scored())));
 }
 
 void SequenceRunner::HeadForward(const LstmBatch& batch, int begin, int end, std::span<const int32_t> next,
@@ -149,7 +141,7 @@ void SequenceRunner::Backpropagate(const StepPlan& plan, const LstmBatch& batch,
 
 void SequenceRunner::Update(const StepPlan& plan, StepOutput& output) {
   const size_t weights = model_.size() + embedding_.size() + output_table_.size();
-  const int threads = std::min(team_.size(), ThreadsThatPay(kUpdateFlops * static_cast<double>(weights)));
+  const int threads = team_.ThreadsFor(TimeOfFlops(kUpdateFlops * static_cast<double>(weights)));
   team_.Run(threads, true, [&](int thread) {
     model_.SquareGradient(gradient_.at(0), {thread, threads}, squares_.data());
     for (SparseTable* table : {&embedding_, &output_table_}) table->SquareGradient({thread, threads});
@@ -160,7 +152,7 @@ void SequenceRunner::Update(const StepPlan& plan, StepOutput& output) {
 
   const UpdateRule rule = model_.BeginUpdate(optimizer_, plan.learning_rate, plan.averaging, std::sqrt(squares));
   for (SparseTable* table : {&embedding_, &output_table_}) table->BeginUpdate();
-  team_.Run(threads, false, [&](int thread) {
+  team_.Run(threads, true, [&](int thread) {
     for (SparseTable* table : {&embedding_, &output_table_}) table->Update(rule, {thread, threads});
     model_.UpdateDense(rule, gradient_.at(0), {thread, threads});
   });

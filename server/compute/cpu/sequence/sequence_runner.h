@@ -19,9 +19,6 @@ class SequenceRunner {
   SequenceRunner(const Optimizer& optimizer, PackedModel& model, SparseTable& embedding, SparseTable& output_table,
                  ThreadTeam& team);
 
-  // How many threads the largest plan can use.
-  static int Threads(const BackendOptions& options);
-
   // Sets `outputs` to the rows'.
   void Predict(const StepPlan& plan, std::vector<float>& outputs);
   // Sets the loss, the norm and `updated`, and `window_outputs` to those that the plan asks for.

@@ -1,39 +1,51 @@
 #include "compute/cpu/step/predictor.h"
 
 #include <algorithm>
+#include <array>
 
 namespace tidemill::cpu {
 namespace {
 
 // Enough to reuse each weight many times, and few enough that the activations stay in cache.
-constexpr int kBatchRuns = 48;
+constexpr int kBatchRuns = 48, kBatchRows = 4 * kBatchRuns;
 
 }  // namespace
 
 Predictor::Predictor(const BackendOptions& options, const PackedModel& model, SlotStore& slots, ThreadTeam& team)
     : model_(model), slots_(slots), team_(team), next_row_(options.max_rows), run_of_(options.max_rows) {
   runs_.reserve(options.max_rows);
-  for (int i = 0; i < std::min(team.size(), Threads(options.network, options.max_rows)); ++i) {
-    batches_.emplace_back(model, std::min(kBatchRuns, options.max_rows), options.max_rows, /*training=*/false);
-  }
-}
-
-int Predictor::Threads(const Network& network, size_t rows) {
-  return ThreadsThatPay(network.step_flops() * static_cast<double>(rows));
+  first_runs_.reserve(team.size() + 1);
 }
 
 void Predictor::Predict(const StepPlan& plan, float* outputs) {
   if (plan.rows.empty()) return;
   FindRuns(plan);
-  const int runs = static_cast<int>(runs_.size());
-  const int threads = std::min({static_cast<int>(batches_.size()), Threads(model_.network(), plan.rows.size()), runs});
-  team_.Run(threads, !plan.windows.empty(), [&](int thread) {
-    const Share share{thread, threads};
-    for (int first = share.Begin(runs); first < share.End(runs); first += kBatchRuns) {
-      const int count = std::min(kBatchRuns, share.End(runs) - first);
-      PredictRuns(plan, std::span(runs_).subspan(first, count), batches_[thread], outputs);
+  const int rows = static_cast<int>(plan.rows.size()), most_rows = static_cast<int>(next_row_.size());
+  const int threads =
+      std::min(team_.ThreadsFor(TimeOfFlops(model_.network().step_flops() * rows)), static_cast<int>(runs_.size()));
+  while (std::ssize(batches_) < threads) {
+    batches_.emplace_back(model_, std::min(kBatchRuns, most_rows), std::min(kBatchRows, most_rows),
+                          /*training=*/false);
+  }
+  ShareRuns(rows, threads);
+  team_.Run(threads, true, [&](int thread) {
+    const int first = first_runs_[thread], count = first_runs_[thread + 1] - first;
+    const int batches = (count + kBatchRuns - 1) / kBatchRuns;
+    for (Share batch{0, batches}; batch.index < batches; ++batch.index) {
+      std::span<Sequence> runs(runs_.begin() + first + batch.Begin(count), runs_.begin() + first + batch.End(count));
+      while (!runs.empty()) runs = runs.first(Advance(plan, runs, batches_[thread], outputs));
     }
   });
+}
+
+void Predictor::ShareRuns(int rows, int threads) {
+  first_runs_.assign(1, 0);
+  int run = 0;
+  for (int thread = 1, shared = 0; thread < threads; ++thread) {
+    for (const int end = Share{thread, threads}.Begin(rows); shared < end;) shared += runs_[run++].length;
+    first_runs_.push_back(run);
+  }
+  first_runs_.push_back(static_cast<int>(runs_.size()));
 }
 
 void Predictor::FindRuns(const StepPlan& plan) {
@@ -51,16 +63,20 @@ void Predictor::FindRuns(const StepPlan& plan) {
   }
 }
 
-void Predictor::PredictRuns(const StepPlan& plan, std::span<const Sequence> runs, SequenceBatch& batch,
-                            float* outputs) {
+size_t Predictor::Advance(const StepPlan& plan, std::span<Sequence> runs, SequenceBatch& batch, float* outputs) {
   const Network& network = model_.network();
-  batch.Begin(runs);
-  for (const Sequence& run : runs) slots_.Prefetch(plan.rows[run.id].from);
-  for (int i = 0; i < runs.size(); ++i) {
-    const Sequence run = batch.sequences()[i];
-    batch.SetStart(i, slots_.Read(plan.rows[run.id].from));
-    size_t row = run.id;
-    for (int step = 0; step < run.length; ++step, row = next_row_[row]) {
+  const int count = static_cast<int>(runs.size());
+  std::array<Sequence, kBatchRuns> pieces;  // the id is the place in `runs`
+  for (int i = 0; i < count; ++i) {
+    pieces[i] = {i, std::min(runs[i].length, kBatchRows / count)};
+    slots_.Prefetch(plan.rows[runs[i].id].from);
+  }
+  batch.Begin(std::span(pieces).first(count));
+  for (int i = 0; i < count; ++i) {
+    const Sequence piece = batch.sequences()[i];
+    size_t row = runs[piece.id].id;
+    batch.SetStart(i, slots_.Read(plan.rows[row].from));
+    for (int step = 0; step < piece.length; ++step, row = next_row_[row]) {
       if (plan.rows[row].to != plan.rows[row].from) slots_.Prefetch(plan.rows[row].to);
       batch.SetInput(batch.Row(i, step), plan.row_features.data() + row * network.features,
                      plan.row_tokens.data() + row * network.tokens);
@@ -69,14 +85,18 @@ void Predictor::PredictRuns(const StepPlan& plan, std::span<const Sequence> runs
 
   batch.Forward(model_.averaged());
 
-  for (int i = 0; i < runs.size(); ++i) {
-    const Sequence run = batch.sequences()[i];
-    size_t row = run.id;
-    for (int step = 0; step < run.length; ++step, row = next_row_[row]) {
-      batch.GetState(batch.Row(i, step), slots_.Writable(plan.rows[row].to));
+  for (int i = 0; i < count; ++i) {
+    const Sequence piece = batch.sequences()[i];
+    Sequence& run = runs[piece.id];
+    for (int step = 0; step < piece.length; ++step, run.id = next_row_[run.id], --run.length) {
+      const size_t row = run.id;
+      const int32_t to = plan.rows[row].to;
+      const bool overwritten = step + 1 < piece.length && plan.rows[next_row_[row]].to == to;
+      if (!overwritten) batch.GetState(batch.Row(i, step), slots_.Writable(to));
       std::copy_n(batch.Outputs(batch.Row(i, step)), network.outputs, outputs + row * network.outputs);
     }
   }
+  return count - std::ranges::remove(runs, 0, &Sequence::length).size();
 }
 
 }  // namespace tidemill::cpu

@@ -17,21 +17,23 @@ class Predictor {
  public:
   Predictor(const BackendOptions& options, const PackedModel& model, SlotStore& slots, ThreadTeam& team);
 
-  // How many threads that many rows can use.
-  static int Threads(const Network& network, size_t rows);
-
   // `outputs` is [rows, outputs].
   void Predict(const StepPlan& plan, float* outputs);
 
  private:
   void FindRuns(const StepPlan& plan);
-  void PredictRuns(const StepPlan& plan, std::span<const Sequence> runs, SequenceBatch& batch, float* outputs);
+  // Gives the threads about as many rows each.
+  void ShareRuns(int rows, int threads);
+  // Takes as many steps of each run as the batch has room for. Moves what is left of them to the front, and returns how
+  // many runs that is.
+  size_t Advance(const StepPlan& plan, std::span<Sequence> runs, SequenceBatch& batch, float* outputs);
 
   const PackedModel& model_;
   SlotStore& slots_;
-  std::vector<SequenceBatch> batches_;  // one for each thread
+  std::vector<SequenceBatch> batches_;  // one for each thread that has been needed
   ThreadTeam& team_;
   std::vector<Sequence> runs_;     // the id is the first row
+  std::vector<int> first_runs_;    // by thread, and then the end
   std::vector<int32_t> next_row_;  // by row: the one that continues its run
   std::vector<int32_t> run_of_;    // by row
 };

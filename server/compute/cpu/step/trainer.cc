@@ -12,6 +12,11 @@ namespace {
 constexpr int kMostInGroup = 24;
 constexpr int kLeastInGroup = 3;
 
+// Up to so many weights, they stay in a core's second-level cache with their gradient, so that small groups are as fast
+// as large ones. A group must still fill a tile of a product, and have enough steps to be worth a gradient of its own.
+constexpr size_t kSmallNetwork = 48'000;
+constexpr int kWindowsInSmallGroup = 4, kStepsInSmallGroup = 128;
+
 }  // namespace
 
 Trainer::Trainer(const BackendOptions& options, PackedModel& model, const SlotStore& slots, ThreadTeam& team)
@@ -19,50 +24,44 @@ Trainer::Trainer(const BackendOptions& options, PackedModel& model, const SlotSt
       model_(model),
       slots_(slots),
       team_(team),
+      small_(model.size() <= kSmallNetwork),
+      most_in_group_(small_ ? std::clamp(kStepsInSmallGroup / options.window, kWindowsInSmallGroup, kMostInGroup)
+                            : kMostInGroup),
       gradient_(model.size()),
-      squares_(model.panels()),
+      squares_(model.strips()),
       token_places_(options.network.vocabulary, -1) {
-  const int windows = std::min(kMostInGroup, options.max_windows);
-  for (int i = 0; i < std::min(team.size(), GroupCount(options.max_windows)); ++i) {
-    groups_.push_back({SequenceBatch(model, windows, windows * options.window, /*training=*/true)});
-  }
   const Network& network = options.network;
   const size_t uses = static_cast<size_t>(options.max_windows) * options.window * network.tokens;
   tokens_.reserve(std::min<size_t>(uses, network.vocabulary));
   embedding_gradient_.reserve(tokens_.capacity() * network.embedding);
 }
 
-int Trainer::Threads(const BackendOptions& options, size_t windows) {
-  return ThreadsThatPay(3 * options.network.step_flops() * options.window * static_cast<double>(windows));
-}
-
 int Trainer::GroupCount(int windows) const {
-  const int groups = (windows + kMostInGroup - 1) / kMostInGroup;
-  const bool shared = Threads(options_, windows) > 1 && windows >= 2 * kLeastInGroup;
-  return shared ? groups + groups % 2 : groups;
+  const int groups = (windows + most_in_group_ - 1) / most_in_group_;
+  // An even number keeps two threads busy to the end.
+  return groups > 1 || (!small_ && windows >= 2 * kLeastInGroup) ? groups + groups % 2 : groups;
 }
 
 void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& output) {
-  const int groups = GroupCount(static_cast<int>(plan.windows.size()));
-  const int threads = std::min(team_.size(), Threads(options_, plan.windows.size()));
+  const int windows = static_cast<int>(plan.windows.size());
+  const int groups = GroupCount(windows);
+  int threads = team_.ThreadsFor(TimeOfFlops(3 * options_.network.step_flops() * options_.window * windows));
+  threads = std::min(threads, small_ ? groups : std::max(groups, model_.recurrent(0).forward.panels()));
+  while (std::ssize(groups_) < std::min(threads, groups)) {
+    const int most = std::min(most_in_group_, options_.max_windows);
+    groups_.push_back({SequenceBatch(model_, most, most * options_.window, /*training=*/true),
+                       AlignedFloats(small_ ? model_.size() : 0)});
+  }
   for (const int32_t token : tokens_) token_places_[token] = -1;
   tokens_.clear();
   embedding_gradient_.clear();
 
   double loss = 0;
   for (int first = 0; first < groups; first += threads) {
-    const int count = std::min(threads, groups - first);
-    team_.Run(count, true, [&](int i) { Backpropagate(plan, {first + i, groups}, groups_[i], window_outputs); });
-    team_.Run(threads, true, [&](int thread) {
-      for (int i = 0; i < count; ++i) {
-        groups_[i].batch.WeightGradient({thread, threads}, first + i == 0 ? Write::kReplace : Write::kAdd,
-                                        gradient_.at(0));
-      }
-      if (first + count == groups) model_.SquareGradient(gradient_.at(0), {thread, threads}, squares_.data());
-    });
-    for (int i = 0; i < count; ++i) {
-      loss += groups_[i].loss;
-      if (options_.network.tokens > 0) AddEmbeddingGradient(plan, groups_[i].batch);
+    RunGroups(plan, {first, groups}, threads, window_outputs);
+    for (const Group& group : std::span(groups_).first(std::min(threads, groups - first))) {
+      loss += group.loss;
+      if (options_.network.tokens > 0) AddEmbeddingGradient(plan, group.batch);
     }
   }
 
@@ -75,13 +74,41 @@ void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& out
 
   const UpdateRule rule =
       model_.BeginUpdate(options_.optimizer, plan.learning_rate, plan.averaging, std::sqrt(squares));
-  team_.Run(threads, false, [&](int thread) {
+  team_.Run(threads, true, [&](int thread) {
     const Share share{thread, threads};
     model_.UpdateDense(rule, gradient_.at(0), share);
     const int tokens = static_cast<int>(tokens_.size());
     for (int i = share.Begin(tokens); i < share.End(tokens); ++i) {
       model_.UpdateEmbedding(rule, tokens_[i], &embedding_gradient_[i * width]);
     }
+  });
+}
+
+void Trainer::RunGroups(const StepPlan& plan, Share first, int threads, float* window_outputs) {
+  const int count = std::min(threads, first.count - first.index);
+  const bool last = first.index + count == first.count;
+  float* const sum = gradient_.at(0);
+  team_.Run(count, true, [&](int i) {
+    Group& group = groups_[i];
+    Backpropagate(plan, {first.index + i, first.count}, group, window_outputs);
+    if (small_) group.batch.WeightGradient({}, Write::kReplace, first.index + i == 0 ? sum : group.gradient.at(0));
+  });
+  if (!small_) {
+    team_.Run(threads, true, [&](int thread) {
+      for (int i = 0; i < count; ++i) {
+        groups_[i].batch.WeightGradient({thread, threads}, first.index + i == 0 ? Write::kReplace : Write::kAdd, sum);
+      }
+    });
+    if (!last) return;
+  }
+  const Kernels& kernels = model_.kernels();
+  team_.Run(threads, true, [&](int thread) {
+    model_.ForEachStrip({thread, threads}, [&](const Strip& strip) {
+      for (int i = first.index == 0 ? 1 : 0; small_ && i < count; ++i) {
+        kernels.add_scaled(groups_[i].gradient.at(strip.start), 1, strip.size, sum + strip.start);
+      }
+      if (last) squares_[strip.index] = kernels.sum_of_squares(sum + strip.start, strip.size);
+    });
   });
 }
 

@@ -13,15 +13,14 @@ namespace tidemill::cpu {
 
 // Runs the windows of a plan and the update.
 //
-// The windows are cut into groups by their number alone. Each thread takes a group forward and back; then each adds
-// those groups, in order, to its own share of the gradient's columns. So every sum is taken in one order however many
-// threads there are, and no thread needs a gradient of its own.
+// The windows are cut into groups by their number alone, and the groups' gradients are summed in order, so no sum
+// depends on how many threads there are. Each thread takes a group forward and back. What then passes between cores is
+// whatever is smaller. With a small network, each thread works out its group's whole gradient, and then sums a share of
+// all of them. With a large one, each reads all the groups' activations and works out a share of the gradient's
+// columns.
 class Trainer {
  public:
   Trainer(const BackendOptions& options, PackedModel& model, const SlotStore& slots, ThreadTeam& team);
-
-  // How many threads that many full windows can use.
-  static int Threads(const BackendOptions& options, size_t windows);
 
   // Sets the loss, the norm and `updated`. `window_outputs` may be null.
   void Train(const StepPlan& plan, float* window_outputs, StepOutput& output);
@@ -29,10 +28,13 @@ class Trainer {
  private:
   struct Group {
     SequenceBatch batch;
+    AlignedFloats gradient;  // with a small network
     double loss = 0;
   };
 
   int GroupCount(int windows) const;
+  // Adds the groups from `first` on to the gradient, one for each thread.
+  void RunGroups(const StepPlan& plan, Share first, int threads, float* window_outputs);
   void Backpropagate(const StepPlan& plan, Share windows, Group& group, float* window_outputs);
   void AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch);
 
@@ -40,10 +42,12 @@ class Trainer {
   PackedModel& model_;
   const SlotStore& slots_;
   ThreadTeam& team_;
-  std::vector<Group> groups_;  // one for each thread
+  bool small_;
+  int most_in_group_;
+  std::vector<Group> groups_;  // one for each thread that has been needed
 
   AlignedFloats gradient_;
-  std::vector<float> squares_;             // of the gradient, by panel
+  std::vector<float> squares_;             // of the gradient, by strip
   std::vector<int32_t> tokens_;            // those that this step's windows use
   std::vector<int32_t> token_places_;      // by token: its place in tokens_, or -1
   std::vector<float> embedding_gradient_;  // [tokens_, embedding]
