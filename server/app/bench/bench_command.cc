@@ -46,6 +46,11 @@ std::string Line(const Timing& timing, double peak_gflops) {
   return line;
 }
 
+Precision PrecisionOf(const BenchArgs& args, Precision otherwise) {
+  if (args.precision.empty()) return otherwise;
+  return args.precision == "bf16" ? Precision::kBf16 : args.precision == "tf32" ? Precision::kTf32 : Precision::kFp32;
+}
+
 absl::Status BenchShape(const BenchArgs& args) {
   if (args.rows < 0) return absl::InvalidArgumentError("--rows cannot be negative");
   if (args.batch == 0 && args.rows == 0) return absl::InvalidArgumentError("--batch and --rows cannot both be 0");
@@ -56,7 +61,8 @@ absl::Status BenchShape(const BenchArgs& args) {
                                .window = args.window,
                                .max_rows = std::max(args.rows, 1),
                                .max_windows = args.batch,
-                               .threads = args.threads.value_or(0)};
+                               .threads = args.threads.value_or(0),
+                               .precision = PrecisionOf(args, Precision::kFp32)};
   TIDEMILL_ASSIGN_OR_RETURN(const OpenedBackend opened, OpenBackend(args.backend, options));
   if (!opened.note.empty()) fmt::print(stderr, "{}\n", opened.note);
   TIDEMILL_ASSIGN_OR_RETURN(const Timing timing, Time(*opened.backend, options, args.steps, args.rows, 0));
@@ -69,6 +75,7 @@ absl::Status BenchModel(const BenchArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const ModelConfig model, ChooseModel(config, args.model));
   BackendOptions options = BackendOptionsFor(model.learner);
   options.threads = args.threads.value_or(options.threads);
+  options.precision = PrecisionOf(args, options.precision);
   const bool sequences = options.network.sequences();
   if (sequences) {
     options.window = std::min(options.window, kTimedSequenceSteps);

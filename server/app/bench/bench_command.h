@@ -22,6 +22,7 @@ struct BenchArgs {
   std::string backend = "auto";
 
   std::optional<int> threads;  // by default the model's, or chosen by the size of the network
+  std::string precision;       // "fp32", "tf32" or "bf16"; by default the model's, or fp32
   int steps = 200;
   bool json = false;
 };

@@ -78,6 +78,9 @@ void AddBench(CommandLine& line) {
   command.add_option("--rows", args.rows, "Devices that each step also answers")->excludes(config);
   command.add_option("--backend", args.backend, "auto, cpu, cuda, cuda:N or reference")->excludes(config);
   command.add_option("--threads", args.threads, "The most CPU threads to use; 0 chooses by the size of the network");
+  command
+      .add_option("--precision", args.precision, "Of the factors of matrix products (default: the model's, or fp32)")
+      ->check(CLI::IsMember({"fp32", "tf32", "bf16"}));
   command.add_option("--steps", args.steps, "Steps to time, after a warm-up")->check(CLI::Range(1, 10'000'000));
   command.add_flag("--json", args.json, "Print one line of JSON");
 }

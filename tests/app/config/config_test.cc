@@ -151,6 +151,7 @@ TEST(Config, PutsEveryKeyInItsPlace) {
     horizon = 4
     backend = "cpu"
     threads = 2
+    precision = "bf16"
     max_devices = 5
     blend = false
     coverage = 0.8
@@ -209,6 +210,7 @@ TEST(Config, PutsEveryKeyInItsPlace) {
   EXPECT_EQ(tuple(z.schema.model, z.schema.targets.at(0), z.schema.horizon, z.backend, z.threads, z.max_devices,
                   z.blend, z.coverage, z.alert_threshold),
             tuple("z", "b", 4, "cpu", 2, 5, false, 0.8, 1));
+  EXPECT_EQ(z.precision, Precision::kBf16);
   EXPECT_EQ(tuple(batch.max_size, batch.max_delay, batch.max_queued), tuple(6, 7 * kMillisecond, 8));
   EXPECT_EQ(tuple(z.network.hidden, z.network.layers, z.network.vocabulary, z.network.embedding), tuple(9, 2, 10, 11));
   EXPECT_EQ(tuple(output.topic, output.alert_topic, output.qos), tuple("o/{device}", "alerts", 1));
