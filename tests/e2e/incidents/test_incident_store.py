@@ -216,7 +216,7 @@ def test_python_lists_and_acts(serve, plant):
     with python.Client(service.grpc) as client:
         assert len({each.id for each in client.incidents(kind="limit")}) == 1003
         assert len(client.incidents(state="resolved", count=1001)) == 1001
-        [seen] = client.incidents(devices="b7", since="2023-01-01", until=datetime.now(UTC))
+        [seen] = client.incidents(pattern="b7", since="2023-01-01", until=datetime.now(UTC))
         assert (seen.state, seen.value, seen.lower, seen.acknowledged.by) == ("open", HOT, None, "ann")
         assert seen.time == datetime(2023, 11, 14, 22, 14, 20, tzinfo=UTC)
         [other] = client.incidents(state="open", unacknowledged=True, kind="limit")

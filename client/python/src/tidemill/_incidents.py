@@ -93,7 +93,7 @@ class IncidentCalls:
         self,
         *,
         id: str | None = None,
-        devices: str | None = None,
+        pattern: str | None = None,
         state: Literal["open", "resolved"] | None = None,
         kind: str | None = None,
         unacknowledged: bool = False,
@@ -104,7 +104,7 @@ class IncidentCalls:
         """The stored incidents that match, the latest first.
 
         Args:
-            devices: A pattern of names, as in `silence`.
+            pattern: Only those of the devices whose names match it, as in `silence`.
             since: With `until`, bounds the incidents' `time`. Both take what `send` takes for a time.
             count: The most to give. By default all.
         """
@@ -115,7 +115,7 @@ class IncidentCalls:
         query = {
             "model": self._model,
             "id": id,
-            "devices": devices,
+            "devices": pattern,
             "state": state and f"INCIDENT_STATE_{state.upper()}",
             "kind": kind,
             "unacknowledged_only": unacknowledged,
@@ -136,7 +136,7 @@ class IncidentCalls:
         return self._remark_on("AcknowledgeIncident", incident, by, note)
 
     def mark_false(self, incident: Incident | str, *, by: str = "", note: str = "") -> Incident:
-        """Resolves an incident as a false alarm, and makes its like less likely for its device."""
+        """Resolves an incident as a false alarm, and makes similar ones less likely for its device."""
         return self._remark_on("MarkIncidentFalse", incident, by, note)
 
     def _remark_on(self, method: str, incident: Incident | str, by: str, note: str) -> Incident:
