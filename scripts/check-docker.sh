@@ -21,7 +21,7 @@ buildah bud -f docker/Dockerfile --target "$target" -t "tidemill:$target" --laye
 buildah images "tidemill:$target"
 
 service=$(buildah from "localhost/tidemill:$target")
-check_main_job "$service"
+check_main_job --env LIBPQ=1 "$service"
 if [[ $target == cuda ]]; then
   # Without a driver the service does not load the module, so the linker is asked instead.
   unresolved=$(buildah run "$service" sh -c 'ldd -r /usr/lib/tidemill/libtidemill_cuda.so /opt/nvidia/lib/* 2>&1')

@@ -49,6 +49,7 @@ tidemill --version
 tidemill simulate --server "$grpc" --devices 10 --rate 2000 --seconds 5
 [[ $(tidemill predict --server "$grpc" --device sim-3 --json) == *'"forecast":{"a":{"value":['* ]] || fail "no forecast"
 [[ $(get /static/chart.min.js) == *Chart.js* ]] || fail "no console"
+[[ $(get /api/v1/models/m/devices/sim-3/forecast) == *'"forecast":{"a":{"value":['* ]] || fail "no HTTP API"
 [[ ${CLIENT:-} ]] && { "$CLIENT" "$grpc" || fail "the C++ client failed"; }
 stop
 
@@ -57,4 +58,10 @@ metrics=$(get /metrics)
 grep -E '^tidemill_samples_total.*"accepted"} 1000[01]$' <<<"$metrics" || fail "samples were lost"
 grep -E '^tidemill_error_ratio.* 0\.[0-4]' <<<"$metrics" || fail "the model does not halve the last value's error"
 stop
+
+# The package only recommends libpq, which is loaded when a sink needs it.
+if [[ ${LIBPQ:-} ]]; then
+  printf '[sinks.db]\ntype = "postgres"\nurl = "postgresql://127.0.0.1/none"\n' >>tidemill.toml
+  tidemill check --offline --config tidemill.toml || fail "no libpq"
+fi
 echo "main job: passed"
