@@ -9,6 +9,7 @@ namespace {
 
 // Even, so that no pair of bf16 lies in two strips; and transposed, they fill a cache line.
 constexpr int kStripRows = kLineFloats;
+constexpr size_t kSmallNetwork = 48'000;  // weights
 
 int StripsInPanel(const PackedMatrix& matrix) { return (matrix.depth + kStripRows - 1) / kStripRows; }
 
@@ -60,7 +61,8 @@ PackedModel::PackedModel(const Network& network, const Kernels& kernels, Precisi
   if (network.outputs > 0) place_dense(layout.head_weight, layout.head_bias);
 
   for (AlignedFloats* buffer : {&weights_, &averaged_, &first_moment_, &second_moment_}) *buffer = AlignedFloats(size_);
-  transposed_ = AlignedFloats(transposed_size_);
+  small_ = !network.sequences() && size_ <= kSmallNetwork;
+  transposed_ = AlignedFloats(small_ ? 0 : transposed_size_);
   for (AlignedFloats* buffer : {&paired_weights_, &paired_averaged_}) *buffer = AlignedFloats(bf16_ ? size_ : 0);
 }
 
@@ -176,20 +178,30 @@ void PackedModel::UpdateEmbedding(const UpdateRule& rule, int32_t token, const f
 }
 
 void PackedModel::Repack(const Strip& strip) {
+  if (!small_) Transpose(strip, transposed_.at(0));
+  if (!bf16_) return;
+  const PackedMatrix& matrix = strip.connection.forward;
+  const int width = matrix.Width(strip.panel);
+  const size_t start = matrix.Index(strip.first_row / 2, strip.panel * matrix.panel_width);
+  kernels_.pair_rows(weights_.at(strip.start), width, strip.rows, width, paired_weights_.at(start), width);
+  if (average_is_weights_) return;
+  kernels_.pair_rows(averaged_.at(strip.start), width, strip.rows, width, paired_averaged_.at(start), width);
+}
+
+void PackedModel::TransposeInto(float* transposed) const {
+  ForEachStrip({}, [&](const Strip& strip) { Transpose(strip, transposed); });
+}
+
+void PackedModel::Transpose(const Strip& strip, float* transposed) const {
   const PackedMatrix& from = strip.connection.forward;
   const PackedMatrix& to = strip.connection.backward;
-  const float* rows = weights_.at(strip.start);
-  int width = from.Width(strip.panel), column = strip.panel * from.panel_width;
   // The input that the strip's first row belongs to, among those that are learnt.
   const int first = strip.first_row - (from.depth - strip.connection.learnt_inputs), end = first + strip.rows;
+  if (end <= 0) return;
+  const float* rows = weights_.at(strip.start);
+  int width = from.Width(strip.panel), column = strip.panel * from.panel_width;
   alignas(64) float pairs[kStripRows * kPanelVectors * kLineFloats / 2];
   if (bf16_) {
-    const size_t start = from.Index(strip.first_row / 2, column);
-    kernels_.pair_rows(rows, width, strip.rows, width, paired_weights_.at(start), width);
-    if (!average_is_weights_) {
-      kernels_.pair_rows(averaged_.at(strip.start), width, strip.rows, width, paired_averaged_.at(start), width);
-    }
-    if (end <= 0) return;
     // Transposed, pairs of columns are pairs of rows.
     kernels_.pair_columns(rows, width, strip.rows, width, pairs, width / 2);
     rows = pairs;
@@ -198,7 +210,7 @@ void PackedModel::Repack(const Strip& strip) {
   }
   for (int input = std::max(first, 0), count = 0; input < end; input += count) {
     count = std::min(end - input, to.panel_width - input % to.panel_width);
-    kernels_.transpose(rows + (input - first) * width, width, count, width, transposed_.at(to.Index(column, input)),
+    kernels_.transpose(rows + (input - first) * width, width, count, width, transposed + to.Index(column, input),
                        to.Width(input / to.panel_width));
   }
 }

@@ -71,13 +71,19 @@ class PackedModel {
   size_t size() const { return size_; }
   int strips() const { return strips_; }
   bool bf16() const { return bf16_; }
+  // Whether it is a step network that stays in a core's second-level cache, with a gradient and a transposed copy. Each
+  // thread then makes that copy for itself, which is quicker than to fetch it from other cores.
+  bool small() const { return small_; }
+  size_t transposed_size() const { return transposed_size_; }
 
   // For Multiply.
   const float* weights() const { return (bf16_ ? paired_weights_ : weights_).at(0); }
   const float* averaged() const {
     return average_is_weights_ ? weights() : (bf16_ ? paired_averaged_ : averaged_).at(0);
   }
-  const float* transposed() const { return transposed_.at(0); }
+  const float* transposed() const { return transposed_.at(0); }  // unless small()
+  // `transposed` must have started as zeros.
+  void TransposeInto(float* transposed) const;
   const float* Embedding(size_t token) const { return &embedding_[token * network_.embedding]; }
 
  private:
@@ -85,10 +91,11 @@ class PackedModel {
   const Connection& Connect(int depth, int columns, int learnt_inputs, int direction);
   // Brings the copies that products read up to date with the weights.
   void Repack(const Strip& strip);
+  void Transpose(const Strip& strip, float* transposed) const;
 
   Network network_;
   Kernels kernels_;
-  bool bf16_;
+  bool bf16_, small_ = false;
   std::vector<Connection> connections_;
   size_t size_ = 0;
   size_t transposed_size_ = 0;

@@ -39,7 +39,8 @@ class alignas(128) SequenceBatch {
   // Aligned and padded to whole vectors. The caller replaces them by their gradient before Backward.
   float* Outputs(int row) const { return outputs_[row]; }
 
-  void Backward();
+  // `weights` is the model's, transposed.
+  void Backward(const float* weights);
   // [tokens, embedding], after Backward.
   const float* EmbeddingGradient(int row) const { return embedding_slopes_[row]; }
   // After Backward. `gradient` is laid out as the weights; different shares may run at once.
@@ -57,6 +58,7 @@ class alignas(128) SequenceBatch {
   Rows HeadInputs() const { return {layers_.back().h.first - 1, layers_.back().h.stride}; }
 
   const PackedModel& model_;
+  bool training_;
   int units_;  // hidden, padded to whole vectors
   std::vector<AlignedFloats> buffers_;
   std::vector<Layer> layers_;

@@ -9,12 +9,13 @@ namespace {
 // Enough to reuse each weight many times, and few enough that the activations stay in cache.
 constexpr int kBatchRuns = 48, kBatchRows = 4 * kBatchRuns;
 
+int Batches(std::span<const Sequence> runs) { return static_cast<int>((runs.size() + kBatchRuns - 1) / kBatchRuns); }
+
 }  // namespace
 
 Predictor::Predictor(const BackendOptions& options, const PackedModel& model, SlotStore& slots, ThreadTeam& team)
     : model_(model), slots_(slots), team_(team), next_row_(options.max_rows), run_of_(options.max_rows) {
   runs_.reserve(options.max_rows);
-  first_runs_.reserve(team.size() + 1);
 }
 
 void Predictor::Predict(const StepPlan& plan, float* outputs) {
@@ -23,29 +24,34 @@ void Predictor::Predict(const StepPlan& plan, float* outputs) {
   const int rows = static_cast<int>(plan.rows.size()), most_rows = static_cast<int>(next_row_.size());
   const int threads =
       std::min(team_.ThreadsFor(TimeOfFlops(model_.network().step_flops() * rows)), static_cast<int>(runs_.size()));
-  while (std::ssize(batches_) < threads) {
-    batches_.emplace_back(model_, std::min(kBatchRuns, most_rows), std::min(kBatchRows, most_rows),
-                          /*training=*/false);
+  while (std::ssize(workers_) < threads) {
+    workers_.emplace_back(
+        SequenceBatch(model_, std::min(kBatchRuns, most_rows), std::min(kBatchRows, most_rows), /*training=*/false));
   }
   ShareRuns(rows, threads);
   team_.Run(threads, true, [&](int thread) {
-    const int first = first_runs_[thread], count = first_runs_[thread + 1] - first;
-    const int batches = (count + kBatchRuns - 1) / kBatchRuns;
-    for (Share batch{0, batches}; batch.index < batches; ++batch.index) {
-      std::span<Sequence> runs(runs_.begin() + first + batch.Begin(count), runs_.begin() + first + batch.End(count));
-      while (!runs.empty()) runs = runs.first(Advance(plan, runs, batches_[thread], outputs));
+    for (const int owner : {thread, thread ^ 1}) {
+      if (owner == threads) break;
+      const std::span<Sequence> all = workers_[owner].runs;
+      while (const std::optional<int> task = workers_[owner].batches.Take()) {
+        // From the front, which is mostly the order of the slots in memory.
+        const size_t first = static_cast<size_t>(Batches(all) - 1 - *task) * kBatchRuns;
+        std::span<Sequence> runs = all.subspan(first, std::min<size_t>(kBatchRuns, all.size() - first));
+        while (!runs.empty()) runs = runs.first(Advance(plan, runs, workers_[thread].batch, outputs));
+      }
     }
   });
 }
 
 void Predictor::ShareRuns(int rows, int threads) {
-  first_runs_.assign(1, 0);
-  int run = 0;
-  for (int thread = 1, shared = 0; thread < threads; ++thread) {
-    for (const int end = Share{thread, threads}.Begin(rows); shared < end;) shared += runs_[run++].length;
-    first_runs_.push_back(run);
+  auto run = runs_.begin();
+  for (int thread = 0, shared = 0; thread < threads; ++thread) {
+    const auto first = run;
+    for (const int end = Share{thread, threads}.End(rows); shared < end; ++run) shared += run->length;
+    Worker& worker = workers_[thread];
+    worker.runs = {first, run};
+    worker.batches.Open(Batches(worker.runs));
   }
-  first_runs_.push_back(static_cast<int>(runs_.size()));
 }
 
 void Predictor::FindRuns(const StepPlan& plan) {

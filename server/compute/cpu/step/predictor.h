@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "compute/cpu/packed_model.h"
 #include "compute/cpu/sequence/sequence_batch.h"
 #include "compute/cpu/step/slot_store.h"
+#include "compute/cpu/step/task_list.h"
 #include "compute/cpu/thread_team.h"
 
 namespace tidemill::cpu {
@@ -21,6 +23,12 @@ class Predictor {
   void Predict(const StepPlan& plan, float* outputs);
 
  private:
+  struct Worker {
+    SequenceBatch batch;
+    std::span<Sequence> runs;  // its share of the plan's
+    TaskList batches;          // of those
+  };
+
   void FindRuns(const StepPlan& plan);
   // Gives the threads about as many rows each.
   void ShareRuns(int rows, int threads);
@@ -30,10 +38,9 @@ class Predictor {
 
   const PackedModel& model_;
   SlotStore& slots_;
-  std::vector<SequenceBatch> batches_;  // one for each thread that has been needed
+  std::deque<Worker> workers_;  // one for each thread that has been needed
   ThreadTeam& team_;
   std::vector<Sequence> runs_;     // the id is the first row
-  std::vector<int> first_runs_;    // by thread, and then the end
   std::vector<int32_t> next_row_;  // by row: the one that continues its run
   std::vector<int32_t> run_of_;    // by row
 };

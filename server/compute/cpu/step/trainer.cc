@@ -12,9 +12,8 @@ namespace {
 constexpr int kMostInGroup = 24;
 constexpr int kLeastInGroup = 3;
 
-// Up to so many weights, they stay in a core's second-level cache with their gradient, so that small groups are as fast
-// as large ones. A group must still fill a tile of a product, and have enough steps to be worth a gradient of its own.
-constexpr size_t kSmallNetwork = 48'000;
+// A small network is as fast in small groups as in large ones. A group must still fill a tile of a product, and have
+// enough steps to be worth a gradient of its own.
 constexpr int kWindowsInSmallGroup = 4, kStepsInSmallGroup = 128;
 
 }  // namespace
@@ -24,7 +23,7 @@ Trainer::Trainer(const BackendOptions& options, PackedModel& model, const SlotSt
       model_(model),
       slots_(slots),
       team_(team),
-      small_(model.size() <= kSmallNetwork),
+      small_(model.small()),
       most_in_group_(small_ ? std::clamp(kStepsInSmallGroup / options.window, kWindowsInSmallGroup, kMostInGroup)
                             : kMostInGroup),
       gradient_(model.size()),
@@ -49,8 +48,9 @@ void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& out
   threads = std::min(threads, small_ ? groups : std::max(groups, model_.recurrent(0).forward.panels()));
   while (std::ssize(groups_) < std::min(threads, groups)) {
     const int most = std::min(most_in_group_, options_.max_windows);
-    groups_.push_back({SequenceBatch(model_, most, most * options_.window, /*training=*/true),
-                       AlignedFloats(small_ ? model_.size() : 0)});
+    groups_.emplace_back(SequenceBatch(model_, most, most * options_.window, /*training=*/true), 0.0,
+                         AlignedFloats(small_ ? model_.size() : 0),
+                         AlignedFloats(small_ ? model_.transposed_size() : 0));
   }
   for (const int32_t token : tokens_) token_places_[token] = -1;
   tokens_.clear();
@@ -59,9 +59,9 @@ void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& out
   double loss = 0;
   for (int first = 0; first < groups; first += threads) {
     RunGroups(plan, {first, groups}, threads, window_outputs);
-    for (const Group& group : std::span(groups_).first(std::min(threads, groups - first))) {
-      loss += group.loss;
-      if (options_.network.tokens > 0) AddEmbeddingGradient(plan, group.batch);
+    for (int i = 0; i < std::min(threads, groups - first); ++i) {
+      loss += groups_[i].loss;
+      if (options_.network.tokens > 0) AddEmbeddingGradient(plan, groups_[i].batch);
     }
   }
 
@@ -90,8 +90,9 @@ void Trainer::RunGroups(const StepPlan& plan, Share first, int threads, float* w
   float* const sum = gradient_.at(0);
   team_.Run(count, true, [&](int i) {
     Group& group = groups_[i];
-    Backpropagate(plan, {first.index + i, first.count}, group, window_outputs);
-    if (small_) group.batch.WeightGradient({}, Write::kReplace, first.index + i == 0 ? sum : group.gradient.at(0));
+    RunForward(plan, {first.index + i, first.count}, group, window_outputs);
+    if (small_) return RunBackwardAlone({i, count}, first.index == 0);
+    group.batch.Backward(model_.transposed());
   });
   if (!small_) {
     team_.Run(threads, true, [&](int thread) {
@@ -112,7 +113,27 @@ void Trainer::RunGroups(const StepPlan& plan, Share first, int threads, float* w
   });
 }
 
-void Trainer::Backpropagate(const StepPlan& plan, Share windows, Group& group, float* window_outputs) {
+void Trainer::RunBackwardAlone(Share group, bool first_round) {
+  const int panels = model_.recurrent(0).forward.panels();
+  Group& own = groups_[group.index];
+  own.panels.Announce();
+  if (first_round) model_.TransposeInto(own.transposed.at(0));
+  own.batch.Backward(own.transposed.at(0));
+  own.panels.Open(panels);
+  for (const int owner : {group.index, group.index ^ 1}) {
+    if (owner == group.count) break;
+    Group& source = groups_[owner];
+    AlignedFloats& gradient = first_round && owner == 0 ? gradient_ : source.gradient;
+    source.panels.AwaitOpening();
+    while (const std::optional<int> panel = source.panels.Take()) {
+      // The last that an owner comes to are those that its neighbour will sum.
+      source.batch.WeightGradient({owner % 2 == 0 ? panels - 1 - *panel : *panel, panels}, Write::kReplace,
+                                  gradient.at(0));
+    }
+  }
+}
+
+void Trainer::RunForward(const StepPlan& plan, Share windows, Group& group, float* window_outputs) {
   const Network& network = options_.network;
   SequenceBatch& batch = group.batch;
   std::array<Sequence, kMostInGroup> members;
@@ -149,8 +170,6 @@ void Trainer::Backpropagate(const StepPlan& plan, Share windows, Group& group, f
     if (window_outputs != nullptr) std::fill(window_outputs + at, window_outputs + (window.id + 1) * window_size, 0.0F);
   }
   group.loss = loss;
-
-  batch.Backward();
 }
 
 void Trainer::AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch) {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "compute/backend.h"
 #include "compute/cpu/packed_model.h"
 #include "compute/cpu/sequence/sequence_batch.h"
 #include "compute/cpu/step/slot_store.h"
+#include "compute/cpu/step/task_list.h"
 #include "compute/cpu/thread_team.h"
 
 namespace tidemill::cpu {
@@ -28,14 +30,19 @@ class Trainer {
  private:
   struct Group {
     SequenceBatch batch;
-    AlignedFloats gradient;  // with a small network
     double loss = 0;
+    // With a small network.
+    AlignedFloats gradient, transposed;
+    TaskList panels;  // of its gradient
   };
 
   int GroupCount(int windows) const;
   // Adds the groups from `first` on to the gradient, one for each thread.
   void RunGroups(const StepPlan& plan, Share first, int threads, float* window_outputs);
-  void Backpropagate(const StepPlan& plan, Share windows, Group& group, float* window_outputs);
+  void RunForward(const StepPlan& plan, Share windows, Group& group, float* window_outputs);
+  // For a small network: the backward pass and the gradient of one of `groups`, and then what is left of its
+  // neighbour's.
+  void RunBackwardAlone(Share group, bool first_round);
   void AddEmbeddingGradient(const StepPlan& plan, const SequenceBatch& batch);
 
   BackendOptions options_;
@@ -44,7 +51,7 @@ class Trainer {
   ThreadTeam& team_;
   bool small_;
   int most_in_group_;
-  std::vector<Group> groups_;  // one for each thread that has been needed
+  std::deque<Group> groups_;  // one for each thread that has been needed
 
   AlignedFloats gradient_;
   std::vector<float> squares_;             // of the gradient, by strip
