@@ -13,17 +13,21 @@ find_package(CUDAToolkit 12.0 QUIET)
 set(CMAKE_MINIMUM_REQUIRED_VERSION ${required_cmake})
 find_path(CUDNN_INCLUDE_DIR cudnn_adv.h HINTS ${CUDNN_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS})
 find_library(CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${CUDNN_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR})
-if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublas
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT TARGET CUDA::cublasLt
    OR NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
   message(STATUS "No CUDA back end: it needs the CUDA toolkit (12 or later) with cuBLAS, and cuDNN 9")
   return()
 endif()
 
-# Turing, Ampere (two kinds, which Ada runs too), Orin, Hopper and Blackwell (three kinds), as far as this nvcc knows
-# them. The newest also goes in as PTX, for later cards.
+# Turing, Ampere (two kinds, which Ada runs too), Hopper and Blackwell (two kinds), as far as this nvcc knows them. The
+# newest also goes in as PTX, for later cards. 87 and 110 exist only beside Arm cores.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known_architectures)
-  foreach(architecture 75 80 86 87 90 100 110 120)
+  set(wanted_architectures 75 80 86 87 90 100 110 120)
+  if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+    list(REMOVE_ITEM wanted_architectures 87 110)
+  endif()
+  foreach(architecture ${wanted_architectures})
     if(known_architectures MATCHES "sm_${architecture}\n")
       list(APPEND architectures ${architecture}-real)
       set(newest_architecture ${architecture})

@@ -26,9 +26,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenCudaModule(const std::filesystem::p
                                                         const BackendOptions& options, const CudaOptions& cuda) {
   void* const library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the CUDA module does not load (", dlerror(),
-                     "); it needs cuDNN 9 and cuBLAS, installed or on LD_LIBRARY_PATH"));
+    return absl::FailedPreconditionError(absl::StrCat("the CUDA module does not load (", dlerror(), "); reinstall it"));
   }
   const auto open = reinterpret_cast<decltype(&TidemillOpenCuda)>(dlsym(library, "TidemillOpenCuda"));
   if (open == nullptr) {

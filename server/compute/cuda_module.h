@@ -11,7 +11,7 @@
 namespace tidemill {
 
 // The CUDA back end as it comes from its module: not yet checked against the CPU, and with nothing to fall back on.
-// Without a driver this fails at once, before cuDNN and cuBLAS are loaded.
+// Without a driver this fails at once, before the module is loaded.
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const BackendOptions& options, const CudaOptions& cuda);
 
 // Its two halves. The module is in the executable's folder, or from there in ../lib/tidemill. It stays loaded.

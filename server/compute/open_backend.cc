@@ -29,6 +29,9 @@ std::optional<int> DeviceOf(const std::string& choice) {
 absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(int device, const BackendOptions& options, const MakeGpu& make_gpu) {
   TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> gpu, make_gpu(device));
   TIDEMILL_RETURN_IF_ERROR(CheckAgainstCpu(*gpu, options));
+  if (const auto* card = dynamic_cast<const GpuBackend*>(gpu.get())) {
+    TIDEMILL_RETURN_IF_ERROR(CheckAgainstCpu(*card->MakeGpuMixer()));
+  }
   return WithFailover(std::move(gpu), options);
 }
 

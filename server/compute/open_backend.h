@@ -18,8 +18,9 @@ struct OpenedBackend {
 // Whether OpenBackend knows `choice`: "auto", "cpu", "cuda", "cuda:N" or "reference".
 absl::Status CheckBackendChoice(const std::string& choice);
 
-// A GPU must first agree with the CPU on a prediction and a training step. If it does not, or there is none, "cuda"
-// fails with the cause and "auto" gives the CPU. One that fails later hands over to the CPU (see WithFailover).
+// A GPU must first agree with the CPU on a prediction and a training step, of the network and of the mixer. If it does
+// not, or there is none, "cuda" fails with the cause and "auto" gives the CPU. One that fails later hands over to the
+// CPU (see WithFailover).
 absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options);
 
 // The same, with the GPU's back end made by `make_gpu` instead of the CUDA module.

@@ -11,6 +11,7 @@
 #include "compute/cuda/runtime/card_backend.h"
 #include "compute/cuda/runtime/runtime.h"
 #include "compute/cuda/sequence/sequence_backend.h"
+#include "compute/cuda/step/cudnn_descriptors.h"
 #include "compute/cuda/step/device_model.h"
 #include "compute/cuda/step/staging.h"
 #include "compute/guard/call_checker.h"
@@ -82,17 +83,19 @@ class StepBackend final : public CardBackend {
 
   ~StepBackend() override { Stop(); }
 
-  absl::Status Prepare(bool fused, const cudaDeviceProp& card) {
-    TIDEMILL_RETURN_IF_ERROR(Start());
+  absl::Status Prepare(bool fused, bool persistent, const cudaDeviceProp& card) {
+    // cuDNN's gradients come whole, and our own kernel is slow over a long sum that it may not cut into parts.
+    TIDEMILL_RETURN_IF_ERROR(Start(/*all_products=*/!fused));
     TIDEMILL_RETURN_IF_ERROR(GrowLanes(transfers_.back().in_bytes, transfers_.back().out_bytes));
-    TIDEMILL_ASSIGN_OR_RETURN(
-        std::unique_ptr<Engine> engine,
-        fused ? MakeFusedEngine(options(), card.multiProcessorCount, stream()) : MakeCudnnEngine(options(), stream()));
-    description_ = absl::StrCat(card.name, ", ", engine->description());
-    TIDEMILL_ASSIGN_OR_RETURN(model_, DeviceModel::Make(options(), weights(), std::move(engine), stream()));
+    TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Engine> engine,
+                              fused ? MakeFusedEngine(options(), multiplier(), card.multiProcessorCount, stream())
+                                    : MakeCudnnEngine(options(), persistent, stream()));
+    description_ = absl::StrCat(card.name, ", ", engine->description(), multiplier().description());
+    TIDEMILL_ASSIGN_OR_RETURN(model_,
+                              DeviceModel::Make(options(), weights(), multiplier(), std::move(engine), stream()));
 
     const TrainingState initial = InitialState(options().network, options().seed);
-    if (model_->engine().needs_warm_up()) {
+    if (model_->engine().needs_warm_up() || multiplier().uses_library()) {
       TIDEMILL_RETURN_IF_ERROR(weights().Load(initial));
       for (const int rows : row_buckets_) TIDEMILL_RETURN_IF_ERROR(WarmUp({rows, 0}));
       for (const int windows : window_buckets_) TIDEMILL_RETURN_IF_ERROR(WarmUp({0, windows}));
@@ -125,7 +128,8 @@ class StepBackend final : public CardBackend {
     mine.window_outputs = plan.return_window_outputs ? plan.window_targets.size() : 0;
     return Launch(
         turn, [&](void* buffer) { stager_.Stage(plan, slots_, transfer, buffer, mine.places); },
-        transfer.window_targets.offset + plan.window_targets.size() * sizeof(float), mine.graphs[index],
+        transfer.window_targets.offset + plan.window_targets.size() * sizeof(float),
+        [&] { return LaunchGraph(turn, mine.graphs[index]); },
         transfer.window_outputs.offset + mine.window_outputs * sizeof(float));
   }
 
@@ -154,7 +158,32 @@ class StepBackend final : public CardBackend {
     return CopyNow(slots, states.data(), states.size_bytes(), cudaMemcpyHostToDevice, stream());
   }
 
+  absl::Status GatherSlots(std::span<const int32_t> slots, std::span<float> states) override {
+    TIDEMILL_RETURN_IF_ERROR(checker().Slots(slots, states.size()));
+    if (slots.empty()) return absl::OkStatus();
+    const TraceRange range("tidemill: gather slots");
+    const size_t size = options().network.state_size(), most = std::max<size_t>(kGatheredFloats / size, 1);
+    TIDEMILL_RETURN_IF_ERROR(Slots(std::ranges::max(slots), size).status());
+    if (gathered_ == nullptr) {
+      TIDEMILL_RETURN_IF_ERROR(gather_memory_.Allocate(gathered_slots_, most));
+      TIDEMILL_RETURN_IF_ERROR(gather_memory_.Allocate(gathered_, most * size));
+    }
+    for (size_t first = 0; first < slots.size(); first += most) {
+      const size_t count = std::min(most, slots.size() - first);
+      TIDEMILL_CUDA_CALL(
+          cudaMemcpyAsync(gathered_slots_, &slots[first], count * sizeof(int32_t), cudaMemcpyHostToDevice, stream()));
+      TIDEMILL_CUDA_CALL(LaunchGatherSlots(slots_, gathered_slots_, static_cast<int>(count), static_cast<int>(size),
+                                           gathered_, stream()));
+      TIDEMILL_CUDA_CALL(cudaMemcpyAsync(&states[first * size], gathered_, count * size * sizeof(float),
+                                         cudaMemcpyDeviceToHost, stream()));
+    }
+    TIDEMILL_CUDA_CALL(cudaStreamSynchronize(stream()));
+    return absl::OkStatus();
+  }
+
  private:
+  static constexpr size_t kGatheredFloats = 1 << 20;
+
   // Runs a step that is all padding.
   absl::Status WarmUp(Bucket bucket) {
     const Transfer transfer(options(), bucket);
@@ -200,6 +229,11 @@ class StepBackend final : public CardBackend {
   std::unique_ptr<DeviceModel> model_;
   float* slots_ = nullptr;
   size_t slot_floats_ = 0;
+
+  // GatherSlots goes by way of these.
+  DeviceMemory gather_memory_;
+  int32_t* gathered_slots_ = nullptr;
+  float* gathered_ = nullptr;
 };
 
 absl::StatusOr<std::unique_ptr<Backend>> Open(const BackendOptions& options, const CudaOptions& cuda) {
@@ -207,10 +241,19 @@ absl::StatusOr<std::unique_ptr<Backend>> Open(const BackendOptions& options, con
   if (!options.network.sequences()) TIDEMILL_RETURN_IF_ERROR(CheckIndexRange(options));
   TIDEMILL_ASSIGN_OR_RETURN(const cudaDeviceProp card, SelectCard(cuda.device));
   TIDEMILL_ASSIGN_OR_RETURN(const bool fused, UseFusedKernels(options.network.hidden, cuda.engine, card));
-  if (options.network.sequences()) return MakeSequenceBackend(options, cuda.device, card, fused);
-  auto backend = std::make_unique<StepBackend>(options, cuda.device);
-  TIDEMILL_RETURN_IF_ERROR(backend->Prepare(fused, card));
-  return backend;
+  if (options.network.sequences()) {
+    return MakeSequenceBackend(options, cuda.device, card, fused, cuda.engine == CudaOptions::Engine::kCudnn);
+  }
+  const auto open = [&](bool persistent) -> absl::StatusOr<std::unique_ptr<Backend>> {
+    auto backend = std::make_unique<StepBackend>(options, cuda.device);
+    TIDEMILL_RETURN_IF_ERROR(backend->Prepare(fused, persistent, card));
+    return backend;
+  };
+  if (!fused && options.network.hidden <= kMostPersistentForward) {
+    // Only running and capturing it shows whether cuDNN has the persistent algorithm for this card and these sizes.
+    if (absl::StatusOr<std::unique_ptr<Backend>> backend = open(/*persistent=*/true); backend.ok()) return backend;
+  }
+  return open(/*persistent=*/false);
 }
 
 }  // namespace

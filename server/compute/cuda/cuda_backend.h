@@ -10,7 +10,8 @@ namespace tidemill {
 
 struct CudaOptions {
   // kFused refuses a network that its kernels have no room for; kAuto gives that one to cuDNN.
-  // For a sequence network, our wide kernels stand in the place of cuDNN.
+  // For a sequence network, our wide kernels stand in the place of cuDNN, and kCudnn also sends the smallest products
+  // to cuBLASLt.
   enum class Engine { kAuto, kFused, kCudnn };
   int device = 0;
   Engine engine = Engine::kAuto;

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -110,6 +111,16 @@ absl::Status CallChecker::Slots(int32_t first, size_t floats) const {
   if (first < 0) return Invalid("the first slot is ", first, "; slots count from 0");
   if (floats % state_size != 0) return Invalid(floats, " numbers are not whole states of ", state_size);
   return CheckSlotCount(first + static_cast<int64_t>(floats / state_size));
+}
+
+absl::Status CallChecker::Slots(std::span<const int32_t> slots, size_t floats) const {
+  if (floats != slots.size() * options_.network.state_size()) {
+    return Invalid(floats, " numbers are not the states of ", slots.size(), " slots");
+  }
+  if (slots.empty()) return Snapshot();
+  const auto [lowest, highest] = std::ranges::minmax(slots);
+  TIDEMILL_RETURN_IF_ERROR(Slots(lowest, floats / slots.size()));
+  return Slots(highest, floats / slots.size());
 }
 
 absl::Status CallChecker::Rows(Table table, std::span<const int32_t> rows, size_t floats) const {

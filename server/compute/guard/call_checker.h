@@ -29,6 +29,8 @@ class CallChecker {
   absl::Status Load(const TrainingState& state) const;
   // For ReadSlots and WriteSlots, given the size of their span.
   absl::Status Slots(int32_t first, size_t floats) const;
+  // For GatherSlots.
+  absl::Status Slots(std::span<const int32_t> slots, size_t floats) const;
   // For ReadRows and WriteRows, given the size of their span of values.
   absl::Status Rows(Table table, std::span<const int32_t> rows, size_t floats) const;
 

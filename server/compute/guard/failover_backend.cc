@@ -2,14 +2,16 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
 #include "compute/guard/call_checker.h"
+#include "compute/guard/guarded_mixer.h"
+#include "compute/guard/safety_copy.h"
 
 namespace tidemill {
 namespace {
@@ -52,83 +54,29 @@ struct Outstanding {
 // Of table rows: few enough to fetch at any time.
 constexpr size_t kFewFloats = 1 << 18;
 
-// The host's copy of one of a sequence network's tables: the rows that may differ from their first values.
-class TableCopy {
- public:
-  // The reserved memory costs nothing until rows arrive.
-  TableCopy(const Network& network, Table table)
-      : table_(table),
-        row_floats_(3 * static_cast<size_t>(network.table_width(table))),
-        places_(row_floats_ > 0 ? network.vocabulary : 0, kNoRow),
-        is_stale_(places_.size()) {
-    for (std::vector<int32_t>* rows : {&rows_, &stale_}) rows->reserve(places_.size());
-    values_.reserve(places_.size() * row_floats_);
-  }
-
-  size_t stale_floats() const { return stale_.size() * row_floats_; }
-
-  void MarkStale(std::span<const int32_t> rows) {
-    for (const int32_t row : rows) {
-      if (!is_stale_[row]) stale_.push_back(row);
-      is_stale_[row] = true;
-    }
-  }
-
-  // Two steps, so that a failure halfway through the weights and tables spoils none of them.
-  absl::Status FetchStale(Backend& gpu) {
-    fetched_.resize(stale_floats());
-    return gpu.ReadRows(table_, stale_, fetched_);
-  }
-  void KeepFetched() {
-    Keep(stale_, fetched_);
-    for (const int32_t row : stale_) is_stale_[row] = false;
-    stale_.clear();
-    if (fetched_.size() > kFewFloats) fetched_ = std::vector<float>();
-  }
-
-  void Keep(std::span<const int32_t> rows, std::span<const float> values) {
-    for (size_t i = 0; i < rows.size(); ++i) {
-      int32_t& place = places_[rows[i]];
-      if (place == kNoRow) {
-        place = static_cast<int32_t>(rows_.size());
-        rows_.push_back(rows[i]);
-        values_.resize(rows_.size() * row_floats_);
-      }
-      std::copy_n(&values[i * row_floats_], row_floats_, &values_[place * row_floats_]);
-    }
-  }
-
-  absl::Status WriteTo(Backend& backend) const { return backend.WriteRows(table_, rows_, values_); }
-
- private:
-  Table table_;
-  size_t row_floats_;
-  std::vector<int32_t> places_;  // by row: where it is in `rows_`
-  std::vector<bool> is_stale_;   // by row
-  std::vector<int32_t> rows_, stale_;
-  std::vector<float> values_, fetched_;
-};
-
 // Calls are checked here first, so any error from the inner back end is that back end's own.
 class FailoverBackend final : public Backend {
  public:
   FailoverBackend(std::unique_ptr<Backend> gpu, const BackendOptions& options, TrainingState state,
-                  Clock::duration interval)
+                  Clock::duration interval, std::launch fetch)
       : options_(options),
         interval_(interval),
+        fetch_(fetch),
         checker_(options),
         inner_(std::move(gpu)),
-        good_(std::move(state)),
-        incoming_(good_) {
+        card_(dynamic_cast<GpuBackend*>(inner_.get())),
+        copy_(std::in_place, options.network, std::move(state)) {
     for (Outstanding& outstanding : outstanding_) outstanding.Reserve(options);
-    if (!options.network.sequences()) return;
-    for (const Table table : {Table::kEmbedding, Table::kOutput}) tables_.emplace_back(options.network, table);
   }
 
   std::string name() const override { return inner_->name(); }
   std::string description() const override { return inner_->description() + history_; }
   bool asynchronous() const override { return inner_->asynchronous(); }
   Nanos last_copy_time() const override { return inner_->last_copy_time(); }
+
+  std::unique_ptr<Mixer> MakeMixer() const override {
+    return card_ != nullptr ? MakeGuardedMixer(card_->MakeGpuMixer(), failure_) : inner_->MakeMixer();
+  }
 
   absl::Status Submit(const StepPlan& plan) override {
     TIDEMILL_ASSIGN_OR_RETURN(const int turn, checker_.Submit(plan));
@@ -139,12 +87,8 @@ class FailoverBackend final : public Backend {
     TIDEMILL_RETURN_IF_ERROR(OnEither([&] { return inner_->Submit(plan); }));
     outstanding_[turn].running = true;
     if (on_gpu()) outstanding_[turn].plan = plan;  // while the GPU works
+    if (on_gpu()) copy_->WillTrain(plan);
     trained_ |= !plan.windows.empty();
-    if (!plan.windows.empty() && !tables_.empty()) {
-      CopyOf(Table::kEmbedding).MarkStale(plan.window_tokens);
-      CopyOf(Table::kOutput).MarkStale(plan.window_next);
-      CopyOf(Table::kOutput).MarkStale(plan.negatives);
-    }
     return absl::OkStatus();
   }
 
@@ -159,6 +103,7 @@ class FailoverBackend final : public Backend {
     }
     oldest.running = false;
     oldest_ = 1 - turn;
+    FetchWhatIsAside();
     return oldest.output;
   }
 
@@ -166,13 +111,19 @@ class FailoverBackend final : public Backend {
     TIDEMILL_RETURN_IF_ERROR(checker_.Snapshot());
     // Many rows wait for the interval, or each of the caller's copies of the dense weights would cost as much as they
     // do.
-    const bool cheap = StaleFloats() <= kFewFloats;
-    return OnEither([&] { return cheap ? SnapshotAndRemember(state) : inner_->Snapshot(state); });
+    return OnEither([&] {
+      if (!on_gpu() || copy_->fetching() || copy_->stale_floats() > kFewFloats) return inner_->Snapshot(state);
+      TIDEMILL_RETURN_IF_ERROR(RenewCopy());
+      state = copy_->state();
+      return absl::OkStatus();
+    });
   }
 
   absl::Status Load(const TrainingState& state) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Load(state));
-    Remember(state);
+    TIDEMILL_RETURN_IF_ERROR(FinishFetching(/*wait=*/true));
+    if (on_gpu()) copy_->Keep(state);
+    if (on_gpu() && copy_->stale_floats() == 0) NoteCopy();
     return OnEither([&] { return inner_->Load(state); });
   }
 
@@ -186,6 +137,11 @@ class FailoverBackend final : public Backend {
     return OnEither([&] { return inner_->WriteSlots(first, states); });
   }
 
+  absl::Status GatherSlots(std::span<const int32_t> slots, std::span<float> states) override {
+    TIDEMILL_RETURN_IF_ERROR(checker_.Slots(slots, states.size()));
+    return OnEither([&] { return inner_->GatherSlots(slots, states); });
+  }
+
   absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Rows(table, rows, values.size()));
     return OnEither([&] { return inner_->ReadRows(table, rows, values); });
@@ -193,76 +149,93 @@ class FailoverBackend final : public Backend {
 
   absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) override {
     TIDEMILL_RETURN_IF_ERROR(checker_.Rows(table, rows, values.size()));
-    if (on_gpu()) CopyOf(table).Keep(rows, values);
+    TIDEMILL_RETURN_IF_ERROR(FinishFetching(/*wait=*/true));
+    if (on_gpu()) copy_->Keep(table, rows, values);
     return OnEither([&] { return inner_->WriteRows(table, rows, values); });
   }
 
  private:
-  bool on_gpu() const { return history_.empty(); }
-  TableCopy& CopyOf(Table table) { return tables_[static_cast<int>(table)]; }
+  bool on_gpu() const { return copy_.has_value(); }
 
   // Makes `call` again on the CPU if it fails on the GPU.
   template <typename Call>
   absl::Status OnEither(Call call) {
+    if (on_gpu() && failure_->happened()) TIDEMILL_RETURN_IF_ERROR(MoveToCpu(failure_->cause()));  // in a mixer
+    TIDEMILL_RETURN_IF_ERROR(FinishFetching(/*wait=*/false));
     absl::Status status = call();
     if (status.ok() || !on_gpu()) return status;
     TIDEMILL_RETURN_IF_ERROR(MoveToCpu(status));
     return call();
   }
 
-  void Remember(const TrainingState& state) {
-    if (on_gpu()) good_ = state;
-    trained_ = StaleFloats() > 0;
-    if (!trained_) copied_at_ = Clock::now();
+  void NoteCopy() {
+    trained_ = false;
+    copied_at_ = Clock::now();
   }
 
-  size_t StaleFloats() const { return tables_.empty() ? 0 : tables_[0].stale_floats() + tables_[1].stale_floats(); }
-
-  absl::Status SnapshotAndRemember(TrainingState& state) {
-    TIDEMILL_RETURN_IF_ERROR(inner_->Snapshot(state));
-    for (TableCopy& table : tables_) TIDEMILL_RETURN_IF_ERROR(table.FetchStale(*inner_));
-    for (TableCopy& table : tables_) table.KeepFetched();
-    Remember(state);
-    return absl::OkStatus();
+  absl::Status RenewCopy() {
+    NoteCopy();
+    return copy_->Renew(*inner_);
   }
 
-  // A busy caller always has a plan outstanding, and a snapshot allows none, so this collects that one for it.
   absl::Status CopyWeights() {
-    if (Outstanding& oldest = outstanding_[oldest_]; oldest.running) {
+    TIDEMILL_RETURN_IF_ERROR(copy_->FinishFetching(/*wait=*/true));
+    Outstanding& oldest = outstanding_[oldest_];
+    if (card_ != nullptr) {
+      absl::Status status = copy_->SetAside(*card_);
+      is_aside_ = status.ok();
+      if (is_aside_) NoteCopy();
+      // An outstanding plan is in the copy, and would be learnt twice if it had to run again.
+      if (!oldest.running) FetchWhatIsAside();
+      if (!absl::IsResourceExhausted(status)) return status;
+    }
+    // A busy caller always has a plan outstanding, and a snapshot allows none, so this collects that one for it.
+    if (oldest.running) {
       TIDEMILL_ASSIGN_OR_RETURN(const StepOutput output, inner_->Collect());
       oldest.Keep(output);
     }
-    return SnapshotAndRemember(incoming_);
+    return RenewCopy();
+  }
+
+  void FetchWhatIsAside() {
+    if (std::exchange(is_aside_, false) && on_gpu()) copy_->StartFetching(*card_, fetch_);
+  }
+
+  absl::Status FinishFetching(bool wait) {
+    const absl::Status status = on_gpu() ? copy_->FinishFetching(wait) : absl::OkStatus();
+    return status.ok() ? status : MoveToCpu(status);
   }
 
   absl::Status MoveToCpu(const absl::Status& cause) {
+    failure_->Record(cause);
+    copy_->FinishFetching(/*wait=*/true).IgnoreError();  // the copy before it then serves
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> cpu, MakeCpuBackend(options_));
-    TIDEMILL_RETURN_IF_ERROR(cpu->Load(good_));
-    for (const TableCopy& table : tables_) TIDEMILL_RETURN_IF_ERROR(table.WriteTo(*cpu));
+    TIDEMILL_RETURN_IF_ERROR(copy_->WriteTo(*cpu));
     for (const int turn : {oldest_, 1 - oldest_}) {
       if (outstanding_[turn].running) TIDEMILL_RETURN_IF_ERROR(cpu->Submit(outstanding_[turn].plan));
     }
-    history_ = absl::StrCat("; moved from ", inner_->name(), " with the weights of update ", good_.updates, " because ",
-                            cause.message());
+    history_ = absl::StrCat("; moved from ", inner_->name(), " with the weights of update ", copy_->state().updates,
+                            " because ", cause.message());
     failed_gpu_ = std::exchange(inner_, std::move(cpu));
-    good_ = {};
-    incoming_ = {};
-    tables_.clear();
+    card_ = nullptr;
+    copy_.reset();
     return absl::OkStatus();
   }
 
   const BackendOptions options_;
   const Clock::duration interval_;
+  const std::launch fetch_;
   CallChecker checker_;
   std::unique_ptr<Backend> inner_;
+  GpuBackend* card_;                     // `inner_`, if it is one
   std::unique_ptr<Backend> failed_gpu_;  // the caller may still hold its outputs, until the next Submit
   std::string history_;
   std::array<Outstanding, 2> outstanding_;
   int oldest_ = 0;
+  const std::shared_ptr<CardFailure> failure_ = std::make_shared<CardFailure>();
 
-  TrainingState good_;
-  TrainingState incoming_;         // a copy that fails halfway must not spoil `good_`
-  std::vector<TableCopy> tables_;  // by Table, while a sequence network is on the GPU
+  std::optional<SafetyCopy> copy_;  // while on the GPU; after `inner_`, which its thread uses
+  bool is_aside_ = false;           // and not yet being fetched
   Clock::time_point copied_at_ = Clock::now();
   bool trained_ = false;  // since then
 };
@@ -270,10 +243,10 @@ class FailoverBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> WithFailover(std::unique_ptr<Backend> gpu, const BackendOptions& options,
-                                                      Clock::duration snapshot_interval) {
+                                                      Clock::duration snapshot_interval, std::launch fetch) {
   TrainingState state;
   TIDEMILL_RETURN_IF_ERROR(gpu->Snapshot(state));
-  return std::make_unique<FailoverBackend>(std::move(gpu), options, std::move(state), snapshot_interval);
+  return std::make_unique<FailoverBackend>(std::move(gpu), options, std::move(state), snapshot_interval, fetch);
 }
 
 }  // namespace tidemill

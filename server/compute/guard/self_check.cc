@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 #include "base/random.h"
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
+#include "compute/cpu/cpu_mixer.h"
 
 namespace tidemill {
 namespace {
@@ -159,10 +161,13 @@ absl::StatusOr<Trial> Run(Backend& backend, const Contents& start, const StepPla
   return trial;
 }
 
-// To a thousandth of the CPU's largest value, or with `before` of its largest change: far above rounding, far below
-// what a wrong index or a missing term gives.
-absl::Status Compare(const char* what, std::span<const float> gpu, std::span<const float> cpu,
-                     std::span<const float> before = {}) {
+// Far above rounding, and far below what a wrong index or a missing term gives. The second is for factors that cuDNN
+// has cut to TF32.
+constexpr float kTolerance = 1e-3F, kCoarseTolerance = 2e-2F;
+
+// To `tolerance` of the CPU's largest value, or with `before` of its largest change.
+absl::Status CompareWithin(float tolerance, const char* what, std::span<const float> gpu, std::span<const float> cpu,
+                           std::span<const float> before = {}) {
   const auto differs = [what](auto... how) {
     return absl::DataLossError(absl::StrCat("the GPU disagrees with the CPU on ", what, " (", how..., ")"));
   };
@@ -170,34 +175,38 @@ absl::Status Compare(const char* what, std::span<const float> gpu, std::span<con
   float scale = 0;
   for (size_t i = 0; i < cpu.size(); ++i) scale = std::max(scale, std::abs(cpu[i] - (before.empty() ? 0 : before[i])));
   for (size_t i = 0; i < cpu.size(); ++i) {
-    if (!(std::abs(gpu[i] - cpu[i]) <= 1e-3F * scale + 1e-6F)) return differs(gpu[i], " against ", cpu[i]);
+    if (!(std::abs(gpu[i] - cpu[i]) <= tolerance * scale + 1e-6F)) return differs(gpu[i], " against ", cpu[i]);
   }
   return absl::OkStatus();
 }
 
-absl::Status Compare(const Trial& gpu, const Trial& cpu, const Contents& start) {
+absl::Status Compare(const Trial& gpu, const Trial& cpu, const Contents& start, float tolerance) {
+  const auto compare = [tolerance](const char* what, std::span<const float> ours, std::span<const float> expected,
+                                   std::span<const float> before = {}) {
+    return CompareWithin(tolerance, what, ours, expected, before);
+  };
   const TrainingState& before = start.state;
-  TIDEMILL_RETURN_IF_ERROR(Compare("a prediction", gpu.output.row_outputs, cpu.output.row_outputs));
-  TIDEMILL_RETURN_IF_ERROR(Compare("a device's state", gpu.slots, cpu.slots));
-  TIDEMILL_RETURN_IF_ERROR(Compare("a window's outputs", gpu.output.window_outputs, cpu.output.window_outputs));
-  TIDEMILL_RETURN_IF_ERROR(Compare("the loss", {&gpu.output.loss, 1}, {&cpu.output.loss, 1}));
+  TIDEMILL_RETURN_IF_ERROR(compare("a prediction", gpu.output.row_outputs, cpu.output.row_outputs));
+  TIDEMILL_RETURN_IF_ERROR(compare("a device's state", gpu.slots, cpu.slots));
+  TIDEMILL_RETURN_IF_ERROR(compare("a window's outputs", gpu.output.window_outputs, cpu.output.window_outputs));
+  TIDEMILL_RETURN_IF_ERROR(compare("the loss", {&gpu.output.loss, 1}, {&cpu.output.loss, 1}));
   TIDEMILL_RETURN_IF_ERROR(
-      Compare("the gradient's norm", {&gpu.output.gradient_norm, 1}, {&cpu.output.gradient_norm, 1}));
+      compare("the gradient's norm", {&gpu.output.gradient_norm, 1}, {&cpu.output.gradient_norm, 1}));
   if (gpu.output.updated != cpu.output.updated || gpu.state.updates != cpu.state.updates) {
     return absl::DataLossError("the GPU disagrees with the CPU on whether it updated the weights");
   }
   for (const auto part : {&Parameters::dense, &Parameters::embedding}) {
     TIDEMILL_RETURN_IF_ERROR(
-        Compare("Adam's first moment", gpu.state.first_moment.*part, cpu.state.first_moment.*part));
+        compare("Adam's first moment", gpu.state.first_moment.*part, cpu.state.first_moment.*part));
     TIDEMILL_RETURN_IF_ERROR(
-        Compare("the updated weights", gpu.state.weights.*part, cpu.state.weights.*part, before.weights.*part));
+        compare("the updated weights", gpu.state.weights.*part, cpu.state.weights.*part, before.weights.*part));
   }
   for (size_t i = 0; i < start.tables.size(); ++i) {
-    TIDEMILL_RETURN_IF_ERROR(Compare("a row's first moment", gpu.tables[i].Part(1), cpu.tables[i].Part(1)));
+    TIDEMILL_RETURN_IF_ERROR(compare("a row's first moment", gpu.tables[i].Part(1), cpu.tables[i].Part(1)));
     TIDEMILL_RETURN_IF_ERROR(
-        Compare("an updated row", gpu.tables[i].Part(0), cpu.tables[i].Part(0), start.tables[i].Part(0)));
+        compare("an updated row", gpu.tables[i].Part(0), cpu.tables[i].Part(0), start.tables[i].Part(0)));
   }
-  return Compare("the averaged weights", gpu.state.averaged, cpu.state.averaged, before.averaged);
+  return compare("the averaged weights", gpu.state.averaged, cpu.state.averaged, before.averaged);
 }
 
 absl::Status CheckOnce(Backend& backend, const BackendOptions& options, Random& random) {
@@ -211,26 +220,84 @@ absl::Status CheckOnce(Backend& backend, const BackendOptions& options, Random& 
   TIDEMILL_RETURN_IF_ERROR(initial.ReadFrom(backend));
 
   BackendOptions small = options;
+  small.precision = Precision::kFp32;
   small.max_rows = static_cast<int>(plan.rows.size());
   small.max_windows = static_cast<int>(plan.windows.size());
   TIDEMILL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> cpu, MakeCpuBackend(small));
   TIDEMILL_ASSIGN_OR_RETURN(const Trial expected, Run(*cpu, start, plan));
   TIDEMILL_ASSIGN_OR_RETURN(const Trial actual, Run(backend, start, plan));
-  absl::Status agreement = Compare(actual, expected, start);
+  absl::Status agreement =
+      Compare(actual, expected, start, options.precision == Precision::kFp32 ? kTolerance : kCoarseTolerance);
   TIDEMILL_RETURN_IF_ERROR(initial.WriteTo(backend));
   return agreement;
+}
+
+// More examples than one block of the card takes, and not a whole number of blocks.
+std::vector<MixerExample> TrialExamples(Random& random) {
+  std::vector<MixerExample> examples(40);
+  for (MixerExample& example : examples) {
+    FillRandomly(example.origin.inputs, 1, random);
+    for (auto& offsets : example.origin.offsets) FillRandomly(offsets, 1, random);
+    FillRandomly(example.step.inputs, 1, random);
+    FillRandomly(example.step.experts, 1, random);
+    FillRandomly({&example.actual, 1}, 2 * kMeanDelta, random);
+    example.step.unit = static_cast<float>(0.5 + random.Uniform());
+    example.weight = static_cast<float>(0.5 + random.Uniform());
+  }
+  return examples;
+}
+
+std::vector<float> NumbersOf(std::span<const MixerForecast> forecasts) {
+  std::vector<float> numbers(forecasts.size_bytes() / sizeof(float));
+  std::memcpy(numbers.data(), forecasts.data(), forecasts.size_bytes());
+  return numbers;
+}
+
+absl::Status CheckMixerOnce(GpuMixer& gpu, Random& random) {
+  constexpr size_t kStepsOfOrigin = 5;
+  std::vector<MixerWeights> arrays(3);
+  MixerWeights &weights = arrays[0], &actual = arrays[1], &expected = arrays[2];
+  FillRandomly(weights.values, 0.15, random);
+  const std::vector<MixerExample> examples = TrialExamples(random);
+  std::vector<MixerOrigin> origins;
+  std::vector<MixerStep> steps;
+  for (const MixerExample& example : examples) {
+    if (steps.size() % kStepsOfOrigin == 0) origins.push_back(example.origin);
+    steps.push_back(example.step);
+  }
+
+  const std::unique_ptr<Mixer> cpu = MakeCpuMixer();
+  std::vector<MixerForecast> of_gpu(steps.size()), of_cpu(steps.size());
+  TIDEMILL_RETURN_IF_ERROR(gpu.Predict(weights, origins, steps, of_gpu));
+  cpu->Predict(weights, origins, steps, of_cpu);
+  TIDEMILL_RETURN_IF_ERROR(CompareWithin(kTolerance, "the mixer's forecast", NumbersOf(of_gpu), NumbersOf(of_cpu)));
+  TIDEMILL_ASSIGN_OR_RETURN(const double loss, gpu.Gradient(weights, examples, actual));
+  const float losses[] = {static_cast<float>(loss), static_cast<float>(cpu->Gradient(weights, examples, expected))};
+  TIDEMILL_RETURN_IF_ERROR(CompareWithin(kTolerance, "the mixer's loss", {&losses[0], 1}, {&losses[1], 1}));
+  return CompareWithin(kTolerance, "the mixer's gradient", actual.values, expected.values);
+}
+
+// Now and then rounding decides which step is the largest, or whether a ReLU is on. A fault shows on other data too.
+template <typename Draw>
+absl::Status AllowingForTies(Draw draw) {
+  absl::Status status = draw();
+  if (!absl::IsDataLoss(status)) return status;
+  constexpr int kFurtherDraws = 4;  // since a race would not show on every one
+  for (int further = 0; further < kFurtherDraws; ++further) TIDEMILL_RETURN_IF_ERROR(draw());
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status CheckAgainstCpu(Backend& backend, const BackendOptions& options) {
   Random random(1);
-  absl::Status status = CheckOnce(backend, options, random);
-  // Now and then rounding decides which step is the largest, or whether a ReLU is on. A fault shows on other data too.
-  if (!absl::IsDataLoss(status) || !options.network.sequences()) return status;
-  constexpr int kFurtherDraws = 4;  // since a race would not show on every one
-  for (int draw = 0; draw < kFurtherDraws; ++draw) TIDEMILL_RETURN_IF_ERROR(CheckOnce(backend, options, random));
-  return absl::OkStatus();
+  const auto draw = [&] { return CheckOnce(backend, options, random); };
+  return options.network.sequences() ? AllowingForTies(draw) : draw();
+}
+
+absl::Status CheckAgainstCpu(GpuMixer& mixer) {
+  Random random(1);
+  return AllowingForTies([&] { return CheckMixerOnce(mixer, random); });
 }
 
 }  // namespace tidemill

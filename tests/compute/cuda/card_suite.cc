@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
 #include "compute/cuda_module.h"
+#include "compute/guard/self_check.h"
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/random_plans.h"
@@ -78,6 +79,20 @@ TEST_P(BackendSuite, AtFullSizeWithMoreSequencesThanTheCardHoldsAtOnce) {
 
 TEST_P(BackendSuite, AtFullSizeWithTwoWideLayers) {
   MatchesTheCpu({.network = {.features = 32, .hidden = 256, .layers = 2, .outputs = 300}, .window = 64}, 3);
+}
+
+// The start-up check, since a rounded update is not the CPU's.
+TEST_P(BackendSuite, AtFullSizeInLowerPrecisionWithAndWithoutThePersistentAlgorithm) {
+  for (const int hidden : {128, 192, 256}) {
+    for (const Precision precision : {Precision::kFp32, Precision::kTf32, Precision::kBf16}) {
+      const BackendOptions options{
+          .network = {.features = 256, .hidden = hidden, .outputs = 8}, .max_windows = 64, .precision = precision};
+      const absl::StatusOr<std::unique_ptr<Backend>> gpu = GetParam().make(options);
+      if (absl::IsUnimplemented(gpu.status())) continue;
+      ASSERT_TRUE(IsOk(gpu.status()));
+      EXPECT_TRUE(IsOk(CheckAgainstCpu(**gpu, options))) << (*gpu)->description();
+    }
+  }
 }
 
 // Among this many steps and units, rounding would now and then decide a maximum or a ReLU, so these have neither.

@@ -54,6 +54,49 @@ TEST_F(EmulatedCard, TheUsualNetworkPredictsInOneKernelAndTrainsInNine) {
   EXPECT_EQ(card.kernels_run, 1 + 9);
 }
 
+TEST_F(EmulatedCard, ASmallPlanCostsNoMoreUnderLargeLimitsAndTheGraphsAreFew) {
+  const auto cost = [&](int max_rows, int max_windows) {
+    options.max_rows = max_rows;
+    options.max_windows = max_windows;
+    const std::unique_ptr<Backend> backend = MakeEmulated(options).value();
+    SlotsOf(*backend, options.network, 0, 40);
+    Random random(1);
+    const emulation::Card before = card;
+    RunPlan(*backend, RandomPlan(options, random, 40, 20, 3));
+    EXPECT_LT(card.live_graphs, 100);
+    return std::tuple(card.bytes_in - before.bytes_in, card.blocks_run - before.blocks_run,
+                      card.bytes_out - before.bytes_out);
+  };
+  EXPECT_EQ(cost(4096, 256), cost(64, 4));
+}
+
+TEST_F(EmulatedCard, GatheringSlotsWaitsOnceAndCopiesOnlyThose) {
+  const std::unique_ptr<Backend> backend = MakeEmulated(options).value();
+  SlotsOf(*backend, options.network, 0, 1000);
+  const std::vector<int32_t> slots = {999, 3, 500, 4};
+  std::vector<float> states(slots.size() * options.network.state_size());
+  const emulation::Card before = card;
+  ASSERT_TRUE(IsOk(backend->GatherSlots(slots, states)));
+  EXPECT_EQ(card.waits - before.waits, 1);
+  EXPECT_EQ(card.copies_out - before.copies_out, 1);
+  EXPECT_EQ(card.bytes_out - before.bytes_out, states.size() * sizeof(float));
+  EXPECT_THAT(Message(backend->GatherSlots(std::array{0, 1, -1, 2}, states)), HasSubstr("slots count from 0"));
+  EXPECT_THAT(Message(backend->GatherSlots(std::array{0}, states)), HasSubstr("not the states of 1 slots"));
+}
+
+TEST_F(EmulatedCard, TheWideKernelsSeatAsManySequencesAsTheCardHasRoomFor) {
+  UseASequenceNetwork();
+  options.window = 4;
+  for (const int seats : {2, 3}) {  // going back, at 24 bytes a unit; going forward takes 32 for all four
+    card.shared_bytes = seats * 24 * options.network.hidden;
+    Random random(seats);
+    BackendPair pair(MakeEmulated(options).value(), options, 0, random);
+    EXPECT_THAT(pair.tested().description(), HasSubstr("wide kernels"));
+    pair.Step(RandomSequencePlan(options, random, 5, 11));
+    pair.ExpectSameState();
+  }
+}
+
 TEST_F(EmulatedCard, SubmitReturnsBeforeTheWorkIsDone) {
   const std::unique_ptr<Backend> backend = MakeEmulated(options).value();
   Random random(1);

@@ -1,10 +1,13 @@
 #include <gmock/gmock.h>
 
 #include <chrono>
+#include <future>
+#include <thread>
 
 #include "base/status.h"
 #include "compute/cpu/cpu_backend.h"
 #include "compute/guard/failover_backend.h"
+#include "compute/guard/safety_copy.h"
 #include "tests/compute/backend_pair.h"
 #include "tests/compute/backend_suite.h"
 #include "tests/compute/cuda/emulated_card.h"
@@ -32,9 +35,9 @@ INSTANTIATE_TEST_SUITE_P(Failover, SequenceSuite, testing::Values(BackendFactory
 
 class Failover : public EmulatedCard {
  protected:
-  std::unique_ptr<Backend> Open(std::chrono::hours interval) {
+  std::unique_ptr<Backend> Open(std::chrono::hours interval, std::launch fetch = std::launch::deferred) {
     card.calls_until_fault = -1;
-    std::unique_ptr<Backend> backend = WithFailover(MakeEmulated(options).value(), options, interval).value();
+    std::unique_ptr<Backend> backend = WithFailover(MakeEmulated(options).value(), options, interval, fetch).value();
     EXPECT_TRUE(IsOk(backend->Load(start)));
     return backend;
   }
@@ -135,6 +138,10 @@ TEST_F(Failover, CallsBetweenStepsMoveItToo) {
       [&](Backend& backend) { EXPECT_TRUE(backend.Load(other).ok() && StateOf(backend) == other); },
       [&](Backend& backend) { EXPECT_EQ(SlotsOf(backend, options.network, 0, 1), zeros); },
       [&](Backend& backend) {
+        std::vector<float> state = ones;
+        EXPECT_TRUE(backend.GatherSlots(std::array{0}, state).ok() && state == zeros);
+      },
+      [&](Backend& backend) {
         EXPECT_TRUE(backend.WriteSlots(1, ones).ok() && SlotsOf(backend, options.network, 1, 1) == ones);
       }};
   for (const auto& call : calls) {
@@ -209,6 +216,67 @@ TEST_F(SequenceFailover, CopiesOnlyTheRowsTrainedSinceItsLastCopy) {
     EXPECT_EQ(bytes_of_a_copy() - dense, sizeof(float) * 3 * (1 * 2 + 2 * 4));
   }
   EXPECT_EQ(bytes_of_a_copy(), dense);
+}
+
+// The copy's thread is held up for as long as plans are answered, and yet it gets the weights of its own moment.
+TEST_F(SequenceFailover, PlansGoOnWhileTheSafetyCopyIsFetched) {
+  const std::unique_ptr<Backend> gpu = MakeEmulated(options).value();
+  const std::unique_ptr<Backend> cpu = CpuFrom(start);
+  ASSERT_TRUE(IsOk(gpu->Load(start)));
+  SafetyCopy copy(options.network, start);
+  auto& aside = dynamic_cast<GpuBackend&>(*gpu);
+  std::promise<void> release;
+  card.before_copy_out = [worker = std::this_thread::get_id(), released = release.get_future().share()] {
+    if (std::this_thread::get_id() != worker) released.wait();
+  };
+
+  const StepPlan first = RandomSequencePlan(options, random, 3, 9), later = RandomSequencePlan(options, random, 3, 9);
+  RunPlan(*cpu, first);
+  copy.WillTrain(first);
+  EXPECT_TRUE(IsOk(gpu->Submit(first)));
+  EXPECT_TRUE(IsOk(copy.SetAside(aside)));
+  EXPECT_TRUE(IsOk(gpu->Submit(later)));
+  CollectFrom(*gpu);
+  copy.StartFetching(aside, std::launch::async);
+  CollectFrom(*gpu);
+  EXPECT_TRUE(RunPlan(*gpu, later).updated);
+  EXPECT_TRUE(copy.FinishFetching(/*wait=*/false).ok() && copy.fetching());
+  release.set_value();
+  ASSERT_TRUE(IsOk(copy.FinishFetching(/*wait=*/true)));
+
+  const std::unique_ptr<Backend> restored = MakeCpuBackend(options).value();
+  ASSERT_TRUE(IsOk(copy.WriteTo(*restored)));
+  EXPECT_TRUE(AllClose(AllWeights(*restored), AllWeights(*cpu), 1e-5));
+  EXPECT_EQ(StateOf(*restored).updates, start.updates + 1);
+}
+
+TEST_F(Failover, TheSubmitThatBeginsASafetyCopyWaitsForNothing) {
+  const std::unique_ptr<Backend> backend = Open(kAlways);
+  ASSERT_TRUE(IsOk(backend->Submit(StatelessPlan())));
+  const emulation::Card before = card;
+  ASSERT_TRUE(IsOk(backend->Submit(StatelessPlan())));
+  EXPECT_GT(card.allocations, before.allocations);
+  EXPECT_EQ(card.waits, before.waits);
+}
+
+// On a thread, which the next copy waits for, and on a card with no room to set anything aside.
+TEST_F(Failover, EitherWayOfCopyingKeepsEveryUpdate) {
+  for (const bool room : {true, false}) {
+    card = {};
+    const std::unique_ptr<Backend> backend = Open(kAlways, std::launch::async), cpu = CpuFrom(start);
+    SlotsOf(*backend, options.network, 0, 8);
+    if (!room) card.largest_allocation = 8;
+    for (int step = 0; step < 4; ++step) {
+      const StepPlan plan = step < 3 ? StatelessPlan() : RandomPlan(options, random, 8, 1, 0);
+      RunPlan(*backend, plan);
+      RunPlan(*cpu, plan);
+    }
+    EXPECT_EQ(backend->name(), "cuda:0");
+    card.largest_allocation = 8;
+    SlotsOf(*backend, options.network, 0, 100);
+    EXPECT_EQ(backend->name(), "cpu");
+    EXPECT_TRUE(AllClose(StateOf(*backend).weights.dense, StateOf(*cpu).weights.dense, 1e-5));
+  }
 }
 
 // The second plan makes the buffers grow. Whichever update is lost, the weights and the tables lose it together.

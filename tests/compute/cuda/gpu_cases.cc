@@ -48,7 +48,8 @@ TEST_P(BackendSuite, MatchesTheReferenceOnBothSidesOfEachKernelsLimits) {
 // Downwards, so that what pads each plan is left over from a fuller one.
 TEST_P(BackendSuite, MatchesTheReferenceInEveryBucket) {
   std::vector<std::pair<int, int>> sizes;
-  for (int windows = 11; windows >= 0; --windows) sizes.emplace_back(std::array{0, 1, 9, 10, 72}[windows % 5], windows);
+  for (int windows = 11; windows >= 0; --windows)
+    sizes.emplace_back(std::array{0, 1, 18, 19, 72}[windows % 5], windows);
   MatchesTheReference(
       {.network = {.features = 2, .tokens = 2, .vocabulary = 9, .embedding = 2, .hidden = 3, .outputs = 2},
        .window = 2,
@@ -74,6 +75,38 @@ TEST_P(BackendSuite, MatchesTheReferenceOnRandomShapes) {
         .network = network, .window = from_one(5), .max_rows = from_one(12), .max_windows = from_one(5)};
     MatchesTheReference(options, {{options.max_rows, from_one(options.max_windows)}});
   }
+}
+
+// One sorted run, and then one and two passes of merging. With few tokens, a row's uses span many stretches.
+TEST_P(BackendSuite, MatchesTheReferenceOnBothSidesOfEachPassOfTheSort) {
+  for (const auto& [tokens, window, vocabulary] : {std::tuple{8, 16, 2}, {3, 43, 500}, {64, 16, 7}, {41, 25, 3000}}) {
+    MatchesTheReference(
+        {.network =
+             {.features = 1, .tokens = tokens, .vocabulary = vocabulary, .embedding = 2, .hidden = 2, .outputs = 1},
+         .window = window,
+         .max_rows = 1,
+         .max_windows = 2},
+        {{1, 2}, {0, 2}});
+  }
+}
+
+TEST_P(BackendSuite, GathersAnySlotsAndMoreThanItStagesAtOnce) {
+  const Network network{.features = 1, .hidden = 64, .layers = 2, .outputs = 1};
+  const size_t size = network.state_size();
+  const auto backend = GetParam().make({.network = network, .window = 1, .max_rows = 1, .max_windows = 0}).value();
+  Random random(1);
+  std::vector<float> all = RandomNumbers(random, 50 * size), expected;
+  ASSERT_TRUE(IsOk(backend->WriteSlots(0, all)));
+  all.resize(200 * size);  // never written
+  std::vector<int32_t> slots(4100);
+  for (int32_t& slot : slots) {
+    slot = static_cast<int32_t>(random.Below(200));
+    expected.insert(expected.end(), all.begin() + slot * size, all.begin() + (slot + 1) * size);
+  }
+  std::vector<float> gathered(expected.size(), 1);
+  ASSERT_TRUE(IsOk(backend->GatherSlots(slots, gathered)));
+  EXPECT_TRUE(gathered == expected);
+  EXPECT_TRUE(IsOk(backend->GatherSlots({}, {})));
 }
 
 // The store does not grow here. Growing waits for the card, which would put the plans in order by itself.
@@ -153,6 +186,20 @@ TEST_P(SequenceSuite, MatchesTheReferenceOnBothSidesOfEachBucketsLimits) {
       StepPlan plan = RandomSequencePlan(options, random, 0, 0, count);
       for (int i = 0; i < count; ++i) AddSequenceRow(options.network, random, 8, plan);
       for (int i = 0; i < count; ++i) AddSequenceWindow(options.network, random, 8, plan);
+      pair.Step(plan);
+    }
+  });
+}
+
+// From 4,096 steps on, a bucket is no power of two. The second plan leaves the first one's steps in its padding.
+TEST_P(SequenceSuite, MatchesTheReferenceInTheFinerBuckets) {
+  BackendOptions options{.network = BothWays(1), .window = 520, .max_windows = 9};
+  options.network.pooling = Pooling::kLast;
+  options.network.bidirectional = false;
+  WithSequences(options, [&](BackendPair& pair, Random& random) {
+    for (const int count : {9, 8}) {
+      StepPlan plan = RandomSequencePlan(options, random, 0, 0);
+      for (int i = 0; i < count; ++i) AddSequenceWindow(options.network, random, 520, plan);
       pair.Step(plan);
     }
   });

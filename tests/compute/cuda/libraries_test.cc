@@ -1,7 +1,9 @@
 // What NVIDIA's real libraries can confirm without a card.
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
+#include "compute/cuda/libraries/lt_descriptors.h"
 #include "compute/cuda/step/cudnn_descriptors.h"
 #include "compute/cuda_module.h"
 
@@ -15,11 +17,17 @@ const Network kNetworks[] = {{.features = 1, .hidden = 1},
                              {.features = 3, .tokens = 2, .embedding = 5, .hidden = 17, .layers = 3},
                              {.features = 16384, .tokens = 64, .embedding = 1024, .hidden = 2048, .layers = 8}};
 
-TEST(RealCudnn, TakesOurLstmInFullPrecision) {
+class RealCudnn : public testing::Test {
+  void SetUp() override { ASSERT_EQ(LoadCudnn(), absl::OkStatus()); }
+};
+
+TEST_F(RealCudnn, TakesOurLstmInFullPrecisionUnlessAskedOtherwise) {
   Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor> dropout;
   ASSERT_EQ(cudnnCreateDropoutDescriptor(dropout.out()), CUDNN_STATUS_SUCCESS);
   for (const Network& network : kNetworks) {
-    const LstmDescriptor lstm = DescribeLstm(network, dropout.get()).value();
+    const bool persistent = network.hidden <= kMostPersistentForward, coarse = network.layers == 3;
+    const LstmDescriptor lstm =
+        DescribeLstm(network, coarse ? Precision::kTf32 : Precision::kFp32, persistent, dropout.get()).value();
     cudnnRNNAlgo_t algorithm;
     cudnnRNNMode_t cell;
     cudnnRNNBiasMode_t bias;
@@ -36,7 +44,9 @@ TEST(RealCudnn, TakesOurLstmInFullPrecision) {
     EXPECT_THAT(sizes, ElementsAre(network.input_size(0), network.hidden, network.hidden, network.layers));
     EXPECT_EQ(std::tuple(cell, bias, direction, input),
               std::tuple(CUDNN_LSTM, CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT));
-    EXPECT_EQ(std::tuple(data, precision, math), std::tuple(CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH));
+    EXPECT_EQ(std::tuple(data, precision, math),
+              std::tuple(CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, coarse ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH));
+    EXPECT_EQ(algorithm, persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD);
     EXPECT_EQ(flags, CUDNN_RNN_PADDED_IO_ENABLED);  // which the unpacked layout requires
   }
 }
@@ -55,7 +65,7 @@ void ExpectSequences(const SequenceDescriptor& sequences, int steps, int windows
   EXPECT_THAT(lengths, testing::Each(steps));
 }
 
-TEST(RealCudnn, TakesOurBatches) {
+TEST_F(RealCudnn, TakesOurBatches) {
   for (const Network& network : kNetworks) {
     for (const auto& [steps, windows] : {std::pair{1, 1}, {7, 3}, {2, 1024}}) {
       const BatchDescriptors batch = DescribeBatch(network, steps, windows).value();
@@ -69,10 +79,44 @@ TEST(RealCudnn, TakesOurBatches) {
 }
 
 // The tests above mean something only if it does look at what it is given.
-TEST(RealCudnn, RefusesNonsense) {
-  EXPECT_THAT(Message(DescribeLstm({.features = 1, .hidden = 0}, nullptr).status()),
+TEST_F(RealCudnn, RefusesNonsense) {
+  EXPECT_THAT(Message(DescribeLstm({.features = 1, .hidden = 0}, Precision::kFp32, false, nullptr).status()),
               HasSubstr("cudnnSetRNNDescriptor_v8 failed: CUDNN_STATUS_BAD_PARAM"));
   EXPECT_THAT(Message(DescribeBatch(kNetworks[0], 0, 1).status()), HasSubstr("cudnnSetRNNDataDescriptor failed"));
+}
+
+// It refuses an attribute of the wrong size.
+TEST(RealCublasLt, TakesOurProductsInEachPrecision) {
+  ASSERT_EQ(LoadCublasLt(), absl::OkStatus());
+  alignas(256) float values[4] = {};
+  const Product product{{&values[1], false}, {&values[2], false}, 3, 5, 7, values, values};
+  for (const auto& [precision, expected] : {std::pair{Precision::kFp32, CUBLAS_COMPUTE_32F},
+                                            {Precision::kTf32, CUBLAS_COMPUTE_32F_FAST_TF32},
+                                            {Precision::kBf16, CUBLAS_COMPUTE_32F_FAST_16BF}}) {
+    const LtDescriptors described = DescribeProduct(product, precision).value();
+    int32_t compute = 0;
+    uint32_t alignment = 0;
+    size_t bytes = 0;
+    ASSERT_EQ(cublasLtMatmulDescGetAttribute(described.operation.get(), CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, &compute,
+                                             sizeof compute, &bytes),
+              CUBLAS_STATUS_SUCCESS);
+    ASSERT_EQ(
+        cublasLtMatmulPreferenceGetAttribute(described.preference.get(), CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+                                             &alignment, sizeof alignment, &bytes),
+        CUBLAS_STATUS_SUCCESS);
+    EXPECT_EQ(compute, expected);
+    EXPECT_EQ(alignment, 8);
+    EXPECT_NE(cublasLtMatmulDescSetAttribute(described.operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, &bytes, 1),
+              CUBLAS_STATUS_SUCCESS);
+  }
+}
+
+// dlsym searches all that a library links, and this test's own libraries only if the module links them too.
+TEST(RealModule, LinksNeitherCudnnNorCublas) {
+  void* const module = dlopen(CUDA_MODULE, RTLD_NOW | RTLD_LOCAL);
+  ASSERT_NE(module, nullptr) << dlerror();
+  EXPECT_NE(dlsym(module, "malloc"), nullptr);
+  for (const char* name : {"cudnnCreate", "cublasLtCreate", "cublasCreate_v2"}) EXPECT_EQ(dlsym(module, name), nullptr);
 }
 
 TEST(RealModule, LoadsWithEverySymbolAndReachesTheRuntime) {

@@ -5,9 +5,11 @@
 #include <array>
 #include <string>
 
-#include "compute/backend.h"
+#include "compute/cuda/libraries/multiplier.h"
 #include "compute/cuda/runtime/device_weights.h"
 #include "compute/cuda/runtime/runtime.h"
+#include "compute/cuda/runtime/weights_aside.h"
+#include "compute/gpu_backend.h"
 #include "compute/guard/call_checker.h"
 
 namespace tidemill::cuda {
@@ -18,33 +20,37 @@ using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 //
 // Plans alternate between two lanes, each with its own buffers and stream. Only a lane's graph waits for the other
 // lane, so one plan's copies overlap the other's computation.
-class CardBackend : public Backend {
+class CardBackend : public GpuBackend {
  public:
   std::string name() const final;
   bool asynchronous() const final { return true; }
   Nanos last_copy_time() const final { return last_copy_time_; }
   absl::Status Snapshot(TrainingState& state) final;
   absl::Status Load(const TrainingState& state) final;
+  std::unique_ptr<GpuMixer> MakeGpuMixer() const final;
+  absl::Status SetAside(const RowNumbers& rows) final;
+  absl::Status ReadAside(TrainingState& state, const RowValues& values) final;
 
  protected:
   struct Lane {
-    Owned<cudaStream_t, cudaStreamDestroy> stream;
-    Owned<cudaEvent_t, cudaEventDestroy> computed;
-    Owned<void*, cudaFreeHost> host_in, host_out;
+    Stream stream;
+    Event computed;
+    PinnedMemory host_in, host_out;
     DeviceMemory memory;
     std::byte *device_in = nullptr, *device_out = nullptr;
   };
 
   CardBackend(const BackendOptions& options, int device);
 
-  // Makes the streams, and room for the weights.
-  absl::Status Start();
+  // Makes the streams, and room for the weights. `all_products` is as for Multiplier::Start.
+  absl::Status Start(bool all_products);
   // Waits for the card. A subclass's destructor must call it, before its own members go.
   void Stop();
 
   const BackendOptions& options() const { return options_; }
   CallChecker& checker() { return checker_; }
   DeviceWeights& weights() { return weights_; }
+  const Multiplier& multiplier() const { return multiplier_; }
   const Lane& lane(int turn) const { return lanes_[turn]; }
   // For all that happens between steps.
   cudaStream_t stream() const { return lanes_[0].stream.get(); }
@@ -59,9 +65,11 @@ class CardBackend : public Backend {
 
   // Of what `enqueue` puts in `stream`.
   static absl::StatusOr<Graph> Capture(cudaStream_t stream, absl::FunctionRef<absl::Status()> enqueue);
-  // `stage` fills the lane's `host_in`. An empty `graph` is left out.
-  absl::Status Launch(int turn, absl::FunctionRef<void(void*)> stage, size_t in_bytes, const Graph& graph,
-                      size_t out_bytes);
+  // `stage` fills the lane's `host_in`, and `compute` puts the step's work in the lane's stream.
+  absl::Status Launch(int turn, absl::FunctionRef<void(void*)> stage, size_t in_bytes,
+                      absl::FunctionRef<absl::Status()> compute, size_t out_bytes);
+  // For `compute`. An empty `graph` is left out.
+  absl::Status LaunchGraph(int turn, const Graph& graph);
   // Returns the turn of the oldest outstanding plan, once its lane's `host_out` is filled.
   absl::StatusOr<int> AwaitOldest();
   static StepOutput OutputOf(std::span<const float> rows, std::span<const float> windows, const Outcome& outcome);
@@ -73,6 +81,8 @@ class CardBackend : public Backend {
   std::array<Lane, 2> lanes_;
   size_t in_bytes_ = 0, out_bytes_ = 0;
   DeviceWeights weights_;
+  WeightsAside aside_;
+  Multiplier multiplier_;
   Nanos last_copy_time_ = 0;
 };
 

@@ -71,32 +71,33 @@ absl::Status DeviceWeights::FillTable(Table which) {
   return absl::OkStatus();
 }
 
-template <typename State, typename Visit>
-absl::Status DeviceWeights::ForEachArray(State& state, Visit visit) const {
+std::array<DeviceWeights::Array, DeviceWeights::kArrays> DeviceWeights::arrays() const {
   const Network& network = options_.network;
   const size_t table_size = network.sequences() ? 0 : static_cast<size_t>(network.vocabulary) * network.embedding;
   const Trained& embedding = table(Table::kEmbedding);
-  TIDEMILL_RETURN_IF_ERROR(visit(state.weights.dense, dense_.weights, dense_size_));
-  TIDEMILL_RETURN_IF_ERROR(visit(state.first_moment.dense, dense_.first_moment, dense_size_));
-  TIDEMILL_RETURN_IF_ERROR(visit(state.second_moment.dense, dense_.second_moment, dense_size_));
-  TIDEMILL_RETURN_IF_ERROR(visit(state.averaged, averaged_, dense_size_));
-  TIDEMILL_RETURN_IF_ERROR(visit(state.weights.embedding, embedding.weights, table_size));
-  TIDEMILL_RETURN_IF_ERROR(visit(state.first_moment.embedding, embedding.first_moment, table_size));
-  return visit(state.second_moment.embedding, embedding.second_moment, table_size);
+  return {{{dense_.weights, dense_size_},
+           {dense_.first_moment, dense_size_},
+           {dense_.second_moment, dense_size_},
+           {averaged_, dense_size_},
+           {embedding.weights, table_size},
+           {embedding.first_moment, table_size},
+           {embedding.second_moment, table_size}}};
 }
 
 absl::Status DeviceWeights::Snapshot(TrainingState& state) const {
-  TIDEMILL_RETURN_IF_ERROR(ForEachArray(state, [this](std::vector<float>& host, const float* device, size_t size) {
+  for (size_t i = 0; const auto& [values, size] : arrays()) {
+    std::vector<float>& host = *ArraysOf(state)[i++];
     host.resize(size);
-    return CopyNow(host.data(), device, size * sizeof(float), cudaMemcpyDeviceToHost, stream_);
-  }));
+    TIDEMILL_RETURN_IF_ERROR(CopyNow(host.data(), values, size * sizeof(float), cudaMemcpyDeviceToHost, stream_));
+  }
   return CopyNow(&state.updates, &totals_->updates, sizeof(int64_t), cudaMemcpyDeviceToHost, stream_);
 }
 
 absl::Status DeviceWeights::Load(const TrainingState& state) {
-  TIDEMILL_RETURN_IF_ERROR(ForEachArray(state, [this](const std::vector<float>& host, float* device, size_t size) {
-    return CopyNow(device, host.data(), size * sizeof(float), cudaMemcpyHostToDevice, stream_);
-  }));
+  for (size_t i = 0; const auto& [values, size] : arrays()) {
+    const std::vector<float>& host = *ArraysOf(state)[i++];
+    TIDEMILL_RETURN_IF_ERROR(CopyNow(values, host.data(), size * sizeof(float), cudaMemcpyHostToDevice, stream_));
+  }
   return CopyNow(&totals_->updates, &state.updates, sizeof(int64_t), cudaMemcpyHostToDevice, stream_);
 }
 

@@ -24,6 +24,22 @@ class DeviceWeights {
   absl::Status ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values);
   absl::Status WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values);
 
+  // One of the arrays that a TrainingState holds.
+  struct Array {
+    float* values;
+    size_t size;
+  };
+  static constexpr size_t kArrays = 7;
+  std::array<Array, kArrays> arrays() const;
+  // Their places in `state`, in the same order.
+  template <typename State>
+  static auto ArraysOf(State& state) {
+    return std::array{
+        &state.weights.dense,     &state.first_moment.dense,     &state.second_moment.dense,    &state.averaged,
+        &state.weights.embedding, &state.first_moment.embedding, &state.second_moment.embedding};
+  }
+
+  const Network& network() const { return options_.network; }
   const float* dense() const { return dense_.weights; }
   const float* averaged() const { return averaged_; }
   const Trained& table(Table table) const { return tables_[static_cast<int>(table)]; }
@@ -39,9 +55,6 @@ class DeviceWeights {
   absl::Status FillTable(Table table);
   // Launches the copy of at most `chunk_rows_` rows, to or from `chunk_values_`.
   absl::Status CopyChunk(Table table, std::span<const int32_t> rows, bool to_table);
-  // Calls `visit(vector of state, its array on the device, their size)` until it fails.
-  template <typename State, typename Visit>
-  absl::Status ForEachArray(State& state, Visit visit) const;
 
   const BackendOptions options_;
   const size_t dense_size_;

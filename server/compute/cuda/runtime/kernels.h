@@ -22,7 +22,6 @@ struct Header {
   float learning_rate;
   float averaging;
   int32_t rows;
-  int32_t token_groups[kTables];
 };
 
 // Rows `first` to `first + length` are one device's. Runs of length 0 pad the list, and come last.
@@ -35,11 +34,6 @@ struct Run {
 struct Window {
   int32_t start, length;
   float weight;
-};
-
-// One row of a table that the windows use, and its stretch of TableUpdate::uses.
-struct TokenGroup {
-  int32_t token, first, count;
 };
 
 struct Outcome {
@@ -62,8 +56,6 @@ struct Product {
   int parts = 1;
   int part_stride = 0;
 
-  // Only LaunchMultiply knows the rest.
-
   // If set, how much of `rows` or `depth` is real. Rows need `left` as it lies, and depth both factors transposed.
   const int32_t *live_rows = nullptr, *live_depth = nullptr;
   bool accumulate = false;      // adds to what `out` holds
@@ -78,6 +70,12 @@ struct Products {
 };
 
 cudaError_t LaunchMultiply(const Products& products, cudaStream_t stream);
+
+// Around a product of two transposed factors that cuBLASLt makes whole. Before it, this zeroes both factors past
+// `live_depth`.
+cudaError_t LaunchClearPadding(const Product& product, cudaStream_t stream);
+// And this fills `left_sums`, and zeroes every part of `out` but the first.
+cudaError_t LaunchCompleteParts(const Product& product, cudaStream_t stream);
 
 struct LstmWeights {
   const float *weight_ih, *weight_hh, *bias_ih, *bias_hh;
@@ -129,7 +127,7 @@ cudaError_t LaunchFusedForward(const WindowPass& pass, int processors, cudaStrea
 // `hidden_gradient` is [steps, windows, hidden].
 cudaError_t LaunchFusedBackward(const WindowPass& pass, const float* hidden_gradient, int processors,
                                 cudaStream_t stream);
-// For any size, with the weights read from memory. It needs `projected`, and applies no head.
+// For any size, with the weights read from memory once for every four runs. It needs `projected`, and applies no head.
 cudaError_t LaunchWideRuns(const RunPass& pass, cudaStream_t stream);
 
 // What the first layer's inputs are made of.
@@ -183,14 +181,29 @@ struct Trained {
   float *weights, *first_moment, *second_moment;
 };
 
+// The windows' uses of a table's rows, `each` for every step.
+struct TokenUses {
+  const int32_t* tokens;
+  int count, each;
+  // A step has `step_floats` in TableUpdate::use_gradients, where its uses lie side by side after `skipped_floats`.
+  int step_floats, skipped_floats, width;
+  // Either the steps lie window by window, as in a step network's plan,
+  const Window* list = nullptr;
+  int windows = 0;
+  // or end to end, perhaps after others.
+  const int32_t *live_steps = nullptr, *skipped_steps = nullptr;
+};
+
+// Fills `sorted` with `count` keys, each a token above the place of its use's gradient. Padding has the token -1, and
+// comes last. `scratch` is as large.
+cudaError_t LaunchSortUses(const TokenUses& uses, uint64_t* sorted, uint64_t* scratch, cudaStream_t stream);
+
 struct TableUpdate {
   Trained trained;
   int width;
-  const TokenGroup* groups;
-  int max_groups;
-  const int32_t* uses;  // where in use_gradients each use of a row begins
-  const float* use_gradients;
-  float* gradient;  // [max_groups, width]
+  const uint64_t* uses;  // as LaunchSortUses leaves them
+  int count;
+  float* use_gradients;  // a row's first use receives the sum of all
 };
 
 struct Update {
@@ -221,6 +234,10 @@ struct RowCopy {
 };
 
 cudaError_t LaunchCopyRows(const RowCopy& copy, cudaStream_t stream);
+
+// From the store of LSTM states to `states`, [count, state_size].
+cudaError_t LaunchGatherSlots(const float* store, const int32_t* slots, int count, int state_size, float* states,
+                              cudaStream_t stream);
 
 // A stretch of floats in our dense buffer and its place in cuDNN's.
 struct Segment {

@@ -215,21 +215,68 @@ class BackwardLayer {
   int side_ = 0;
 };
 
-// For any size, with the weights read from memory: a warp takes one unit a step on. `state` is h, then c, and
-// `projected` is the step's row of inputs * weight_ih' + bias_ih.
-__device__ __forceinline__ CellStep WideStep(const LstmWeights& lstm, const float* projected, const float* state,
-                                             int unit) {
-  const int hidden = lstm.hidden, lane = threadIdx.x % kWarp, gate_row = lane % 4 * hidden + unit;
-  const float from_inputs = projected[gate_row] + lstm.bias_hh[gate_row];
-  float shares[4] = {};
-  for (int k = lane; k < hidden; k += kWarp) {
-#pragma unroll
-    for (int gate = 0; gate < 4; ++gate) shares[gate] += lstm.weight_hh[(gate * hidden + unit) * hidden + k] * state[k];
-  }
-  return StepCell(SumLanes(DealSums(shares, 1), 4) + from_inputs, state[hidden + unit]);
-}
+// The wide kernels serve any size. They read weight_hh from memory at every step, so a block seats several sequences,
+// which share each weight that it reads. A sequence's sums are the same in any seat and any company.
+constexpr int kSeats = 4;
 
-inline int WideThreads(int hidden) { return Min(CeilDiv(hidden, 4) * kWarp, 1024); }
+// A warp takes one unit of all the seats a step on. Each seat has four neighbouring lanes, one for each gate, in both
+// halves of the warp, of which the first writes the results.
+class WideLayer {
+ public:
+  static int Threads(int hidden) { return Min(CeilDiv(hidden, 4) * kWarp, 1024); }
+  static size_t SharedBytes(int hidden) { return sizeof(float4) * 2 * hidden; }
+
+  static __device__ __forceinline__ int gate() { return threadIdx.x % 4; }
+  static __device__ __forceinline__ int seat() { return threadIdx.x / 4 % kSeats; }
+  static __device__ __forceinline__ bool writes() { return threadIdx.x % kWarp < 4 * kSeats; }
+
+  explicit __device__ __forceinline__ WideLayer(const LstmWeights& lstm) : lstm_(lstm) {}
+
+  // `first` is the h that this thread's seat starts from, or null for zeros. Returns the most steps of any seat.
+  __device__ __forceinline__ int Begin(const float* first, int steps) const {
+    for (int unit = threadIdx.x / (4 * kSeats) * 4 + gate(); unit < lstm_.hidden; unit += blockDim.x / kSeats) {
+      Hidden(0, unit) = first != nullptr ? first[unit] : 0.0F;
+    }
+    __syncthreads();
+    for (int bit = 4; bit < 4 * kSeats; bit *= 2) steps = Max(steps, __shfl_xor_sync(kWholeWarp, steps, bit));
+    return steps;
+  }
+
+  // This seat's h before a step.
+  __device__ __forceinline__ float& Hidden(int step, int unit) const {
+    return SharedMemory<float>()[(step % 2 * lstm_.hidden + unit) * kSeats + seat()];
+  }
+
+  // `projected` is the step's row of inputs * weight_ih' + bias_ih, or null for a seat that has no such step. The block
+  // must pass a barrier between steps.
+  __device__ __forceinline__ CellStep Step(int step, int unit, const float* projected, float cell) const {
+    const int hidden = lstm_.hidden, row = gate() * hidden + unit;
+    const float from_inputs = projected != nullptr ? projected[row] + lstm_.bias_hh[row] : 0.0F;
+    const float4* const before = SharedMemory<float4>() + step % 2 * hidden;
+    float shares[kSeats][4] = {};
+#pragma unroll 2
+    for (int k = threadIdx.x % kWarp; k < hidden; k += kWarp) {
+      const float4 h = before[k];
+#pragma unroll
+      for (int g = 0; g < 4; ++g) {
+        const float weight = lstm_.weight_hh[(g * hidden + unit) * hidden + k];
+        shares[0][g] += weight * h.x;
+        shares[1][g] += weight * h.y;
+        shares[2][g] += weight * h.z;
+        shares[3][g] += weight * h.w;
+      }
+    }
+    float of_seats[kSeats];
+#pragma unroll
+    for (int s = 0; s < kSeats; ++s) of_seats[s] = DealSums(shares[s], 1);
+    const CellStep result = StepCell(SumLanes(DealSums(of_seats, 4), 4 * kSeats) + from_inputs, cell);
+    if (writes() && gate() == 0) Hidden(step + 1, unit) = result.hidden;
+    return result;
+  }
+
+ private:
+  const LstmWeights& lstm_;
+};
 
 // Calls `function` with the smallest size that the kernels are built for and that holds `hidden`.
 template <typename Function>

@@ -123,7 +123,50 @@ __global__ void __launch_bounds__(kThreads, 2) Multiply(const __grid_constant__ 
   }
 }
 
+constexpr int kSumThreads = 1024;
+
+// A factor for each blockIdx.y.
+__global__ void ClearPadding(const __grid_constant__ Product product) {
+  const int width = blockIdx.y == 0 ? product.rows : product.columns;
+  float* const values = const_cast<float*>(blockIdx.y == 0 ? product.left.values : product.right.values);
+  const int first = *product.live_depth * width + blockIdx.x * kThreads + threadIdx.x;
+  for (int i = first; i < product.depth * width; i += gridDim.x * kThreads) values[i] = 0;
+}
+
+// A part for each blockIdx.y. A warp's lanes take neighbouring rows, and the block's warps share out the depth.
+__global__ void __launch_bounds__(kSumThreads) CompleteParts(const __grid_constant__ Product product) {
+  const int part = blockIdx.y, part_depth = CeilDiv(product.depth, product.parts);
+  const int row = blockIdx.x * kWarp + threadIdx.x % kWarp;
+  const int end = row < product.rows ? Min((part + 1) * part_depth, product.depth) : 0;
+  float sum = 0;
+#pragma unroll 8
+  for (int d = part * part_depth + threadIdx.x / kWarp; d < end; d += kSumThreads / kWarp) {
+    sum += product.left.values[d * product.rows + row];
+  }
+  float* const sums = SharedMemory<float>();
+  sums[threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.x < kWarp && row < product.rows) {
+    for (int other = threadIdx.x + kWarp; other < kSumThreads; other += kWarp) sum += sums[other];
+    product.left_sums[part * product.part_stride + row] = sum;
+  }
+  const int size = part > 0 ? product.rows * product.columns : 0;
+  for (int i = blockIdx.x * kSumThreads + threadIdx.x; i < size; i += gridDim.x * kSumThreads) {
+    product.out[part * product.part_stride + i] = 0;
+  }
+}
+
 }  // namespace
+
+cudaError_t LaunchClearPadding(const Product& product, cudaStream_t stream) {
+  const int blocks = Min(CeilDiv(product.depth * Max(product.rows, product.columns), 16 * kThreads), 512);
+  return Launch(ClearPadding, dim3(blocks, 2), kThreads, 0, stream, product);
+}
+
+cudaError_t LaunchCompleteParts(const Product& product, cudaStream_t stream) {
+  return Launch(CompleteParts, dim3(CeilDiv(product.rows, kWarp), product.parts), kSumThreads,
+                sizeof(float) * kSumThreads, stream, product);
+}
 
 cudaError_t LaunchMultiply(const Products& products, cudaStream_t stream) {
   int blocks = 0;

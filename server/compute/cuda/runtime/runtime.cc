@@ -14,9 +14,14 @@ absl::Status ToStatus(cudaError_t error, const char* call) {
   return error == cudaSuccess ? absl::OkStatus() : CallFailed(call, cudaGetErrorString(error));
 }
 
+std::unique_lock<std::mutex> LockWholeCard() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 absl::StatusOr<void*> DeviceMemory::AllocateBytes(size_t bytes) {
   if (bytes == 0) return nullptr;
-  Owned<void*, cudaFree> array;
+  Array array;
   const cudaError_t error = cudaMalloc(array.out(), bytes);
   if (error == cudaErrorMemoryAllocation) {
     return absl::ResourceExhaustedError(absl::StrCat("the GPU has no room for ", (bytes >> 20) + 1,

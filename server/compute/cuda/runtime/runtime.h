@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <cstddef>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -19,8 +20,12 @@ namespace tidemill::cuda {
 absl::Status CallFailed(const char* call, const char* reason);
 absl::Status ToStatus(cudaError_t error, const char* call);
 
+// A call that waits for the whole card breaks any graph capture that another thread has under way, in every capture
+// mode. So captures and such calls, which make or destroy a library's handle or free memory, each hold this lock.
+[[nodiscard]] std::unique_lock<std::mutex> LockWholeCard();
+
 // Owns a handle of one of NVIDIA's libraries.
-template <typename Handle, auto kDestroy>
+template <typename Handle, auto& kDestroy, bool kWaitsForCard = false>
 class Owned {
  public:
   Owned() = default;
@@ -30,7 +35,9 @@ class Owned {
     return *this;
   }
   ~Owned() {
-    if (handle_ != nullptr) kDestroy(handle_);  // this fails only on a card whose error was already reported
+    if (handle_ == nullptr) return;
+    const std::unique_lock<std::mutex> lock = kWaitsForCard ? LockWholeCard() : std::unique_lock<std::mutex>();
+    kDestroy(handle_);  // this fails only on a card whose error was already reported
   }
 
   Handle get() const { return handle_; }
@@ -40,6 +47,10 @@ class Owned {
  private:
   Handle handle_ = nullptr;
 };
+
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using PinnedMemory = Owned<void*, cudaFreeHost, /*kWaitsForCard=*/true>;
 
 // Owns arrays on the device, which it does not clear.
 class DeviceMemory {
@@ -53,9 +64,11 @@ class DeviceMemory {
   }
 
  private:
+  using Array = Owned<void*, cudaFree, /*kWaitsForCard=*/true>;
+
   absl::StatusOr<void*> AllocateBytes(size_t bytes);
 
-  std::vector<Owned<void*, cudaFree>> arrays_;
+  std::vector<Array> arrays_;
 };
 
 // Copies after the work already in `stream`, and waits. Plain cudaMemcpy would not be ordered with our streams.

@@ -20,23 +20,23 @@ class SequenceBackend final : public CardBackend {
   SequenceBackend(const BackendOptions& options, int device, const cudaDeviceProp& card, bool fused)
       : CardBackend(options, device),
         description_(absl::StrCat(card.name, fused ? ", fused kernels" : ", wide kernels")),
-        model_(options.network, weights(), fused, card.multiProcessorCount) {}
+        model_(weights(), multiplier(), fused, card) {}
 
   ~SequenceBackend() override { Stop(); }
 
-  absl::Status Prepare() {
-    TIDEMILL_RETURN_IF_ERROR(Start());
+  absl::Status Prepare(bool all_products) {
+    TIDEMILL_RETURN_IF_ERROR(Start(all_products));
     return weights().Load(InitialState(options().network, options().seed));
   }
 
-  std::string description() const override { return description_; }
+  std::string description() const override { return description_ + multiplier().description(); }
 
   absl::Status Submit(const StepPlan& plan) override {
     const Network& network = options().network;
     TIDEMILL_ASSIGN_OR_RETURN(const int turn, checker().Submit(plan));
     TIDEMILL_RETURN_IF_ERROR(UseCard());
     TIDEMILL_ASSIGN_OR_RETURN(const SequenceBucket bucket, BucketOf(network, plan));
-    TIDEMILL_RETURN_IF_ERROR(BringToFront(bucket, lane(turn).stream.get()));
+    TIDEMILL_ASSIGN_OR_RETURN(const bool known, BringToFront(bucket));
 
     const SequenceTransfer& transfer = captured_.front().transfer;
     const size_t outputs = network.outputs > 0 ? network.outputs : 1 + plan.candidates.size();
@@ -50,9 +50,13 @@ class SequenceBackend final : public CardBackend {
     const size_t features = plan.row_features.size() + plan.window_features.size();
     const size_t out_bytes = awaited.window_floats > 0 ? awaited.windows.offset + awaited.window_floats * sizeof(float)
                                                        : awaited.rows.offset + awaited.row_floats * sizeof(float);
-    return Launch(
-        turn, [&](void* buffer) { StageSequences(network, plan, transfer, grouper_, buffer); },
-        transfer.features.offset + features * sizeof(float), captured_.front().graphs[turn], out_bytes);
+    // A bucket's first plan runs without a graph, so that cuBLASLt has loaded its kernels before they are captured.
+    cudaStream_t stream = lane(turn).stream.get();
+    TIDEMILL_RETURN_IF_ERROR(Launch(
+        turn, [&](void* buffer) { StageSequences(network, plan, transfer, buffer); },
+        transfer.features.offset + features * sizeof(float),
+        [&] { return known ? LaunchGraph(turn, captured_.front().graphs[turn]) : Enqueue(turn, stream); }, out_bytes));
+    return known ? absl::OkStatus() : CaptureFront(stream);
   }
 
   absl::StatusOr<StepOutput> Collect() override {
@@ -98,24 +102,31 @@ class SequenceBackend final : public CardBackend {
     bool trains = false;
   };
 
-  // Captures the bucket's graphs in `idle` unless they are there already.
-  absl::Status BringToFront(const SequenceBucket& bucket, cudaStream_t idle) {
+  // Returns whether the bucket has its graphs already.
+  absl::StatusOr<bool> BringToFront(const SequenceBucket& bucket) {
     const auto found = std::ranges::find_if(captured_, [&](const auto& one) { return one.transfer.bucket == bucket; });
     if (found != captured_.end()) {
       captured_.splice(captured_.begin(), captured_, found);
-      return absl::OkStatus();
+      return true;
     }
-
-    const TraceRange range("tidemill: capture");
     Captured fresh{.transfer = SequenceTransfer(options().network, bucket)};
     TIDEMILL_RETURN_IF_ERROR(MakeRoom(fresh.transfer));
-    for (int turn = 0; turn < 2 && bucket != SequenceBucket{}; ++turn) {
-      const Lane& its = lane(turn);
-      const auto enqueue = [&] { return model_.EnqueueStep(fresh.transfer, its.device_in, its.device_out, idle); };
-      TIDEMILL_ASSIGN_OR_RETURN(fresh.graphs[turn], Capture(idle, enqueue));
-    }
     captured_.push_front(std::move(fresh));
     if (captured_.size() > kMostBuckets) captured_.pop_back();
+    return false;
+  }
+
+  // A step of the front bucket, on the buffers of the lane `turn`.
+  absl::Status Enqueue(int turn, cudaStream_t stream) {
+    return model_.EnqueueStep(captured_.front().transfer, lane(turn).device_in, lane(turn).device_out, stream);
+  }
+
+  absl::Status CaptureFront(cudaStream_t stream) {
+    const TraceRange range("tidemill: capture");
+    Captured& front = captured_.front();
+    for (int turn = 0; turn < 2 && front.transfer.bucket != SequenceBucket{}; ++turn) {
+      TIDEMILL_ASSIGN_OR_RETURN(front.graphs[turn], Capture(stream, [&] { return Enqueue(turn, stream); }));
+    }
     return absl::OkStatus();
   }
 
@@ -123,16 +134,12 @@ class SequenceBackend final : public CardBackend {
     if (model_.Holds(transfer.bucket) && LanesHold(transfer.in_bytes, transfer.out_bytes)) return absl::OkStatus();
     TIDEMILL_RETURN_IF_ERROR(Drain());
     captured_.clear();
-    for (const Table table : {Table::kEmbedding, Table::kOutput}) {
-      grouper_.Reserve(MostUses(options().network, table, transfer.bucket.windows));
-    }
     TIDEMILL_RETURN_IF_ERROR(model_.Grow(transfer.bucket));
     return GrowLanes(transfer.in_bytes, transfer.out_bytes);
   }
 
   const std::string description_;
   SequenceModel model_;
-  TokenGrouper grouper_;
   std::list<Captured> captured_;  // the most recently used first
   std::array<Awaited, 2> awaited_;
 };
@@ -140,9 +147,10 @@ class SequenceBackend final : public CardBackend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeSequenceBackend(const BackendOptions& options, int device,
-                                                             const cudaDeviceProp& card, bool fused) {
+                                                             const cudaDeviceProp& card, bool fused,
+                                                             bool all_products) {
   auto backend = std::make_unique<SequenceBackend>(options, device, card, fused);
-  TIDEMILL_RETURN_IF_ERROR(backend->Prepare());
+  TIDEMILL_RETURN_IF_ERROR(backend->Prepare(all_products));
   return backend;
 }
 

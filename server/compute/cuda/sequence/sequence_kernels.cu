@@ -13,6 +13,7 @@ __global__ void GatherSequences(const Sequences batch, const InputParts parts, c
 
 // A sequence's positions, in the order of the block's direction, which is blockIdx.y.
 struct Walk {
+  Walk() = default;
   __device__ __forceinline__ Walk(const Sequences& batch, int sequence) {
     const int begin = batch.starts[sequence], end = batch.starts[sequence + 1];
     length = end - begin;
@@ -21,7 +22,7 @@ struct Walk {
 
   __device__ __forceinline__ int At(int step) const { return blockIdx.y == 0 ? first + step : first - step; }
 
-  int first, length;
+  int first = 0, length = 0;
 };
 
 // Where a unit of the block's direction lies in SequencePass::outputs.
@@ -88,68 +89,83 @@ __global__ void __launch_bounds__(4 * kHidden, BlocksPerProcessor(kHidden))
   }
 }
 
-// One block for each sequence and direction, and one warp for each unit in turn.
 __global__ void __launch_bounds__(1024, 1) WideSequencesForward(const __grid_constant__ SequencePass pass) {
-  if (blockIdx.x >= pass.batch.real->sequences) return;
+  if (blockIdx.x * kSeats >= pass.batch.real->sequences) return;
   const SequencePass::Direction& mine = pass.directions[blockIdx.y];
-  const Walk walk(pass.batch, blockIdx.x);
-  const int hidden = mine.lstm.hidden, lane = threadIdx.x % kWarp;
-  float* const states = SharedMemory<float>();  // [2 sides, h and c, hidden]
-  for (int k = threadIdx.x; k < 2 * hidden; k += blockDim.x) states[k] = 0;
-  __syncthreads();
+  const WideLayer layer(mine.lstm);
+  const int hidden = mine.lstm.hidden, sequence = blockIdx.x * kSeats + layer.seat(), gate = layer.gate();
+  const Walk walk = sequence < pass.batch.real->sequences ? Walk(pass.batch, sequence) : Walk();
+  const int steps = layer.Begin(nullptr, walk.length);
 
-  for (int step = 0; step < walk.length; ++step) {
+  for (int step = 0; step < steps; ++step) {
     const int position = walk.At(step);
-    const float* const state = states + step % 2 * 2 * hidden;
-    float* const next = states + (step + 1) % 2 * 2 * hidden;
-    float* const gates = mine.gates + 4 * position * hidden;
+    float* const gates = step < walk.length ? mine.gates + 4 * position * hidden : nullptr;
     for (int unit = threadIdx.x / kWarp; unit < hidden; unit += blockDim.x / kWarp) {
-      const CellStep result = WideStep(mine.lstm, gates, state, unit);
-      if (lane < 4) gates[lane * hidden + unit] = result.gate;
-      if (lane != 0) continue;
-      mine.previous_hidden[position * hidden + unit] = state[unit];
-      pass.outputs[OutputIndex(position, hidden, unit)] = next[unit] = result.hidden;
-      mine.cells[position * hidden + unit] = next[hidden + unit] = result.cell;
+      const float cell = gates != nullptr && step > 0 ? mine.cells[walk.At(step - 1) * hidden + unit] : 0.0F;
+      const CellStep result = layer.Step(step, unit, gates, cell);
+      if (gates == nullptr || !layer.writes()) continue;
+      gates[gate * hidden + unit] = result.gate;
+      if (gate == 0) mine.previous_hidden[position * hidden + unit] = layer.Hidden(step, unit);
+      if (gate == 1) mine.cells[position * hidden + unit] = result.cell;
+      if (gate == 2) pass.outputs[OutputIndex(position, hidden, unit)] = result.hidden;
     }
     __syncthreads();
   }
 }
 
-// A thread for each unit finds its gates' gradients; then four for each unit carry those through weight_hh.
-__global__ void __launch_bounds__(1024, 1) WideSequencesBackward(const __grid_constant__ SequencePass pass) {
-  if (blockIdx.x >= pass.batch.real->sequences) return;
-  const SequencePass::Direction& mine = pass.directions[blockIdx.y];
-  const Walk walk(pass.batch, blockIdx.x);
-  const int hidden = mine.lstm.hidden;
-  float* const gradients = SharedMemory<float>();  // [hidden, 4]
-  float* const from_later = gradients + 4 * hidden;
-  float* const cell_gradients = from_later + hidden;
-  for (int unit = threadIdx.x; unit < hidden; unit += blockDim.x) from_later[unit] = cell_gradients[unit] = 0;
+// For each seat and unit, in shared memory: the gradients of its gates, and the two that it carries between steps.
+constexpr size_t kWideBackwardBytes = 6 * sizeof(float);
 
-  for (int step = walk.length - 1; step >= 0; --step) {
+// A unit has four neighbouring threads. Each finds the gates' gradients of one seat, and then carries a quarter of all
+// seats' gradients through weight_hh. A card may have room for fewer than kSeats `seats`.
+__global__ void __launch_bounds__(1024, 1) WideSequencesBackward(const __grid_constant__ SequencePass pass, int seats) {
+  if (blockIdx.x * seats >= pass.batch.real->sequences) return;
+  const SequencePass::Direction& mine = pass.directions[blockIdx.y];
+  const int hidden = mine.lstm.hidden, seat = threadIdx.x % kSeats, sequence = blockIdx.x * seats + seat;
+  const Walk walk = seat < seats && sequence < pass.batch.real->sequences ? Walk(pass.batch, sequence) : Walk();
+  float4* const gradients = SharedMemory<float4>();                                // [hidden, seats]
+  float* const from_later = reinterpret_cast<float*>(gradients + hidden * seats);  // likewise
+  float* const cell_gradients = from_later + hidden * seats;
+  int steps = walk.length;
+  for (int bit = 1; bit < kSeats; bit *= 2) steps = Max(steps, __shfl_xor_sync(kWholeWarp, steps, bit));
+
+  for (int step = steps - 1; step >= 0; --step) {
     const int position = walk.At(step);
-    for (int unit = threadIdx.x; unit < hidden; unit += blockDim.x) {
+#pragma unroll 1
+    for (int unit = step < walk.length ? threadIdx.x / kSeats : hidden; unit < hidden; unit += blockDim.x / kSeats) {
+      const int at = unit * seats + seat;
+      const bool last = step == walk.length - 1;
       const SavedStep now = Recall(pass, walk, step, unit);
       const float squashed = Tanh(mine.cells[position * hidden + unit]);
-      float cell_gradient = cell_gradients[unit];
-      const float output_gradient = now.Arrive(squashed, from_later[unit], cell_gradient);
+      float cell_gradient = last ? 0.0F : cell_gradients[at];
+      const float output_gradient = now.Arrive(squashed, last ? 0.0F : from_later[at], cell_gradient);
+      float of_gates[4];
 #pragma unroll
       for (int gate = 0; gate < 4; ++gate) {
-        mine.gates[(4 * position + gate) * hidden + unit] = gradients[4 * unit + gate] =
+        mine.gates[(4 * position + gate) * hidden + unit] = of_gates[gate] =
             now.Gradient(gate, squashed, output_gradient, cell_gradient);
       }
-      cell_gradients[unit] = cell_gradient * now.f;
+      gradients[at] = {of_gates[0], of_gates[1], of_gates[2], of_gates[3]};
+      cell_gradients[at] = cell_gradient * now.f;
     }
     __syncthreads();
-    for (int first = 0; first < hidden; first += blockDim.x / 4) {
-      const int unit = first + threadIdx.x / 4, gate = threadIdx.x % 4;
-      float sum = 0;
-#pragma unroll 8
-      for (int from = 0; from < (unit < hidden ? hidden : 0); ++from) {
-        sum += mine.lstm.weight_hh[(gate * hidden + from) * hidden + unit] * gradients[4 * from + gate];
+    // The sums of a seat that has not begun are of whatever its memory holds, and are not kept.
+#pragma unroll 1
+    for (int first = 0; first < hidden; first += blockDim.x / kSeats) {
+      const int unit = first + threadIdx.x / kSeats, square = hidden * hidden;
+      float shares[kSeats] = {};
+#pragma unroll 2
+      for (int from = unit < hidden ? seat : hidden; from < hidden; from += kSeats) {
+        const float* const weights = mine.lstm.weight_hh + from * hidden + unit;
+        const float i = weights[0], f = weights[square], g = weights[2 * square], o = weights[3 * square];
+#pragma unroll
+        for (int s = 0; s < kSeats; ++s) {
+          const float4 slopes = gradients[from * seats + Min(s, seats - 1)];
+          shares[s] += i * slopes.x + f * slopes.y + g * slopes.z + o * slopes.w;
+        }
       }
-      sum = SumLanes(sum, 1, 4);
-      if (unit < hidden && gate == 0) from_later[unit] = sum;
+      const float sum = DealSums(shares, 1);
+      if (unit < hidden && step < walk.length) from_later[unit * seats + seat] = sum;
     }
     __syncthreads();
   }
@@ -269,8 +285,8 @@ cudaError_t LaunchGatherSequences(const Sequences& batch, const InputParts& part
 cudaError_t LaunchSequencesForward(const SequencePass& pass, cudaStream_t stream) {
   const int hidden = pass.directions[0].lstm.hidden;
   if (!pass.fused) {
-    return Launch(WideSequencesForward, dim3(pass.batch.most.sequences, pass.direction_count), WideThreads(hidden),
-                  sizeof(float) * 4 * hidden, stream, pass);
+    return Launch(WideSequencesForward, dim3(CeilDiv(pass.batch.most.sequences, kSeats), pass.direction_count),
+                  WideLayer::Threads(hidden), WideLayer::SharedBytes(hidden), stream, pass);
   }
   return WithSize(hidden, [&](auto size) {
     constexpr int kSize = decltype(size)::value;
@@ -282,8 +298,10 @@ cudaError_t LaunchSequencesForward(const SequencePass& pass, cudaStream_t stream
 cudaError_t LaunchSequencesBackward(const SequencePass& pass, cudaStream_t stream) {
   const int hidden = pass.directions[0].lstm.hidden;
   if (!pass.fused) {
-    return Launch(WideSequencesBackward, dim3(pass.batch.most.sequences, pass.direction_count),
-                  Min(CeilDiv(4 * hidden, kWarp) * kWarp, 1024), sizeof(float) * 6 * hidden, stream, pass);
+    const int seats = Min(kSeats, static_cast<int>(pass.shared_bytes / (kWideBackwardBytes * hidden)));
+    return Launch(WideSequencesBackward, dim3(CeilDiv(pass.batch.most.sequences, seats), pass.direction_count),
+                  Min(CeilDiv(kSeats * hidden, kWarp) * kWarp, 1024), kWideBackwardBytes * hidden * seats, stream, pass,
+                  seats);
   }
   return WithSize(hidden, [&](auto size) {
     constexpr int kSize = decltype(size)::value;

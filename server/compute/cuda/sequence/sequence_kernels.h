@@ -39,6 +39,7 @@ struct SequencePass {
   const float* output_gradient;  // likewise, for the backward pass
   bool fused;                    // otherwise the wide kernels run, which read weight_hh from memory
   int processors;
+  size_t shared_bytes;  // the most that the card gives a block
 };
 
 cudaError_t LaunchSequencesForward(const SequencePass& pass, cudaStream_t stream);

@@ -22,15 +22,18 @@ Linear OverSequences(const Sequences& batch, const float* dense, const Tensor& w
 
 }  // namespace
 
-SequenceModel::SequenceModel(const Network& network, const DeviceWeights& weights, bool fused, int processors)
-    : network_(network),
-      layout_(network),
+SequenceModel::SequenceModel(const DeviceWeights& weights, const Multiplier& multiplier, bool fused,
+                             const cudaDeviceProp& card)
+    : network_(weights.network()),
+      layout_(network_),
       weights_(weights),
+      multiplier_(multiplier),
       fused_(fused),
-      processors_(processors),
-      layers_(network.layers) {
-  levels_.push_back({.width = network.directions() * network.hidden});
-  for (const int width : network.dense) levels_.push_back({.width = width});
+      processors_(card.multiProcessorCount),
+      shared_bytes_(card.sharedMemPerBlockOptin),
+      layers_(network_.layers) {
+  levels_.push_back({.width = network_.directions() * network_.hidden});
+  for (const int width : network_.dense) levels_.push_back({.width = width});
 }
 
 SequenceBucket SequenceModel::CapacityFor(const SequenceBucket& bucket) const {
@@ -53,9 +56,7 @@ absl::Status SequenceModel::Grow(const SequenceBucket& bucket) {
       {&step_gradient_, window_steps * width},
       {&gradient_, windows > 0 ? PartsOf(trained) * layout_.size : 0},
       {&use_gradients_[0], network_.tokens > 0 ? window_steps * inputs : 0},
-      {&use_gradients_[1], MostUses(network_, Table::kOutput, trained) * output_width},
-      {&table_gradients_[0], MostGroups(network_, Table::kEmbedding, trained) * network_.embedding},
-      {&table_gradients_[1], MostGroups(network_, Table::kOutput, trained) * output_width}};
+      {&use_gradients_[1], MostUses(network_, Table::kOutput, trained) * output_width}};
   for (Layer& layer : layers_) {
     arrays.emplace_back(&layer.outputs, steps * width);
     for (int direction = 0; direction < network_.directions(); ++direction) {
@@ -70,6 +71,11 @@ absl::Status SequenceModel::Grow(const SequenceBucket& bucket) {
   }
   memory_ = {};
   for (const auto& [array, size] : arrays) TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(*array, size));
+  const size_t uses[] = {MostUses(network_, Table::kEmbedding, trained), MostUses(network_, Table::kOutput, trained)};
+  for (int index = 0; index < kTables; ++index) {
+    TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(sorted_uses_[index], uses[index]));
+  }
+  TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(sort_scratch_, std::max(uses[0], uses[1])));
   return memory_.Allocate(chosen_, sequences * width);
 }
 
@@ -105,7 +111,8 @@ SequencePass SequenceModel::PassOf(const Flow& flow, int layer) const {
                     .outputs = arrays.outputs,
                     .output_gradient = step_gradient_,
                     .fused = fused_,
-                    .processors = processors_};
+                    .processors = processors_,
+                    .shared_bytes = shared_bytes_};
   for (int direction = 0; direction < pass.direction_count; ++direction) {
     pass.directions[direction] = {.lstm = WeightsOf(TensorsOf(layer, direction), flow.dense),
                                   .gates = arrays.gates[direction],
@@ -135,7 +142,13 @@ ScorePass SequenceModel::ScoresOf(const Flow& flow, float* scores) const {
           .scores = scores};
 }
 
-int SequenceModel::PartsOf(const SequenceSizes& windows) const { return OurGradientParts(windows.steps, layout_.size); }
+int SequenceModel::PartsOf(const SequenceSizes& windows) const { return multiplier_.GradientParts(windows.steps); }
+
+absl::Status SequenceModel::Multiply(const Flow& flow, const Products& products) const {
+  if (&flow.side == &flow.transfer.windows) return multiplier_.Multiply(products, flow.stream);
+  TIDEMILL_CUDA_CALL(LaunchMultiply(products, flow.stream));
+  return absl::OkStatus();
+}
 
 absl::Status SequenceModel::Forward(const Flow& flow, float* outputs) const {
   const InputParts parts = weights_.Parts(flow.transfer.features.in(flow.in), flow.transfer.tokens.in(flow.in));
@@ -148,7 +161,7 @@ absl::Status SequenceModel::Forward(const Flow& flow, float* outputs) const {
       products.list[direction] = OverSteps(flow.batch, flow.dense, tensors.weight_ih, tensors.bias_ih)
                                      .Apply(InputsOf(layer), layers_[layer].gates[direction]);
     }
-    TIDEMILL_CUDA_CALL(LaunchMultiply(products, flow.stream));
+    TIDEMILL_RETURN_IF_ERROR(Multiply(flow, products));
     TIDEMILL_CUDA_CALL(LaunchSequencesForward(PassOf(flow, layer), flow.stream));
   }
   TIDEMILL_CUDA_CALL(LaunchPool(PoolOf(flow, layers_.back().outputs, levels_[0].values), flow.stream));
@@ -157,13 +170,13 @@ absl::Status SequenceModel::Forward(const Flow& flow, float* outputs) const {
     const Linear dense = OverSequences(flow.batch, flow.dense, layout_.dense[level].weight, layout_.dense[level].bias);
     Product product = dense.Apply(levels_[level].values, levels_[level + 1].values);
     product.relu = true;
-    TIDEMILL_CUDA_CALL(LaunchMultiply({{product}, 1}, flow.stream));
+    TIDEMILL_RETURN_IF_ERROR(Multiply(flow, {{product}, 1}));
   }
   if (network_.loss == Loss::kSampledSoftmax) {
     TIDEMILL_CUDA_CALL(LaunchScores(ScoresOf(flow, outputs), flow.stream));
   } else {
     const Linear head = OverSequences(flow.batch, flow.dense, layout_.head_weight, layout_.head_bias);
-    TIDEMILL_CUDA_CALL(LaunchMultiply({{head.Apply(levels_.back().values, outputs)}, 1}, flow.stream));
+    TIDEMILL_RETURN_IF_ERROR(Multiply(flow, {{head.Apply(levels_.back().values, outputs)}, 1}));
   }
   return absl::OkStatus();
 }
@@ -176,7 +189,7 @@ absl::Status SequenceModel::BackToLevel(const Flow& flow, const Tensor& weight, 
   if (level > 0) inputs.mask = below.values;
   const Product tensors =
       linear.WeightGradient(gradient, below.values, gradient_, PartsOf(flow.batch.most), layout_.size);
-  TIDEMILL_CUDA_CALL(LaunchMultiply({{inputs, tensors}, 2}, flow.stream));
+  TIDEMILL_RETURN_IF_ERROR(Multiply(flow, {{inputs, tensors}, 2}));
   return absl::OkStatus();
 }
 
@@ -214,7 +227,7 @@ absl::Status SequenceModel::BackThroughLayers(const Flow& flow) const {
            input.InputGradient(gates, layer > 0 ? step_gradient_ : use_gradients_[0])},
           layer > 0 || network_.tokens > 0 ? 3 : 2};
       products.list[2].accumulate = direction > 0;
-      TIDEMILL_CUDA_CALL(LaunchMultiply(products, flow.stream));
+      TIDEMILL_RETURN_IF_ERROR(Multiply(flow, products));
     }
   }
   return absl::OkStatus();
@@ -224,15 +237,30 @@ absl::Status SequenceModel::Apply(const Flow& flow) const {
   const SequenceTransfer& transfer = flow.transfer;
   Update update = weights_.UpdateFrom(gradient_, PartsOf(flow.batch.most), transfer.header.in(flow.in),
                                       transfer.outcome.in(flow.out));
+  const int scored_width = network_.table_width(Table::kOutput);
+  const TokenUses uses[kTables] = {{.tokens = transfer.tokens.in(flow.in),
+                                    .count = static_cast<int>(MostUses(network_, Table::kEmbedding, flow.batch.most)),
+                                    .each = network_.tokens,
+                                    .step_floats = network_.input_size(0),
+                                    .skipped_floats = network_.features,
+                                    .width = network_.embedding,
+                                    .live_steps = &flow.batch.real->steps,
+                                    .skipped_steps = flow.side.skipped_steps.in(flow.in)},
+                                   {.tokens = transfer.scored.in(flow.in),
+                                    .count = static_cast<int>(MostUses(network_, Table::kOutput, flow.batch.most)),
+                                    .each = 1,
+                                    .step_floats = scored_width,
+                                    .skipped_floats = 0,
+                                    .width = scored_width,
+                                    .live_steps = transfer.scored_count.in(flow.in)}};
   for (int index = 0; index < kTables; ++index) {
-    const auto table = static_cast<Table>(index);
-    update.tables[index] = {.trained = weights_.table(table),
-                            .width = network_.table_width(table),
-                            .groups = transfer.groups[index].in(flow.in),
-                            .max_groups = static_cast<int>(MostGroups(network_, table, flow.batch.most)),
-                            .uses = transfer.uses[index].in(flow.in),
-                            .use_gradients = use_gradients_[index],
-                            .gradient = table_gradients_[index]};
+    if (uses[index].count == 0) continue;
+    TIDEMILL_CUDA_CALL(LaunchSortUses(uses[index], sorted_uses_[index], sort_scratch_, flow.stream));
+    update.tables[index] = {.trained = weights_.table(static_cast<Table>(index)),
+                            .width = uses[index].width,
+                            .uses = sorted_uses_[index],
+                            .count = uses[index].count,
+                            .use_gradients = use_gradients_[index]};
   }
   TIDEMILL_CUDA_CALL(LaunchUpdate(update, flow.stream));
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "compute/cuda/libraries/multiplier.h"
 #include "compute/cuda/runtime/device_weights.h"
 #include "compute/cuda/runtime/runtime.h"
 #include "compute/cuda/sequence/sequence_staging.h"
@@ -13,8 +14,8 @@ namespace tidemill::cuda {
 // windows then use the same arrays.
 class SequenceModel {
  public:
-  // `weights` must outlive it.
-  SequenceModel(const Network& network, const DeviceWeights& weights, bool fused, int processors);
+  // `weights` and `multiplier` must outlive it.
+  SequenceModel(const DeviceWeights& weights, const Multiplier& multiplier, bool fused, const cudaDeviceProp& card);
 
   bool Holds(const SequenceBucket& bucket) const;
   // The card must be idle. It spoils every graph of this model.
@@ -53,6 +54,7 @@ class SequenceModel {
   PoolPass PoolOf(const Flow& flow, float* steps, float* pooled) const;
   int PartsOf(const SequenceSizes& windows) const;
 
+  absl::Status Multiply(const Flow& flow, const Products& products) const;
   absl::Status Forward(const Flow& flow, float* outputs) const;
   ScorePass ScoresOf(const Flow& flow, float* scores) const;
   // From the gradient of a linear map's outputs to those of its tensors and of the level that it read.
@@ -65,8 +67,10 @@ class SequenceModel {
   const Network network_;
   const Layout layout_;
   const DeviceWeights& weights_;
+  const Multiplier& multiplier_;
   const bool fused_;
   const int processors_;
+  const size_t shared_bytes_;
 
   SequenceBucket capacity_;
   DeviceMemory memory_;
@@ -76,7 +80,9 @@ class SequenceModel {
   std::vector<Level> levels_;
   float* outputs_ = nullptr;  // of the windows, and then their gradients
   float *step_gradient_ = nullptr, *gradient_ = nullptr;
-  std::array<float*, kTables> use_gradients_{}, table_gradients_{};
+  std::array<float*, kTables> use_gradients_{};
+  std::array<uint64_t*, kTables> sorted_uses_{};
+  uint64_t* sort_scratch_ = nullptr;
 };
 
 }  // namespace tidemill::cuda

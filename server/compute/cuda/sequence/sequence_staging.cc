@@ -26,6 +26,14 @@ SequenceSizes RoundUp(const Network& network, const SequenceSizes& real) {
           .shared = network.loss == Loss::kSampledSoftmax ? up(real.shared, 32) : 0};
 }
 
+// cuBLASLt multiplies the padding too, so many steps of windows are rounded up by a quarter at most.
+SequenceSizes RoundUpWindows(const Network& network, const SequenceSizes& real) {
+  SequenceSizes most = RoundUp(network, real);
+  const int32_t grain = most.steps / 8;
+  if (real.steps > 4096) most.steps = (real.steps + grain - 1) / grain * grain;
+  return most;
+}
+
 bool CanIndex(const Network& network, const SequenceSizes& real) {
   const SequenceSizes most = RoundUp(network, real);
   int widest = std::max({network.outputs, most.shared + 1, 2 * network.hidden + 1});
@@ -73,16 +81,12 @@ absl::StatusOr<SequenceBucket> BucketOf(const Network& network, const StepPlan& 
     return absl::ResourceExhaustedError(
         "one step's activations exceed 4 GiB, the GPU's limit; use a smaller batch or shorter sequences");
   }
-  return SequenceBucket{RoundUp(network, rows), RoundUp(network, windows)};
+  return SequenceBucket{RoundUp(network, rows), RoundUpWindows(network, windows)};
 }
 
 size_t MostUses(const Network& network, Table table, const SequenceSizes& windows) {
   if (table == Table::kEmbedding) return static_cast<size_t>(windows.steps) * network.tokens;
   return network.loss == Loss::kSampledSoftmax ? windows.sequences + windows.shared : 0;
-}
-
-size_t MostGroups(const Network& network, Table table, const SequenceSizes& windows) {
-  return std::min<size_t>(MostUses(network, table, windows), network.vocabulary);
 }
 
 SequenceTransfer::SequenceTransfer(const Network& network, const SequenceBucket& bucket) : bucket(bucket) {
@@ -92,10 +96,8 @@ SequenceTransfer::SequenceTransfer(const Network& network, const SequenceBucket&
   Append(windows, bucket.windows, in_bytes);
   list.Append(bucket.windows.sequences, in_bytes);
   targets.Append(bucket.windows.sequences * outputs, in_bytes);
-  for (int index = 0; index < kTables; ++index) {
-    groups[index].Append(MostGroups(network, static_cast<Table>(index), bucket.windows), in_bytes);
-    uses[index].Append(MostUses(network, static_cast<Table>(index), bucket.windows), in_bytes);
-  }
+  scored_count.Append(1, in_bytes);
+  scored.Append(MostUses(network, Table::kOutput, bucket.windows), in_bytes);
   tokens.Append(steps * network.tokens, in_bytes);
   features.Append(steps * network.features, in_bytes);
 
@@ -104,10 +106,9 @@ SequenceTransfer::SequenceTransfer(const Network& network, const SequenceBucket&
   window_outputs.Append(bucket.windows.sequences * outputs, out_bytes);
 }
 
-void StageSequences(const Network& network, const StepPlan& plan, const SequenceTransfer& transfer,
-                    TokenGrouper& grouper, void* buffer) {
+void StageSequences(const Network& network, const StepPlan& plan, const SequenceTransfer& transfer, void* buffer) {
   const int32_t row_steps = StageSide(plan.rows, plan.row_next, plan.candidates, 0, transfer.rows, buffer);
-  const size_t steps = StageSide(plan.windows, plan.window_next, plan.negatives, row_steps, transfer.windows, buffer);
+  StageSide(plan.windows, plan.window_next, plan.negatives, row_steps, transfer.windows, buffer);
   std::ranges::copy(plan.window_tokens, std::ranges::copy(plan.row_tokens, transfer.tokens.in(buffer)).out);
   std::ranges::copy(plan.window_features, std::ranges::copy(plan.row_features, transfer.features.in(buffer)).out);
   if (plan.windows.empty()) return;
@@ -117,22 +118,10 @@ void StageSequences(const Network& network, const StepPlan& plan, const Sequence
   for (size_t i = 0; i < plan.windows.size(); ++i) list[i] = {kZeroState, 1, plan.windows[i].weight};
   std::ranges::copy(plan.window_targets, transfer.targets.in(buffer));
 
-  Header& header = *transfer.header.in(buffer);
-  header = {.learning_rate = plan.learning_rate, .averaging = plan.averaging};
-  for (size_t step = 0; step < steps; ++step) {
-    for (int k = 0; k < network.tokens; ++k) {
-      grouper.Add(plan.window_tokens[step * network.tokens + k],
-                  step * network.input_size(0) + network.features + k * network.embedding);
-    }
-  }
-  header.token_groups[0] = grouper.Write(transfer.groups[0].in(buffer), transfer.uses[0].in(buffer));
+  *transfer.header.in(buffer) = {.learning_rate = plan.learning_rate, .averaging = plan.averaging};
   if (network.loss != Loss::kSampledSoftmax) return;
-
-  size_t use = 0;
-  for (const std::vector<int32_t>* tokens : {&plan.window_next, &plan.negatives}) {
-    for (const int32_t token : *tokens) grouper.Add(token, use++ * network.table_width(Table::kOutput));
-  }
-  header.token_groups[1] = grouper.Write(transfer.groups[1].in(buffer), transfer.uses[1].in(buffer));
+  *transfer.scored_count.in(buffer) = static_cast<int32_t>(plan.window_next.size() + plan.negatives.size());
+  std::ranges::copy(plan.negatives, std::ranges::copy(plan.window_next, transfer.scored.in(buffer)).out);
 }
 
 }  // namespace tidemill::cuda

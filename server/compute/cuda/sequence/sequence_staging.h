@@ -2,15 +2,13 @@
 
 #include <absl/status/statusor.h>
 
-#include <array>
-
 #include "compute/backend.h"
 #include "compute/cuda/sequence/sequence_kernels.h"
 #include "compute/cuda/step/staging.h"
 
 namespace tidemill::cuda {
 
-// The sizes that a sequence network's graph was captured for: a plan's own, rounded up to powers of two.
+// The sizes that a sequence network's graph was captured for: a plan's own, rounded up.
 struct SequenceBucket {
   SequenceSizes rows, windows;
 
@@ -20,9 +18,8 @@ struct SequenceBucket {
 // Fails for a plan that the kernels cannot index. `plan` must have passed CallChecker.
 absl::StatusOr<SequenceBucket> BucketOf(const Network& network, const StepPlan& plan);
 
-// How often windows of these sizes can use a row of `table`, and how many different rows.
+// How often windows of these sizes can use a row of `table`.
 size_t MostUses(const Network& network, Table table, const SequenceSizes& windows);
-size_t MostGroups(const Network& network, Table table, const SequenceSizes& windows);
 
 // The one buffer that a step copies in, and the one that it copies out.
 struct SequenceTransfer {
@@ -39,8 +36,7 @@ struct SequenceTransfer {
   Side rows, windows;
   Field<Window> list;  // for the loss, to which each window is one step
   Field<float> targets;
-  std::array<Field<TokenGroup>, kTables> groups;
-  std::array<Field<int32_t>, kTables> uses;
+  Field<int32_t> scored_count, scored;  // the uses of Table::kOutput: the windows' next tokens, then the negatives
   // The windows' follow the rows' with no gap, and the features come last, so that their padding is never copied.
   Field<int32_t> tokens;
   Field<float> features;
@@ -52,7 +48,6 @@ struct SequenceTransfer {
 };
 
 // Writes `plan` into a pinned buffer.
-void StageSequences(const Network& network, const StepPlan& plan, const SequenceTransfer& transfer,
-                    TokenGrouper& grouper, void* buffer);
+void StageSequences(const Network& network, const StepPlan& plan, const SequenceTransfer& transfer, void* buffer);
 
 }  // namespace tidemill::cuda

@@ -87,6 +87,50 @@ __global__ void CrossEntropyLoss(const LossPass pass) {
   RecordLoss(loss, pass.totals);
 }
 
+// A row's gradient is summed in two stages, or one frequent token would hold up the step. The first stays within
+// stretches of the sorted uses.
+constexpr int kStretch = 32;
+
+__host__ __device__ int ThreadsOfUse(const TableUpdate& table) { return Min(table.width, kWarp); }
+__device__ __forceinline__ int TokenOf(uint64_t use) { return static_cast<int32_t>(use >> 32); }
+__device__ __forceinline__ int PlaceOf(uint64_t use) { return static_cast<int32_t>(use); }
+
+// Calls `visit(table, use, column)` for each row's first use and, with `stretches`, for its first in every stretch.
+template <typename Visit>
+__device__ __forceinline__ void ForFirstUses(const Update& update, bool stretches, Visit visit) {
+#pragma unroll 1
+  for (int index = 0; index < kTables; ++index) {
+    const TableUpdate& table = update.tables[index];
+    const int threads = ThreadsOfUse(table);
+    for (int i = FirstItem(); i < table.count * threads; i += ItemStride()) {
+      const int use = i / threads, token = TokenOf(table.uses[use]);
+      if (token < 0) break;
+      if (use > 0 && TokenOf(table.uses[use - 1]) == token && !(stretches && use % kStretch == 0)) continue;
+#pragma unroll 1
+      for (int column = i % threads; column < table.width; column += threads) visit(table, use, column);
+    }
+  }
+}
+
+// Adds to a use's gradient those of its row's uses from `first`, `stride` apart and before `end`.
+__device__ __forceinline__ float AddUses(const TableUpdate& table, int use, int column, int first, int stride,
+                                         int end) {
+  const uint64_t mine = table.uses[use];
+  float sum = table.use_gradients[PlaceOf(mine) + column];
+  for (int other = first; other < end && TokenOf(table.uses[other]) == TokenOf(mine); other += stride) {
+    sum += table.use_gradients[PlaceOf(table.uses[other]) + column];
+  }
+  return table.use_gradients[PlaceOf(mine) + column] = sum;
+}
+
+__device__ __forceinline__ int NextStretch(int use) { return (use / kStretch + 1) * kStretch; }
+
+__global__ void SumStretches(const __grid_constant__ Update update) {
+  ForFirstUses(update, /*stretches=*/true, [](const TableUpdate& table, int use, int column) {
+    AddUses(table, use, column, use + 1, 1, Min(NextStretch(use), table.count));
+  });
+}
+
 __global__ void SumGradient(const __grid_constant__ Update update) {
   double squares = 0;
   for (int i = FirstItem(); i < update.dense_size; i += ItemStride()) {
@@ -96,20 +140,10 @@ __global__ void SumGradient(const __grid_constant__ Update update) {
     update.gradient[i] = sum;
     squares += static_cast<double>(sum) * sum;
   }
-  for (int index = 0; index < kTables; ++index) {
-    const TableUpdate& table = update.tables[index];
-    const int items = update.header->token_groups[index] * table.width;
-    for (int i = FirstItem(); i < items; i += ItemStride()) {
-      const TokenGroup group = table.groups[i / table.width];
-      float sum = 0;
-#pragma unroll 4
-      for (int use = group.first; use < group.first + group.count; ++use) {
-        sum += table.use_gradients[table.uses[use] + i % table.width];
-      }
-      table.gradient[i] = sum;
-      squares += static_cast<double>(sum) * sum;
-    }
-  }
+  ForFirstUses(update, /*stretches=*/false, [&](const TableUpdate& table, int use, int column) {
+    const float sum = AddUses(table, use, column, NextStretch(use), kStretch, table.count);
+    squares += static_cast<double>(sum) * sum;
+  });
   squares = SumBlock(squares);
   if (threadIdx.x == 0) update.totals->squares[blockIdx.x] = squares;
   if (FirstItem() == 0) update.totals->this_update = update.totals->updates + 1;
@@ -150,13 +184,10 @@ __global__ void ApplyGradient(const __grid_constant__ Update update) {
     const float weight = apply(update.dense, i, update.gradient[i]), averaged = update.averaged[i];
     update.averaged[i] = averaging == 1.0F ? weight : averaged + averaging * (weight - averaged);
   }
-  for (int index = 0; index < kTables; ++index) {
-    const TableUpdate& table = update.tables[index];
-    const int items = update.header->token_groups[index] * table.width;
-    for (int i = FirstItem(); i < items; i += ItemStride()) {
-      apply(table.trained, table.groups[i / table.width].token * table.width + i % table.width, table.gradient[i]);
-    }
-  }
+  ForFirstUses(update, /*stretches=*/false, [&](const TableUpdate& table, int use, int column) {
+    const uint64_t key = table.uses[use];
+    apply(table.trained, TokenOf(key) * table.width + column, table.use_gradients[PlaceOf(key) + column]);
+  });
 }
 
 __global__ void CopyRows(const RowCopy copy) {
@@ -172,6 +203,12 @@ __global__ void CopyRows(const RowCopy copy) {
     } else {
       copy.values[i] = in_table;
     }
+  }
+}
+
+__global__ void GatherSlots(const float* store, const int32_t* slots, int count, int state_size, float* states) {
+  for (int i = FirstItem(); i < count * state_size; i += ItemStride()) {
+    states[i] = store[static_cast<size_t>(slots[i / state_size]) * state_size + i % state_size];
   }
 }
 
@@ -201,15 +238,22 @@ cudaError_t LaunchLoss(const LossPass& pass, cudaStream_t stream) {
 }
 
 cudaError_t LaunchUpdate(const Update& update, cudaStream_t stream) {
-  int items = update.dense_size;
-  for (const TableUpdate& table : update.tables) items = Max(items, table.max_groups * table.width);
-  const dim3 grid(Blocks(items, kMaxPartialSums));
-  const cudaError_t error = Launch(SumGradient, grid, kThreads, kSumBytes, stream, update);
+  int items = 0;
+  for (const TableUpdate& table : update.tables) items = Max(items, table.count * ThreadsOfUse(table));
+  cudaError_t error = items > 0 ? Launch(SumStretches, dim3(Blocks(items)), kThreads, 0, stream, update) : cudaSuccess;
+  const dim3 grid(Blocks(Max(items, update.dense_size), kMaxPartialSums));
+  if (error == cudaSuccess) error = Launch(SumGradient, grid, kThreads, kSumBytes, stream, update);
   return error != cudaSuccess ? error : Launch(ApplyGradient, grid, kThreads, kSumBytes, stream, update);
 }
 
 cudaError_t LaunchCopyRows(const RowCopy& copy, cudaStream_t stream) {
   return Launch(CopyRows, dim3(Blocks(copy.count * 3 * copy.width)), kThreads, 0, stream, copy);
+}
+
+cudaError_t LaunchGatherSlots(const float* store, const int32_t* slots, int count, int state_size, float* states,
+                              cudaStream_t stream) {
+  return Launch(GatherSlots, dim3(Blocks(count * state_size)), kThreads, 0, stream, store, slots, count, state_size,
+                states);
 }
 
 cudaError_t LaunchCopySegments(const SegmentCopy& copy, cudaStream_t stream) {

@@ -17,17 +17,17 @@ absl::StatusOr<SequenceDescriptor> DescribeSequences(int steps, int windows, int
 
 }  // namespace
 
-absl::Status ToStatus(cudnnStatus_t status, const char* call) {
-  return status == CUDNN_STATUS_SUCCESS ? absl::OkStatus() : CallFailed(call, cudnnGetErrorString(status));
-}
-
-absl::StatusOr<LstmDescriptor> DescribeLstm(const Network& network, cudnnDropoutDescriptor_t dropout) {
+absl::StatusOr<LstmDescriptor> DescribeLstm(const Network& network, Precision precision, bool persistent,
+                                            cudnnDropoutDescriptor_t dropout) {
   LstmDescriptor lstm;
   TIDEMILL_CUDA_CALL(cudnnCreateRNNDescriptor(lstm.out()));
-  // FMA math keeps out TF32, whose 10 bits would not agree with the CPU. A projection of the full size means none.
+  const cudnnRNNAlgo_t algorithm = persistent ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD;
+  // The default math allows TF32, which also stands in for bf16, since that would need data of its own type.
+  const cudnnMathType_t math = precision == Precision::kFp32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+  // A projection of the full size means none.
   TIDEMILL_CUDA_CALL(cudnnSetRNNDescriptor_v8(
-      lstm.get(), CUDNN_RNN_ALGO_STANDARD, CUDNN_LSTM, CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
-      CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, CUDNN_FMA_MATH, network.input_size(0), network.hidden,
+      lstm.get(), algorithm, CUDNN_LSTM, CUDNN_RNN_DOUBLE_BIAS, CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
+      CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, math, network.input_size(0), network.hidden,
       /*projSize=*/network.hidden, network.layers, dropout, CUDNN_RNN_PADDED_IO_ENABLED));
   return lstm;
 }

@@ -1,12 +1,10 @@
-// The engine of every other shape: cuDNN's LSTM for the windows and cuBLAS for matrix products. Prediction rows go
-// through a kernel of ours, since each row's cell state is wanted and cuDNN returns only a sequence's last.
+// The engine of every other shape: cuDNN's LSTM for the windows. Prediction rows go through a kernel of ours,
+// since each row's cell state is wanted and cuDNN returns only a sequence's last.
 
 #include <absl/strings/str_cat.h>
-#include <cublas_v2.h>
 
 #include <algorithm>
 #include <map>
-#include <span>
 #include <vector>
 
 #include "compute/cuda/runtime/runtime.h"
@@ -16,35 +14,30 @@
 
 namespace tidemill::cuda {
 
-static absl::Status ToStatus(cublasStatus_t status, const char* call) {
-  return status == CUBLAS_STATUS_SUCCESS ? absl::OkStatus() : CallFailed(call, cublasGetStatusString(status));
-}
-
 namespace {
 
 class CudnnEngine final : public Engine {
  public:
-  CudnnEngine(const BackendOptions& options, cudaStream_t stream)
-      : options_(options), layout_(options.network), stream_(stream) {}
+  CudnnEngine(const BackendOptions& options, bool persistent, cudaStream_t stream)
+      : options_(options),
+        layout_(options.network),
+        persistent_forward_(persistent && options.network.hidden <= kMostPersistentForward),
+        persistent_backward_(persistent && options.network.hidden <= kMostPersistentBackward),
+        stream_(stream) {}
 
-  absl::Status StartCublas() {
-    // Left to itself, cuBLAS allocates within each graph. This is the size that NVIDIA recommends for its largest
-    // cards.
-    constexpr size_t kWorkspaceBytes = size_t{32} << 20;
-    std::byte* workspace = nullptr;
-    TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(workspace, kWorkspaceBytes));
-    TIDEMILL_CUDA_CALL(cublasCreate(cublas_.out()));
-    TIDEMILL_CUDA_CALL(cublasSetStream(cublas_.get(), stream_));  // first, since it resets the workspace
-    TIDEMILL_CUDA_CALL(cublasSetWorkspace(cublas_.get(), workspace, kWorkspaceBytes));
-    return Upload(ones_, std::vector<float>(std::max(options_.max_rows, options_.max_windows * options_.window), 1));
-  }
-
-  absl::Status StartCudnn() {
-    TIDEMILL_CUDA_CALL(cudnnCreate(cudnn_.out()));
+  absl::Status Start() {
+    TIDEMILL_RETURN_IF_ERROR(LoadCudnn());
+    {
+      const std::unique_lock lock = LockWholeCard();
+      TIDEMILL_CUDA_CALL(cudnnCreate(cudnn_.out()));
+    }
     TIDEMILL_CUDA_CALL(cudnnSetStream(cudnn_.get(), stream_));
     TIDEMILL_CUDA_CALL(cudnnCreateDropoutDescriptor(dropout_.out()));
     TIDEMILL_CUDA_CALL(cudnnSetDropoutDescriptor(dropout_.get(), cudnn_.get(), /*dropout=*/0, nullptr, 0, /*seed=*/0));
-    TIDEMILL_ASSIGN_OR_RETURN(lstm_, DescribeLstm(options_.network, dropout_.get()));
+    TIDEMILL_ASSIGN_OR_RETURN(lstm_,
+                              DescribeLstm(options_.network, options_.precision, persistent_forward_, dropout_.get()));
+    TIDEMILL_ASSIGN_OR_RETURN(backward_,
+                              DescribeLstm(options_.network, options_.precision, persistent_backward_, dropout_.get()));
     TIDEMILL_RETURN_IF_ERROR(PlaceWeights());
 
     size_t most_work = 0, most_reserve = 0;
@@ -52,8 +45,13 @@ class CudnnEngine final : public Engine {
       if (windows == 0) continue;
       Shape& shape = shapes_[windows];
       TIDEMILL_ASSIGN_OR_RETURN(shape.batch, DescribeBatch(options_.network, options_.window, windows));
-      TIDEMILL_CUDA_CALL(cudnnGetRNNTempSpaceSizes(cudnn_.get(), lstm_.get(), CUDNN_FWD_MODE_TRAINING,
-                                                   shape.batch.inputs.get(), &shape.work_bytes, &shape.reserve_bytes));
+      for (const LstmDescriptor* lstm : {&lstm_, &backward_}) {
+        size_t work_bytes = 0, reserve_bytes = 0;
+        TIDEMILL_CUDA_CALL(cudnnGetRNNTempSpaceSizes(cudnn_.get(), lstm->get(), CUDNN_FWD_MODE_TRAINING,
+                                                     shape.batch.inputs.get(), &work_bytes, &reserve_bytes));
+        shape.work_bytes = std::max(shape.work_bytes, work_bytes);
+        shape.reserve_bytes = std::max(shape.reserve_bytes, reserve_bytes);
+      }
       most_work = std::max(most_work, shape.work_bytes);
       most_reserve = std::max(most_reserve, shape.reserve_bytes);
     }
@@ -66,28 +64,13 @@ class CudnnEngine final : public Engine {
 
   std::string description() const override {
     const size_t version = cudnnGetVersion();
-    return absl::StrCat("cuDNN ", version / 10000, ".", version / 100 % 100);
+    return absl::StrCat("cuDNN ", version / 10000, ".", version / 100 % 100, persistent_forward_ ? " persistent" : "",
+                        options_.precision == Precision::kFp32 ? "" : " in TF32");
   }
   bool needs_warm_up() const override { return true; }
   bool AdvanceProjects(int /*inputs*/) const override { return false; }
   bool AdvanceAppliesHead() const override { return false; }
   int GradientParts(int /*windows*/) const override { return 1; }
-
-  absl::Status Multiply(const Products& products) override {
-    const Product::Factor ones = {ones_, false};
-    for (const Product& product : std::span(products.list, products.count)) {
-      TIDEMILL_RETURN_IF_ERROR(Gemm(product, /*keep=*/0));
-      if (product.bias != nullptr) {
-        TIDEMILL_RETURN_IF_ERROR(
-            Gemm({ones, {product.bias, false}, product.rows, product.columns, 1, product.out}, /*keep=*/1));
-      }
-      if (product.left_sums != nullptr) {
-        TIDEMILL_RETURN_IF_ERROR(
-            Gemm({product.left, ones, product.rows, 1, product.depth, product.left_sums}, /*keep=*/0));
-      }
-    }
-    return absl::OkStatus();
-  }
 
   absl::Status Advance(const RunPass& pass) override {
     TIDEMILL_CUDA_CALL(LaunchWideRuns(pass, stream_));
@@ -109,14 +92,14 @@ class CudnnEngine final : public Engine {
     const auto& [described, work_bytes, reserve_bytes] = shapes_.at(batch.windows);
     // This comes first even where nothing needs the inputs' gradient: it leaves in `reserve_` what the next one reads.
     TIDEMILL_CUDA_CALL(cudnnRNNBackwardData_v8(
-        cudnn_.get(), lstm_.get(), lengths_, described.outputs.get(), outputs_, batch.hidden_gradient,
+        cudnn_.get(), backward_.get(), lengths_, described.outputs.get(), outputs_, batch.hidden_gradient,
         described.inputs.get(), batch.input_gradient, described.states.get(), batch.first_hidden, /*dhy=*/nullptr,
         /*dhx=*/nullptr, described.states.get(), batch.first_cell, /*dcy=*/nullptr, /*dcx=*/nullptr, weight_bytes_,
         weights_, work_bytes, work_, reserve_bytes, reserve_));
     // cuDNN can only add to a gradient.
     TIDEMILL_CUDA_CALL(cudaMemsetAsync(gradient_, 0, weight_bytes_, stream_));
     TIDEMILL_CUDA_CALL(cudnnRNNBackwardWeights_v8(
-        cudnn_.get(), lstm_.get(), CUDNN_WGRAD_MODE_ADD, lengths_, described.inputs.get(), batch.inputs,
+        cudnn_.get(), backward_.get(), CUDNN_WGRAD_MODE_ADD, lengths_, described.inputs.get(), batch.inputs,
         described.states.get(), batch.first_hidden, described.outputs.get(), outputs_,  //
         weight_bytes_, gradient_, work_bytes, work_, reserve_bytes, reserve_));
     return CopyWeights(gradient_, batch.gradient, /*to_ours=*/true);
@@ -173,27 +156,14 @@ class CudnnEngine final : public Engine {
     return absl::OkStatus();
   }
 
-  // out = left * right' + keep * out. cuBLAS is column-major and sees each matrix transposed, so the factors swap.
-  absl::Status Gemm(const Product& product, float keep) {
-    const Product::Factor &left = product.left, &right = product.right;
-    const float one = 1;
-    TIDEMILL_CUDA_CALL(cublasSgemm(cublas_.get(), right.transposed ? CUBLAS_OP_N : CUBLAS_OP_T,
-                                   left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,                       //
-                                   product.columns, product.rows, product.depth, &one,                //
-                                   right.values, right.transposed ? product.columns : product.depth,  //
-                                   left.values, left.transposed ? product.rows : product.depth,       //
-                                   &keep, product.out, product.columns));
-    return absl::OkStatus();
-  }
-
   const BackendOptions options_;
   const Layout layout_;
+  const bool persistent_forward_, persistent_backward_;
   cudaStream_t stream_;
   DeviceMemory memory_;
-  Owned<cublasHandle_t, cublasDestroy> cublas_;
-  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+  Owned<cudnnHandle_t, cudnnDestroy, /*kWaitsForCard=*/true> cudnn_;
   Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor> dropout_;
-  LstmDescriptor lstm_;
+  LstmDescriptor lstm_, backward_;
   std::map<int, Shape> shapes_;  // by the number of windows
 
   size_t weight_bytes_ = 0;
@@ -203,15 +173,14 @@ class CudnnEngine final : public Engine {
   std::byte *work_ = nullptr, *reserve_ = nullptr;
   int32_t* lengths_ = nullptr;
   float* outputs_ = nullptr;
-  float* ones_ = nullptr;  // turns adding a bias, and summing its gradient, into products
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(const BackendOptions& options, cudaStream_t stream) {
-  auto engine = std::make_unique<CudnnEngine>(options, stream);
-  TIDEMILL_RETURN_IF_ERROR(engine->StartCublas());
-  TIDEMILL_RETURN_IF_ERROR(engine->StartCudnn());
+absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(const BackendOptions& options, bool persistent,
+                                                        cudaStream_t stream) {
+  auto engine = std::make_unique<CudnnEngine>(options, persistent, stream);
+  TIDEMILL_RETURN_IF_ERROR(engine->Start());
   return engine;
 }
 

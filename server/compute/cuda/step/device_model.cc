@@ -1,21 +1,26 @@
 #include "compute/cuda/step/device_model.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace tidemill::cuda {
 
 absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Make(const BackendOptions& options,
                                                                const DeviceWeights& weights,
+                                                               const Multiplier& multiplier,
                                                                std::unique_ptr<Engine> engine, cudaStream_t stream) {
-  std::unique_ptr<DeviceModel> model(new DeviceModel(options, weights, std::move(engine), stream));
+  std::unique_ptr<DeviceModel> model(new DeviceModel(options, weights, multiplier, std::move(engine), stream));
   TIDEMILL_RETURN_IF_ERROR(model->Allocate());
   return model;
 }
 
-DeviceModel::DeviceModel(const BackendOptions& options, const DeviceWeights& weights, std::unique_ptr<Engine> engine,
-                         cudaStream_t stream)
-    : options_(options), layout_(options.network), weights_(weights), engine_(std::move(engine)), stream_(stream) {}
+DeviceModel::DeviceModel(const BackendOptions& options, const DeviceWeights& weights, const Multiplier& multiplier,
+                         std::unique_ptr<Engine> engine, cudaStream_t stream)
+    : options_(options),
+      layout_(options.network),
+      weights_(weights),
+      multiplier_(multiplier),
+      engine_(std::move(engine)),
+      stream_(stream) {}
 
 absl::Status DeviceModel::Allocate() {
   const Network& network = options_.network;
@@ -32,10 +37,10 @@ absl::Status DeviceModel::Allocate() {
       {&outputs_, steps * network.outputs},
       {&hidden_gradient_, steps * hidden},
       {&input_gradient_, steps * width},
-      {&gradient_, engine_->GradientParts(options_.max_windows) * layout_.size},
-      {&table_gradient_, MostTokenGroups(options_.max_windows) * network.embedding}};
+      {&gradient_, engine_->GradientParts(options_.max_windows) * layout_.size}};
   for (const auto& [array, size] : arrays) TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(*array, size));
-  return absl::OkStatus();
+  TIDEMILL_RETURN_IF_ERROR(memory_.Allocate(sorted_uses_, steps * network.tokens));
+  return memory_.Allocate(sort_scratch_, steps * network.tokens);
 }
 
 absl::Status DeviceModel::EnqueueStep(const Transfer& transfer, void* in, void* out) {
@@ -60,7 +65,7 @@ absl::Status DeviceModel::EnqueuePrediction(const Transfer& transfer, void* in, 
     const bool projected = !engine_->AdvanceProjects(network.input_size(layer));
     if (projected) {
       const Linear input{weights_.averaged(), tensors.weight_ih, tensors.bias_ih, rows};
-      TIDEMILL_RETURN_IF_ERROR(engine_->Multiply({{input.Apply(inputs, row_gates_)}, 1}));
+      TIDEMILL_CUDA_CALL(LaunchMultiply({{input.Apply(inputs, row_gates_)}, 1}, stream_));
     }
     const bool with_head = layer == network.layers - 1 && engine_->AdvanceAppliesHead();
     TIDEMILL_RETURN_IF_ERROR(engine_->Advance({.lstm = WeightsOf(tensors, weights_.averaged()),
@@ -82,7 +87,8 @@ absl::Status DeviceModel::EnqueuePrediction(const Transfer& transfer, void* in, 
 
   if (engine_->AdvanceAppliesHead()) return absl::OkStatus();
   const Linear head{weights_.averaged(), layout_.head_weight, layout_.head_bias, rows};
-  return engine_->Multiply({{head.Apply(inputs, transfer.row_outputs.in(out))}, 1});
+  TIDEMILL_CUDA_CALL(LaunchMultiply({{head.Apply(inputs, transfer.row_outputs.in(out))}, 1}, stream_));
+  return absl::OkStatus();
 }
 
 // Padded steps run like any other, on zeros. The loss gives them no gradient, so none flows back from them.
@@ -111,35 +117,41 @@ absl::Status DeviceModel::EnqueueGradient(const Transfer& transfer, void* in, vo
                           .gradient = gradient_};
   TIDEMILL_ASSIGN_OR_RETURN(const float* const hidden, engine_->Forward(batch));
   const Linear head{weights_.dense(), layout_.head_weight, layout_.head_bias, windows * options_.window};
-  TIDEMILL_RETURN_IF_ERROR(engine_->Multiply({{head.Apply(hidden, outputs_)}, 1}));
+  TIDEMILL_RETURN_IF_ERROR(multiplier_.Multiply({{head.Apply(hidden, outputs_)}, 1}, stream_));
 
   const LossPass loss = weights_.LossOver(transfer.windows.in(in), windows, options_.window,
                                           transfer.window_targets.in(in), outputs_, transfer.window_outputs.in(out));
   TIDEMILL_CUDA_CALL(LaunchLoss(loss, stream_));
 
-  TIDEMILL_RETURN_IF_ERROR(engine_->Multiply(
+  TIDEMILL_RETURN_IF_ERROR(multiplier_.Multiply(
       {{head.InputGradient(outputs_, hidden_gradient_),
         head.WeightGradient(outputs_, hidden, gradient_, engine_->GradientParts(windows), layout_.size)},
-       2}));
+       2},
+      stream_));
   return engine_->Backward(batch);
 }
 
 absl::Status DeviceModel::EnqueueUpdate(const Transfer& transfer, void* in, void* out) {
   Update update = weights_.UpdateFrom(gradient_, engine_->GradientParts(transfer.bucket.windows),
                                       transfer.header.in(in), transfer.outcome.in(out));
-  update.tables[0] = {.trained = weights_.table(Table::kEmbedding),
-                      .width = options_.network.embedding,
-                      .groups = transfer.token_groups.in(in),
-                      .max_groups = MostTokenGroups(transfer.bucket.windows),
-                      .uses = transfer.token_uses.in(in),
-                      .use_gradients = input_gradient_,
-                      .gradient = table_gradient_};
+  if (const Network& network = options_.network; network.tokens > 0) {
+    const TokenUses uses{.tokens = transfer.window_tokens.in(in),
+                         .count = transfer.bucket.windows * options_.window * network.tokens,
+                         .each = network.tokens,
+                         .step_floats = network.input_size(0),
+                         .skipped_floats = network.features,
+                         .width = network.embedding,
+                         .list = transfer.windows.in(in),
+                         .windows = transfer.bucket.windows};
+    TIDEMILL_CUDA_CALL(LaunchSortUses(uses, sorted_uses_, sort_scratch_, stream_));
+    update.tables[0] = {.trained = weights_.table(Table::kEmbedding),
+                        .width = network.embedding,
+                        .uses = sorted_uses_,
+                        .count = uses.count,
+                        .use_gradients = input_gradient_};
+  }
   TIDEMILL_CUDA_CALL(LaunchUpdate(update, stream_));
   return absl::OkStatus();
-}
-
-int DeviceModel::MostTokenGroups(int windows) const {
-  return std::min(windows * options_.window * options_.network.tokens, options_.network.vocabulary);
 }
 
 }  // namespace tidemill::cuda

@@ -13,9 +13,10 @@ namespace tidemill::cuda {
 // A step network's activations on the device, and the kernels that make up its step.
 class DeviceModel {
  public:
-  // `engine` must have been made with `stream`. `weights` must outlive the model.
+  // `engine` must have been made with `stream`. `weights` and `multiplier` must outlive the model.
   static absl::StatusOr<std::unique_ptr<DeviceModel>> Make(const BackendOptions& options, const DeviceWeights& weights,
-                                                           std::unique_ptr<Engine> engine, cudaStream_t stream);
+                                                           const Multiplier& multiplier, std::unique_ptr<Engine> engine,
+                                                           cudaStream_t stream);
 
   const Engine& engine() const { return *engine_; }
 
@@ -23,18 +24,18 @@ class DeviceModel {
   absl::Status EnqueueStep(const Transfer& transfer, void* in, void* out);
 
  private:
-  DeviceModel(const BackendOptions& options, const DeviceWeights& weights, std::unique_ptr<Engine> engine,
-              cudaStream_t stream);
+  DeviceModel(const BackendOptions& options, const DeviceWeights& weights, const Multiplier& multiplier,
+              std::unique_ptr<Engine> engine, cudaStream_t stream);
 
   absl::Status Allocate();
   absl::Status EnqueuePrediction(const Transfer& transfer, void* in, void* out);
   absl::Status EnqueueGradient(const Transfer& transfer, void* in, void* out);
   absl::Status EnqueueUpdate(const Transfer& transfer, void* in, void* out);
-  int MostTokenGroups(int windows) const;
 
   const BackendOptions options_;
   const Layout layout_;
   const DeviceWeights& weights_;
+  const Multiplier& multiplier_;
   const std::unique_ptr<Engine> engine_;
   cudaStream_t stream_;
   DeviceMemory memory_;
@@ -43,7 +44,8 @@ class DeviceModel {
   float* row_hidden_[2] = {};  // layers take turns
 
   float *inputs_ = nullptr, *first_hidden_ = nullptr, *first_cell_ = nullptr, *outputs_ = nullptr;
-  float *hidden_gradient_ = nullptr, *input_gradient_ = nullptr, *gradient_ = nullptr, *table_gradient_ = nullptr;
+  float *hidden_gradient_ = nullptr, *input_gradient_ = nullptr, *gradient_ = nullptr;
+  uint64_t *sorted_uses_ = nullptr, *sort_scratch_ = nullptr;
 };
 
 }  // namespace tidemill::cuda

@@ -2,11 +2,11 @@
 
 #include <absl/status/statusor.h>
 
-#include <algorithm>
 #include <memory>
 #include <string>
 
 #include "compute/backend.h"
+#include "compute/cuda/libraries/multiplier.h"
 #include "compute/cuda/runtime/kernels.h"
 
 namespace tidemill::cuda {
@@ -22,7 +22,7 @@ struct WindowBatch {
   float* gradient;                         // [Engine::GradientParts, Layout::size]; Backward fills the LSTM's tensors
 };
 
-// The part of a step that differs between our kernels and NVIDIA's libraries: the LSTM and matrix products.
+// The part of a step that differs between our kernels and NVIDIA's libraries: the LSTM.
 // Its methods only enqueue work, on the stream that it was made with, so that a graph can capture them.
 class Engine {
  public:
@@ -37,16 +37,19 @@ class Engine {
   // Into how many partial sums it cuts a weight's gradient. Never fewer for more windows.
   virtual int GradientParts(int windows) const = 0;
 
-  virtual absl::Status Multiply(const Products& products) = 0;
   virtual absl::Status Advance(const RunPass& pass) = 0;
   // Returns the top layer's outputs, [steps, windows, hidden].
   virtual absl::StatusOr<const float*> Forward(const WindowBatch& batch) = 0;
   virtual absl::Status Backward(const WindowBatch& batch) = 0;
 };
 
-absl::StatusOr<std::unique_ptr<Engine>> MakeFusedEngine(const BackendOptions& options, int processors,
+// `multiplier` must outlive it.
+absl::StatusOr<std::unique_ptr<Engine>> MakeFusedEngine(const BackendOptions& options, const Multiplier& multiplier,
+                                                        int processors, cudaStream_t stream);
+// It loads cuDNN. With `persistent` it asks for the persistent algorithm where the network is small enough, which
+// cuDNN may refuse as late as at the first step.
+absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(const BackendOptions& options, bool persistent,
                                                         cudaStream_t stream);
-absl::StatusOr<std::unique_ptr<Engine>> MakeCudnnEngine(const BackendOptions& options, cudaStream_t stream);
 
 // The three products of a linear map, out = in * weight' + bias, over `count` rows. Its tensors lie in `dense`.
 struct Linear {
@@ -91,12 +94,6 @@ struct Linear {
             .live_depth = live};
   }
 };
-
-// A small model's gradient has too few tiles to occupy a card, so LaunchMultiply spreads the sum over positions too.
-inline int OurGradientParts(int positions, size_t dense_size) {
-  constexpr int kLeastPositions = 64, kMostParts = 64, kMostFloats = 1 << 24;
-  return std::max(1, std::min({positions / kLeastPositions, kMostParts, kMostFloats / static_cast<int>(dense_size)}));
-}
 
 inline LstmWeights WeightsOf(const Layout::Layer& layer, const float* dense) {
   return {.weight_ih = dense + layer.weight_ih.offset,

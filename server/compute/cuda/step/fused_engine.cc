@@ -10,9 +10,10 @@ namespace {
 
 class FusedEngine final : public Engine {
  public:
-  FusedEngine(const BackendOptions& options, int processors, cudaStream_t stream)
+  FusedEngine(const BackendOptions& options, const Multiplier& multiplier, int processors, cudaStream_t stream)
       : network_(options.network),
         layout_(options.network),
+        multiplier_(multiplier),
         steps_(options.window),
         processors_(processors),
         stream_(stream),
@@ -33,12 +34,7 @@ class FusedEngine final : public Engine {
   bool AdvanceProjects(int inputs) const override { return FusesInputs(network_.hidden, inputs); }
   bool AdvanceAppliesHead() const override { return FusesHead(network_.hidden, network_.outputs); }
 
-  int GradientParts(int windows) const override { return OurGradientParts(windows * steps_, layout_.size); }
-
-  absl::Status Multiply(const Products& products) override {
-    TIDEMILL_CUDA_CALL(LaunchMultiply(products, stream_));
-    return absl::OkStatus();
-  }
+  int GradientParts(int windows) const override { return multiplier_.GradientParts(windows * steps_); }
 
   absl::Status Advance(const RunPass& pass) override {
     TIDEMILL_CUDA_CALL(LaunchFusedRuns(pass, processors_, stream_));
@@ -79,6 +75,8 @@ class FusedEngine final : public Engine {
     float *gates, *hidden, *cells;
   };
 
+  absl::Status Multiply(const Products& products) const { return multiplier_.Multiply(products, stream_); }
+
   const float* Outputs(const WindowBatch& batch, int layer) const {
     return saved_[layer].hidden + batch.windows * network_.hidden;
   }
@@ -99,6 +97,7 @@ class FusedEngine final : public Engine {
 
   const Network network_;
   const Layout layout_;
+  const Multiplier& multiplier_;
   const int steps_, processors_;
   cudaStream_t stream_;
   DeviceMemory memory_;
@@ -107,9 +106,9 @@ class FusedEngine final : public Engine {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Engine>> MakeFusedEngine(const BackendOptions& options, int processors,
-                                                        cudaStream_t stream) {
-  auto engine = std::make_unique<FusedEngine>(options, processors, stream);
+absl::StatusOr<std::unique_ptr<Engine>> MakeFusedEngine(const BackendOptions& options, const Multiplier& multiplier,
+                                                        int processors, cudaStream_t stream) {
+  auto engine = std::make_unique<FusedEngine>(options, multiplier, processors, stream);
   TIDEMILL_RETURN_IF_ERROR(engine->Allocate(options.max_windows));
   return engine;
 }

@@ -6,49 +6,42 @@
 namespace tidemill::cuda {
 namespace {
 
-__device__ __forceinline__ float* LayerState(const RunPass& pass, float* slots, int slot) {
-  return slots + static_cast<size_t>(slot) * pass.state_size + pass.state_offset;
+__device__ __forceinline__ float* LayerState(const RunPass& pass, int slot) {
+  return pass.header->slots + static_cast<size_t>(slot) * pass.state_size + pass.state_offset;
 }
 
 template <int kHidden>
-__global__ void __launch_bounds__(4 * kHidden, 1) FusedRuns(const __grid_constant__ RunPass pass) {
+__global__ void __launch_bounds__(4 * kHidden, BlocksPerProcessor(kHidden))
+    FusedRuns(const __grid_constant__ RunPass pass) {
   if (pass.runs[blockIdx.x].length == 0) return;
   const bool projected = pass.projected != nullptr;
   ForwardLayer<kHidden> layer(pass.lstm, projected ? pass.projected : pass.inputs, projected);
   const int hidden = pass.lstm.hidden, unit = layer.unit(), gate = layer.gate();
-  float* const slots = pass.header->slots;
 
-  // The four threads of the nth unit also share the nth output.
+  // The four threads of the nth unit also share the nth output. Its weights stay in the cache: in registers they
+  // would leave room for only one block on a processor.
   constexpr bool kHasHead = FusesHead(kHidden, 1);
-  const bool warp_has_outputs = kHasHead && unit - unit % (kWarp / 4) < pass.outputs;
-  float head[kHidden / 4];
-  float head_bias = 0;
-  if constexpr (kHasHead) {
-#pragma unroll
-    for (int k = 0; k < kHidden / 4; ++k) {
-      head[k] = unit < pass.outputs && 4 * k + gate < hidden ? pass.head_weight[unit * hidden + 4 * k + gate] : 0.0F;
-    }
-    if (unit < pass.outputs) head_bias = pass.head_bias[unit];
-  }
 
   for (int index = blockIdx.x; index < pass.rows && pass.runs[index].length > 0; index += gridDim.x) {
     const Run run = pass.runs[index];
     const bool carried = layer.live() && run.from >= 0;
-    float cell = carried ? LayerState(pass, slots, run.from)[hidden + unit] : 0.0F;
-    layer.Begin(carried ? LayerState(pass, slots, run.from)[unit] : 0.0F, run.first);
+    float cell = carried ? LayerState(pass, run.from)[hidden + unit] : 0.0F;
+    layer.Begin(carried ? LayerState(pass, run.from)[unit] : 0.0F, run.first);
     for (int row = run.first, end = run.first + run.length; row < end; ++row) {
       const int to = pass.to[row];
       const CellStep step = layer.Step(cell, row + 1 < end ? row + 1 : -1);
       cell = step.cell;
-      if (layer.live() && gate < 2) LayerState(pass, slots, to)[gate * hidden + unit] = gate == 0 ? step.hidden : cell;
+      if (layer.live() && gate < 2) LayerState(pass, to)[gate * hidden + unit] = gate == 0 ? step.hidden : cell;
       if (layer.live() && gate == 2) pass.hidden[row * hidden + unit] = step.hidden;
       if constexpr (kHasHead) {
-        if (!warp_has_outputs) continue;
+        if (unit - unit % (kWarp / 4) >= pass.outputs) continue;
         float sum = 0;
-#pragma unroll
-        for (int k = 0; k < kHidden / 4; ++k) sum += head[k] * layer.hidden()[4 * k + gate];
+#pragma unroll 4
+        for (int k = unit < pass.outputs ? gate : hidden; k < hidden; k += 4) {
+          sum += pass.head_weight[unit * hidden + k] * layer.hidden()[k];
+        }
         sum = SumLanes(sum, 1, 4);
-        if (gate == 0 && unit < pass.outputs) pass.predictions[row * pass.outputs + unit] = sum + head_bias;
+        if (gate == 0 && unit < pass.outputs) pass.predictions[row * pass.outputs + unit] = sum + pass.head_bias[unit];
       }
     }
   }
@@ -106,31 +99,26 @@ __global__ void __launch_bounds__(4 * kHidden, BlocksPerProcessor(kHidden))
   }
 }
 
-// One block for each run, and one warp for each unit in turn.
 __global__ void __launch_bounds__(1024, 1) WideRuns(const __grid_constant__ RunPass pass) {
-  const Run run = pass.runs[blockIdx.x];
-  if (run.length == 0) return;
-  const int hidden = pass.lstm.hidden, lane = threadIdx.x % kWarp;
-  float* const slots = pass.header->slots;
-  float* state = SharedMemory<float>();  // h, then c
-  float* next = state + 2 * hidden;
-  for (int k = threadIdx.x; k < 2 * hidden; k += blockDim.x) {
-    state[k] = run.from < 0 ? 0.0F : LayerState(pass, slots, run.from)[k];
-  }
-  __syncthreads();
+  if (pass.runs[blockIdx.x * kSeats].length == 0) return;
+  const WideLayer layer(pass.lstm);
+  const int hidden = pass.lstm.hidden, index = blockIdx.x * kSeats + layer.seat(), gate = layer.gate();
+  const Run run = index < pass.rows ? pass.runs[index] : Run{};
+  const float* from = run.length > 0 && run.from >= 0 ? LayerState(pass, run.from) : nullptr;
+  const int steps = layer.Begin(from, run.length);
 
-  for (int row = run.first; row < run.first + run.length; ++row) {
-    float* const to = LayerState(pass, slots, pass.to[row]);
+  for (int step = 0; step < steps; ++step) {
+    const int row = run.first + step;
+    float* const to = step < run.length ? LayerState(pass, pass.to[row]) : nullptr;
+    const float* const projected = to != nullptr ? pass.projected + row * 4 * hidden : nullptr;
     for (int unit = threadIdx.x / kWarp; unit < hidden; unit += blockDim.x / kWarp) {
-      const CellStep step = WideStep(pass.lstm, pass.projected + row * 4 * hidden, state, unit);
-      if (lane != 0) continue;
-      to[unit] = next[unit] = pass.hidden[row * hidden + unit] = step.hidden;
-      to[hidden + unit] = next[hidden + unit] = step.cell;
+      const CellStep result = layer.Step(step, unit, projected, from != nullptr ? from[hidden + unit] : 0.0F);
+      if (to == nullptr || !layer.writes()) continue;
+      if (gate < 2) to[gate * hidden + unit] = gate == 0 ? result.hidden : result.cell;
+      if (gate == 2) pass.hidden[row * hidden + unit] = result.hidden;
     }
+    from = to;
     __syncthreads();
-    float* const written = next;
-    next = state;
-    state = written;
   }
 }
 
@@ -169,8 +157,8 @@ cudaError_t LaunchFusedBackward(const WindowPass& pass, const float* hidden_grad
 }
 
 cudaError_t LaunchWideRuns(const RunPass& pass, cudaStream_t stream) {
-  return Launch(WideRuns, dim3(pass.rows), WideThreads(pass.lstm.hidden), sizeof(float) * 4 * pass.lstm.hidden, stream,
-                pass);
+  return Launch(WideRuns, dim3(CeilDiv(pass.rows, kSeats)), WideLayer::Threads(pass.lstm.hidden),
+                WideLayer::SharedBytes(pass.lstm.hidden), stream, pass);
 }
 
 }  // namespace tidemill::cuda

@@ -16,7 +16,7 @@ std::vector<int> Buckets(int largest, int ratio, int smallest) {
 
 }  // namespace
 
-std::vector<int> RowBuckets(int max_rows) { return Buckets(max_rows, 8, 64); }
+std::vector<int> RowBuckets(int max_rows) { return Buckets(max_rows, 4, 64); }
 std::vector<int> WindowBuckets(int max_windows) { return Buckets(max_windows, 2, 1); }
 
 Transfer::Transfer(const BackendOptions& options, Bucket bucket) : bucket(bucket) {
@@ -29,8 +29,6 @@ Transfer::Transfer(const BackendOptions& options, Bucket bucket) : bucket(bucket
   row_tokens.Append(rows * network.tokens, in_bytes);
   row_features.Append(rows * network.features, in_bytes);
   windows.Append(bucket.windows, in_bytes);
-  token_groups.Append(std::min<size_t>(steps * network.tokens, network.vocabulary), in_bytes);
-  token_uses.Append(steps * network.tokens, in_bytes);
   window_tokens.Append(steps * network.tokens, in_bytes);
   window_features.Append(steps * network.features, in_bytes);
   window_targets.Append(steps * network.outputs, in_bytes);
@@ -40,10 +38,7 @@ Transfer::Transfer(const BackendOptions& options, Bucket bucket) : bucket(bucket
   window_outputs.Append(steps * network.outputs, out_bytes);
 }
 
-Stager::Stager(const BackendOptions& options)
-    : network_(options.network), window_(options.window), next_row_(options.max_rows) {
-  grouper_.Reserve(static_cast<size_t>(options.max_windows) * options.window * network_.tokens);
-}
+Stager::Stager(const BackendOptions& options) : network_(options.network), next_row_(options.max_rows) {}
 
 void Stager::Stage(const StepPlan& plan, float* slots, const Transfer& transfer, void* buffer,
                    std::span<int32_t> places) {
@@ -61,8 +56,7 @@ void Stager::Stage(const StepPlan& plan, float* slots, const Transfer& transfer,
   *transfer.header.in(buffer) = {.slots = slots,
                                  .learning_rate = plan.learning_rate,
                                  .averaging = plan.averaging,
-                                 .rows = static_cast<int32_t>(plan.rows.size()),
-                                 .token_groups = {network_.tokens > 0 ? GroupTokens(plan, transfer, buffer) : 0, 0}};
+                                 .rows = static_cast<int32_t>(plan.rows.size())};
 }
 
 void Stager::StageRows(const StepPlan& plan, const Transfer& transfer, void* buffer, std::span<int32_t> places) {
@@ -88,32 +82,6 @@ void Stager::StageRows(const StepPlan& plan, const Transfer& transfer, void* buf
     *run++ = {.first = first, .length = place - first, .from = plan.rows[head].from};
   }
   std::fill(run, transfer.runs.in(buffer) + transfer.bucket.rows, Run{});
-}
-
-int Stager::GroupTokens(const StepPlan& plan, const Transfer& transfer, void* buffer) {
-  for (size_t window = 0; window < plan.windows.size(); ++window) {
-    for (int step = 0; step < plan.windows[window].length; ++step) {
-      const size_t inputs = (step * transfer.bucket.windows + window) * network_.input_size(0);
-      for (int k = 0; k < network_.tokens; ++k) {
-        const int32_t token = plan.window_tokens[(window * window_ + step) * network_.tokens + k];
-        grouper_.Add(token, inputs + network_.features + k * network_.embedding);
-      }
-    }
-  }
-  return grouper_.Write(transfer.token_groups.in(buffer), transfer.token_uses.in(buffer));
-}
-
-int TokenGrouper::Write(TokenGroup* groups, int32_t* uses) {
-  std::ranges::sort(uses_);
-  int count = 0;
-  for (int32_t use = 0; use < uses_.size(); ++use) {
-    const auto token = static_cast<int32_t>(uses_[use] >> 32);
-    if (count == 0 || groups[count - 1].token != token) groups[count++] = {.token = token, .first = use, .count = 0};
-    ++groups[count - 1].count;
-    uses[use] = static_cast<int32_t>(uses_[use]);
-  }
-  uses_.clear();
-  return count;
 }
 
 }  // namespace tidemill::cuda

@@ -46,28 +46,13 @@ struct Transfer {
   Field<int32_t> row_slots, row_tokens;
   Field<float> row_features;
   Field<Window> windows;
-  Field<TokenGroup> token_groups;
-  Field<int32_t> token_uses, window_tokens;
+  Field<int32_t> window_tokens;
   Field<float> window_features, window_targets;
   size_t in_bytes = 0;
 
   Field<Outcome> outcome;
   Field<float> row_outputs, window_outputs;
   size_t out_bytes = 0;
-};
-
-// Sorts the uses of a table's rows into groups. One thread can then own each number of the table's gradient: no
-// atomics, so the same sum on every run.
-class TokenGrouper {
- public:
-  void Reserve(size_t uses) { uses_.reserve(uses); }
-  // `place` is where in TableUpdate::use_gradients this use begins.
-  void Add(int32_t token, size_t place) { uses_.push_back(static_cast<uint64_t>(token) << 32 | place); }
-  // Returns the number of groups, and starts afresh.
-  int Write(TokenGroup* groups, int32_t* uses);
-
- private:
-  std::vector<uint64_t> uses_;  // the token above its place, so that sorting groups them
 };
 
 // Writes plans into pinned buffers. What pads a bucket is left as it was, except for the lengths that mark it.
@@ -80,13 +65,9 @@ class Stager {
 
  private:
   void StageRows(const StepPlan& plan, const Transfer& transfer, void* buffer, std::span<int32_t> places);
-  // Returns the number of groups.
-  int GroupTokens(const StepPlan& plan, const Transfer& transfer, void* buffer);
 
   Network network_;
-  int window_;
   std::vector<int32_t> next_row_;
-  TokenGrouper grouper_;
 };
 
 }  // namespace tidemill::cuda

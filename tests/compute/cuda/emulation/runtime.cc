@@ -37,6 +37,7 @@ struct EmulatedStream {
   std::vector<Operation> waiting;
   int64_t finished = 0;
   EmulatedGraph* capture = nullptr;
+  bool capture_broken = false;
 };
 
 namespace emulation {
@@ -51,14 +52,13 @@ struct Allocation {
 };
 
 thread_local int current_device = 0;
+thread_local bool capturing = false;
 std::vector<cudaStream_t> streams;
 std::map<const char*, Allocation> allocations;
 std::map<const void*, size_t> allowed_shared_bytes;
 int64_t issued = 0;
 
-void RequireNoCapture() {
-  Require(std::ranges::none_of(streams, &EmulatedStream::capture), "this call is not allowed during a capture");
-}
+void RequireNoCapture() { Require(!capturing, "this call is not allowed during a capture"); }
 
 void Push(cudaStream_t stream, EmulatedStream::Operation operation) {
   Require(stream != nullptr && stream->device == current_device, "a stream must be of the thread's current device");
@@ -94,11 +94,12 @@ void Drain(cudaStream_t stream) {
 void DrainAll() { std::ranges::for_each(streams, Drain); }
 
 cudaError_t Allocate(void** pointer, size_t bytes, bool on_device) {
+  const auto lock = LockCard();
   if (Faulted()) return cudaErrorLaunchFailure;
   RequireNoCapture();
   if (bytes > card.largest_allocation) return cudaErrorMemoryAllocation;
-  *pointer = std::malloc(bytes);
-  if (bytes < 32 << 20) std::memset(*pointer, 0xff, bytes);  // cuBLAS's unused workspace would take most of the time
+  Require(posix_memalign(pointer, 256, bytes) == 0, "the host must have room for the card's memory");
+  if (bytes < 32 << 20) std::memset(*pointer, 0xff, bytes);  // not cuBLASLt's workspace, which nothing reads
   allocations[static_cast<char*>(*pointer)] = {bytes, on_device};
   ++card.allocations;
   ++card.live_allocations;
@@ -106,8 +107,8 @@ cudaError_t Allocate(void** pointer, size_t bytes, bool on_device) {
 }
 
 cudaError_t Free(void* pointer, bool on_device) {
-  RequireNoCapture();
-  DrainAll();
+  const auto lock = LockCard();
+  WaitForWholeCard();
   Require(OnDevice(pointer, 1) == on_device && allocations.erase(static_cast<char*>(pointer)) == 1,
           "memory must be freed once, by the call that matches its allocation");
   std::free(pointer);
@@ -117,6 +118,7 @@ cudaError_t Free(void* pointer, bool on_device) {
 
 template <typename Action>
 cudaError_t UnlessFaulted(Action action) {
+  const auto lock = LockCard();
   if (Faulted()) return cudaErrorLaunchFailure;
   action();
   return cudaSuccess;
@@ -130,6 +132,18 @@ void Require(bool holds, const char* rule) {
   std::abort();
 }
 
+std::unique_lock<std::recursive_mutex> LockCard() {
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
+}
+
+void WaitForWholeCard() {
+  const auto lock = LockCard();
+  RequireNoCapture();
+  for (cudaStream_t stream : streams) stream->capture_broken = stream->capture != nullptr;
+  DrainAll();
+}
+
 bool Faulted() {
   ++card.calls;
   if (card.calls_until_fault > 0) --card.calls_until_fault;
@@ -137,6 +151,7 @@ bool Faulted() {
 }
 
 bool OnDevice(const void* pointer, size_t bytes) {
+  const auto lock = LockCard();
   const auto* const begin = static_cast<const char*>(pointer);
   auto found = allocations.upper_bound(begin);
   if (found == allocations.begin()) return false;
@@ -158,6 +173,7 @@ cudaError_t AllowSharedBytes(const void* kernel, size_t bytes) {
 }
 
 cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread) {
+  const auto lock = LockCard();
   const auto within = [](unsigned value, unsigned most) { return value >= 1 && value <= most; };
   if (!within(config.gridDim.x, INT32_MAX) || !within(config.gridDim.y, 65535) || !within(config.blockDim.x, 1024) ||
       config.dynamicSmemBytes > std::max<size_t>(48 * 1024, allowed_shared_bytes[kernel])) {
@@ -167,6 +183,7 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel, s
     ++card.kernel_launches;
     Enqueue(config.stream, [config, thread = std::move(thread)] {
       ++card.kernels_run;
+      card.blocks_run += config.gridDim.x * config.gridDim.y;
       RunGrid(config, thread);
     });
   });
@@ -177,7 +194,8 @@ cudaError_t LaunchKernel(const cudaLaunchConfig_t& config, const void* kernel, s
 using namespace emulation;
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr const char* kTexts[] = {"no error", "invalid argument", "out of memory", "no device", "injected fault"};
+  constexpr const char* kTexts[] = {"no error",  "invalid argument", "out of memory",
+                                    "no device", "injected fault",   "capture invalidated"};
   return kTexts[error];
 }
 
@@ -203,9 +221,11 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   Require(OnDevice(to, bytes) == (kind != cudaMemcpyDeviceToHost) &&
               OnDevice(from, bytes) == (kind != cudaMemcpyHostToDevice),
           "a copy must stay within its allocations and go the way that it says");
+  if (kind == cudaMemcpyDeviceToHost && card.before_copy_out) card.before_copy_out();
   return UnlessFaulted([&] {
     card.copies_in += kind == cudaMemcpyHostToDevice;
     card.copies_out += kind == cudaMemcpyDeviceToHost;
+    if (kind == cudaMemcpyHostToDevice) card.bytes_in += static_cast<int64_t>(bytes);
     if (kind == cudaMemcpyDeviceToHost) card.bytes_out += static_cast<int64_t>(bytes);
     Push(stream, {.to = to, .from = from, .bytes = bytes});
   });
@@ -224,6 +244,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const auto lock = LockCard();
   RequireNoCapture();
   DrainAll();
   std::erase(streams, stream);
@@ -233,7 +254,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   RequireNoCapture();
-  return UnlessFaulted([&] { Drain(stream); });
+  return UnlessFaulted([&] {
+    ++card.waits;
+    Drain(stream);
+  });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
@@ -255,16 +279,25 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   RequireNoCapture();
-  return UnlessFaulted([&] { stream->capture = new EmulatedGraph; });
+  const cudaError_t error = UnlessFaulted([&] { stream->capture = new EmulatedGraph; });
+  capturing = error == cudaSuccess;
+  if (capturing && card.within_capture) card.within_capture();
+  return error;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const auto lock = LockCard();
+  capturing = false;
   *graph = std::exchange(stream->capture, nullptr);
+  if (std::exchange(stream->capture_broken, false)) return cudaErrorStreamCaptureInvalidated;
   return UnlessFaulted([] {});
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long /*flags*/) {
-  return UnlessFaulted([&] { *ready = new EmulatedGraph(*graph); });
+  return UnlessFaulted([&] {
+    *ready = new EmulatedGraph(*graph);
+    ++card.live_graphs;
+  });
 }
 
 cudaError_t cudaGraphUpload(cudaGraphExec_t /*graph*/, cudaStream_t stream) {
@@ -284,6 +317,8 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
+  const auto lock = LockCard();
+  --card.live_graphs;
   DrainAll();
   return cudaGraphDestroy(graph);
 }

@@ -1,14 +1,16 @@
 #pragma once
 
-// The calls that the back end makes of cuDNN, for libraries.cc to stand in for. Each enumeration has only the choice
+// The calls that the back end makes of cuDNN, for cudnn.cc to stand in for. Each enumeration has only the choices
 // that the stand-in implements, so another one fails to compile.
 
 #include <cuda_runtime.h>
 
-enum cudnnStatus_t { CUDNN_STATUS_SUCCESS, CUDNN_STATUS_EXECUTION_FAILED };
+#define CUDNN_MAJOR 9
+
+enum cudnnStatus_t { CUDNN_STATUS_SUCCESS, CUDNN_STATUS_EXECUTION_FAILED, CUDNN_STATUS_NOT_SUPPORTED };
 enum cudnnDataType_t { CUDNN_DATA_FLOAT };
-enum cudnnMathType_t { CUDNN_FMA_MATH };
-enum cudnnRNNAlgo_t { CUDNN_RNN_ALGO_STANDARD };
+enum cudnnMathType_t { CUDNN_DEFAULT_MATH, CUDNN_FMA_MATH };
+enum cudnnRNNAlgo_t { CUDNN_RNN_ALGO_STANDARD, CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H };
 enum cudnnRNNMode_t { CUDNN_LSTM };
 enum cudnnRNNBiasMode_t { CUDNN_RNN_DOUBLE_BIAS };
 enum cudnnDirectionMode_t { CUDNN_UNIDIRECTIONAL };
@@ -24,6 +26,8 @@ using cudnnRNNDataDescriptor_t = struct EmulatedShape*;
 using cudnnTensorDescriptor_t = struct EmulatedShape*;
 using cudnnDropoutDescriptor_t = struct EmulatedShape*;
 
+extern "C" {
+
 size_t cudnnGetVersion();
 const char* cudnnGetErrorString(cudnnStatus_t status);
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle);
@@ -32,10 +36,10 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream);
 
 cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor);
 cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor);
-inline constexpr auto cudnnCreateRNNDataDescriptor = cudnnCreateTensorDescriptor;
-inline constexpr auto cudnnDestroyRNNDataDescriptor = cudnnDestroyTensorDescriptor;
-inline constexpr auto cudnnCreateDropoutDescriptor = cudnnCreateTensorDescriptor;
-inline constexpr auto cudnnDestroyDropoutDescriptor = cudnnDestroyTensorDescriptor;
+cudnnStatus_t cudnnCreateRNNDataDescriptor(cudnnRNNDataDescriptor_t* data);
+cudnnStatus_t cudnnDestroyRNNDataDescriptor(cudnnRNNDataDescriptor_t data);
+cudnnStatus_t cudnnCreateDropoutDescriptor(cudnnDropoutDescriptor_t* dropout);
+cudnnStatus_t cudnnDestroyDropoutDescriptor(cudnnDropoutDescriptor_t dropout);
 cudnnStatus_t cudnnCreateRNNDescriptor(cudnnRNNDescriptor_t* lstm);
 cudnnStatus_t cudnnDestroyRNNDescriptor(cudnnRNNDescriptor_t lstm);
 
@@ -45,10 +49,10 @@ cudnnStatus_t cudnnSetRNNDataDescriptor(cudnnRNNDataDescriptor_t data, cudnnData
                                         int batch, int width, const int* lengths, void*);
 cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t, cudnnHandle_t, float dropout, void*, size_t,
                                         unsigned long long);
-cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t lstm, cudnnRNNAlgo_t, cudnnRNNMode_t, cudnnRNNBiasMode_t,
-                                       cudnnDirectionMode_t, cudnnRNNInputMode_t, cudnnDataType_t, cudnnDataType_t,
-                                       cudnnMathType_t, int inputs, int hidden, int projSize, int layers,
-                                       cudnnDropoutDescriptor_t, EmulatedRnnFlags);
+cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t lstm, cudnnRNNAlgo_t algorithm, cudnnRNNMode_t,
+                                       cudnnRNNBiasMode_t, cudnnDirectionMode_t, cudnnRNNInputMode_t, cudnnDataType_t,
+                                       cudnnDataType_t, cudnnMathType_t math, int inputs, int hidden, int projSize,
+                                       int layers, cudnnDropoutDescriptor_t, EmulatedRnnFlags);
 
 cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t, cudnnRNNDescriptor_t lstm, size_t* bytes);
 cudnnStatus_t cudnnGetRNNWeightParams(cudnnHandle_t, cudnnRNNDescriptor_t lstm, int layer, size_t weight_bytes,
@@ -77,3 +81,4 @@ cudnnStatus_t cudnnRNNBackwardWeights_v8(cudnnHandle_t handle, cudnnRNNDescripto
                                          cudnnRNNDataDescriptor_t y_shape, const void* y, size_t weight_bytes,
                                          void* gradient, size_t work_bytes, void* work, size_t reserve_bytes,
                                          void* reserve);
+}

@@ -1,20 +1,19 @@
-// Plain loops in place of cuBLAS and cuDNN. They test the engine's own work: shapes, order, buffers and where weights
+// Plain loops in place of cuDNN. They test the engine's own work: shapes, order, buffers and where weights
 // go. They follow our reading of NVIDIA's manuals, so they cannot show that reading to be right.
 
-#include <cublas_v2.h>
 #include <cudnn.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "tests/compute/cuda/emulation/card.h"
 #include "tests/compute/cuda/emulation/internal.h"
 
 using namespace emulation;
 
 struct EmulatedHandle {
   cudaStream_t stream = nullptr;
-  bool has_workspace = false;
 };
 
 struct EmulatedShape {
@@ -24,6 +23,8 @@ struct EmulatedShape {
 // The weights lie in another order than ours, with gaps, so that only offsets that were asked for can be right.
 struct EmulatedLstm {
   int inputs = 0, hidden = 0, layers = 0;
+  bool persistent = false;
+  int bits = 23;  // of a factor, after its first
 
   int Columns(int layer, int id) const { return layer == 0 && id < 4 ? inputs : hidden; }
   size_t Stride() const { return static_cast<size_t>(hidden) * (1 + std::max(inputs, hidden)) + 3; }
@@ -103,14 +104,10 @@ Pass CheckedPass(const EmulatedLstm& lstm, const int32_t* lengths, const Emulate
 
 template <typename Action>
 cudnnStatus_t Cudnn(Action action) {
+  const auto lock = LockCard();
   if (Faulted()) return CUDNN_STATUS_EXECUTION_FAILED;
   action();
   return CUDNN_STATUS_SUCCESS;
-}
-
-template <typename Action>
-cublasStatus_t Cublas(Action action) {
-  return Cudnn(action) == CUDNN_STATUS_SUCCESS ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 template <typename T>
@@ -121,45 +118,10 @@ cudnnStatus_t Destroy(T* object) {
 
 }  // namespace
 
-const char* cublasGetStatusString(cublasStatus_t) { return "injected fault"; }
-cublasStatus_t cublasCreate(cublasHandle_t* handle) {
-  return Cublas([&] { *handle = new EmulatedHandle; });
-}
-cublasStatus_t cublasDestroy(cublasHandle_t handle) {
-  delete handle;
-  return CUBLAS_STATUS_SUCCESS;
-}
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  return Cublas([&] { *handle = {stream, false}; });
-}
-cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
-  return Cublas([&] { handle->has_workspace = OnDevice(workspace, bytes); });
-}
-
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation, int m,
-                           int n, int k, const float* alpha, const float* a, int a_stride, const float* b, int b_stride,
-                           const float* beta, float* c, int c_stride) {
-  const bool turn_a = a_operation == CUBLAS_OP_T, turn_b = b_operation == CUBLAS_OP_T;
-  Require(a_stride >= (turn_a ? k : m) && b_stride >= (turn_b ? n : k) && c_stride >= m,
-          "a leading dimension must cover a column");
-  Require(handle->has_workspace, "cuBLAS needs a workspace of ours, set after its stream");
-  const auto work = [=, alpha = *alpha, beta = *beta] {
-    for (int j = 0; j < n; ++j) {
-      for (int i = 0; i < m; ++i) {
-        float sum = 0;
-        for (int d = 0; d < k; ++d) {
-          sum += a[turn_a ? i * a_stride + d : d * a_stride + i] * b[turn_b ? d * b_stride + j : j * b_stride + d];
-        }
-        c[j * c_stride + i] = alpha * sum + (beta == 0 ? 0 : beta * c[j * c_stride + i]);
-      }
-    }
-  };
-  return Cublas([&] { Enqueue(handle->stream, work); });
-}
-
 size_t cudnnGetVersion() { return 90000; }
 const char* cudnnGetErrorString(cudnnStatus_t) { return "injected fault"; }
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  WaitForWholeCard();
   return Cudnn([&] { *handle = new EmulatedHandle; });
 }
 cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) {
@@ -168,7 +130,16 @@ cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) {
 cudnnStatus_t cudnnCreateRNNDescriptor(cudnnRNNDescriptor_t* lstm) {
   return Cudnn([&] { *lstm = new EmulatedLstm; });
 }
-cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return Destroy(handle); }
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+  WaitForWholeCard();
+  return Destroy(handle);
+}
+cudnnStatus_t cudnnCreateRNNDataDescriptor(cudnnRNNDataDescriptor_t* data) { return cudnnCreateTensorDescriptor(data); }
+cudnnStatus_t cudnnCreateDropoutDescriptor(cudnnDropoutDescriptor_t* dropout) {
+  return cudnnCreateTensorDescriptor(dropout);
+}
+cudnnStatus_t cudnnDestroyRNNDataDescriptor(cudnnRNNDataDescriptor_t data) { return Destroy(data); }
+cudnnStatus_t cudnnDestroyDropoutDescriptor(cudnnDropoutDescriptor_t dropout) { return Destroy(dropout); }
 cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) { return Destroy(tensor); }
 cudnnStatus_t cudnnDestroyRNNDescriptor(cudnnRNNDescriptor_t lstm) { return Destroy(lstm); }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
@@ -193,12 +164,14 @@ cudnnStatus_t cudnnSetDropoutDescriptor(cudnnDropoutDescriptor_t, cudnnHandle_t,
   return Cudnn([&] { Require(dropout == 0, "dropout is not emulated"); });
 }
 
-cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t lstm, cudnnRNNAlgo_t, cudnnRNNMode_t, cudnnRNNBiasMode_t,
-                                       cudnnDirectionMode_t, cudnnRNNInputMode_t, cudnnDataType_t, cudnnDataType_t,
-                                       cudnnMathType_t, int inputs, int hidden, int projSize, int layers,
-                                       cudnnDropoutDescriptor_t, EmulatedRnnFlags) {
+cudnnStatus_t cudnnSetRNNDescriptor_v8(cudnnRNNDescriptor_t lstm, cudnnRNNAlgo_t algorithm, cudnnRNNMode_t,
+                                       cudnnRNNBiasMode_t, cudnnDirectionMode_t, cudnnRNNInputMode_t, cudnnDataType_t,
+                                       cudnnDataType_t, cudnnMathType_t math, int inputs, int hidden, int projSize,
+                                       int layers, cudnnDropoutDescriptor_t, EmulatedRnnFlags) {
   Require(projSize == hidden, "projections are not emulated");
-  return Cudnn([&] { *lstm = {inputs, hidden, layers}; });
+  return Cudnn([&] {
+    *lstm = {inputs, hidden, layers, algorithm != CUDNN_RNN_ALGO_STANDARD, math == CUDNN_FMA_MATH ? 23 : 10};
+  });
 }
 
 cudnnStatus_t cudnnGetRNNWeightSpaceSize(cudnnHandle_t, cudnnRNNDescriptor_t lstm, size_t* bytes) {
@@ -234,6 +207,7 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t lstm, c
   Require(c_shape->sizes == h_shape->sizes, "h and c must have one shape");
   const Pass pass = CheckedPass(*lstm, lengths, *x_shape, *y_shape, *h_shape, hx, weight_bytes, weights, work_bytes,
                                 work, reserve_bytes, reserve);
+  if (lstm->persistent && (!card.has_persistent_lstm || lstm->hidden > 192)) return CUDNN_STATUS_NOT_SUPPORTED;
   const auto step_unit = [=, w = static_cast<const float*>(weights)](int layer, int step, int b, int j) {
     float sums[4] = {};
     for (int id = 0; id < 8; ++id) {
@@ -241,7 +215,8 @@ cudnnStatus_t cudnnRNNForward(cudnnHandle_t handle, cudnnRNNDescriptor_t lstm, c
       const float* const row = w + pass.lstm.Matrix(layer, id) + j * columns;
       float sum = w[pass.lstm.Bias(layer, id) + j];
       for (int k = 0; k < columns; ++k)
-        sum += row[k] * pass.Operand(static_cast<const float*>(x), layer, step, b, id, k);
+        sum += Rounded(row[k], pass.lstm.bits) *
+               Rounded(pass.Operand(static_cast<const float*>(x), layer, step, b, id, k), pass.lstm.bits);
       sums[id % 4] += sum;
     }
     const float i = Sigmoid(sums[0]), f = Sigmoid(sums[1]), g = std::tanh(sums[2]), o = Sigmoid(sums[3]);
@@ -264,6 +239,7 @@ cudnnStatus_t cudnnRNNBackwardData_v8(cudnnHandle_t handle, cudnnRNNDescriptor_t
   Require(c_shape->sizes == h_shape->sizes, "h and c must have one shape");
   const Pass pass = CheckedPass(*lstm, lengths, *x_shape, *y_shape, *h_shape, hx, weight_bytes, weights, work_bytes,
                                 work, reserve_bytes, reserve);
+  if (lstm->persistent && lstm->hidden > 128) return CUDNN_STATUS_NOT_SUPPORTED;
   auto* const input_gradient = static_cast<float*>(dx);
   const auto step_unit = [=, w = static_cast<const float*>(weights)](int layer, int step, int b, int j) {
     Unit& unit = pass.units[pass.At(layer, step, b) + j];
