@@ -9,7 +9,7 @@ usage() {
   cat <<USAGE
 Usage: ./dev gpu-check [--build-only | --quick]
 
-Tests and times the CUDA back end on this machine's GPU, and prints one table.
+Tests the CUDA back end on this machine's GPU, and times it and the whole service beside the CPU.
   --build-only  stop after making $bundle, to copy it to a machine with a card
   --quick       leave out compute-sanitizer and PyTorch
 USAGE
@@ -23,17 +23,30 @@ esac
 
 can_build() {
   mkdir -p "$build"
-  cmake -S . -B "$build" -G Ninja -DTIDEMILL_SERVICE=OFF >"$build/configure.log" 2>&1 &&
+  cmake -S . -B "$build" -G Ninja -DTIDEMILL_SERVICE=ON >"$build/configure.log" 2>&1 &&
     grep -q '^-- CUDA back end:' "$build/configure.log"
 }
 
+# With every library but the C and C++ runtimes, and packed to keep the bundle small.
+pack_service() {
+  local folder=$build/service
+  rm -rf "$folder"
+  install -D -s -t "$folder/bin" "$build/tidemill"
+  install -D -t "$folder/python" tests/compute/cuda/bundle/time_service.py tests/bench/running.py
+  mkdir "$folder/lib"
+  ldd "$folder/bin/tidemill" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|resolv|stdc\+\+|gcc_s)\.so/ { print $3 }' |
+    xargs cp -L -t "$folder/lib"
+  tar -czf "$bundle/service.tar.gz" -C "$folder" bin lib python
+}
+
 make_bundle() {
-  cmake --build "$build" --target tidemill_cuda card_suite card_benchmark
+  cmake --build "$build" --target tidemill tidemill_cuda card_suite card_benchmark
   rm -rf "$bundle"
   install -D -s -t "$bundle/bin" "$build"/tests/compute/cuda/{card_suite,card_benchmark}
   install -D -s -t "$bundle/lib/tidemill" "$build/libtidemill_cuda.so"
   install -t "$bundle" tests/compute/cuda/bundle/{run.sh,torch_step.py}
   cp LICENSE "$bundle"
+  pack_service
   # Abseil and Highway travel too: their sonames change with each release, so another distribution's would not do.
   ldd "$bundle"/bin/* "$bundle"/lib/tidemill/* | awk '$1 ~ /^lib(absl|hwy)/ { print $3 }' | sort -u |
     xargs -r cp -L -t "$bundle/lib"

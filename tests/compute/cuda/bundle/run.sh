@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the GPU check from the bundle that holds this file. With --quick, it leaves out compute-sanitizer and PyTorch.
-# Logs go to the folder GPU_CHECK_LOGS, or to a new temporary one. PYTHON names an interpreter that has PyTorch.
+# Logs go to the folder GPU_CHECK_LOGS, or to a new temporary one. PYTHON names the interpreter.
+# GPU_CHECK_FLEET holds flags for time_service.py.
 set -euo pipefail
 
 if [[ -n $* && $* != --quick ]]; then
@@ -16,7 +17,8 @@ libraries=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 ours() { LD_LIBRARY_PATH=$libraries "$@"; }
 
 # A machine that was set up for PyTorch has cuDNN and cuBLAS only within Python's `nvidia` packages.
-if [[ $(ours ldd "$bundle/lib/tidemill/libtidemill_cuda.so") == *"not found"* ]]; then
+installed=$(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) || true
+if [[ $installed != *libcudnn.so.9* || $installed != *libcublasLt.so* ]]; then
   wheels=$("$python" -c 'import glob, nvidia
 print(*(folder for root in nvidia.__path__ for folder in glob.glob(root + "/*/lib")), sep=":")' 2>/dev/null) || true
   libraries+=${wheels:+:$wheels}
@@ -55,6 +57,25 @@ for engine in fused cudnn; do suite "back-end suite" $engine '*'; done
 echo "gpu-check: timing" >&2
 ours timeout 300 "$bundle/bin/card_benchmark" >>"$cells" || failed=1
 
+wholes=$logs/wholes.tsv # likewise
+: >"$wholes"
+if command -v "$python" >/dev/null; then
+  echo "gpu-check: timing the service" >&2
+  service=$(mktemp -d -t gpu-check-service.XXXXXX)
+  trap 'rm -rf "$service"' EXIT
+  tar -xzf "$bundle/service.tar.gz" -C "$service"
+  ln -s "$bundle/lib/tidemill" "$service/lib/tidemill"
+  # By way of a script, since the service's libraries might not suit Python.
+  printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$service/lib:$libraries" "$service/bin/tidemill" \
+    >"$service/start"
+  chmod +x "$service/start"
+  # shellcheck disable=SC2086 # they are several words
+  TIDEMILL=$service/start timeout 900 "$python" "$service/python/time_service.py" cuda cpu ${GPU_CHECK_FLEET:-} \
+    >>"$wholes" || failed=1
+else
+  echo "gpu-check: the service left out, since $python is missing" >&2
+fi
+
 if [[ -z $quick ]] && "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then
   echo "gpu-check: timing PyTorch" >&2
   timeout 300 "$python" "$bundle/torch_step.py" >>"$cells" || failed=1
@@ -67,8 +88,8 @@ if [[ -z $quick ]] && command -v compute-sanitizer >/dev/null; then
   # Our kernels only. NVIDIA's libraries also make calls that they expect to fail.
   sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no --kernel-name kns=tidemill)
   for engine in fused cudnn; do
-    suite memcheck $engine 'MatchesTheReference*' "${sanitizer[@]}" --tool memcheck
-    for tool in racecheck synccheck; do suite $tool $engine '*KernelsLimits' "${sanitizer[@]}" --tool $tool; done
+    suite memcheck $engine '*MatchesTheReference*' "${sanitizer[@]}" --tool memcheck
+    for tool in racecheck synccheck; do suite $tool $engine '*OnBothSides*' "${sanitizer[@]}" --tool $tool; done
   done
 else
   echo "gpu-check: compute-sanitizer left out" >&2
@@ -94,4 +115,25 @@ awk -F '\t' '
         cell(row, "graph"), ratio(row, "eager", 5), ratio(row, "graph", 1.5)
     }
   }' "$cells"
+
+echo
+awk -F '\t' '
+  function aim(row, card, cpu) {
+    if (row ~ /^service/) return card >= 2e6 ? "2,000,000: met" : "2,000,000: MISSED"
+    if (row ~ /^day ahead/) return card >= 5 * cpu ? "5 times: met" : "5 times: MISSED"
+    return "-"
+  }
+  !($1 in seen) { seen[$1]; rows[++count] = $1 }
+  { cells[$1, $2] = $3 }
+  END {
+    line = "%-25s %12s %12s %9s  %s\n"
+    if (count) printf line, "", "card", "CPU", "card/CPU", "aim on an H100 with 16 cores"
+    for (i = 1; i <= count; i++) {
+      row = rows[i]
+      card = cells[row, "cuda"]
+      cpu = cells[row, "cpu"]
+      both = card + 0 && cpu + 0
+      printf line, row, card, cpu, both ? sprintf("%.2f", card / cpu) : "-", both ? aim(row, card + 0, cpu + 0) : "-"
+    }
+  }' "$wholes"
 exit $failed
