@@ -16,6 +16,9 @@ constexpr int kLeastInGroup = 3;
 // enough steps to be worth a gradient of its own.
 constexpr int kWindowsInSmallGroup = 4, kStepsInSmallGroup = 128;
 
+// A thread with no group of its own only fetches the others' activations for its columns, which takes this much to pay.
+constexpr Nanos kWorkWithoutGroup = 200'000;
+
 }  // namespace
 
 Trainer::Trainer(const BackendOptions& options, PackedModel& model, const SlotStore& slots, ThreadTeam& team)
@@ -44,8 +47,10 @@ int Trainer::GroupCount(int windows) const {
 void Trainer::Train(const StepPlan& plan, float* window_outputs, StepOutput& output) {
   const int windows = static_cast<int>(plan.windows.size());
   const int groups = GroupCount(windows);
-  int threads = team_.ThreadsFor(TimeOfFlops(3 * options_.network.step_flops() * options_.window * windows));
-  threads = std::min(threads, small_ ? groups : std::max(groups, model_.recurrent(0).forward.panels()));
+  const Nanos work = TimeOfFlops(3 * options_.network.step_flops() * options_.window * windows);
+  const Nanos by_columns = std::min<Nanos>(work / kWorkWithoutGroup, model_.recurrent(0).forward.panels());
+  const int threads =
+      std::min(team_.ThreadsFor(work), small_ ? groups : std::max(groups, static_cast<int>(by_columns)));
   while (std::ssize(groups_) < std::min(threads, groups)) {
     const int most = std::min(most_in_group_, options_.max_windows);
     groups_.emplace_back(SequenceBatch(model_, most, most * options_.window, /*training=*/true), 0.0,
