@@ -313,23 +313,6 @@ TEST(CpuKernels, SigmoidAndTanhAreWithinAFewRoundings) {
   }
 }
 
-TEST(CpuKernels, ACellThatKeepsNothingAgreesWithOneThatDoes) {
-  const float sums[] = {-1e30F, -60, -3, -1e-3F, 0, 0.7F, 19, 45, 1e30F};
-  Random random(10);
-  for (const cpu::Kernels& kernels : cpu::SupportedKernels()) {
-    const int lanes = kernels.lanes;
-    cpu::AlignedFloats gates(4 * static_cast<size_t>(lanes)), rest(6 * static_cast<size_t>(cpu::kLineFloats));
-    for (int draw = 0; draw < 3000; ++draw) {
-      for (int gate = 0; gate < 4; ++gate) std::fill_n(gates.at(gate * lanes), lanes, sums[random.Below(9)]);
-      std::fill_n(rest.at(0), lanes, static_cast<float>(2 * random.Uniform() - 1));
-      kernels.cell_advance({1, lanes, gates.at(0), 0, rest.at(0), rest.at(64), nullptr, rest.at(80), 0});
-      kernels.cell_forward({1, lanes, gates.at(0), 0, rest.at(0), rest.at(16), rest.at(32), rest.at(48), 0});
-      ASSERT_NEAR(*rest.at(64), *rest.at(16), 5e-7) << kernels.name;
-      ASSERT_NEAR(*rest.at(80), *rest.at(48), 5e-7) << kernels.name;
-    }
-  }
-}
-
 TEST(StepBenchmark, CountsTheProductsOfTheStepsThatItRuns) {
   const BackendOptions options{.network = {.features = 2, .hidden = 3, .outputs = 5}, .window = 4, .max_windows = 2};
   const std::unique_ptr<Backend> backend = MakeCpuBackend(options).value();

@@ -35,26 +35,6 @@ inline void CellForward(const CellRows& rows) {
   }
 }
 
-inline void CellAdvance(const CellRows& rows) {
-  const CellRows cells = rows;
-  for (int row = 0; row < cells.rows; ++row) {
-    const float* gates = cells.gates + row * cells.gate_stride;
-    for (int at = row * cells.units; at < (row + 1) * cells.units; at += kLanes, gates += 4 * kLanes) {
-      const Vector kept =
-          hn::Div(hn::Load(kFloats, cells.c_before + at), OneOverSigmoid(hn::Load(kFloats, gates + kLanes)));
-      const Vector added = SigmoidTimesTanh(hn::Load(kFloats, gates), hn::Load(kFloats, gates + 2 * kLanes));
-      hn::Store(hn::Add(kept, added), kFloats, cells.c + at);
-    }
-  }
-  for (int row = 0; row < cells.rows; ++row) {
-    const float* o = cells.gates + row * cells.gate_stride + 3 * kLanes;
-    float* h = cells.h + row * cells.h_stride;
-    for (int at = row * cells.units; at < (row + 1) * cells.units; at += kLanes, o += 4 * kLanes, h += kLanes) {
-      hn::Store(SigmoidTimesTanh(hn::Load(kFloats, o), hn::Load(kFloats, cells.c + at)), kFloats, h);
-    }
-  }
-}
-
 inline void CellBackward(const CellRows& rows, const float* HWY_RESTRICT dh, float* HWY_RESTRICT dc) {
   const CellRows cells = rows;
   const Vector one = Splat(1);

@@ -30,7 +30,6 @@ Kernels Table() {
                 .multiply = Multiply<OfFloats>,
                 .transpose = Transpose,
                 .cell_forward = CellForward,
-                .cell_advance = CellAdvance,
                 .cell_backward = CellBackward,
                 .loss = StepLoss,
                 .sum_of_squares = SumOfSquares,

@@ -70,8 +70,6 @@ struct Kernels {
   void (*transpose)(const float* from, size_t from_stride, int rows, int columns, float* to, size_t to_stride);
   // Replaces the gates' sums by their activations, and sets c, tanh_c and h.
   void (*cell_forward)(const CellRows& cells);
-  // Sets c and h as that does, to within a rounding, and keeps nothing for going back.
-  void (*cell_advance)(const CellRows& cells);
   // Replaces the activations by the gradient of the sums, and moves dc one step back. dh and dc are [rows, units].
   void (*cell_backward)(const CellRows& cells, const float* dh, float* dc);
   // Returns one step's loss, and replaces `outputs` (aligned, padded to whole vectors) by `weight` times its gradient.

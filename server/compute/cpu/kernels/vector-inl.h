@@ -62,29 +62,15 @@ HWY_INLINE Vector Exp(Vector x) {
   return hn::Mul(e.power, hn::MulAdd(e.rest, e.slope, Splat(1)));
 }
 
-// This and the next stay below exp(41), so that their product is finite.
-HWY_INLINE Vector OneOverSigmoid(Vector x) {
+HWY_INLINE Vector Sigmoid(Vector x) {
   const Exponential e = Exponentiate<-1>(Limit(x, 40));
-  return hn::MulAdd(e.power, hn::MulAdd(e.rest, e.slope, Splat(1)), Splat(1));
+  return hn::Div(Splat(1), hn::MulAdd(e.power, hn::MulAdd(e.rest, e.slope, Splat(1)), Splat(1)));
 }
-
-// exp(2 x) - 1
-HWY_INLINE Vector TanhNumerator(Vector x) {
-  const Exponential e = Exponentiate<2>(Limit(x, 20));
-  return hn::MulAdd(hn::Mul(e.power, e.rest), e.slope, hn::Sub(e.power, Splat(1)));
-}
-
-HWY_INLINE Vector Sigmoid(Vector x) { return hn::Div(Splat(1), OneOverSigmoid(x)); }
 
 HWY_INLINE Vector Tanh(Vector x) {
-  const Vector numerator = TanhNumerator(x);
-  return hn::Div(numerator, hn::Add(numerator, Splat(2)));
-}
-
-// With one division.
-HWY_INLINE Vector SigmoidTimesTanh(Vector x, Vector y) {
-  const Vector numerator = TanhNumerator(y);
-  return hn::Div(numerator, hn::Mul(hn::Add(numerator, Splat(2)), OneOverSigmoid(x)));
+  const Exponential e = Exponentiate<2>(Limit(x, 40));
+  const Vector less_one = hn::MulAdd(hn::Mul(e.power, e.rest), e.slope, hn::Sub(e.power, Splat(1)));
+  return hn::Div(less_one, hn::Add(less_one, Splat(2)));
 }
 
 }  // namespace tidemill::cpu::HWY_NAMESPACE

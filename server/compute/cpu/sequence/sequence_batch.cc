@@ -14,7 +14,7 @@ constexpr int kInputRows = 48;
 }  // namespace
 
 SequenceBatch::SequenceBatch(const PackedModel& model, int sequences, int steps, bool training)
-    : model_(model), training_(training), units_(model.kernels().Pad(model.network().hidden)), first_rows_(steps + 2) {
+    : model_(model), units_(model.kernels().Pad(model.network().hidden)), first_rows_(steps + 2) {
   const Network& network = model.network();
   const size_t rows = sequences + steps;
   const auto set_ones = [rows](Rows inputs) {
@@ -110,7 +110,7 @@ void SequenceBatch::Forward(const float* weights) {
       }
       Multiply(kernels, Running(step), layer.h.From(Row(0, step - 1)), model_.recurrent(index).forward, weights,
                Write::kAdd, layer.gates.From(Row(0, step)));
-      (training_ ? kernels.cell_forward : kernels.cell_advance)(Cells(layer, step));
+      kernels.cell_forward(Cells(layer, step));
     }
   }
   Multiply(kernels, steps_, HeadInputs().From(first), model_.head().forward, weights, Write::kReplace,

@@ -58,7 +58,6 @@ class alignas(128) SequenceBatch {
   Rows HeadInputs() const { return {layers_.back().h.first - 1, layers_.back().h.stride}; }
 
   const PackedModel& model_;
-  bool training_;
   int units_;  // hidden, padded to whole vectors
   std::vector<AlignedFloats> buffers_;
   std::vector<Layer> layers_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compute/cpu/kernels/prefetch_floats.h"
 #include "compute/parameters.h"
 
 namespace tidemill::cpu {
@@ -48,8 +49,7 @@ absl::StatusOr<SparseTable> SparseTable::Open(const Network& network, Table tabl
 size_t SparseTable::Ahead(size_t floats) { return 1 + kLinesAhead * kLineFloats / WholeLines(floats + 1); }
 
 void SparseTable::Prefetch(int32_t slot, size_t floats) const {
-  if (slot < 0) return;
-  for (size_t at = 0; at < floats; at += kLineFloats) __builtin_prefetch(Slot(slot) + at);
+  if (slot >= 0) PrefetchFloats(Slot(slot), floats);
 }
 
 void SparseTable::Read(std::span<const int32_t> tokens, size_t parts, Rows to) const {

@@ -9,12 +9,19 @@ namespace {
 // Enough to reuse each weight many times, and few enough that the activations stay in cache.
 constexpr int kBatchRuns = 48, kBatchRows = 4 * kBatchRuns;
 
-int Batches(std::span<const Sequence> runs) { return static_cast<int>((runs.size() + kBatchRuns - 1) / kBatchRuns); }
+// A small network's weights come from the cache as fast as they are used. So few states can all be on their way from
+// memory while the batch before them is worked on.
+constexpr int kRunsInSmallBatch = 24;
 
 }  // namespace
 
 Predictor::Predictor(const BackendOptions& options, const PackedModel& model, SlotStore& slots, ThreadTeam& team)
-    : model_(model), slots_(slots), team_(team), next_row_(options.max_rows), run_of_(options.max_rows) {
+    : model_(model),
+      slots_(slots),
+      team_(team),
+      batch_runs_(model.small() ? kRunsInSmallBatch : kBatchRuns),
+      next_row_(options.max_rows),
+      run_of_(options.max_rows) {
   runs_.reserve(options.max_rows);
 }
 
@@ -32,12 +39,12 @@ void Predictor::Predict(const StepPlan& plan, float* outputs) {
   team_.Run(threads, true, [&](int thread) {
     for (const int owner : {thread, thread ^ 1}) {
       if (owner == threads) break;
-      const std::span<Sequence> all = workers_[owner].runs;
-      while (const std::optional<int> task = workers_[owner].batches.Take()) {
+      Worker& source = workers_[owner];
+      while (const std::optional<int> task = source.batches.Take()) {
         // From the front, which is mostly the order of the slots in memory.
-        const size_t first = static_cast<size_t>(Batches(all) - 1 - *task) * kBatchRuns;
-        std::span<Sequence> runs = all.subspan(first, std::min<size_t>(kBatchRuns, all.size() - first));
-        while (!runs.empty()) runs = runs.first(Advance(plan, runs, workers_[thread].batch, outputs));
+        const int index = source.batch_count - 1 - *task;
+        if (index == 0) Prefetch(plan, BatchOf(source, 0));
+        Run(plan, BatchOf(source, index), BatchOf(source, index + 1), workers_[thread].batch, outputs);
       }
     }
   });
@@ -50,7 +57,8 @@ void Predictor::ShareRuns(int rows, int threads) {
     for (const int end = Share{thread, threads}.End(rows); shared < end; ++run) shared += run->length;
     Worker& worker = workers_[thread];
     worker.runs = {first, run};
-    worker.batches.Open(Batches(worker.runs));
+    worker.batch_count = static_cast<int>((worker.runs.size() + batch_runs_ - 1) / batch_runs_);
+    worker.batches.Open(worker.batch_count);
   }
 }
 
@@ -69,14 +77,33 @@ void Predictor::FindRuns(const StepPlan& plan) {
   }
 }
 
-size_t Predictor::Advance(const StepPlan& plan, std::span<Sequence> runs, SequenceBatch& batch, float* outputs) {
-  const Network& network = model_.network();
-  const int count = static_cast<int>(runs.size());
-  std::array<Sequence, kBatchRuns> pieces;  // the id is the place in `runs`
-  for (int i = 0; i < count; ++i) {
-    pieces[i] = {i, std::min(runs[i].length, kBatchRows / count)};
-    slots_.Prefetch(plan.rows[runs[i].id].from);
+std::span<const Sequence> Predictor::BatchOf(const Worker& worker, size_t index) const {
+  const std::span<const Sequence> rest = worker.runs.subspan(std::min(index * batch_runs_, worker.runs.size()));
+  return rest.first(std::min(batch_runs_, rest.size()));
+}
+
+void Predictor::Prefetch(const StepPlan& plan, std::span<const Sequence> runs) const {
+  for (const Sequence& run : runs) slots_.Prefetch(plan.rows[run.id].from);
+}
+
+void Predictor::Run(const StepPlan& plan, std::span<const Sequence> runs, std::span<const Sequence> next,
+                    SequenceBatch& batch, float* outputs) {
+  std::array<Sequence, kBatchRuns> copy;
+  std::span<Sequence> left(copy.begin(), std::ranges::copy(runs, copy.begin()).out);
+  for (; !left.empty(); next = {}) {
+    Gather(plan, left, batch);
+    Prefetch(plan, next);
+    batch.Forward(model_.averaged());
+    Scatter(plan, batch, left, outputs);
+    left = {left.begin(), std::ranges::remove(left, 0, &Sequence::length).begin()};
   }
+}
+
+void Predictor::Gather(const StepPlan& plan, std::span<const Sequence> runs, SequenceBatch& batch) const {
+  const Network& network = model_.network();
+  const int count = static_cast<int>(runs.size()), most_steps = kBatchRows / count;
+  std::array<Sequence, kBatchRuns> pieces;
+  for (int i = 0; i < count; ++i) pieces[i] = {i, std::min(runs[i].length, most_steps)};
   batch.Begin(std::span(pieces).first(count));
   for (int i = 0; i < count; ++i) {
     const Sequence piece = batch.sequences()[i];
@@ -88,10 +115,11 @@ size_t Predictor::Advance(const StepPlan& plan, std::span<Sequence> runs, Sequen
                      plan.row_tokens.data() + row * network.tokens);
     }
   }
+}
 
-  batch.Forward(model_.averaged());
-
-  for (int i = 0; i < count; ++i) {
+void Predictor::Scatter(const StepPlan& plan, const SequenceBatch& batch, std::span<Sequence> runs, float* outputs) {
+  const size_t width = model_.network().outputs;
+  for (int i = 0; i < std::ssize(runs); ++i) {
     const Sequence piece = batch.sequences()[i];
     Sequence& run = runs[piece.id];
     for (int step = 0; step < piece.length; ++step, run.id = next_row_[run.id], --run.length) {
@@ -99,10 +127,9 @@ size_t Predictor::Advance(const StepPlan& plan, std::span<Sequence> runs, Sequen
       const int32_t to = plan.rows[row].to;
       const bool overwritten = step + 1 < piece.length && plan.rows[next_row_[row]].to == to;
       if (!overwritten) batch.GetState(batch.Row(i, step), slots_.Writable(to));
-      std::copy_n(batch.Outputs(batch.Row(i, step)), network.outputs, outputs + row * network.outputs);
+      std::copy_n(batch.Outputs(batch.Row(i, step)), width, outputs + row * width);
     }
   }
-  return count - std::ranges::remove(runs, 0, &Sequence::length).size();
 }
 
 }  // namespace tidemill::cpu

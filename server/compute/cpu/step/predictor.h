@@ -25,21 +25,30 @@ class Predictor {
  private:
   struct Worker {
     SequenceBatch batch;
-    std::span<Sequence> runs;  // its share of the plan's
-    TaskList batches;          // of those
+    std::span<const Sequence> runs;  // its share of the plan's
+    int batch_count = 0;             // of those
+    TaskList batches;
   };
 
   void FindRuns(const StepPlan& plan);
   // Gives the threads about as many rows each.
   void ShareRuns(int rows, int threads);
-  // Takes as many steps of each run as the batch has room for. Moves what is left of them to the front, and returns how
-  // many runs that is.
-  size_t Advance(const StepPlan& plan, std::span<Sequence> runs, SequenceBatch& batch, float* outputs);
+  // Empty beyond the last.
+  std::span<const Sequence> BatchOf(const Worker& worker, size_t index) const;
+  void Prefetch(const StepPlan& plan, std::span<const Sequence> runs) const;
+  // Takes `runs` to their ends, and meanwhile fetches the states of `next`.
+  void Run(const StepPlan& plan, std::span<const Sequence> runs, std::span<const Sequence> next, SequenceBatch& batch,
+           float* outputs);
+  // Puts as many steps of each run in the batch as it has room for. Their ids there are their places in `runs`.
+  void Gather(const StepPlan& plan, std::span<const Sequence> runs, SequenceBatch& batch) const;
+  // Stores the batch's states and outputs, and takes its steps off the front of `runs`.
+  void Scatter(const StepPlan& plan, const SequenceBatch& batch, std::span<Sequence> runs, float* outputs);
 
   const PackedModel& model_;
   SlotStore& slots_;
   std::deque<Worker> workers_;  // one for each thread that has been needed
   ThreadTeam& team_;
+  size_t batch_runs_;
   std::vector<Sequence> runs_;     // the id is the first row
   std::vector<int32_t> next_row_;  // by row: the one that continues its run
   std::vector<int32_t> run_of_;    // by row

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compute/cpu/kernels/aligned_floats.h"
+#include "compute/cpu/kernels/prefetch_floats.h"
 #include "compute/step_plan.h"
 
 namespace tidemill::cpu {
@@ -28,10 +29,7 @@ class SlotStore {
   }
 
   // With many devices a state has left the caches by its next sample.
-  void Prefetch(int32_t slot) const {
-    const float* const state = Read(slot);
-    for (size_t at = 0; at < state_size_; at += kLineFloats) __builtin_prefetch(state + at, 0, 2);
-  }
+  void Prefetch(int32_t slot) const { PrefetchFloats(Read(slot), state_size_); }
 
  private:
   static constexpr size_t kChunkFloats = 1 << 16;
