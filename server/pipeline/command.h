@@ -70,6 +70,9 @@ class Command {
   Nanos decode_time = 0;  // spent on reading the message
   // Its sender cannot be made to wait, and is answered through a Watcher, after a restart too.
   bool from_broker = false;
+  // Only if from_broker: its sender will call Model::AwaitStored, so that several messages can share one write.
+  bool stored_later = false;
+  Nanos waited = 0;  // for others already, which counts towards `max_delay`
 
   // Set by the model.
   uint64_t position = 0;  // in the stream

@@ -76,10 +76,17 @@ void Delivery::Run() {
       on_done_();
     }
     const uint64_t before = answered_;
+    TellRound(/*begun=*/true);
     for (Command* command : commands_.TakeAll()) Deliver(*command);
+    TellRound(/*begun=*/false);
     if (answered_ != before) log_.NoteAnswered(answered_);
     publish_time_ += SteadyTime() - began;
   }
+}
+
+void Delivery::TellRound(bool begun) {
+  const std::lock_guard lock(watchers_mutex_);
+  for (Watcher* watcher : watchers_) watcher->OnRound(begun);
 }
 
 void Delivery::Deliver(Command& command) {
@@ -102,6 +109,8 @@ void Delivery::Deliver(Command& command) {
 
 void Delivery::Announce(const Command& command) {
   for (const Result& result : command.results) {
+    // The worker's core has it, and watchers and the sender are about to read all of it.
+    for (size_t at = 0; at < sizeof result; at += 64) __builtin_prefetch(reinterpret_cast<const char*>(&result) + at);
     if (result.outcome != Outcome::kRejected) continue;
     rejections_(Severity::kWarning, [&] {
       return absl::StrCat("model ", model_, " rejected a sample of device ", Quoted(result.device), ": ",

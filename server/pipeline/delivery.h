@@ -43,6 +43,7 @@ class Delivery {
 
  private:
   void Run();
+  void TellRound(bool begun);
   void Deliver(Command& command);
   void Announce(const Command& command);
   void NoteRejection(const std::string& device, const std::string& reason);

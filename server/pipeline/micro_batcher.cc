@@ -10,15 +10,27 @@ void MicroBatcher::Add(Command& command) {
   if (command.kind != Command::Kind::kSamples) ++urgent_;
 }
 
+// Training comes in bursts, so a slow batch counts at once and a quick one only by degrees.
+void MicroBatcher::Pace(size_t samples, Nanos time) {
+  if (samples < static_cast<size_t>(options_.max_size)) return;
+  const double latest = static_cast<double>(std::max<Nanos>(time, 1)) / static_cast<double>(samples);
+  sample_time_ = std::max(latest, (3 * sample_time_ + latest) / 4);
+  const double fitting = std::min<double>(kGrownTime / sample_time_, options_.max_grown_size);
+  // In whole multiples, since senders' messages and the learner's plans often have max_size samples.
+  const auto whole = static_cast<size_t>(fitting) / options_.max_size * options_.max_size;
+  most_ = std::max<size_t>(options_.max_size, fitting < options_.max_grown_size ? whole : options_.max_grown_size);
+}
+
 Nanos MicroBatcher::deadline() const {
   if (commands_.empty()) return kNever;
-  return !has_room() || urgent_ > 0 ? kNoTime : commands_.front()->submitted + options_.max_delay;
+  const Command& oldest = *commands_.front();
+  return full() || urgent_ > 0 ? kNoTime : oldest.submitted - oldest.waited + options_.max_delay;
 }
 
 std::span<const MicroBatcher::Piece> MicroBatcher::Close(Nanos now) {
   batch_.clear();
   if (now < deadline()) return {};
-  for (size_t room = options_.max_size; room > 0 && !commands_.empty();) {
+  for (size_t room = most_; room > 0 && !commands_.empty();) {
     Command* const command = commands_.front();
     const size_t count = std::min(room, command->weight() - taken_);
     batch_.push_back({command, taken_, taken_ + count});

@@ -13,6 +13,8 @@ namespace tidemill {
 // Gathers commands into batches, in order. A batch closes when it has max_size samples, when its oldest has waited
 // max_delay since it was submitted, or when a command that is not samples joins it. It has no clock: it is told the
 // time.
+//
+// A batch never waits for more than max_size samples, but it may take more that are there already: see Pace.
 class MicroBatcher {
  public:
   // The part of a command that is in a batch, in units of its weight.
@@ -23,11 +25,19 @@ class MicroBatcher {
     bool ends_command() const { return end == command->weight(); }
   };
 
-  explicit MicroBatcher(const BatchOptions& options) : options_(options) {}
+  // A batch grows no further than it is likely to be done in this time, since all else waits for it.
+  static constexpr Nanos kGrownTime = 4 * kMillisecond;
 
-  bool has_room() const { return size_ < static_cast<size_t>(options_.max_size); }
+  explicit MicroBatcher(const BatchOptions& options) : options_(options), most_(options.max_size) {}
+
+  // Notes that a batch of `samples` took `time`, and lets the next ones grow by that, up to max_grown_size.
+  void Pace(size_t samples, Nanos time);
+  // Keeps batches to max_size until the next Pace.
+  void StopGrowing() { most_ = options_.max_size; }
+
+  bool has_room() const { return !full() || (size_ < most_ && urgent_ == 0); }
   // How many more samples would close a batch that has begun; 0 if none has.
-  size_t missing() const { return commands_.empty() || !has_room() ? 0 : options_.max_size - size_; }
+  size_t missing() const { return commands_.empty() || full() ? 0 : options_.max_size - size_; }
   // Requires room. What does not fit begins the next batch.
   void Add(Command& command);
 
@@ -37,7 +47,11 @@ class MicroBatcher {
   std::span<const Piece> Close(Nanos now);
 
  private:
+  bool full() const { return size_ >= static_cast<size_t>(options_.max_size); }
+
   BatchOptions options_;
+  size_t most_;             // that the next batch may have
+  double sample_time_ = 0;  // of late, in full batches
   Ring<Command*> commands_;
   size_t taken_ = 0;  // of the first command, by earlier batches
   size_t size_ = 0;

@@ -81,6 +81,8 @@ class RunningModel final : public Model {
     return admission;
   }
 
+  void AwaitStored() override { log_->AwaitStored(); }
+
   void Predict(std::string device, std::vector<Sample> history, int top_k, std::vector<KnownValues> what_if,
                PredictionCallback done) override {
     runtime_.Predict(std::move(device), std::move(history), top_k, std::move(what_if), std::move(done));

@@ -32,6 +32,8 @@ class Watcher {
   virtual void OnForgotten(const std::string& /*device*/) {}
   // After OnResults, for a command that is `from_broker`, or whose results are of rows that the clock closed.
   virtual void OnBrokerCommand(const Command& /*command*/) {}
+  // Around the calls for commands that were done together, so that what they bring can be sent together.
+  virtual void OnRound(bool /*begun*/) {}
 };
 
 // A running model, as the transports see it: a queue, a worker thread that owns the learner, and a thread that
@@ -66,6 +68,8 @@ class Model {
   // the caller. One that is dropped, or that the journal then fails to store, is done out of turn. It waits for the
   // disk only for a command that is `from_broker`.
   virtual absl::StatusOr<Admission> Submit(Command& command) = 0;
+  // Returns once the commands that were submitted as `stored_later` are in the journal, if there is one.
+  virtual void AwaitStored() {}
 
   // As Learner::Predict, taking turns with the queue. `done` is called once, perhaps before this returns, and must not
   // block.

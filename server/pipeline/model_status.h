@@ -82,6 +82,7 @@ struct ModelStatus {
   std::optional<ClusterStatus> cluster;
   std::vector<Rejection> rejections;                          // the latest few, newest first
   std::array<double, kStageNames.size()> stage_seconds = {};  // by Stage
+  double parallel_seconds = 0;  // of the worker's, in work that the learner's threads can share
   // From Submit to OnDone, for each sample.
   Histogram<14> latency_seconds{{1e-4, 2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3, 8e-3, 0.016, 0.032, 0.064, 0.125, 0.25, 1, 5}};
   Histogram<13> batch_size{{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096, 16384}};

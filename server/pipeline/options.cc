@@ -15,6 +15,10 @@ void VisitBatchKeys(BatchOptions& batch, const Schema& schema, keys::Visitor vis
          .field = &batch.max_size,
          .usual = static_cast<double>(SamplesThatFit(schema, usual.max_size)),
          .range = Range(1, 16384)});
+  visit({.name = "max_grown_size",
+         .field = &batch.max_grown_size,
+         .usual = static_cast<double>(SamplesThatFit(schema, 4096)),
+         .range = Range(0, 16384)});
   visit({.name = "max_delay", .field = keys::Duration{&batch.max_delay}, .range = Range(0, 60)});
   visit({.name = "max_queued",
          .field = &batch.max_queued,

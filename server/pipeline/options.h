@@ -16,6 +16,7 @@ enum class Overload { kWait, kDrop };
 // [models.NAME.batch]
 struct BatchOptions {
   int max_size = 256;
+  int max_grown_size = 0;          // of a batch for which more than `max_size` samples are waiting already
   Nanos max_delay = kMillisecond;  // of the oldest sample
   int max_queued = 16384;          // samples taken and not yet answered, before senders have to wait
   Overload overload = Overload::kWait;

@@ -170,6 +170,7 @@ bool Worker::Work() {
     return true;
   }
   const bool errand = errands_waiting_ > 0;
+  if (snapshot_) batcher_.StopGrowing();  // each sample may have its device copied, and memory is planned for max_size
   while (!errand && batcher_.has_room()) {
     Command* const command = log_.Take();
     if (command == nullptr) break;
@@ -184,8 +185,10 @@ bool Worker::Work() {
     Rehearse();
     recovery_rehearsal_ += SteadyTime() - began;
   } else if (const auto batch = batcher_.Close(hurried_ || errand ? kNever : began); !batch.empty()) {
+    const uint64_t fed = fed_;
     RunBatch(batch);
     Settle(began, Stage::kStaging);
+    batcher_.Pace(fed_ - fed, SteadyTime() - began);
     if (snapshot_) ContinueSnapshot();
     owed_to_samples_ = std::max<Nanos>(0, owed - (SteadyTime() - began));
   } else if (!unanswered_.empty()) {  // a GPU still has them, and there is no next batch to overlap with
@@ -283,7 +286,9 @@ void Worker::Settle(Nanos began, Stage stage) {
     const std::lock_guard lock(status_mutex_);
     std::array<Nanos, kLearnerStages.size()> before{};
     for (size_t i = 0; i < before.size(); ++i) before[i] = status_.learner.*kLearnerStages[i].second;
+    const Nanos parallel_before = status_.learner.parallel_time;
     learner_->ReadStats(status_.learner);
+    status_.parallel_seconds += ToSeconds(status_.learner.parallel_time - parallel_before);
     Nanos rest = SteadyTime() - began;
     for (size_t i = 0; i < before.size() && stage != Stage::kRehearsal; ++i) {
       const Nanos part = status_.learner.*kLearnerStages[i].second - before[i];

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <leveldb/db.h>
+#include <leveldb/write_batch.h>
 
 #include <algorithm>
 #include <atomic>
@@ -22,6 +23,8 @@ constexpr const char* kCompatibilityFile = "description";
 constexpr int kMostTries = 60;  // at reading, a second apart
 // Senders must hear of a refusal before anything that they sent after it is taken, or a device's order would break.
 constexpr Nanos kLeastTimeBroken = 500 * kMillisecond;
+// Small records share a write, but only so many, since damage costs the whole of a LevelDB batch.
+constexpr size_t kMostGroupBytes = 2048;
 
 // Big-endian, so that the order of keys is that of positions.
 class Key {
@@ -218,10 +221,14 @@ absl::Status Journal::Break(const absl::Status& why) {
 absl::Status Journal::Append(uint64_t first, std::span<const std::string_view> records) {
   const std::lock_guard lock(appending_);
   TIDEMILL_RETURN_IF_ERROR(broken_);
-  // One by one, since damage costs the whole of a LevelDB batch.
-  for (uint64_t position = first; const std::string_view record : records) {
-    TIDEMILL_RETURN_IF_ERROR(
-        Break(FromLevelDb(active_->database->Put({}, Key(position++).slice(), {record.data(), record.size()}))));
+  for (size_t next = 0; next < records.size();) {
+    leveldb::WriteBatch group;
+    size_t bytes = 0;
+    do {
+      group.Put(Key(first + next).slice(), {records[next].data(), records[next].size()});
+      bytes += records[next].size();
+    } while (++next < records.size() && bytes + records[next].size() <= kMostGroupBytes);
+    TIDEMILL_RETURN_IF_ERROR(Break(FromLevelDb(active_->database->Write({}, &group))));
   }
   if (sync_each_) TIDEMILL_RETURN_IF_ERROR(Break(SyncLogs(active_->path, active_->named_log)));
   active_->last = last_ = first + records.size() - 1;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/random.h"
+#include "pipeline/log/command_record.h"
 #include "tests/formats/scratch_folder.h"
 #include "tests/learn/streams.h"
 
@@ -58,6 +59,47 @@ TEST(JournalLog, AMessageThatComesAsTheSpoolCatchesUpIsQueuedOnce) {
   ModelStatus status;
   log->ReadStatus(status);
   EXPECT_EQ(status.storage.journal_lost, 0);
+}
+
+TEST(JournalLog, MessagesThatAreStoredLaterAreInTheJournalAndTheQueueOnceAwaited) {
+  const ScratchFolder folder;
+  const auto data_dir = DataDir::Open({.data_dir = folder.path(), .min_free = 0}).value();
+  const auto journal = Journal::Open(data_dir->FolderOf("m").value(), ForecastOptions(), 0, false).value();
+  ASSERT_TRUE(journal->Rotate().ok());
+  Doorbell worker;
+  const auto log = MakeJournalLog("m", {.max_queued = 150}, *data_dir, *journal, 0, worker).value();
+  std::vector<BrokerMessage> messages(200);
+  for (size_t i = 0; i < messages.size(); ++i) {
+    messages[i].stored_later = true;
+    messages[i].samples.Add() = {.device = std::to_string(i), .values = {1, 2}};
+    EXPECT_EQ(log->Append(messages[i]).value(), i < 150 ? Admission::kQueued : Admission::kSpooled);
+    if (i == 99) log->AwaitStored();
+    if (i < 150 && i != 99) continue;
+    EXPECT_EQ(journal->last(), i + 1);
+  }
+  for (size_t i = 0; i < 150; ++i) EXPECT_EQ(log->Take(), &messages[i]);
+  size_t read = 0;
+  journal->Read(1, messages.size(), [&](uint64_t, std::string_view record, const Renamings& names) {
+    BrokerMessage back;
+    EXPECT_TRUE(ReadRecord(record, names, back) && back.samples[0].device == std::to_string(read++));
+    return true;
+  });
+  EXPECT_EQ(read, messages.size());
+}
+
+TEST(CommandRecord, EveryPartOfASampleIsReadBack) {
+  const auto parts = [](const Sample& s) {
+    return std::tie(s.device, s.id, s.time, s.arrival, s.values, s.categories, s.label, s.problem, s.text, s.tokens);
+  };
+  BrokerMessage message, back;
+  message.samples.Add() = {"device", "id", 1, 2, {3, 4}, {}, {5}, "problem", "text", {6, 7, 8}};
+  message.samples.Add() = {.categories = {"a", ""}};
+  message.samples.Add();
+  std::string record;
+  WriteRecord(message, record);
+  ASSERT_TRUE(ReadRecord(record, {}, back));
+  ASSERT_EQ(back.samples.size(), 3);
+  for (size_t i = 0; i < 3; ++i) EXPECT_EQ(parts(back.samples[i]), parts(message.samples[i]));
 }
 
 }  // namespace

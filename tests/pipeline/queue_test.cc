@@ -157,6 +157,44 @@ TEST(MicroBatcher, ClosesOnSizeAndTheRestKeepsItsOwnDeadline) {
   EXPECT_THAT(Sizes(batcher.Close(1100)), ElementsAre(3));
 }
 
+TEST(MicroBatcher, GrowsWithTheBacklogAsFarAsItIsQuick) {
+  MicroBatcher batcher({.max_size = 10, .max_grown_size = 95, .max_delay = 1000});
+  Numbered backlog(300, 0);
+  batcher.Add(backlog);
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(10));  // until it knows what a sample costs
+  batcher.Pace(10, 10);
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(95));
+  batcher.Pace(95, 3 * MicroBatcher::kGrownTime);
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(30));
+  batcher.Pace(30, 30);
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(40));
+  batcher.StopGrowing();
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(10));
+  batcher.Pace(10, kSecond);
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(10));
+}
+
+TEST(MicroBatcher, CountsTheTimeThatASampleHasWaitedAlready) {
+  MicroBatcher batcher({.max_delay = 1000});
+  Numbered gathered(1, 5000);
+  gathered.waited = 700;
+  batcher.Add(gathered);
+  EXPECT_EQ(batcher.deadline(), 5300);
+}
+
+TEST(MicroBatcher, NeverWaitsInOrderToGrow) {
+  MicroBatcher batcher({.max_size = 10, .max_grown_size = 100, .max_delay = 1000});
+  batcher.Pace(10, 10);
+  Numbered first(12, 0), pause(0, 0);
+  pause.kind = Command::Kind::kPauseTraining;
+  batcher.Add(first);
+  EXPECT_TRUE(batcher.has_room());
+  EXPECT_EQ(batcher.deadline(), kNoTime);
+  batcher.Add(pause);
+  EXPECT_FALSE(batcher.has_room());  // what other commands cost is not known
+  EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(12, 1));
+}
+
 TEST(MicroBatcher, NoDelayOrAControlCommandTakesWhateverIsWaiting) {
   MicroBatcher eager({.max_delay = 0}), patient({.max_delay = kSecond});
   Numbered samples(2, 70), pause(0, 70);

@@ -20,6 +20,7 @@ void ReadModel(ConfigTable table, ModelConfig& model) {
 
   const ConfigTable batch = table.Table("batch");
   VisitBatchKeys(model.batch, model.learner.schema, [&](const keys::Key& key) { reader.Read(batch, key); });
+  if (batch.Has("max_size") && !batch.Has("max_grown_size")) model.batch.max_grown_size = 0;
   ReadFormats(table, reader, model);
   CompleteSparkplugSource(table.Table("source"), model.learner, model.source);
   model.learner.time_zone = model.source.time_zone;

@@ -15,9 +15,10 @@ struct Profile {
   std::array<double, kStageNames.size()> shares = {};  // by Stage, of one core's time
   double samples_per_second = 0;
   double steps_per_second = 0;
-  double shed_per_second = 0;     // rehearsal steps
-  double dropped_per_second = 0;  // by the MQTT outbox
-  double batch_size = 0;          // the mean
+  double shed_per_second = 0;      // rehearsal steps
+  double dropped_per_second = 0;   // by the MQTT outbox
+  double batch_size = 0;           // the mean
+  double serial_share = kMissing;  // of the worker's busy time, that which its threads cannot share
   bool gpu = false;
   bool sequences = false;  // as ModelKind::sequence_network()
 };

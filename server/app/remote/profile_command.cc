@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -36,6 +37,9 @@ Profile Difference(const v1::GetStatusResponse& first, const v1::GetStatusRespon
                   .gpu = after.backend().starts_with("cuda"),
                   .sequences = FromProto(after.schema()).kind().sequence_network()};
   std::ranges::transform(ByStage(before.stage_seconds()), ByStage(after.stage_seconds()), profile.shares.begin(), rate);
+  if (const double busy = 1 - profile.share(Stage::kWait); profile.samples_per_second > 0 && busy > 0) {
+    profile.serial_share = std::clamp(1 - rate(before.parallel_seconds(), after.parallel_seconds()) / busy, 0.0, 1.0);
+  }
   return profile;
 }
 
@@ -55,6 +59,10 @@ std::string ProfileReport(const v1::ModelStatus& model, const Profile& profile) 
   std::ranges::for_each(std::array{Stage::kWait, Stage::kStaging, Stage::kCopy, Stage::kLaunch, Stage::kCompute,
                                    Stage::kScoring, Stage::kRehearsal, Stage::kCheckpoint},
                         row);
+  if (!std::isnan(profile.serial_share)) {
+    text += fmt::format("Of its work, {:.1f}% is serial, and the rest can be spread over {} thread{}.\n",
+                        100 * profile.serial_share, model.threads(), model.threads() == 1 ? "" : "s");
+  }
   text += "Beside it, of one core:\n";
   std::ranges::for_each(std::array{Stage::kDecode, Stage::kPublish}, row);
   const Bottleneck bottleneck = FindBottleneck(profile);
@@ -79,6 +87,8 @@ std::string ProfileJson(const v1::ModelStatus& model, const Profile& profile) {
   number("steps_per_second", profile.steps_per_second);
   number("shed_per_second", profile.shed_per_second);
   number("batch_size", profile.batch_size);
+  number("threads", model.threads());
+  number("serial_share", profile.serial_share);
   AppendJsonKey("shares", line);
   line += '{';
   for (size_t i = 0; i < kStageNames.size(); ++i) number(kStageNames[i], profile.shares[i]);

@@ -27,8 +27,10 @@ void WarnIfOverfull(const LearnerOptions& options, const Model& model) {
 }
 
 absl::StatusOr<std::unique_ptr<Model>> OpenModelIn(ModelHome& home, const ModelConfig& config) {
-  if (!home.nats) return Model::Open(config.learner, config.batch, *home.data_dir);
-  return cluster::OpenModel(*home.nats, home.worker, cluster::ShareOf(config.learner, home.worker), config.batch,
+  LearnerOptions learner = config.learner;
+  learner.beside_transports = true;
+  if (!home.nats) return Model::Open(learner, config.batch, *home.data_dir);
+  return cluster::OpenModel(*home.nats, home.worker, cluster::ShareOf(learner, home.worker), config.batch,
                             config.source, *home.data_dir, [] { kill(getpid(), SIGTERM); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/status.h"
 
@@ -14,6 +15,31 @@ void Transfer(Archive& archive, Sample& sample) {
   archive(sample.text, sample.tokens);
 }
 
+// The bytes that Transfer would write, in one step and not fourteen.
+void AppendSample(Sample& sample, Archive& archive) {
+  if (!sample.categories.empty()) return Transfer(archive, sample);
+  const auto each_list = [&](auto visit) {
+    const auto all = [&](const auto&... lists) { (visit(lists), ...); };
+    all(sample.device, sample.id, sample.values, std::string_view(), sample.label, sample.problem, sample.text,
+        sample.tokens);
+  };
+  size_t size = sizeof sample.time + sizeof sample.arrival;
+  each_list([&](const auto& list) { size += sizeof(uint32_t) + std::span(list).size_bytes(); });
+  std::string& bytes = archive.output();
+  bytes.resize(bytes.size() + size);
+  char* at = bytes.data() + bytes.size() - size;
+  const auto copy = [&](const void* data, size_t count) {
+    at = static_cast<char*>(std::memcpy(at, data, count)) + count;
+  };
+  copy(&sample.time, sizeof sample.time);
+  copy(&sample.arrival, sizeof sample.arrival);
+  each_list([&](const auto& list) {
+    const auto count = static_cast<uint32_t>(list.size());
+    copy(&count, sizeof count);
+    if (count > 0) copy(list.data(), std::span(list).size_bytes());
+  });
+}
+
 void Transfer(Archive& archive, Label& label) {
   archive(label.time, label.device, label.id, label.values, label.problem);
 }
@@ -24,7 +50,13 @@ template <typename Item>
 void Transfer(Archive& archive, Reusable<Item>& items) {
   constexpr size_t kLeastItemBytes = 20;
   items.Resize(archive.Count(items.size(), kLeastItemBytes));
-  for (Item& item : items) Transfer(archive, item);
+  for (Item& item : items) {
+    if constexpr (std::same_as<Item, Sample>) {
+      archive.reading() ? Transfer(archive, item) : AppendSample(item, archive);
+    } else {
+      Transfer(archive, item);
+    }
+  }
 }
 
 void Transfer(Archive& archive, Command& command) {

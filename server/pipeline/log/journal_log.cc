@@ -101,13 +101,17 @@ class JournalLog final : public SampleLog {
       waiting_samples_ += from_broker ? 0 : command.weight();
     }
     absl::Status outcome;
-    const uint64_t number = writer_.Add({&command, room, from_broker ? &outcome : nullptr});
+    const bool awaits = from_broker && !(room && command.stored_later);
+    const uint64_t number = writer_.Add({&command, room, awaits ? &outcome : nullptr});
+    if (from_broker) last_from_broker_ = number;
     lock.unlock();
-    if (!from_broker) return room ? Admission::kQueued : Admission::kWaiting;
+    if (!awaits) return room ? Admission::kQueued : Admission::kWaiting;
     writer_.Await(number);  // since it is acknowledged on return
     TIDEMILL_RETURN_IF_ERROR(outcome);
     return room ? Admission::kQueued : Admission::kSpooled;
   }
+
+  void AwaitStored() override { writer_.Await(last_from_broker_); }
 
   void RefuseWith(Refusal refuse) override { refuse_ = std::move(refuse); }
 
@@ -184,15 +188,18 @@ class JournalLog final : public SampleLog {
     size_t bytes = 0;
     for (const std::string_view record : records) bytes += record.size();
     keeper_.Note(bytes, appended);
+    size_t urgency = 0;
     for (size_t i = 0; i < entries.size(); ++i) {
       const absl::Status kept = appended.ok() || !entries[i].command->from_broker ? appended : Rescue(records[i]);
       if (!appended.ok()) keeper_.Note(0, appended);  // after the rescue, which breaks a journal that was just mended
       if (kept.ok()) {
+        if (entries[i].has_room) urgency += entries[i].command->urgency();
         Admit(entries[i], records[i].size());
       } else {
         Refuse(entries[i], kept);
       }
     }
+    if (urgency > 0) worker_.RingFor(urgency);  // once, or it would make a batch of the first alone
   }
 
   // A broker's message is acknowledged whatever happens here, so it is better learnt without a copy than not at all.
@@ -214,7 +221,7 @@ class JournalLog final : public SampleLog {
     command.position = last_ + 1;
     if (entry.has_room) {
       promised_ -= command.weight();
-      Push(command);
+      queue_.TryPush(command);
       ++next_;  // first, so that nobody sees it behind
       ++last_;
       return;
@@ -240,7 +247,7 @@ class JournalLog final : public SampleLog {
       if (!command.from_broker) EndWait(command);
     }
     lock.unlock();
-    if (command.from_broker) {
+    if (entry.outcome != nullptr) {
       *entry.outcome = why;
       return;
     }
@@ -349,6 +356,7 @@ class JournalLog final : public SampleLog {
   size_t waiting_commands_ = 0, waiting_samples_ = 0;  // of senders that wait, stored or not
   // Admitted and not yet stored: the room that has been promised to some, and how many others there are.
   std::atomic<size_t> promised_ = 0, unpromised_ = 0;
+  std::atomic<uint64_t> last_from_broker_ = 0;  // the writer's number for it
   Refusal refuse_;
   std::atomic<uint64_t> backlog_bytes_ = 0, recovered_samples_ = 0, lost_ = 0, refused_samples_ = 0, unstored_ = 0;
   LimitedLog unstored_log_;

@@ -19,7 +19,7 @@ JournalWriter::JournalWriter(Store store) : store_(std::move(store)), thread_([t
 uint64_t JournalWriter::Add(const Entry& entry) {
   const std::lock_guard lock(mutex_);
   added_.Push() = entry;
-  if (entry.outcome == nullptr && !storing_) work_.notify_one();
+  if (!entry.command->from_broker && !storing_) work_.notify_one();
   return ++count_;
 }
 

@@ -24,7 +24,7 @@ class JournalWriter {
   struct Entry {
     Command* command = nullptr;
     bool has_room = false;            // in the queue, as its sender has been told
-    absl::Status* outcome = nullptr;  // for a sender that calls Await
+    absl::Status* outcome = nullptr;  // for a sender that waits to hear it
   };
   // Given one group at a time, with the record of each entry.
   using Store = std::function<void(std::span<const Entry>, std::span<const std::string_view>)>;
@@ -32,7 +32,7 @@ class JournalWriter {
   explicit JournalWriter(Store store);
   ~JournalWriter() { Stop(); }
 
-  // Returns the entry's number. If it has an `outcome`, Await must follow.
+  // Returns the entry's number. If its command is `from_broker`, Await must follow.
   uint64_t Add(const Entry& entry);
   // Returns once that entry has been stored. The caller does the work itself unless another thread is at it.
   void Await(uint64_t number);

@@ -35,6 +35,8 @@ class SampleLog {
   // says why, and `waits` whether it was answered kWaiting.
   using Refusal = std::function<void(Command&, bool waits)>;
   virtual void RefuseWith(Refusal /*refuse*/) {}  // NOLINT(performance-unnecessary-value-param): overrides keep it.
+  // For any thread, as that of Model.
+  virtual void AwaitStored() {}
   // Starts on what was left from before.
   virtual void Recover() {}
   virtual bool recovering() const { return false; }

@@ -156,6 +156,8 @@ void Write(const Model& model, bool names_devices, v1::ModelStatus& out) {
   Write(status.storage, *out.mutable_storage());
   if (status.cluster) Write(*status.cluster, *out.mutable_cluster());
   WriteStages(status, *out.mutable_stage_seconds());
+  out.set_threads(stats.threads);
+  out.set_parallel_seconds(status.parallel_seconds);
   Write(status.latency_seconds, *out.mutable_latency_seconds());
   Write(status.batch_size, *out.mutable_batch_size());
   ToProto(schema, *out.mutable_schema());

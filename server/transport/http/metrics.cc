@@ -233,6 +233,9 @@ void AddPipeline(const ModelStatus& status, Scrape& out) {
   out.Counter("samples_received_total", "Samples taken, whether or not they have been answered yet.", status.received);
   out.Gauge("queue_depth", "Samples taken and not yet answered.", status.queue_depth);
   out.Counters("stage_seconds_total", "Time spent in each stage.", "stage", kStageNames, status.stage_seconds);
+  out.Gauge("threads", "How many threads may share the model's work.", status.learner.threads);
+  out.Counter("parallel_seconds_total", "The worker's time in work that those threads can share.",
+              status.parallel_seconds);
   out.Buckets("latency_seconds", "Time from a sample joining the queue to its answer.", status.latency_seconds);
   out.Buckets("batch_size", "Samples in each micro-batch.", status.batch_size);
 }

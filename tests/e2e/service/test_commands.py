@@ -173,6 +173,7 @@ def test_profile_tells_an_idle_model_from_a_busy_one(serve):
         fleet.kill()
         fleet.communicate()
     assert found["bottleneck"] == "compute" and "`hidden`" in found["advice"]
+    assert 0 <= found["serial_share"] <= 1 and found["threads"] == service.metric("threads") >= 1
 
 
 def test_status_and_profile_cover_every_model_of_a_configuration(serve):
