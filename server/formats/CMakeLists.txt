@@ -15,7 +15,7 @@ tidemill_library(formats
           messages/influx_decoder.cc messages/json_decoder.cc messages/message_decoder.cc messages/scalar_decoder.cc
           messages/known_decoder.cc messages/senml_decoder.cc messages/text_decoder.cc
           proto/known_ahead.cc proto/protobuf.cc proto/protobuf_decoder.cc proto/skill_message.cc
-          proto/fleet_messages.cc results/fleet_json.cc
+          proto/fleet_messages.cc proto/ingest_wire.cc results/fleet_json.cc
           results/event_file.cc results/result_fields.cc results/result_file.cc results/result_json.cc results/incident_json.cc results/skill_text.cc
           sparkplug/address.cc sparkplug/node_table.cc sparkplug/payload.cc sparkplug/sample_maker.cc
           sparkplug/sparkplug_decoder.cc

@@ -41,11 +41,16 @@ class Context final : public grpc::ClientContext {
 
 class PipelinedStream final : public IngestStream {
  public:
-  PipelinedStream(Stub& stub, const Options& options, Handler handler)
+  // False if the response cannot be read.
+  using Reader = std::function<bool(grpc::ByteBuffer&)>;
+
+  PipelinedStream(grpc::Channel& channel, const Options& options, Reader handler)
       : server_(options.server),
         handler_(std::move(handler)),
         context_(options),
-        stream_(stub.IngestStream(&context_)),
+        stream_(grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+            &channel, {"/tidemill.v1.TidemillService/IngestStream", grpc::internal::RpcMethod::BIDI_STREAMING},
+            &context_)),
         reader_([this] { Read(); }) {}
 
   ~PipelinedStream() override {
@@ -56,8 +61,14 @@ class PipelinedStream final : public IngestStream {
   }
 
   bool Send(const v1::IngestStreamRequest& request) override {
-    ++sent_;
-    return stream_->Write(request);
+    grpc::ByteBuffer bytes;
+    bool owned = false;
+    return grpc::SerializationTraits<v1::IngestStreamRequest>::Serialize(request, &bytes, &owned).ok() && Write(bytes);
+  }
+
+  bool SendBytes(std::string_view request) override {
+    const grpc::Slice slice(request.data(), request.size());
+    return Write({&slice, 1});
   }
 
   bool WaitUntilInFlight(size_t requests) override {
@@ -73,11 +84,19 @@ class PipelinedStream final : public IngestStream {
   }
 
  private:
+  bool Write(const grpc::ByteBuffer& request) {
+    ++sent_;
+    return stream_->Write(request);
+  }
+
   void Read() {
-    v1::IngestStreamResponse response;
+    grpc::ByteBuffer response;
     for (bool more = true; more;) {
       more = stream_->Read(&response);
-      if (more) handler_(response);
+      if (more && !handler_(response)) {
+        context_.TryCancel();
+        more = false;
+      }
       {
         const std::lock_guard lock(mutex_);
         answered_ += more;
@@ -88,9 +107,9 @@ class PipelinedStream final : public IngestStream {
   }
 
   const std::string server_;
-  const Handler handler_;
+  const Reader handler_;
   Context context_;
-  const std::unique_ptr<grpc::ClientReaderWriter<v1::IngestStreamRequest, v1::IngestStreamResponse>> stream_;
+  const std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
   uint64_t sent_ = 0;
 
   std::mutex mutex_;
@@ -160,7 +179,22 @@ absl::StatusOr<v1::ResultBatch> Client::Ingest(v1::SampleBatch batch) const {
 }
 
 std::unique_ptr<IngestStream> Client::OpenIngestStream(IngestStream::Handler handler) const {
-  return std::make_unique<PipelinedStream>(channel_->stub, channel_->options, std::move(handler));
+  auto read = [handler = std::move(handler), response = v1::IngestStreamResponse()](grpc::ByteBuffer& bytes) mutable {
+    if (!grpc::SerializationTraits<v1::IngestStreamResponse>::Deserialize(&bytes, &response).ok()) return false;
+    handler(response);
+    return true;
+  };
+  return std::make_unique<PipelinedStream>(*channel_->link, channel_->options, std::move(read));
+}
+
+std::unique_ptr<IngestStream> Client::OpenIngestStreamOfBytes(IngestStream::BytesHandler handler) const {
+  auto read = [handler = std::move(handler)](const grpc::ByteBuffer& bytes) {
+    grpc::Slice whole;
+    if (!bytes.TrySingleSlice(&whole).ok() && !bytes.DumpToSingleSlice(&whole).ok()) return false;
+    handler({reinterpret_cast<const char*>(whole.begin()), whole.size()});
+    return true;
+  };
+  return std::make_unique<PipelinedStream>(*channel_->link, channel_->options, std::move(read));
 }
 
 absl::StatusOr<v1::PredictResponse> Client::Predict(const v1::PredictRequest& request) const {

@@ -8,6 +8,7 @@
 #include <istream>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "tidemill/v1/configuration.pb.h"
 #include "tidemill/v1/fleet.pb.h"
@@ -37,12 +38,19 @@ class IngestStream {
  public:
   // Called on the stream's own thread, once for each request, in order.
   using Handler = std::function<void(const v1::IngestStreamResponse&)>;
+  // Likewise, with the response still serialised.
+  using BytesHandler = std::function<void(std::string_view)>;
 
   // Cancels the stream, unless Finish was called.
   virtual ~IngestStream() = default;
 
   // Waits only while the service holds back. False once the stream has ended; Finish tells why.
   virtual bool Send(const v1::IngestStreamRequest& request) = 0;
+  // Likewise, for a request that is serialised already.
+  virtual bool SendBytes(std::string_view request) {
+    v1::IngestStreamRequest parsed;
+    return parsed.ParseFromArray(request.data(), static_cast<int>(request.size())) && Send(parsed);
+  }
   // Waits until at most `requests` are unanswered. False once the stream has ended.
   virtual bool WaitUntilInFlight(size_t requests) = 0;
   // Waits for the remaining responses. Call it once.
@@ -62,6 +70,8 @@ class Client {
   absl::StatusOr<v1::ResultBatch> Ingest(v1::SampleBatch batch) const;
   // The stream must not outlive the client.
   std::unique_ptr<IngestStream> OpenIngestStream(IngestStream::Handler handler) const;
+  // For a caller that passes responses on, or reads only a little of each.
+  std::unique_ptr<IngestStream> OpenIngestStreamOfBytes(IngestStream::BytesHandler handler) const;
   absl::StatusOr<v1::PredictResponse> Predict(const v1::PredictRequest& request) const;
   // These two are for models of whole sequences or of next_token. The results are from before the update.
   absl::StatusOr<v1::TrainOnBatchResponse> TrainOnBatch(v1::SampleBatch batch) const;

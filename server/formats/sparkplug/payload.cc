@@ -12,7 +12,7 @@
 #include "base/limits.h"
 #include "base/random.h"
 #include "base/status.h"
-#include "formats/sparkplug/wire.h"
+#include "formats/proto/wire.h"
 #include "formats/text/text.h"
 
 namespace tidemill::sparkplug {

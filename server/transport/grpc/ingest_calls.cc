@@ -1,7 +1,11 @@
+#include <algorithm>
+#include <cstring>
 #include <deque>
 
 #include "base/limits.h"
 #include "base/status.h"
+#include "formats/proto/ingest_wire.h"
+#include "formats/proto/wire.h"
 #include "transport/grpc/calls.h"
 #include "transport/routing/command_pool.h"
 
@@ -40,7 +44,10 @@ class IngestCommand final : public Command {
     response_.clear_error();
     const size_t length = bytes.Length();
     cost = 1024 + 4 * length;
-    absl::Status read = Read(bytes, room, state, reader, waits);
+    absl::Status read =
+        ReadIfPlain(bytes, room, state, reader) ? absl::OkStatus() : Read(bytes, room, state, reader, waits);
+    const Nanos now = WallTime();
+    for (Sample& sample : samples) sample.arrival = now;
     if (model != nullptr) lease_ = room;
     // The parsed form is kept for its memory to be used again, but only as far as a count of samples bounds it.
     const size_t counted = model == nullptr ? 0 : FixedFootprint(model->schema()) * samples.size();
@@ -52,26 +59,12 @@ class IngestCommand final : public Command {
   }
 
   // The response to a request that reaches no model.
-  grpc::ByteBuffer Refusal() {
-    response_.mutable_batch()->clear_schema();
-    described_.reset();
-    return ToBytes(response_);
-  }
+  grpc::ByteBuffer Refusal() const { return ToBytes(response_); }
 
   void OnQueued() override { caller->OnQueued(); }
 
   void OnDone() override {
-    if (status.ok()) {
-      const Schema& schema = model->schema();
-      v1::ResultBatch& batch = *response_.mutable_batch();
-      if (described_.lock() != held_) {
-        batch.clear_schema();
-        ToProto(schema, *batch.mutable_schema());
-        described_ = held_;
-      }
-      for (const Result& result : results) ToProto(schema, result, *batch.add_results());
-    }
-    grpc::ByteBuffer bytes = ToBytes(response_);
+    grpc::ByteBuffer bytes = status.ok() ? Answer() : Refusal();
     // The pool is given this command back first: once the last caller has its answer, the server may be gone.
     Caller& waiting = *caller;
     const uint64_t number = ticket;
@@ -92,6 +85,47 @@ class IngestCommand final : public Command {
   uint64_t ticket = 0;
 
  private:
+  grpc::ByteBuffer Answer() {
+    if (described_.lock() != held_) {
+      v1::ResultBatch batch;
+      ToProto(model->schema(), *batch.mutable_schema());
+      description_ = batch.SerializeAsString();
+      described_ = held_;
+    }
+    wire_ = description_;
+    AppendWireResults(model->schema(), {results.begin(), results.end()}, wire_);
+    using Response = v1::IngestStreamResponse;
+    const std::string head =
+        WireVarint(WireField::Tag(Response::kBatchFieldNumber, WireField::kBytes)) + WireVarint(wire_.size());
+    if (!response_.error().empty()) wire_ += WireBytes(Response::kErrorFieldNumber, response_.error());
+    const grpc::Slice slice(head.size() + wire_.size());
+    std::memcpy(std::ranges::copy(head, const_cast<uint8_t*>(slice.begin())).out, wire_.data(), wire_.size());
+    return {&slice, 1};
+  }
+
+  // If this is false, Read does it all again, and says what is wrong.
+  bool ReadIfPlain(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader) {
+    if (bytes.Length() > RequestReader::kLargeBytes) return false;
+    grpc::Slice whole;
+    if (!bytes.TrySingleSlice(&whole).ok() && !bytes.DumpToSingleSlice(&whole).ok()) return false;
+    const auto request = PlainRequest::Scan({reinterpret_cast<const char*>(whole.begin()), whole.size()});
+    if (!request) return false;
+    absl::StatusOr<HeldModel> found = state.model_set().Find(std::string(request->model()));
+    if (!found.ok()) return false;
+    const Schema& schema = (*found)->model->schema();
+    if (!CheckBatchSize(schema, request->size()).ok() ||
+        !reader.LeasePlain(whole.size(), schema, request->size(), room).ok() ||
+        !request->Read(schema, "default", samples)) {
+      samples.Clear();
+      return false;
+    }
+    bytes.Clear();
+    held_ = *std::move(found);
+    model = held_->model;
+    cost += FixedFootprint(schema) * samples.size();
+    return true;
+  }
+
   absl::Status Read(grpc::ByteBuffer& bytes, Lease& room, ServiceState& state, RequestReader& reader, bool waits) {
     const absl::Status parsed = reader.Read(bytes, request_, room, waits);
     const v1::SampleBatch& batch = request_.batch();
@@ -111,8 +145,6 @@ class IngestCommand final : public Command {
     model = held_->model;
     cost += FixedFootprint(schema) * batch.samples_size();
     const absl::Status read = ReadSamples(batch, schema, "default", samples);
-    const Nanos now = WallTime();
-    for (Sample& sample : samples) sample.arrival = now;
     return read.ok() ? read : state.Refuse(read);
   }
 
@@ -130,9 +162,10 @@ class IngestCommand final : public Command {
 
   v1::IngestStreamRequest request_;
   Lease lease_;
-  v1::IngestStreamResponse response_;
+  v1::IngestStreamResponse response_;  // without the model's results
+  std::string description_, wire_;     // a ResultBatch with its schema alone, and whole
   HeldModel held_;
-  std::weak_ptr<const ServedModel> described_;  // whose schema the response holds
+  std::weak_ptr<const ServedModel> described_;  // whose schema `description_` holds
 };
 
 // Hands `command` to its model. If the model refuses it, `caller` gets the error as its answer.

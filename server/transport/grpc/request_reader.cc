@@ -115,4 +115,8 @@ absl::Status RequestReader::LeaseDecoded(const v1::SampleBatch& batch, const Sch
   return state_.room().Resize(lease, DecodedBytes(batch) + kCopiesOfAnAnswer * results * result);
 }
 
+absl::Status RequestReader::LeasePlain(size_t length, const Schema& schema, size_t samples, Lease& lease) {
+  return state_.room().Resize(lease, length + samples * (sizeof(Sample) + kCopiesOfAnAnswer * FixedFootprint(schema)));
+}
+
 }  // namespace tidemill

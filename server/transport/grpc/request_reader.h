@@ -61,6 +61,8 @@ class RequestReader {
   // Sizes `lease` for `batch` as samples, and for so many `results` with `top_k` tokens each. A failure is not counted.
   absl::Status LeaseDecoded(const v1::SampleBatch& batch, const Schema& schema, size_t results, size_t top_k,
                             Lease& lease);
+  // Likewise for a PlainRequest of `length` bytes.
+  absl::Status LeasePlain(size_t length, const Schema& schema, size_t samples, Lease& lease);
 
  private:
   ServiceState& state_;

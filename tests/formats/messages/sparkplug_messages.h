@@ -6,12 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "formats/sparkplug/wire.h"
+#include "formats/proto/wire.h"
 
 namespace tidemill::spb {
-
-using sparkplug::WireBytes;
-using sparkplug::WireNumber;
 
 // The parts of a metric, which are joined with +.
 inline std::string Named(std::string_view name) { return WireBytes(1, name); }

@@ -27,7 +27,7 @@ constexpr size_t kMaxTexts = kMaxSequenceSteps;
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 enum TensorType { kFloat32 = 1, kFloat64 = 2, kInt32 = 3, kUint8 = 4, kInt16 = 5, kInt64 = 9 };
 
-struct WireField {
+struct ExampleField {
   uint32_t number = 0, type = 0;
   uint64_t varint = 0;
   std::string_view bytes;  // of any other type
@@ -43,7 +43,7 @@ bool ForEachField(std::string_view message, Visit visit) {
   CodedInputStream in(Unsigned(message), static_cast<int>(message.size()));
   while (in.CurrentPosition() < std::ssize(message)) {
     const uint32_t tag = in.ReadTag();
-    WireField field{.number = tag >> 3, .type = tag & 7};
+    ExampleField field{.number = tag >> 3, .type = tag & 7};
     int size = field.type == kFixed64 ? 8 : field.type == kFixed32 ? 4 : 0;
     const bool read = field.type == kVarint      ? in.ReadVarint64(&field.varint)
                       : field.type == kDelimited ? in.ReadVarintSizeAsInt(&size)
@@ -57,9 +57,9 @@ bool ForEachField(std::string_view message, Visit visit) {
 }
 
 bool ReadEntry(std::string_view entry, Feature& feature) {
-  return ForEachField(entry, [&](const WireField& part) {
+  return ForEachField(entry, [&](const ExampleField& part) {
     if (part.IsMessage(1)) feature.name = part.bytes;
-    return !part.IsMessage(2) || ForEachField(part.bytes, [&](const WireField& list) {
+    return !part.IsMessage(2) || ForEachField(part.bytes, [&](const ExampleField& list) {
       if (list.type != kDelimited || list.number > 3) return true;
       feature.kind = static_cast<Kind>(list.number);
       feature.list = list.bytes;
@@ -89,7 +89,7 @@ bool AppendFeatureList(const Feature& feature, size_t most, std::vector<Number>&
     numbers.push_back(static_cast<Number>(static_cast<int64_t>(integer)));
     return numbers.size() <= most;
   };
-  return ForEachField(feature.list, [&](const WireField& field) {
+  return ForEachField(feature.list, [&](const ExampleField& field) {
     if (field.number != 1) return true;
     if (feature.kind == Kind::kFloats) {
       return (field.type == kDelimited || field.type == kFixed32) && AppendFixed<float>(field.bytes, most, numbers);
@@ -127,7 +127,7 @@ struct Tensor {
 std::optional<Tensor> TensorIn(const Feature& feature) {
   std::string_view only;
   size_t values = 0;
-  const auto take = [&](const WireField& field) {
+  const auto take = [&](const ExampleField& field) {
     only = field.bytes;
     return field.IsMessage(1) && ++values == 1;
   };
@@ -136,10 +136,10 @@ std::optional<Tensor> TensorIn(const Feature& feature) {
 
   Tensor tensor;
   bool shaped = false;
-  const auto read_dimension = [&](const WireField& dimension) {
+  const auto read_dimension = [&](const ExampleField& dimension) {
     if (!dimension.IsMessage(2)) return true;
     tensor.last_size = 0;
-    const bool read = ForEachField(dimension.bytes, [&](const WireField& size) {
+    const bool read = ForEachField(dimension.bytes, [&](const ExampleField& size) {
       if (size.number == 1) tensor.last_size = size.varint;
       return true;
     });
@@ -147,7 +147,7 @@ std::optional<Tensor> TensorIn(const Feature& feature) {
     tensor.count *= static_cast<double>(tensor.last_size);
     return read;
   };
-  const bool read = ForEachField(only, [&](const WireField& field) {
+  const bool read = ForEachField(only, [&](const ExampleField& field) {
     if (field.number == 1) tensor.type = field.varint;
     if (field.IsMessage(4)) tensor.content = field.bytes;
     shaped |= field.IsMessage(2);
@@ -189,9 +189,9 @@ absl::Status AppendTensor(const Tensor& tensor, std::vector<double>& numbers) {
 absl::Status ReadExample(std::string_view record, std::vector<Feature>& features) {
   features.clear();
   bool has_lists = false;
-  const bool read = ForEachField(record, [&](const WireField& field) {
+  const bool read = ForEachField(record, [&](const ExampleField& field) {
     has_lists |= field.IsMessage(2) && !field.bytes.empty();
-    return !field.IsMessage(1) || ForEachField(field.bytes, [&](const WireField& entry) {
+    return !field.IsMessage(1) || ForEachField(field.bytes, [&](const ExampleField& entry) {
       return !entry.IsMessage(1) ||
              (ReadEntry(entry.bytes, features.emplace_back()) && features.size() <= kMaxFeatures);
     });
@@ -219,7 +219,7 @@ absl::StatusOr<size_t> ReadNumbers(const Feature& feature, std::vector<double>& 
 absl::Status ReadTexts(const Feature& feature, std::vector<std::string>& texts) {
   texts.clear();
   if (TensorIn(feature)) return absl::InvalidArgumentError("is a tensor, where a plain list is expected");
-  const auto take = [&](const WireField& field) {
+  const auto take = [&](const ExampleField& field) {
     if (field.IsMessage(1)) texts.emplace_back(field.bytes);
     return texts.size() <= kMaxTexts;
   };

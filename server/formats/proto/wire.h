@@ -1,5 +1,5 @@
-// Protobuf's fields, one at a time. A generated parser would first build every metric, table and property of a payload,
-// in up to a hundred times its size.
+// Protobuf's fields, one at a time. A generated parser would first build all of a message, which takes time, and for a
+// Sparkplug payload up to a hundred times its size.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace tidemill::sparkplug {
+namespace tidemill {
 
 struct WireField {
   enum Kind { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
@@ -47,6 +47,7 @@ class WireReader {
 
  private:
   uint64_t Varint() {
+    if (!rest_.empty() && static_cast<uint8_t>(rest_.front()) < 0x80) return static_cast<uint8_t>(Take(1).front());
     uint64_t value = 0;
     for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
       const auto byte = static_cast<uint8_t>(rest_.front());
@@ -84,4 +85,4 @@ inline std::string WireBytes(int number, std::string_view bytes) {
   return WireVarint(WireField::Tag(number, WireField::kBytes)) + WireVarint(bytes.size()) + std::string(bytes);
 }
 
-}  // namespace tidemill::sparkplug
+}  // namespace tidemill
