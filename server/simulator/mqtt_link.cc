@@ -73,8 +73,11 @@ class MqttLink final : public Link {
     url_ = broker.url;
     broker.session_expiry = 0;
     broker.client_id = absl::StrCat("simulate-", absl::Hex(Mix(WallTime() + getpid()) >> 24));
-    TIDEMILL_ASSIGN_OR_RETURN(subscriber_, BrokerConnection::Open(broker, {{FilterOf(result_topic), source_.qos}},
-                                                                  [this](const auto& got) { Receive(got); }));
+    const auto receive = [this](auto messages) {
+      for (const auto& message : messages) Receive(message);
+    };
+    TIDEMILL_ASSIGN_OR_RETURN(subscriber_,
+                              BrokerConnection::Open(broker, {{FilterOf(result_topic), source_.qos}}, receive));
     broker.client_id += "-out";
     TIDEMILL_ASSIGN_OR_RETURN(publisher_, BrokerConnection::Open(broker));
     for (const Nanos deadline = SteadyTime() + kBrokerPatience; !subscriber_->ready() || !publisher_->ready();) {
@@ -88,9 +91,8 @@ class MqttLink final : public Link {
     for (int i = 0; i < count; ++i) {
       const Sample& sample = fleet_.Next();
       source_.format == &kProtobufFormat ? WriteProtobuf(sample) : WriteJson(sample);
-      if (!publisher_->Publish(topics_[sent_++ % topics_.size()], payload_, {source_.qos}, kBrokerPatience)) {
-        return Unreachable();
-      }
+      const BrokerConnection::Outgoing message{topics_[sent_++ % topics_.size()], payload_, source_.qos};
+      if (publisher_->Publish({&message, 1}, kBrokerPatience) == 0) return Unreachable();
     }
     return absl::OkStatus();
   }

@@ -1,6 +1,5 @@
 find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
-find_package(PahoMqttCpp REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(gnutls REQUIRED IMPORTED_TARGET gnutls)  # which libmicrohttpd is built on
 pkg_check_modules(libpq REQUIRED libpq)
@@ -9,9 +8,11 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 # Apart from the rest, since the simulator uses it too.
 tidemill_library(broker
-  SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/handshake.cc mqtt/publisher.cc mqtt/subscriptions.cc
+  SOURCES auth/credentials.cc mqtt/broker_connection.cc mqtt/conversation.cc mqtt/handshake.cc mqtt/publisher.cc
+          mqtt/subscriptions.cc
+          mqtt/wire/broker_socket.cc mqtt/wire/http_layers.cc mqtt/wire/packets.cc mqtt/wire/tls_layer.cc
   PUBLIC tidemill_log
-  PRIVATE OpenSSL::SSL PahoMqttCpp::paho-mqttpp3)
+  PRIVATE OpenSSL::SSL)
 
 # HTTP itself, which knows nothing of models.
 tidemill_library(http

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from rig import PATIENCE, Broker, free_port, listening, wait_for
 
 RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"  # the one on the PATH changes user
-CONNECT, CONNACK, PUBLISH, SUBACK, DISCONNECT = 1, 2, 3, 9, 14
+CONNECT, CONNACK, PUBLISH, SUBACK, PINGREQ, DISCONNECT = 1, 2, 3, 9, 12, 14
 
 
 class RabbitMq(Broker):

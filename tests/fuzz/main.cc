@@ -33,6 +33,7 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   std::ranges::move(StorageTargets(), std::back_inserter(targets));
   std::ranges::move(TfRecordTargets(), std::back_inserter(targets));
   std::ranges::move(WeightsTargets(), std::back_inserter(targets));
+  std::ranges::move(WireTargets(), std::back_inserter(targets));
   if (*argc < 2) {
     for (const Target& target : targets) std::puts(target.name.c_str());
     std::exit(0);

@@ -29,8 +29,8 @@ void ReadSession(std::string_view input) {
   const auto decoder = MakeDecoder(kPlant, {.format = &kSparkplugFormat, .rebirth = true});
   DecoderSession& session = *decoder->session();
   session.KeepIn(heir, 4096);
-  sparkplug::WireReader reader(input);
-  for (sparkplug::WireField field; reader.Next(field);) {
+  WireReader reader(input);
+  for (WireField field; reader.Next(field);) {
     const size_t choice = ((field.tag >> 3) - 1) % (kTopics.size() + 3);
     if (choice >= kTopics.size()) {
       session.Load("nbv"[choice - kTopics.size()] + std::string("spBv1.0/g/n\0d", 13), field.bytes);

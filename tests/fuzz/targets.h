@@ -23,6 +23,7 @@ std::vector<Target> SparkplugTargets();
 std::vector<Target> StorageTargets();
 std::vector<Target> TfRecordTargets();
 std::vector<Target> WeightsTargets();
+std::vector<Target> WireTargets();
 
 // The path of a file in memory that holds `bytes`, until the next call.
 std::string AsFile(std::string_view bytes);

@@ -1,3 +1,5 @@
+find_package(OpenSSL REQUIRED)
+
 tidemill_test(transport
   SOURCES grpc/grpc_test.cc mqtt/mqtt_test.cc protobuf_test.cc simulator_test.cc sinks/outbox_test.cc tsan_edges.cc
   LABELS threads
@@ -11,7 +13,9 @@ tidemill_test(http
 
 tidemill_test(client SOURCES client_test.cc LIBRARIES tidemill_client tidemill_http)
 
-tidemill_test(broker SOURCES mqtt/connection_test.cc LABELS threads LIBRARIES tidemill_broker)
+tidemill_test(broker SOURCES mqtt/connection_test.cc mqtt/wire_test.cc LABELS threads LIBRARIES tidemill_broker OpenSSL::Crypto)
+
+tidemill_test(ingest_wire SOURCES ingest_wire_test.cc LIBRARIES tidemill_protobuf)
 
 if(TIDEMILL_SANITIZE STREQUAL thread)
   target_sources(tidemill PRIVATE tsan_edges.cc)

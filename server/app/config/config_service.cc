@@ -90,7 +90,7 @@ void ReadStore(ConfigTable& table, StoreOptions& store) {
   table.ReadBytes("min_free", store.min_free);
 }
 
-// `url` as Paho wants it, with its port; or nothing if it is not that of a broker.
+// `url` with its port and the usual name of its scheme; or nothing if it is not that of a broker.
 std::optional<std::string> BrokerUrl(const std::string& url) {
   struct Scheme {
     std::string given, meant, port;

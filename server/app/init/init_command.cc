@@ -118,15 +118,16 @@ std::string OutputTable(const InitArgs& args, const SourceOptions& source) {
 
 absl::StatusOr<std::vector<HeardMessage>> Listen(MqttOptions broker, const InitArgs& args) {
   TIDEMILL_ASSIGN_OR_RETURN(const TopicPattern pattern, TopicPattern::Parse(args.topic));
-  IgnoreWebProxy();
   broker.session_expiry = 0;
   broker.client_id = absl::StrCat("tidemill-init-", absl::Hex(Mix(WallTime()) >> 32));
   std::vector<HeardMessage> heard;
   size_t bytes = 0;
-  const auto hear = [&](const BrokerConnection::Message& message) {
-    if (heard.size() == kMaxHeard || bytes + message.payload.size() > kMaxHeardBytes) return;
-    bytes += message.topic.size() + message.payload.size();
-    heard.push_back({std::string(message.topic), std::string(message.payload), WallTime()});
+  const auto hear = [&](std::span<const BrokerConnection::Message> messages) {
+    for (const BrokerConnection::Message& message : messages) {
+      if (heard.size() == kMaxHeard || bytes + message.payload.size() > kMaxHeardBytes) continue;
+      bytes += message.topic.size() + message.payload.size();
+      heard.push_back({std::string(message.topic), std::string(message.payload), WallTime()});
+    }
   };
   TIDEMILL_ASSIGN_OR_RETURN(const auto connection, BrokerConnection::Open(broker, {{pattern.filter(), 0}}, hear));
   for (const Nanos deadline = SteadyTime() + kPatience; !connection->ready();) {

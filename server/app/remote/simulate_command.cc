@@ -8,7 +8,6 @@
 #include "formats/proto/protobuf.h"
 #include "formats/text/json_text.h"
 #include "simulator/links.h"
-#include "transport/mqtt/broker_connection.h"
 
 namespace tidemill {
 namespace {
@@ -70,7 +69,6 @@ std::string Summary(const Report& report) {
 }  // namespace
 
 absl::Status RunSimulate(const SimulateArgs& args) {
-  IgnoreWebProxy();
   TIDEMILL_ASSIGN_OR_RETURN(const Remote remote, Remote::Open(args));
   TIDEMILL_ASSIGN_OR_RETURN(const v1::GetStatusResponse service, remote.Describe());
   const bool mqtt = args.via == "mqtt";

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "base/status.h"
 #include "transport/library_logs.h"
-#include "transport/mqtt/broker_connection.h"
 
 namespace tidemill {
 namespace {
@@ -29,7 +28,6 @@ void PrepareProcess() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on files' size is then a failed write like any other
   RouteLibraryLogs();
-  IgnoreWebProxy();
   if (rlimit descriptors{};
       getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {  // the usual 1,024 are fewer than max_streams
     descriptors.rlim_cur = descriptors.rlim_max;

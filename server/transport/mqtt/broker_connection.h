@@ -16,10 +16,6 @@
 
 namespace tidemill {
 
-// Paho goes through the proxies that `http_proxy` and `https_proxy` name, whatever `no_proxy` says, and has no setting
-// against it. This takes them out of the environment, so call it before any thread starts.
-void IgnoreWebProxy();
-
 // One connection to a broker. It waits for a broker that is down, and connects and subscribes again whenever the
 // connection is lost. Where the broker allows it, use one to receive and another to publish, so that results still
 // leave while no samples are wanted. Thread-safe.
@@ -27,21 +23,20 @@ class BrokerConnection {
  public:
   struct Message {
     std::string_view topic, payload;
-    bool replayed;  // a retained message, sent because of a subscription other than the session's first
-    bool retained;  // it was stored by the broker before the subscription
-  };
-  struct Handling {
-    int qos = 0;
-    bool retain = false;
+    bool replayed = false;  // a retained message, sent because of a subscription other than the session's first
+    bool retained = false;  // it was stored by the broker before the subscription
+    Nanos waited = 0;       // at most, since it was left to gather
   };
   struct Outgoing {
     std::string_view topic, payload;
+    int qos = 0;
+    bool retain = false;
   };
-  // Called for one message at a time, which is acknowledged on return. While it runs, no connection of the process
-  // sends or receives, and it must not call any.
-  using Handler = std::function<void(const Message&)>;
+  // Given the messages that have come together, which are acknowledged on return. While it runs, the connection
+  // receives nothing and does not ping, and it must not call the connection.
+  using Handler = std::function<void(std::span<const Message>)>;
 
-  // Whether to be connected. It is asked after each message and twice a second, and must be quick.
+  // Whether to be connected. It is asked after each call of the handler and twice a second, and must be quick.
   using Wanted = std::function<bool()>;
 
   struct Counts {
@@ -62,9 +57,12 @@ class BrokerConnection {
   virtual bool ready() const = 0;
   virtual Counts counts() const = 0;
 
-  // Waits up to `patience` for the connection and for room among the messages in flight. False if that was too short,
-  // and the message was not taken.
-  virtual bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos patience) = 0;
+  // From now on, while messages come close together, it may let them gather for so long and read them at once.
+  virtual void GatherFor(Nanos length) = 0;
+
+  // Waits up to `patience` for the connection and for room among the messages in flight. Returns how many of the first
+  // it took, in one write: 0 if the time was too short.
+  virtual size_t Publish(std::span<const Outgoing> messages, Nanos patience) = 0;
   // Publishes at QoS 1, in order, and waits a few seconds at most. Returns how many of the first the broker
   // acknowledged, which is 0 while it is away.
   virtual Acknowledged PublishAcknowledged(std::span<const Outgoing> messages) = 0;

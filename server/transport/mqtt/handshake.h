@@ -1,25 +1,19 @@
-// What is said to a broker on connecting, and what its answers mean. Only broker_connection.cc uses this.
+// What a broker's answers mean, and what is remembered of them.
 #pragma once
-
-#include <mqtt/async_client.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "transport/mqtt/wire/packets.h"
 #include "transport/options.h"
 
 namespace tidemill {
 
-inline constexpr Nanos kMqttConnectTimeout = 5 * kSecond;
-
-int PahoVersionOf(const MqttOptions& options);
-mqtt::connect_options ConnectOptionsFor(const MqttOptions& options, const std::string& password, Nanos keep_alive);
-
 // What a broker allows. Only MQTT 5 can say any of it, in its CONNACK.
 struct BrokerTerms {
-  static BrokerTerms Of(const MqttOptions& options, const mqtt::properties& connack);
+  static BrokerTerms Of(const MqttOptions& options, const mqtt::Properties& connack);
 
   // Whether a PUBLISH is within `max_packet_size` and MQTT's own limits.
   bool Fits(std::string_view topic, std::string_view payload, int qos) const;
@@ -33,12 +27,11 @@ struct BrokerTerms {
 };
 
 // A reason code of MQTT 5 in words, with the broker's own if it gave any.
-std::string DescribeReason(int code, const mqtt::properties& properties = {});
-// Why a try to connect failed, with the likely cure.
-std::string DescribeConnectFailure(const MqttOptions& options, const mqtt::exception& error);
-
-// Turns Nagle's algorithm off for the connections that have been made with these options.
-void SendAtOnce(const MqttOptions& options);
+std::string DescribeReason(int code, std::string_view said = "");
+// The code of a CONNACK that is not 0, in either version.
+std::string DescribeRefusal(const mqtt::Packet& connack);
+// For a broker that hung up on being greeted: the likely cures in brackets, or nothing.
+std::string HintAtHangUp(const MqttOptions& options);
 
 // Whether `options.session_file` says that this broker was keeping a session under this id when the service last ran.
 bool SessionWasKept(const MqttOptions& options);

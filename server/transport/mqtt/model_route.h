@@ -77,8 +77,10 @@ class ModelRoute final {
 
   // False if the topic is not this model's, or the message is a retained one that it has had. Retained values known
   // ahead may be the only copy of what was published during an outage, but old ones must not replace newer ones.
+  //
+  // The message may be acknowledged only once AwaitStored has returned.
   bool Take(const BrokerConnection::Message& message, Nanos arrival) {
-    const auto& [topic, payload, replayed, retained] = message;
+    const auto& [topic, payload, replayed, retained, waited] = message;
     const bool remembered = seen_ && reader_.carries_known_ahead(topic);
     if (remembered ? retained && seen_->IsLast(topic, payload) : replayed) return false;
     if (!next_) next_ = pool_.Take();
@@ -86,12 +88,18 @@ class ModelRoute final {
     const absl::Cleanup follow = [this, arrival] { FollowSession(arrival); };
     if (next_->kind == Command::Kind::kSamples && next_->samples.empty()) return false;  // of other series
     next_->route = this;
+    next_->waited = waited;
+    next_->stored_later = !remembered && reader_.session() == nullptr;  // what is noted of those must follow them
     // One that could not be read at all gets another chance, since the configuration may be mended by then.
     const auto sound = [](const KnownValues& row) { return row.problem.empty(); };
     const bool readable = payload.empty() || std::any_of(next_->known.begin(), next_->known.end(), sound);
     if (Submit(std::move(next_)) && remembered && readable) seen_->Note(topic, payload, journalled_);
     return true;
   }
+
+  void AwaitStored() const { served_.model->AwaitStored(); }
+  // For how long its messages may wait for each other.
+  Nanos max_delay() const { return reader_.in_use() ? batch_.max_delay : kNever; }
 
   BrokerStatus::Decoding decoding() const {
     return {schema_.model, reader_.session() != nullptr ? reader_.session()->gaps() : 0, requests_};
@@ -116,8 +124,8 @@ class ModelRoute final {
     return StableHash(absl::StrCat(schema_.model, "\n", absl::StrJoin(schema_.known_ahead, "\n")));
   }
 
-  // Returns once the command is in the journal or, with none, in the queue. Until then the message is not acknowledged
-  // and no other is read. False if the model did not take it.
+  // With no journal, it waits for room in the queue, and no other message is read meanwhile. False if the model did not
+  // take it.
   bool Submit(std::unique_ptr<MessageCommand> command) {
     MessageCommand* sent = command.release();  // until OnDone
     const absl::StatusOr<Admission> admission = served_.model->Submit(*sent);
@@ -142,6 +150,7 @@ class ModelRoute final {
       if (!next_) next_ = pool_.Take();
       if (!reader_.ReadMore(arrival, *next_)) break;
       next_->route = this;
+      next_->stored_later = false;
       Submit(std::move(next_));
     }
     if (sessions_) sessions_->Commit();

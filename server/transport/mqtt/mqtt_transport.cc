@@ -25,6 +25,8 @@ namespace {
 constexpr Nanos kLastResultsTime = 5 * kSecond;
 // How long a reload waits for a connection that it has opened.
 constexpr Nanos kConnectingTime = 5 * kSecond;
+// Messages gather in the socket for as long as a batch would wait for them, up to this.
+constexpr Nanos kLongestGathering = 5 * kMillisecond;
 // Held messages go to their model while more come. After so many rounds, or with so few left, the broker must wait.
 constexpr int kMostReleaseRounds = 8;
 constexpr size_t kFewHeldMessages = 64;
@@ -66,6 +68,7 @@ struct Lane {
       route->AwaitRoom();
       if (const std::optional<HeldMessages::Message> message = held->Take())
         route->Take({message->topic, message->payload, message->replayed, message->retained}, message->arrival);
+      route->AwaitStored();
     }
   }
 
@@ -87,7 +90,6 @@ class RoutedTransport final : public MqttTransport {
     StopIntake();
     if (sink_ != nullptr && options_.max_publish_rate > 0) sink_->GiveUpAt(SteadyTime() + kLastResultsTime);
     outbox_.reset();
-    // Before either connection is destroyed, which waits for Paho's threads.
     for (const auto& connection : connections_) connection->Close();
   }
 
@@ -267,12 +269,15 @@ class RoutedTransport final : public MqttTransport {
       writer_ = connections_.emplace_back(std::move(opened)).get();
     }
     if (reader_ == nullptr && (subscribes || writer_ == nullptr)) {
-      const auto receive = [this](const auto& message) { Receive(message); };
+      const auto receive = [this](auto messages) { Receive(messages); };
       TIDEMILL_ASSIGN_OR_RETURN(
           std::unique_ptr<BrokerConnection> opened,
           BrokerConnection::Open(options_, std::move(subscriptions), receive, [this] { return Wanted(); }));
       reader_ = connections_.emplace_front(std::move(opened)).get();
     }
+    Nanos gathering = kLongestGathering;
+    for (const Lane& lane : lanes_) gathering = std::min(gathering, lane.route ? lane.route->max_delay() : kNever);
+    for (const auto& connection : connections_) connection->GatherFor(gathering);
     subscribed_ |= subscribes;
     return absl::OkStatus();
   }
@@ -290,8 +295,8 @@ class RoutedTransport final : public MqttTransport {
     return opened_;
   }
 
-  // Paho acknowledges all that it is sent, so a connection that is to take no more must end, and with it the way out
-  // for results. This waits a little for a moment at which none is due.
+  // A connection that is to take no more must end, and with it the way out for results. This waits a little for a
+  // moment at which none is due.
   void AwaitLull() const {
     const auto answered = [](const Lane& lane) {
       const ModelStatus status = lane.route ? lane.served.model->status() : ModelStatus();
@@ -303,12 +308,19 @@ class RoutedTransport final : public MqttTransport {
     }
   }
 
-  void Receive(const BrokerConnection::Message& message) {
+  void Receive(std::span<const BrokerConnection::Message> messages) {
     const std::shared_lock lock(lanes_mutex_);
-    bool taken = false;
-    for (const Lane& lane : lanes_) taken |= lane.Take(message);
-    if (!taken) ++ignored_;
-    ++received_;
+    uint64_t ignored = 0;
+    for (const BrokerConnection::Message& message : messages) {
+      bool taken = false;
+      for (const Lane& lane : lanes_) taken |= lane.Take(message);
+      ignored += taken ? 0 : 1;
+    }
+    for (const Lane& lane : lanes_) {
+      if (lane.direct()) lane.route->AwaitStored();
+    }
+    ignored_ += ignored;
+    received_ += messages.size();
   }
 
   const bool journalled_, sync_each_;

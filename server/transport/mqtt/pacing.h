@@ -1,8 +1,9 @@
-// When to connect again, and when to publish. Both are told the time, and neither is thread-safe.
+// When to connect again, when to publish and when to read. Each is told the time, and none is thread-safe.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/random.h"
@@ -53,6 +54,29 @@ class PublishPacer {
 
   const Nanos interval_;
   Nanos next_ = 0;
+};
+
+// Lets messages that come close together gather in the socket, since waking up for one costs more than learning it.
+//
+// That must not limit their rate. A broker sends only so many before they are acknowledged, and does not say how many.
+// So a read that may have found that window full, as one does that has as many as any before, suspends the resting.
+class ReadPacer {
+ public:
+  static constexpr size_t kPlenty = 64;  // for one read
+  static constexpr Nanos kSuspension = 20 * kMillisecond;
+
+  // After a read of `packets`, of which `acknowledged` were messages at QoS 1: for how long to leave the socket alone.
+  Nanos After(Nanos now, size_t packets, size_t acknowledged, Nanos longest) {
+    if (packets == 0) return 0;
+    const bool dense = now - std::exchange(last_, now) < 2 * longest;
+    if (acknowledged >= window_ || packets >= kPlenty) suspended_until_ = now + kSuspension;
+    window_ = std::max(window_, acknowledged);
+    return dense && now >= suspended_until_ ? longest : 0;
+  }
+
+ private:
+  Nanos last_ = 0, suspended_until_ = 0;
+  size_t window_ = 1;  // at least
 };
 
 }  // namespace tidemill

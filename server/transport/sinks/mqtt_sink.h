@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "transport/mqtt/broker_connection.h"
 #include "transport/routing/topics.h"
@@ -33,17 +35,24 @@ class MqttSink final : public ResultSink {
   // From that SteadyTime on it takes nothing, so that a full outbox and a low rate do not hold up a stop for minutes.
   void GiveUpAt(Nanos time) { give_up_at_ = time; }
 
-  // One at a time, so that each frees its room in the outbox at once.
-  size_t Send(std::span<const SinkRecord> records) override {
-    if (give_up_at_ != kNever && SteadyTime() > give_up_at_) return 0;
-    const auto& [topic, payload, tag] = records.front();
-    return connection_.load()->Publish(topic, payload, {QosOfTag(tag), (tag & kRetainTag) != 0}, kSecond) ? 1 : 0;
-  }
+  size_t Send(std::span<const SinkRecord> records) override { return Publish(records, kSecond); }
+  size_t SendAtOnce(std::span<const SinkRecord> records) override { return Publish(records, /*patience=*/0); }
 
  private:
+  static constexpr size_t kMostAtOnce = 64;
+
+  size_t Publish(std::span<const SinkRecord> records, Nanos patience) {
+    if (give_up_at_ != kNever && SteadyTime() > give_up_at_) return 0;
+    messages_.clear();
+    for (const auto& [topic, payload, tag] : records.first(std::min(records.size(), kMostAtOnce)))
+      messages_.push_back({topic, payload, QosOfTag(tag), (tag & kRetainTag) != 0});
+    return connection_.load()->Publish(messages_, patience);
+  }
+
   std::atomic<BrokerConnection*> connection_;
   const size_t capacity_;
   std::atomic<Nanos> give_up_at_ = kNever;
+  std::vector<BrokerConnection::Outgoing> messages_;
 };
 
 }  // namespace tidemill

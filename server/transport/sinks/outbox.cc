@@ -1,6 +1,7 @@
 #include "transport/sinks/outbox.h"
 
 #include <absl/strings/str_cat.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,6 +13,9 @@
 namespace tidemill {
 namespace {
 
+// With this much waiting, the sending thread is woken before the round ends.
+constexpr size_t kMostGathered = 64, kMostGatheredBytes = size_t{64} << 10;
+
 size_t BytesOf(const SinkRecord& record) { return record.address.size() + record.payload.size(); }
 
 }  // namespace
@@ -19,10 +23,14 @@ size_t BytesOf(const SinkRecord& record) { return record.address.size() + record
 // Watches one model for an encoder that can be replaced meanwhile.
 class Outbox::Followed final : private Watcher {
  public:
-  Followed(Model& model, std::unique_ptr<Watcher> encoder) : model_(model), encoder_(std::move(encoder)) {
+  Followed(Outbox& outbox, Model& model, std::unique_ptr<Watcher> encoder)
+      : outbox_(outbox), model_(model), encoder_(std::move(encoder)) {
     model_.WatchOwn(*this);
   }
-  ~Followed() override { model_.Unwatch(*this); }
+  ~Followed() override {
+    model_.Unwatch(*this);
+    OnRound(/*begun=*/false);
+  }
 
   const Model* model() const { return &model_; }
   void Replace(std::unique_ptr<Watcher> encoder) {
@@ -45,8 +53,13 @@ class Outbox::Followed final : private Watcher {
     const std::lock_guard lock(mutex_);
     encoder_->OnBrokerCommand(command);
   }
+  void OnRound(bool begun) override {
+    if (std::exchange(in_round_, begun) != begun) outbox_.NoteRound(begun);
+  }
 
+  Outbox& outbox_;
   Model& model_;
+  bool in_round_ = false;
   std::mutex mutex_;
   std::unique_ptr<Watcher> encoder_;
 };
@@ -73,7 +86,7 @@ absl::Status Outbox::Follow(std::span<const ServedModel> models) {
     TIDEMILL_ASSIGN_OR_RETURN(std::unique_ptr<Watcher> encoder, sink_->NewEncoder(served, *this));
     auto found = std::ranges::find(followed_, served.model, &Followed::model);
     if (found == followed_.end()) {
-      found = followed_.insert(found, std::make_unique<Followed>(*served.model, std::move(encoder)));
+      found = followed_.insert(found, std::make_unique<Followed>(*this, *served.model, std::move(encoder)));
     } else {
       (*found)->Replace(std::move(encoder));
     }
@@ -89,6 +102,11 @@ void Outbox::Leave(const Model& model) {
   std::erase_if(followed_, [&](const std::unique_ptr<Followed>& each) { return each->model() == &model; });
 }
 
+bool Outbox::plenty() const {
+  return waiting_.entries.size() >= std::min(kMostGathered, traits_.capacity / 4) ||
+         waiting_.text.size() >= kMostGatheredBytes;
+}
+
 uint64_t Outbox::Add(const SinkRecord& record) {
   if (traits_.direct) return sink_->Send({&record, 1}) == 1 ? ++acknowledged_ : Drop();
   std::unique_lock lock(mutex_);
@@ -96,15 +114,32 @@ uint64_t Outbox::Add(const SinkRecord& record) {
     lock.unlock();
     return Drop();
   }
-  const bool first = waiting_.entries.empty();
   waiting_.entries.push_back({record.address.size(), record.payload.size(), record.tag});
   waiting_.text.append(record.address).append(record.payload);
   ++depth_;
   bytes_ += BytesOf(record);
   const uint64_t position = ++added_;
+  const bool wakes = rounds_ == 0 || plenty();
   lock.unlock();
-  if (first) changed_.notify_one();
+  if (wakes) changed_.notify_one();
   return position;
+}
+
+void Outbox::NoteRound(bool begun) {
+  std::unique_lock lock(mutex_);
+  rounds_ += begun ? 1 : -1;
+  if (!begun && idle_ && !waiting_.entries.empty() && !plenty()) SendAtOnce();
+  const bool wakes = !begun && !waiting_.entries.empty();
+  lock.unlock();
+  if (wakes) changed_.notify_one();
+}
+
+void Outbox::SendAtOnce() {
+  waiting_.List(listed_);
+  const size_t count = sink_->SendAtOnce(listed_);
+  if (count == 0) return;
+  waiting_.text.erase(0, NoteSent(std::span(listed_).first(count)));
+  waiting_.entries.erase(waiting_.entries.begin(), waiting_.entries.begin() + static_cast<ptrdiff_t>(count));
 }
 
 void Outbox::Inform(UnsentAlerts& unsent) {
@@ -124,22 +159,19 @@ uint64_t Outbox::Drop() {
 }
 
 void Outbox::Run() {
+  pthread_setname_np(pthread_self(), "outbox");
   Batch taken;
   std::vector<SinkRecord> records;
   do {
     taken.entries.clear();
     taken.text.clear();
     std::unique_lock lock(mutex_);
+    idle_ = true;
     changed_.wait(lock, [this] { return closing_ || !waiting_.entries.empty(); });
+    idle_ = false;
     std::swap(taken, waiting_);
     lock.unlock();
-
-    records.clear();
-    std::string_view text = taken.text;
-    for (const auto [address_size, payload_size, tag] : taken.entries) {
-      records.push_back({text.substr(0, address_size), text.substr(address_size, payload_size), tag});
-      text.remove_prefix(address_size + payload_size);
-    }
+    taken.List(records);
   } while (!records.empty() && Send(records));
 }
 
@@ -155,16 +187,30 @@ bool Outbox::Send(std::span<const SinkRecord> records) {
                           [this] { return closing_.load(); });
       continue;
     }
-    size_t bytes = 0;
-    for (const SinkRecord& record : records.first(count)) bytes += BytesOf(record);
+    NoteSent(records.first(count));
     records = records.subspan(count);
-    bytes_ -= bytes;
-    depth_ -= count;
-    acknowledged_ += count;
-    const std::lock_guard lock(informed_mutex_);
-    for (UnsentAlerts* unsent : informed_) unsent->NoteAcknowledged(acknowledged_);
   }
   return true;
+}
+
+size_t Outbox::NoteSent(std::span<const SinkRecord> records) {
+  size_t bytes = 0;
+  for (const SinkRecord& record : records) bytes += BytesOf(record);
+  bytes_ -= bytes;
+  depth_ -= records.size();
+  acknowledged_ += records.size();
+  const std::lock_guard lock(informed_mutex_);
+  for (UnsentAlerts* unsent : informed_) unsent->NoteAcknowledged(acknowledged_);
+  return bytes;
+}
+
+void Outbox::Batch::List(std::vector<SinkRecord>& records) const {
+  records.clear();
+  std::string_view rest = text;
+  for (const auto [address_size, payload_size, tag] : entries) {
+    records.push_back({rest.substr(0, address_size), rest.substr(address_size, payload_size), tag});
+    rest.remove_prefix(address_size + payload_size);
+  }
 }
 
 }  // namespace tidemill

@@ -19,7 +19,8 @@
 namespace tidemill {
 
 // Records on their way to one sink, in order. It keeps each in memory until the sink acknowledges it. A thread of its
-// own sends them, so that a slow or absent receiver holds up no model. Thread-safe, apart from Follow and Leave.
+// own sends those that cannot go at once, so that a slow or absent receiver holds up no model. Thread-safe, apart from
+// Follow and Leave.
 //
 // The records that it takes have the positions 1, 2, 3 and so on, which start again with each process.
 class Outbox {
@@ -53,12 +54,22 @@ class Outbox {
     int tag;
   };
   struct Batch {
+    void List(std::vector<SinkRecord>& records) const;
+
     std::vector<Entry> entries;
     std::string text;  // each entry's address, then its payload
   };
   class Followed;
 
+  // While any model has begun a round and not ended it, a few records wait for more.
+  void NoteRound(bool begun);
+  // Requires the lock. Whether so much waits that the sending thread should start on it.
+  bool plenty() const;
   uint64_t Drop();
+  // Requires the lock, and that the sending thread is idle.
+  void SendAtOnce();
+  // Returns their size.
+  size_t NoteSent(std::span<const SinkRecord> records);
   void Run();
   // False if the sink acknowledged nothing while the outbox was closing.
   bool Send(std::span<const SinkRecord> records);
@@ -78,6 +89,9 @@ class Outbox {
   std::mutex mutex_;
   std::condition_variable changed_;
   Batch waiting_;
+  int rounds_ = 0;
+  bool idle_ = true;  // whether the sending thread holds no records
+  std::vector<SinkRecord> listed_;
   uint64_t added_ = 0;  // a position
   std::thread thread_;
 };

@@ -47,6 +47,9 @@ class ResultSink {
   // first it now acknowledges. The others are offered again, so the receiver may get one twice. It runs on the outbox's
   // thread and may block, though a stop waits for it.
   virtual size_t Send(std::span<const SinkRecord> records) = 0;
+  // The same for a few records, on a model's delivery thread while Send is not running, which saves waking the
+  // outbox's. It must not block.
+  virtual size_t SendAtOnce(std::span<const SinkRecord> /*records*/) { return 0; }
 };
 
 }  // namespace tidemill

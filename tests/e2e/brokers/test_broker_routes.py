@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from broker_rig import Relay
-from rig import free_port, reading
+from rig import free_port, reading, wait_for
 
 
 @pytest.fixture
@@ -48,6 +48,15 @@ def test_alpn_is_offered(serve, broker, stack, tls, tmp_path):
     door.url = door.url.replace("tcp", "ssl")
     serve(broker=door, mqtt=tls[1] + 'alpn = ["other", "x-amzn-mqtt-ca"]')
     assert [client.selected_alpn_protocol() for client in door.clients] == ["x-amzn-mqtt-ca"] * 2
+
+
+def test_a_certificate_for_another_host_is_refused(serve, idle_broker, tls):
+    port = free_port()
+    broker = idle_broker.start(more=f"listener {port} 127.0.0.1\n{tls[0]}")
+    broker.url = f"ssl://localhost:{port}"
+    service = serve(broker=broker, mqtt=tls[1], ready=False)
+    wait_for(lambda: 'its certificate does not name "localhost"' in service.log(), "the refusal")
+    assert not service.ready()
 
 
 def test_https_proxy_does_not_divert_tls(serve, idle_broker, tls, monkeypatch):

@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from broker_rig import CONNACK, CONNECT, DISCONNECT, PUBLISH, SUBACK, Relay, packet
+from broker_rig import CONNACK, CONNECT, DISCONNECT, PINGREQ, PUBLISH, SUBACK, Relay, packet
 from rig import FORECAST, ROOT, reading, wait_for
 
 FIVE = 'version = "5"\n'
@@ -102,17 +102,17 @@ def test_a_refused_subscription_is_explained(serve, broker, relay, version):
     assert not service.ready()
 
 
-def test_the_brokers_keep_alive_and_session_expiry_are_heeded(serve, idle_broker, relay):
-    broker, asked = idle_broker.start(more="max_keepalive 10\n"), []
+def test_the_brokers_keep_alive_and_session_expiry_are_heeded(serve, broker, relay):
+    said = []
 
     def edit(kind, body):
-        if kind == CONNECT:
-            asked.append(int.from_bytes(body[8:10]))
-        if kind == CONNACK:  # with a session of an hour
-            return packet(kind, body[:2] + bytes([body[2] + 5]) + body[3:] + b"\x11" + (3600).to_bytes(4))
+        said.append(kind)
+        if kind == CONNACK:  # with a keep-alive of a second, and a session of an hour
+            return packet(kind, body[:2] + b"\x08\x13\x00\x01\x11" + (3600).to_bytes(4))
 
-    service = serve(NO_OUTPUT, relay(broker, edit), FIVE)
-    assert asked == [30, 10]
+    service = serve(NO_OUTPUT, relay(broker, edit), FIVE + 'keep_alive = "1h"')
+    wait_for(lambda: PINGREQ in said, "a ping")
+    assert said[: said.index(PINGREQ)].count(CONNECT) == 1
     assert service.log().count("keeps messages for only 3600 s") == 1
 
 

@@ -51,7 +51,7 @@ def test_an_idle_service_sleeps(serve, broker):
     time.sleep(2)
     after, seconds = context_switches(service.process.pid), time.monotonic() - start
     assert (after["worker"], after["delivery"]) == (before["worker"], before["delivery"])
-    # gRPC's and Paho's timers wake each of their threads about once a second. Polling would take hundreds.
+    # The timers of gRPC and MQTT wake each of their threads about once a second. Polling would take hundreds.
     assert (sum(after.values()) - sum(before.values())) / seconds < 100
 
 

@@ -1,4 +1,4 @@
-// The Paho connection against Mosquitto, for what the service's own tests cannot ask of it.
+// A connection against Mosquitto, for what the service's own tests cannot ask of it.
 #include <absl/strings/str_cat.h>
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
@@ -45,11 +45,7 @@ int FreePort() {
 
 class ConnectionTest : public testing::Test {
  protected:
-  ConnectionTest() {
-    IgnoreWebProxy();
-    std::signal(SIGPIPE, SIG_IGN);
-    std::filesystem::create_directories(folder_);
-  }
+  ConnectionTest() { std::filesystem::create_directories(folder_); }
 
   ~ConnectionTest() override {
     if (listener_) listener_->Close();
@@ -82,9 +78,9 @@ class ConnectionTest : public testing::Test {
   }
 
   void Listen() {
-    listener_ = Ready(BrokerConnection::Open(Options("listener"), {{"t/#", 1}}, [this](const auto& message) {
+    listener_ = Ready(BrokerConnection::Open(Options("listener"), {{"t/#", 1}}, [this](auto messages) {
       const std::lock_guard lock(mutex_);
-      heard_.emplace_back(message.topic);
+      for (const auto& message : messages) heard_.emplace_back(message.topic);
     }));
   }
 
@@ -162,8 +158,10 @@ TEST_F(ConnectionTest, ThreadsPublishWhileTheBrokerIsKilledAndTheConnectionClose
       for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1))) work();
     });
   };
-  const std::jthread first = repeat([&] { connection->Publish("t/0", "x", {0}, 10 * kMillisecond); });
-  const std::jthread second = repeat([&] { connection->Publish("t/1", "x", {1}, 10 * kMillisecond); });
+  const std::jthread first =
+      repeat([&] { connection->Publish(std::array{Outgoing{"t/0", "x", 0}}, 10 * kMillisecond); });
+  const std::jthread second =
+      repeat([&] { connection->Publish(std::array{Outgoing{"t/1", "x", 1}}, 10 * kMillisecond); });
   const std::jthread third = repeat([&] { acknowledged += connection->PublishAcknowledged(messages).taken; });
   for (int round = 0; round < 3; ++round) {
     if (round > 0) {
@@ -175,9 +173,72 @@ TEST_F(ConnectionTest, ThreadsPublishWhileTheBrokerIsKilledAndTheConnectionClose
         Eventually([&, before = acknowledged.load()] { return connection->ready() && acknowledged > before + 100; }));
   }
   connection->Close();
-  EXPECT_FALSE(connection->Publish("t/0", "x", {0}, 60 * kSecond));
+  EXPECT_EQ(connection->Publish(messages, 60 * kSecond), 0);
   EXPECT_EQ(connection->counts().disconnects, 2);
   EXPECT_EQ(connection->counts().refused, 0);
+}
+
+// The large ones are more than a socket takes at once, and the ids of the small ones go round.
+TEST_F(ConnectionTest, MessagesOfAnySizeArriveWholeAndInOrderThroughANarrowWindow) {
+  StartBroker("max_inflight_messages 3\nmax_queued_messages 100000\n");
+  std::string bytes(size_t{12} << 20, '\0');
+  for (size_t i = 0; i < bytes.size(); i += 251) bytes[i] = static_cast<char>(Mix(i));
+  std::vector<Outgoing> messages;
+  for (const size_t size : {0, 119, 120, 121, 16376, 16377, 70000, 12 << 20, 1, 3 << 20})
+    messages.push_back({"t/a", std::string_view(bytes).substr(0, size), 1});
+  for (size_t i = 0; i < 33000; ++i) messages.push_back({"t/a", std::string_view(bytes).substr(251 * i, 1), 1});
+  std::atomic<size_t> heard = 0, wrong = 0;
+  const auto listener = Ready(BrokerConnection::Open(Options("listener"), {{"t/#", 1}}, [&](auto got) {
+    for (const auto& message : got) wrong += message.payload != messages.at(heard++).payload;
+  }));
+  const auto connection = Ready(BrokerConnection::Open(Options("c", MqttOptions::Version::k5)));
+  listener->GatherFor(kMillisecond);
+  connection->GatherFor(kMillisecond);
+  for (std::span<const Outgoing> rest = messages; !rest.empty();) {
+    const size_t taken = connection->Publish(rest, 60 * kSecond);
+    ASSERT_GT(taken, 0);
+    rest = rest.subspan(taken);
+  }
+  EXPECT_TRUE(Eventually([&] { return heard == messages.size() && connection->counts().published == heard; }));
+  EXPECT_EQ(wrong, 0);
+  EXPECT_EQ(connection->counts().disconnects + listener->counts().disconnects, 0);
+}
+
+TEST_F(ConnectionTest, AMessageIsAcknowledgedOnlyOnceItsHandlerHasReturned) {
+  StartBroker("max_inflight_messages 1\n");
+  Listen();
+  std::atomic<int> heard = 0;
+  std::atomic<bool> released = false;
+  std::vector<size_t> sizes;
+  const auto slow = Ready(BrokerConnection::Open(Options("slow"), {{"t/#", 1}}, [&](auto got) {
+    sizes.push_back(got.size());
+    heard += static_cast<int>(got.size());
+    Eventually([&] { return released.load(); });
+  }));
+  const auto connection = Ready(BrokerConnection::Open(Options("c")));
+  EXPECT_TRUE(Deliver(*connection, std::vector<Outgoing>{{"t/a", ""}, {"t/b", ""}, {"t/z", ""}}));
+  EXPECT_THAT(HeardUpTo("t/z"), ElementsAre("t/a", "t/b", "t/z"));  // so a handler holds up no other connection
+  released = true;
+  EXPECT_TRUE(Eventually([&] { return heard == 3; }));
+  slow->Close();
+  EXPECT_THAT(sizes, ElementsAre(1, 1, 1));
+}
+
+TEST(PacingTest, OnlyCloseMessagesAreLeftToGatherAndNeverAFullWindow) {
+  ReadPacer pacer;
+  Nanos now = kSecond;
+  const auto read = [&](Nanos after, size_t packets, size_t acknowledged) {
+    return pacer.After(now += after, packets, acknowledged, kMillisecond);
+  };
+  EXPECT_EQ(read(0, 1, 0), 0);
+  EXPECT_EQ(read(kMillisecond, 5, 0), kMillisecond);
+  EXPECT_EQ(read(kMillisecond, 0, 0), 0);
+  EXPECT_EQ(read(kSecond, 5, 0), 0);
+  for (const size_t window : {1, 3, 20}) {
+    for (int i = 0; i < 100; ++i) EXPECT_EQ(read(kMillisecond, window, window), 0);
+  }
+  for (int i = 1; i < 30; ++i) EXPECT_EQ(read(kMillisecond, 5, 5), i < 20 ? 0 : kMillisecond);
+  EXPECT_EQ(read(kMillisecond, ReadPacer::kPlenty, 0), 0);
 }
 
 TEST(PacingTest, PausesDoubleWithJitterUntilAConnectionLasts) {

@@ -55,10 +55,12 @@ class SwitchedConnection final : public BrokerConnection {
  public:
   bool ready() const override { return up; }
   Counts counts() const override { return {}; }
-  bool Publish(std::string_view topic, std::string_view payload, Handling handling, Nanos) override {
-    if (!up) return false;
-    published.push_back(std::string(topic) + " " + std::string(payload) + " " + std::to_string(handling.qos));
-    return true;
+  void GatherFor(Nanos) override {}
+  size_t Publish(std::span<const Outgoing> messages, Nanos) override {
+    if (!up) return 0;
+    for (const auto& [topic, payload, qos, retain] : messages)
+      published.push_back(std::string(topic) + " " + std::string(payload) + " " + std::to_string(qos));
+    return messages.size();
   }
   Acknowledged PublishAcknowledged(std::span<const Outgoing>) override { return {}; }
   absl::Status Resubscribe(std::vector<Subscription>) override { return absl::OkStatus(); }

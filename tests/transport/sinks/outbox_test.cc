@@ -16,7 +16,7 @@ namespace {
 using testing::ElementsAre;
 
 // A whole sink. Each result is a record of its model and its device, and `receive` stands for the far end.
-class DeviceSink final : public ResultSink {
+class DeviceSink : public ResultSink {
  public:
   using Receive = std::function<size_t(std::span<const SinkRecord>)>;
 
@@ -133,6 +133,38 @@ TEST(Outbox, ASinkGetsTheResultsOfEveryModelThoughAnotherSinkIsStuck) {
   feed(*models[0], "after");
   for (const auto& model : models) EXPECT_TRUE(model->Stop().ok());
   EXPECT_THAT(received, ElementsAre("first:a", "first:a", "second:b", "second:b"));
+}
+
+TEST(Outbox, WhatIsSentAtOnceKeepsItsPlaceAmongWhatTheThreadSends) {
+  struct PromptSink final : DeviceSink {
+    using DeviceSink::DeviceSink;
+    size_t SendAtOnce(std::span<const SinkRecord> records) override {
+      return ++tries % 3 == 0 ? 0 : Send(records.first(1));
+    }
+    std::atomic<int> tries = 0;
+  };
+  const std::unique_ptr<Model> model = Model::Start(ForecastOptions(), Make(ForecastOptions()), {.max_delay = 0});
+  std::deque<Awaited> commands;
+  std::vector<std::string> sent, received;
+  {
+    auto sink = std::make_unique<PromptSink>(SinkTraits{.capacity = 1000}, [&](std::span<const SinkRecord> records) {
+      received.emplace_back(records.front().payload);
+      return 1;
+    });
+    const std::atomic<int>& tries = sink->tries;
+    Outbox outbox(std::move(sink));
+    ASSERT_TRUE(outbox.Follow(std::vector<ServedModel>{{model.get()}}).ok());
+    for (int round = 0; round < 200; ++round) {
+      const int count = 1 + round % 2;
+      sent.insert(sent.end(), count, std::to_string(round));
+      ASSERT_TRUE(model->Submit(commands.emplace_back(Wave(count, 0, sent.back()))).ok());
+      commands.back().future.wait();
+      while (round % 10 == 0 && outbox.acknowledged() < sent.size()) std::this_thread::yield();
+    }
+    EXPECT_GT(tries, 0);
+  }
+  EXPECT_TRUE(model->Stop().ok());
+  EXPECT_EQ(received, sent);
 }
 
 TEST(Outbox, HoldsNoMoreBytesThanItsModelsBring) {
