@@ -13,6 +13,9 @@ if(TIDEMILL_SERVICE)
   add_executable(formats_bench formats_bench.cc)
   target_link_libraries(formats_bench PRIVATE tidemill_formats benchmark::benchmark_main)
 
+  add_executable(mqtt_echo load/echo.cc)
+  target_link_libraries(mqtt_echo PRIVATE tidemill_broker)
+
   add_executable(forecast_driver forecast_driver.cc)
   target_link_libraries(forecast_driver PRIVATE tidemill_learn tidemill_simulator)
 endif()

@@ -14,6 +14,7 @@ PARTS: dict[str, list[str | Path]] = {
     "epochs": [sys.executable, HERE / "epochs.py"],
     "throughput": [sys.executable, HERE / "service.py", "throughput"],
     "latency": [sys.executable, HERE / "service.py", "latency"],
+    "mqtt": [sys.executable, HERE / "service.py", "mqtt"],
     "scale": [sys.executable, HERE / "service.py", "scale"],
     "fleet": [sys.executable, HERE / "fleet.py"],
     "forecasts": [sys.executable, HERE / "forecasts.py"],
