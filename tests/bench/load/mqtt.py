@@ -13,11 +13,14 @@ from load import cpu_time
 DEVICES, RATE = 1000, 5000
 NO_REHEARSAL = "[models.m.training]\nrehearsal = 1\n"
 THREADS = ("mqtt", "worker", "team", "delivery", "outbox")
+UNITS = {"median": "ms", "p99": "ms", "rate": "samples/s"}
 Figures = dict[str, float]
 
 
-def offer(service: Service, qos: int, seconds: float, *flags: str) -> Any:
-    load = ("--via", "mqtt", "--qos", qos, "--devices", DEVICES, "--rate", RATE, "--seconds", seconds)
+def offer(service: Service, qos: int, seconds: float, *flags: str, rate: int = RATE) -> Any:
+    """With a `rate` of 0, as fast as they are answered."""
+    load = ["--via", "mqtt", "--qos", qos, "--devices", DEVICES, "--seconds", seconds]
+    load += ["--rate", rate] if rate else []
     fleet = service.ask("simulate", *load, "--warm-up", 0.5, *flags)
     if fleet["accepted"] != fleet["sent"]:
         raise RuntimeError(f"{fleet['accepted']} of {fleet['sent']} samples were accepted")
@@ -38,7 +41,7 @@ def echoed(service: Service, qos: int, seconds: float) -> Figures:
         return latencies(offer(service, qos, seconds, *topics))
 
 
-def served(service: Service, qos: int, seconds: float) -> Figures:
+def served(service: Service, qos: int, seconds: float, rate: int = RATE) -> Figures:
     """Latencies in ms and CPU times in µs a sample, once every device has a window and no rehearsal is owed."""
     while service.model()["samples"] < 64 * DEVICES:
         service.ask("simulate", "--devices", DEVICES, "--seconds", 0.5)
@@ -47,11 +50,12 @@ def served(service: Service, qos: int, seconds: float) -> Figures:
         time.sleep(0.2)
     ours, broker = cpu_time.by_thread(service.pid), cpu_time.by_thread(service.broker.pid)
     simulator = cpu_time.of_children()
-    fleet = offer(service, qos, seconds)
+    fleet = offer(service, qos, seconds, rate=rate)
     ours, broker = cpu_time.by_thread(service.pid) - ours, cpu_time.by_thread(service.broker.pid) - broker
     spent = {"service": ours.total(), "broker": broker.total(), "simulator": cpu_time.of_children() - simulator}
     spent |= {name: ours[name] for name in THREADS}
-    return latencies(fleet) | {name: nanos / 1000 / fleet["sent"] for name, nanos in spent.items()}
+    each = {name: nanos / 1000 / fleet["sent"] for name, nanos in spent.items()}
+    return latencies(fleet) | each | {"rate": fleet["samples_per_second"]}
 
 
 def shares(qos: int, seconds: float, rounds: int) -> list[Row]:
@@ -63,10 +67,11 @@ def shares(qos: int, seconds: float, rounds: int) -> list[Row]:
             runs["default"].append(served(service, qos, seconds))
         with serving(mqtt=True, keys=NO_REHEARSAL) as service:
             runs["own"].append(served(service, qos, seconds))
+            runs["full"].append(served(service, qos, seconds / 2, rate=0))
 
     def row(work: str, run: str, figure: str, at_most: float | None = None) -> Row:
         value = statistics.median(each[figure] for each in runs[run])
-        return Row(f"QoS {qos}: {work}", value, "ms" if figure in ("median", "p99") else "µs", at_most=at_most)
+        return Row(f"QoS {qos}: {work}", value, UNITS.get(figure, "µs"), at_most=at_most)
 
     return [
         row(f"{RATE:,} samples/s, median", "default", "median"),
@@ -78,4 +83,6 @@ def shares(qos: int, seconds: float, rounds: int) -> list[Row]:
         *(row(f"  in its thread `{name}`", "own", name) for name in THREADS),
         row("of the broker", "default", "broker"),
         row("of the simulator", "default", "simulator"),
+        row("as fast as they are answered, without rehearsal", "full", "rate"),
+        row("the service's CPU for a sample then", "full", "service", at_most=25),
     ]
