@@ -52,9 +52,9 @@ TEST_F(MixerOnACard, ASmallCallStaysOnTheCpuAndALargeOneIsOneTrip) {
 TEST_F(MixerOnACard, SeveralRunAtOnceBesideAPlan) {
   BackendPair pair(Open(), options, 8, random);
   const MixerWork::Results alone = large.On(*pair.tested().MakeMixer());
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < 3; ++i) {
-    threads.emplace_back([&, mixer = pair.tested().MakeMixer()] { EXPECT_TRUE(large.On(*mixer) == alone); });
+  std::vector<std::jthread> threads(3);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&, mixer = pair.tested().MakeMixer()] { EXPECT_TRUE(large.On(*mixer) == alone); });
   }
   for (int i = 0; i < 3; ++i) pair.Step(RandomPlan(options, random, 8, 4, 2));
   threads.clear();

@@ -30,7 +30,8 @@ absl::StatusOr<LtDescriptors> DescribeProduct(const Product& product, Precision 
                                                                       : CUBLAS_COMPUTE_32F_FAST_16BF;
   TIDEMILL_CUDA_CALL(cublasLtMatmulDescCreate(described.operation.out(), compute, CUDA_R_32F));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) -> absl::Status {
-    TIDEMILL_CUDA_CALL(cublasLtMatmulDescSetAttribute(described.operation.get(), attribute, &value, sizeof(value)));
+    const auto* const bytes = static_cast<const void*>(&value);
+    TIDEMILL_CUDA_CALL(cublasLtMatmulDescSetAttribute(described.operation.get(), attribute, bytes, sizeof(value)));
     return absl::OkStatus();
   };
   TIDEMILL_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, product.right.transposed ? CUBLAS_OP_N : CUBLAS_OP_T));
