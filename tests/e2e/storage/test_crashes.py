@@ -157,16 +157,17 @@ def test_a_damaged_checkpoint_falls_back_with_the_journal(serve, tmp_path, how, 
 
 @pytest.mark.parametrize("how", ["flip", "cut"])
 def test_a_damaged_journal_gives_the_rest_and_says_what_it_lost(serve, tmp_path, how):
-    service = serve()
+    service, began = serve(), time.monotonic()
     for first in range(0, 3000, 10):
         send(service, first, first + 10)
     service.run("resume")  # by which the last samples are known to have been answered
     service.kill()
+    ticks = 1 + int(time.monotonic() - began)  # at most, of the records that look for silent devices
     harm(*model_folder(tmp_path).glob("journal-*/*.log"), how, random.Random(5))
     service = serve()
     lost = service.metric("journal_lost_total") - (how == "cut")
     assert 0 < lost < 250 and "has lost" in service.log()
-    assert service.count() in (3000 - 10 * lost, 2990 - 10 * lost)
+    assert 2990 - 10 * lost <= service.count() <= 3000 - 10 * (lost - ticks)
     send(service, 3000, 3010)
     count = service.count()
     service.kill()
