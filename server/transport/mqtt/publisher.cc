@@ -160,9 +160,10 @@ void Publisher::OnPuback(const mqtt::Packet& puback) {
   Fate* const fate = std::exchange(flight.fate, nullptr);
   if (fate != nullptr) *fate = taken ? Fate::kDone : IsFinal(puback.code) ? Fate::kImpossible : Fate::kRefusedForNow;
   flight.id = 0;
+  --in_flight_;
   progressed_ = true;
   // A publisher that waits for room is woken for many messages at once, not for each.
-  if (--in_flight_ == 0 || in_flight_ == window() / 2 || fate != nullptr) changed_.notify_all();
+  if (in_flight_ == 0 || in_flight_ == window() / 2 || fate != nullptr) changed_.notify_all();
 }
 
 void Publisher::OnFlushed() {
