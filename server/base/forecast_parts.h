@@ -31,4 +31,8 @@ constexpr size_t StoredParts(uint32_t version) {
   return count;
 }
 
+// The parts that forecast from recent samples, which are all but the seasons. They correct a base forecast: the
+// seasons' where a device has them, and otherwise the last value.
+inline constexpr size_t kRecentParts = kParts - 1;
+
 }  // namespace tidemill

@@ -35,25 +35,13 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenGpu(int device, const BackendOption
   return WithFailover(std::move(gpu), options);
 }
 
-}  // namespace
-
-absl::Status CheckBackendChoice(const std::string& choice) {
-  if (choice == "cpu" || choice == "reference" || DeviceOf(choice)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no back end \"", choice, "\"; use auto, cpu, cuda, cuda:N or reference"));
-}
-
-absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options) {
-  return OpenBackend(choice, options, [&](int device) { return MakeCudaBackend(options, {.device = device}); });
-}
-
-absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options,
-                                          const MakeGpu& make_gpu) {
+absl::StatusOr<OpenedBackend> Open(const std::string& choice, const BackendOptions& options,
+                                   const BackendOptions& for_gpu, const MakeGpu& make_gpu) {
   TIDEMILL_RETURN_IF_ERROR(CheckBackendChoice(choice));
   TIDEMILL_RETURN_IF_ERROR(Check(options));
   OpenedBackend opened;
   if (const std::optional<int> device = DeviceOf(choice)) {
-    absl::StatusOr<std::unique_ptr<Backend>> gpu = OpenGpu(*device, options, make_gpu);
+    absl::StatusOr<std::unique_ptr<Backend>> gpu = OpenGpu(*device, for_gpu, make_gpu);
     if (gpu.ok()) return OpenedBackend{.backend = *std::move(gpu)};
     if (choice != "auto") {
       return absl::FailedPreconditionError(absl::StrCat("the back end \"", choice, "\" cannot start: ",
@@ -64,6 +52,28 @@ absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const Backe
   TIDEMILL_ASSIGN_OR_RETURN(opened.backend,
                             choice == "reference" ? MakeReferenceBackend(options) : MakeCpuBackend(options));
   return opened;
+}
+
+}  // namespace
+
+absl::Status CheckBackendChoice(const std::string& choice) {
+  if (choice == "cpu" || choice == "reference" || DeviceOf(choice)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no back end \"", choice, "\"; use auto, cpu, cuda, cuda:N or reference"));
+}
+
+absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options) {
+  return OpenBackend(choice, options, options);
+}
+
+absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options,
+                                          const BackendOptions& for_gpu) {
+  return Open(choice, options, for_gpu, [&](int device) { return MakeCudaBackend(for_gpu, {.device = device}); });
+}
+
+absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options,
+                                          const MakeGpu& make_gpu) {
+  return Open(choice, options, options, make_gpu);
 }
 
 }  // namespace tidemill

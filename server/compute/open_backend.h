@@ -22,6 +22,9 @@ absl::Status CheckBackendChoice(const std::string& choice);
 // not, or there is none, "cuda" fails with the cause and "auto" gives the CPU. One that fails later hands over to the
 // CPU (see WithFailover).
 absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options);
+// The same, with larger plans if it is a GPU.
+absl::StatusOr<OpenedBackend> OpenBackend(const std::string& choice, const BackendOptions& options,
+                                          const BackendOptions& for_gpu);
 
 // The same, with the GPU's back end made by `make_gpu` instead of the CUDA module.
 using MakeGpu = std::function<absl::StatusOr<std::unique_ptr<Backend>>(int device)>;

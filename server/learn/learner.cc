@@ -10,9 +10,9 @@
 #include "base/log.h"
 #include "base/range.h"
 #include "base/status.h"
-#include "compute/cpu/cpu_mixer.h"
 #include "compute/open_backend.h"
-#include "learn/devices/gone.h"
+#include "learn/devices/prefetch.h"
+#include "learn/devices/reception.h"
 #include "learn/fleet/surveyor.h"
 #include "learn/incidents/fleet_watch.h"
 #include "learn/memory/device_room.h"
@@ -34,45 +34,37 @@ LearnerOptions Stepwise(LearnerOptions options) {
   return options;
 }
 
-std::unique_ptr<Mixer> MixerOf(const Backend& backend) {
-  std::unique_ptr<Mixer> own = backend.MakeMixer();
-  return own != nullptr ? std::move(own) : MakeCpuMixer();
-}
+constexpr Nanos kTimeToPrepare = 100;  // a sample, about, which decides only how many threads share that
 
 // Follows the stream itself, and hands each other role to the class that plays it. Its members refer to each other, so
 // it cannot move.
 class OnlineLearner final : public Learner {
  public:
   OnlineLearner(LearnerOptions options, std::unique_ptr<Backend> backend)
-      : options_(std::move(options)),
-        mixer_(MixerOf(*backend)),
-        runner_(options_, std::move(backend), task_, watch_, pool_) {
+      : options_(std::move(options)), backend_(std::move(backend)) {
     pool_.SetTruthSize(task_.truth_size());
     task_.SetSpareBytes(room_.limits().spare_bytes);
   }
 
   absl::Status Feed(const Sample& sample, Result& result) override {
-    ++fed_;
-    DeviceState* const device = Admit(sample, result);
-    ++counts_.samples[static_cast<size_t>(result.outcome)];
-    if (device != nullptr) TIDEMILL_RETURN_IF_ERROR(watch_.Hear(sample, *device->watch));
-    if (result.outcome != Outcome::kAccepted) {
-      if (result.outcome == Outcome::kLate && device->row) rows_.HoldLate(sample, *device, result);
-      runner_.AddRepeat(device, result);
-    } else if (!resampler_.in_use()) {
-      counts_.missing_values +=
-          stager_->Stage({.sample = sample, .device = *device, .result = result, .learn = training_, .counted = true});
-    } else {
-      TIDEMILL_RETURN_IF_ERROR(rows_.Join(sample, *device, result));
-      runner_.AddRepeat(device, result);
-    }
-    if (options_.top_k > 0 && device != nullptr)
-      TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(0), result));
-    return GoOn();
+    Reception::Arrived arrived;
+    reception_.Prepare({&sample, 1}, fed_ + 1, {&result, 1}, {&arrived, 1});
+    return Take(sample, arrived, result);
   }
 
   absl::Status FeedAll(std::span<const Sample> samples, std::span<Result> results) override {
-    for (size_t i = 0; i < samples.size(); ++i) TIDEMILL_RETURN_IF_ERROR(Feed(samples[i], results[i]));
+    for (size_t size = 0; !samples.empty(); samples = samples.subspan(size), results = results.subspan(size)) {
+      size = std::min(samples.size(), runner_.most_entries());
+      arrived_.resize(size);
+      shards_.Split(size, kTimeToPrepare, [&](size_t /*shard*/, size_t begin, size_t end) {
+        reception_.Prepare(samples.subspan(begin, end - begin), fed_ + 1 + begin, results.subspan(begin),
+                           std::span(arrived_).subspan(begin));
+      });
+      for (size_t i = 0; i < size; ++i) {
+        PrefetchAfter(i);
+        TIDEMILL_RETURN_IF_ERROR(Take(samples[i], arrived_[i], results[i]));
+      }
+    }
     return absl::OkStatus();
   }
 
@@ -99,7 +91,8 @@ class OnlineLearner final : public Learner {
     TIDEMILL_RETURN_IF_ERROR(Drain());
     std::string problem = rules_.ProblemWith(known);
     const size_t before = devices_.size();
-    DeviceState* const device = problem.empty() && !known.device.empty() ? FindOrAdd(known.device, problem) : nullptr;
+    DeviceState* const device =
+        problem.empty() && !known.device.empty() ? reception_.FindOrAdd(known.device, problem) : nullptr;
     // Values known ahead may come first, but do not keep a device alive that sends nothing.
     if (devices_.size() > before) devices_.NoteSample(*device);
     if (problem.empty()) problem = task_.SetKnownAhead(known, device);
@@ -158,7 +151,7 @@ class OnlineLearner final : public Learner {
     Result result = device->latest;
     task_.Recall(*device, result);
     task_.Revise(*device, result);
-    runner_.AllowForMissed(*device, result, watch_.Overdue(*device->watch));
+    runner_.answerer().AllowForMissed(*device, result, watch_.Overdue(*device->watch));
     TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(top_k), result));
     return result;
   }
@@ -248,6 +241,7 @@ class OnlineLearner final : public Learner {
   }
   absl::Status Restore(const Compatibility& stored, const NextPiece& next) override {
     TIDEMILL_RETURN_IF_ERROR(snapshot_.Restore(stored, next));
+    if (stored.version < 3) task_.Merge(0, /*ends_round=*/true);  // it had no rounds
     room_.Recount(devices_);
     return absl::OkStatus();
   }
@@ -284,7 +278,7 @@ class OnlineLearner final : public Learner {
  private:
   DeviceState NewDevice() const {
     return {.row = resampler_.in_use() ? std::make_unique<OpenRow>(resampler_.NewRow()) : nullptr,
-            .inputs = std::vector<InputState>(stepwise_.schema.inputs.size()),
+            .inputs = InputStates(stepwise_.schema.inputs.size()),
             .task = task_.NewDevice(),
             .watch = watch_.NewDevice()};
   }
@@ -308,7 +302,7 @@ class OnlineLearner final : public Learner {
     if (archive.version() >= 3) watch_.Transfer(archive);
     encoder_.Transfer(archive, names.inputs);
     task_.Transfer(archive, names, devices_);
-    return runner_.Transfer(archive, names, options_);
+    return runner_.Transfer(archive, names, options_, fed_);
   }
 
   DeviceState* FindToChange(const std::string& name) {
@@ -317,44 +311,48 @@ class OnlineLearner final : public Learner {
     return device;
   }
 
-  // Null, with the `reason`, if there is no room for it.
-  DeviceState* FindOrAdd(const std::string& name, std::string& reason) {
-    if (DeviceState* const device = FindToChange(name)) return device;
-    reason = room_.Take(name, devices_.size());
-    return reason.empty() ? &devices_.Add(name) : nullptr;
-  }
-
   absl::Status Unknown(const std::string& name) const {
     return absl::NotFoundError(
         absl::StrCat("model ", options_.schema.model, " has had no sample from device ", Quoted(name)));
   }
 
-  // Starts the result and sets its outcome. Returns the device, or null if the sample is rejected.
-  DeviceState* Admit(const Sample& sample, Result& result) {
-    result.Clear();
-    if (sample.device.size() <= kMaxNameBytes) result.device = sample.device;
-    if (sample.id.size() <= kMaxNameBytes) result.id = sample.id;
-    if (result.id.empty()) absl::StrAppend(&result.id, "#", fed_);
-    result.time = sample.when();
-    result.outcome = Outcome::kRejected;
-    if (std::string problem = rules_.ProblemWith(sample); !problem.empty()) {
-      result.reason = std::move(problem);
-      return nullptr;
+  // Of what Take will need for the samples after that one of `arrived_`.
+  void PrefetchAfter(size_t at) const {
+    constexpr size_t kStride = 4;
+    for (int stage = 0; stage < kPrefetchStages; ++stage) {
+      const size_t ahead = at + kStride * (kPrefetchStages - stage);
+      if (ahead >= arrived_.size() || arrived_[ahead].device == nullptr) continue;
+      const DeviceState& device = *arrived_[ahead].device;
+      if (stage == 0) {
+        PrefetchBytes(&device, sizeof device - sizeof device.latest);
+        gate_.Prefetch(arrived_[ahead].prints);
+        continue;
+      }
+      if (stage == 1) devices_.PrefetchToNote(device);
+      if (stage == 1 && device.window != nullptr) PrefetchOne(device.window);
+      task_.Prefetch(device, stage - 1);
+      watch_.PrefetchToHear(*device.watch, stage - 1);
     }
-    // The last wills of all that share a broker must not become devices.
-    if (sample.time == kNoTime && sample.arrival != kNoTime && !options_.schema.sequence && SaysGone(sample) &&
-        devices_.Find(sample.device) == nullptr) {
-      result.reason = "it says that the device is gone, and the model has had no sample from it";
-      return nullptr;
+  }
+
+  absl::Status Take(const Sample& sample, const Reception::Arrived& arrived, Result& result) {
+    ++fed_;
+    DeviceState* const device = reception_.Admit(sample, arrived, result);
+    ++counts_.samples[static_cast<size_t>(result.outcome)];
+    if (device != nullptr) TIDEMILL_RETURN_IF_ERROR(watch_.Hear(sample, *device->watch));
+    if (result.outcome != Outcome::kAccepted) {
+      if (result.outcome == Outcome::kLate && device->row) rows_.HoldLate(sample, *device, result);
+      runner_.AddRepeat(device, result);
+    } else if (!resampler_.in_use()) {
+      counts_.missing_values +=
+          stager_->Stage({.sample = sample, .device = *device, .result = result, .learn = training_, .counted = true});
+    } else {
+      TIDEMILL_RETURN_IF_ERROR(rows_.Join(sample, *device, result));
+      runner_.AddRepeat(device, result);
     }
-    DeviceState* const device = FindOrAdd(sample.device, result.reason);
-    if (device == nullptr) return nullptr;
-    devices_.NoteSample(*device);
-    rules_.CopyInputs(sample, result);
-    result.outcome =
-        gate_.Judge(sample, result.inputs, device->row ? resampler_.RowOf(sample, *device->row) : sample.time, *device);
-    if (result.outcome == Outcome::kAccepted) device->last_seen = result.time;
-    return device;
+    if (options_.top_k > 0 && device != nullptr)
+      TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(0), result));
+    return GoOn();
   }
 
   absl::Status Train() {
@@ -375,7 +373,7 @@ class OnlineLearner final : public Learner {
 
   // Begins a result that no caller owns. It holds for as long as a step can take: two plans.
   Result& OwnResult(const Sample& sample, const std::string& device) {
-    own_results_.resize(2 * StepRunner::kMostEntries + 1);
+    own_results_.resize(2 * StepRunner::kMostUncounted + 1);
     Result& result = own_results_[own_results_used_++ % own_results_.size()];
     rules_.Begin(sample, device, result);
     return result;
@@ -404,7 +402,8 @@ class OnlineLearner final : public Learner {
   const LearnerOptions options_;
   // The same, without inputs that come as whole sequences: nothing is kept of those for each device.
   const LearnerOptions stepwise_ = Stepwise(options_);
-  std::unique_ptr<Mixer> mixer_;
+  std::unique_ptr<Backend> backend_;
+  Shards shards_{BackendOptionsFor(options_), *backend_};
   SampleGate gate_{stepwise_};
   Resampler resampler_{stepwise_};
   InputEncoder encoder_{stepwise_};
@@ -412,14 +411,16 @@ class OnlineLearner final : public Learner {
   SampleRules rules_{options_, sequences_};
   WindowPool pool_{BackendOptionsFor(options_), encoder_.kept_size()};
   TrainingSchedule schedule_{pool_, options_};
-  ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_, *mixer_);
+  ChosenTask chosen_ = ChooseTask(stepwise_, encoder_, sequences_, schedule_, shards_);
   Task& task_ = *chosen_.task;
-  FleetWatch watching_{stepwise_, devices_, runner_};
+  FleetWatch watching_{stepwise_, shards_.size(), devices_, runner_};
   IncidentWatch& watch_ = watching_.watch();
-  StepRunner runner_;
+  StepRunner runner_{options_, *backend_, shards_, task_, watch_, pool_, devices_};
   std::unique_ptr<Stager> stager_ = chosen_.make_stager(runner_);
   DeviceTable devices_{[this] { return NewDevice(); }};
   DeviceRoom room_{options_};
+  Reception reception_{options_.schema, rules_, resampler_, gate_, devices_, room_};
+  std::vector<Reception::Arrived> arrived_;
 
   uint64_t fed_ = 0;
   bool training_ = true;
@@ -451,10 +452,14 @@ class OnlineLearner final : public Learner {
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const LearnerOptions& options) {
   TIDEMILL_RETURN_IF_ERROR(Check(options));
-  TIDEMILL_ASSIGN_OR_RETURN(OpenedBackend opened, OpenBackend(options.backend, BackendOptionsFor(options)));
+  LearnerOptions placed = options;
+  placed.on_gpu = true;
+  TIDEMILL_ASSIGN_OR_RETURN(OpenedBackend opened,
+                            OpenBackend(options.backend, BackendOptionsFor(options), BackendOptionsFor(placed)));
+  placed.on_gpu = opened.backend->asynchronous();
   Log(Severity::kInfo, absl::StrCat("model ", options.schema.model, " runs on ", opened.backend->name(), " (",
                                     opened.backend->description(), ")", opened.note.empty() ? "" : "; ", opened.note));
-  return Create(options, std::move(opened.backend));
+  return Create(placed, std::move(opened.backend));
 }
 
 std::unique_ptr<Learner> Learner::Create(const LearnerOptions& options, std::unique_ptr<Backend> backend) {

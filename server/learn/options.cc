@@ -3,9 +3,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/key_error.h"
 #include "base/status.h"
+#include "compute/cpu/available_cores.h"
 #include "learn/features/input_encoder.h"
 #include "learn/keys/learner_keys.h"
 
@@ -13,6 +15,7 @@ namespace tidemill {
 namespace {
 
 constexpr int kMostBatchWindows = 65536;
+constexpr size_t kUsualEntries = 256, kMostGrowth = 16, kMostGrownFloats = size_t{1} << 24;
 // Of the samples that wait for labels, of those kept for rehearsal, and of those in the queue.
 constexpr size_t kHeldBytes = size_t{1} << 30;
 
@@ -90,7 +93,26 @@ void ReadSequences(const LearnerOptions& options, BackendOptions& backend) {
   }
 }
 
+// How many times its usual size a plan may be. Each thread gets about half of a usual one.
+size_t Growth(const LearnerOptions& options) {
+  if (options.schema.kind().sequence_network()) return 1;
+  const size_t threads = options.threads > 0 ? options.threads : cpu::AvailableCores();
+  const size_t steps = std::max<size_t>(kUsualEntries, options.training.windows_per_step * options.training.window);
+  const size_t step = InputEncoder::Features(options) + 4 * options.schema.outputs() +
+                      size_t{8} * options.network.hidden * options.network.layers;
+  const size_t wanted = options.on_gpu ? kMostGrowth : std::min(threads / 2, kMostGrowth);
+  return std::bit_floor(std::max<size_t>(std::min(wanted, kMostGrownFloats / (steps * step)), 1));
+}
+
 }  // namespace
+
+size_t MostEntries(const LearnerOptions& options) { return kUsualEntries * Growth(options); }
+
+size_t MostWindows(const LearnerOptions& options) {
+  const TrainingOptions& training = options.training;
+  if (training.max_windows_per_step > 0) return std::max(training.max_windows_per_step, training.windows_per_step);
+  return training.windows_per_step * Growth(options);
+}
 
 int SamplesThatFit(const Schema& schema, int usual) {
   if (!schema.kind().variable_length()) return usual;
@@ -136,7 +158,8 @@ BackendOptions BackendOptionsFor(const LearnerOptions& options) {
                                      .loss = options.training.loss.value_or(usual)},
                          .optimizer = options.training.optimizer,
                          .window = options.training.window,
-                         .max_windows = options.training.windows_per_step,
+                         .max_rows = static_cast<int>(MostEntries(options)),
+                         .max_windows = static_cast<int>(MostWindows(options)),
                          .threads = options.threads,
                          .seed = options.training.seed,
                          .precision = options.precision,

@@ -51,7 +51,7 @@ struct NetworkOptions {
 struct TrainingOptions {
   int window = 32;  // with whole sequences it is no key, and each window is one of them: 1
   int windows_per_step = 8;
-  int max_windows_per_step = 0;  // to which the steps of a large fleet grow; 0 chooses
+  int max_windows_per_step = 0;  // to which steps grow while rehearsal is shed; 0 chooses
   int rehearsal = 32;            // time steps trained per sample received
   int rehearsal_buffer = 2048;   // in windows
   bool shed = true;              // whether a service under load may put rehearsal off
@@ -123,6 +123,7 @@ struct LearnerOptions {
 
   MemoryShare memory;              // no key: a service plans it from `max_memory`
   bool beside_transports = false;  // no key: as in BackendOptions
+  bool on_gpu = false;             // no key: whether the back end that was opened is one
 };
 
 // How many of the largest samples that `schema` allows may be held in one place, if that is fewer than `usual`.
@@ -166,6 +167,10 @@ inline bool HoldsValues(const LearnerOptions& options) {
 inline bool BlendsWords(const LearnerOptions& options) {
   return options.blend && options.schema.kind().answer == AnswerForm::kClass && options.schema.has_tokens();
 }
+
+// The samples of one plan and the windows of one update, at most. They grow with what the machine can do at once.
+size_t MostEntries(const LearnerOptions& options);
+size_t MostWindows(const LearnerOptions& options);
 
 // What the back end of such a model is made from. `options` must have passed Check.
 BackendOptions BackendOptionsFor(const LearnerOptions& options);

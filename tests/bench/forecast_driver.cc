@@ -99,10 +99,7 @@ absl::StatusOr<double> Feed(MadeUpFleet& fleet, Learner& learner, size_t count) 
     const size_t size = std::min(kBatch, count - fed);
     for (size_t i = 0; i < size; ++i) fleet.Next(samples[i]);
     const std::clock_t began = std::clock();
-    for (size_t i = 0; i < size; ++i) {
-      results[i].Clear();
-      TIDEMILL_RETURN_IF_ERROR(learner.Feed(samples[i], results[i]));
-    }
+    TIDEMILL_RETURN_IF_ERROR(learner.FeedAll(std::span(samples).first(size), results));
     TIDEMILL_RETURN_IF_ERROR(learner.Drain());
     spent += std::clock() - began;
     for (size_t i = 0; i < size; ++i) {

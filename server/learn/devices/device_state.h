@@ -28,15 +28,17 @@ struct DeviceState {
   uint32_t place = 0;   // in its table
   uint32_t epoch = 0;   // as Window::epoch
   int32_t slot = kZeroState;
-  int32_t last_row = kNoRow;  // in the plan numbered `last_plan`
-  uint64_t last_plan = 0;
+  // In the batch numbered `last_batch`: its newest row, and its place among the devices.
+  int32_t last_row = kNoRow;
+  uint32_t place_in_batch = 0;
+  uint64_t last_batch = UINT64_MAX;
   Window* window = nullptr;  // that its next sample goes into
   int window_room = 0;
   DeviceClock clock;
   Nanos last_seen = kNoTime;     // the time of its last accepted sample
   uint8_t ids_reused = 0;        // in a row, by samples that were otherwise new
   std::unique_ptr<OpenRow> row;  // with `resample`
-  std::vector<InputState> inputs;
+  InputStates inputs;
   std::vector<int32_t> context;  // next_token: its latest tokens, oldest first
   std::unique_ptr<TaskState> task;
   std::unique_ptr<WatchState> watch;

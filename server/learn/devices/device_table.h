@@ -32,10 +32,12 @@ class DeviceTable {
   // One that has had no sample, and is in no table.
   DeviceState Blank() const { return make_(); }
   DeviceState* Find(const std::string& name) const;
+  void PrefetchToFind(const std::string& name) const { by_name_.prefetch(name); }
   DeviceState& Add(const std::string& name);
   void Remove(DeviceState& device);
 
   void NoteSample(const DeviceState& device) { times_[device.place].last_seen = clock_; }
+  void PrefetchToNote(const DeviceState& device) const { __builtin_prefetch(&times_[device.place], 1); }
   // Begins a search for the devices that have been idle for `expiry`, and moves the clock.
   void Advance(Nanos elapsed, Nanos expiry);
   // The next of them, or null.

@@ -24,6 +24,11 @@ class RecentSet {
 
   bool Contains(uint64_t fingerprint) const { return newer_.contains(fingerprint) || older_.contains(fingerprint); }
 
+  void Prefetch(uint64_t fingerprint) const {
+    newer_.prefetch(fingerprint);
+    older_.prefetch(fingerprint);
+  }
+
   void Add(uint64_t fingerprint) {
     if (newer_.size() >= capacity_) {
       std::swap(newer_, older_);

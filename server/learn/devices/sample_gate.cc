@@ -68,10 +68,10 @@ bool SampleGate::IsLate(const Sample& sample, Nanos step_time, DeviceState& devi
   return !device.clock.Admit(step_time, sample.arrival, clock_);
 }
 
-Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, Nanos step_time, DeviceState& device) {
+SampleGate::Fingerprints SampleGate::FingerprintsOf(const Sample& sample, std::span<const double> values,
+                                                    const DeviceState& device) const {
   const bool has_id = !sample.id.empty(), has_time = sample.time != kNoTime;
-  const auto late = [&] { return IsLate(sample, step_time, device); };
-  if (!has_id && (!has_time || events_)) return late() ? Outcome::kLate : Outcome::kAccepted;
+  if (!has_id && (!has_time || events_)) return {};
   const uint64_t by_id = has_id ? StableHash(sample.id, device.key) : 0;
   uint64_t by_content =
       Mix(has_time ? Mix(~device.key) + static_cast<uint64_t>(sample.time) + (events_ ? by_id : 0) : by_id);
@@ -87,9 +87,16 @@ Outcome SampleGate::Judge(const Sample& sample, std::span<const double> values, 
   if (values.size() != sample.values.size()) by_content += HashOfSteps(sample.values, seed);
   if (!sample.tokens.empty()) by_content += HashOf(sample.tokens, seed);
   if (!sample.text.empty()) by_content += StableHash(sample.text, seed);
+  return {true, by_id, by_content};
+}
+
+Outcome SampleGate::Judge(const Sample& sample, const Fingerprints& prints, Nanos step_time, DeviceState& device) {
+  const auto [any, by_id, by_content] = prints;
+  const auto late = [&] { return IsLate(sample, step_time, device); };
+  if (!any) return late() ? Outcome::kLate : Outcome::kAccepted;
   if (recent_.Contains(by_content)) return Outcome::kDuplicate;
 
-  const bool trusts_id = has_id && device.ids_reused < kReusedRun;
+  const bool trusts_id = !sample.id.empty() && device.ids_reused < kReusedRun;
   if (trusts_id && recent_.Contains(by_id)) {
     ++device.ids_reused;
     return Outcome::kDuplicate;

@@ -27,9 +27,19 @@ class SampleGate {
 
   explicit SampleGate(const LearnerOptions& options);
 
-  // Accepted, duplicate or late. `values` are a step's, after UsableOrMissing; a sequence has none. `step_time` is what
-  // its lateness goes by: its own time, or the start of its row.
-  Outcome Judge(const Sample& sample, std::span<const double> values, Nanos step_time, DeviceState& device);
+  struct Fingerprints {
+    bool any = false;  // if not, nothing could tell a duplicate of the sample
+    uint64_t by_id = 0, by_content = 0;
+  };
+
+  // `values` are a step's, after UsableOrMissing; a sequence has none. Any thread may call it.
+  Fingerprints FingerprintsOf(const Sample& sample, std::span<const double> values, const DeviceState& device) const;
+  void Prefetch(const Fingerprints& prints) const {
+    if (prints.any) recent_.Prefetch(prints.by_content);
+    if (prints.by_id != 0) recent_.Prefetch(prints.by_id);
+  }
+  // Accepted, duplicate or late. `step_time` is what its lateness goes by: its own time, or the start of its row.
+  Outcome Judge(const Sample& sample, const Fingerprints& prints, Nanos step_time, DeviceState& device);
 
   void Merge(const SampleGate& other) { recent_.Merge(other.recent_); }
   void Transfer(Archive& archive) { archive(recent_); }

@@ -3,29 +3,28 @@
 #include <algorithm>
 #include <cstring>
 #include <numbers>
+#include <utility>
 
 #include "learn/features/fixed_point.h"
 
 namespace tidemill {
 namespace {
 
-constexpr int kCalendarFeatures = 6;
 constexpr double kLargestChange = 30;  // in steps
 constexpr double kLargestUnscaled = 1e4;
 
 // A jump is doubted if it leaves the usual range, and dwarfs the changes seen lately.
 constexpr double kDoubtedSpreads = 4;
 constexpr double kDoubtedChanges = 2;
-constexpr float kChangeFading = 1 - 1.0F / 2000;
 
 double InUnits(double value, double unit) { return unit > 0 ? value / unit : 0; }
 
 // Leaves ordinary values alone and draws far ones in to kLargestFixed, keeping their order.
 float Compress(double scaled) {
-  constexpr double kLinear = kLargestFixed / 2;
   const double size = std::abs(scaled);
-  if (size <= kLinear) return static_cast<float>(scaled);
-  return static_cast<float>(std::copysign(kLinear + std::min(std::log1p(size - kLinear), kLinear), scaled));
+  if (size <= kLinearScaled) return static_cast<float>(scaled);
+  return static_cast<float>(
+      std::copysign(kLinearScaled + std::min(std::log1p(size - kLinearScaled), kLinearScaled), scaled));
 }
 
 template <Nanos kPeriod>
@@ -60,39 +59,23 @@ double Turn(double value, double turn, InputState& state) {
 
 }  // namespace
 
-void InputState::Transfer(Archive& archive) {
-  archive(last, doubted, own, largest_change);
-  if (archive.version() < 2) {
-    bool came_back = false;
-    archive(came_back);
-    if (came_back) jumps.Add(JumpRecord::kLarge, false);
-    if (last < 0) sign = Sign::kSigned;
-    return;
-  }
-  archive(jumps);
-  TransferSign(archive, sign);
-}
-
-void TransferSign(Archive& archive, Sign& sign) {
-  auto number = static_cast<uint8_t>(sign);
-  archive.Within(number, 0, static_cast<int>(Sign::kSigned));
-  sign = static_cast<Sign>(number);
-}
-
 int InputEncoder::Features(const LearnerOptions& options) {
   return kFeaturesPerInput * static_cast<int>(options.schema.inputs.size()) + 1 +
          (UsesCalendar(options) ? kCalendarFeatures : 0);
 }
 
-InputEncoder::InputEncoder(const LearnerOptions& options)
-    : scaling_(ScalingOf(options)),
+InputEncoder::InputEncoder(const LearnerOptions& options, const ValueKernels& kernels)
+    : kernels_(kernels),
+      scaling_(ScalingOf(options)),
       forecasts_(options.schema.kind().forecasts()),
       features_(Features(options)),
       vocabulary_(options.network.vocabulary),
       fleet_(scaling_ == Scaling::kFleet ? options.schema.inputs.size() : 0),
-      fleet_jumps_(options.schema.inputs.size()),
-      unscaled_(options.schema.inputs.size()),
-      readings_(options.schema.inputs.size()) {
+      means_(options.schema.inputs.size()),
+      spreads_(means_.size(), scaling_ == Scaling::kNone ? 1 : 0),
+      steps_(spreads_),
+      fleet_jumps_(means_.size()),
+      taught_jumps_(fleet_jumps_) {
   for (const std::string& name : options.schema.categories) category_seeds_.push_back(StableHash(name));
   for (const std::string& name : options.schema.inputs) turns_.push_back(TurnOf(options, name));
 }
@@ -133,19 +116,20 @@ inline double InputEncoder::Believe(size_t input, double value, InputState& stat
   return change;
 }
 
-Scale InputEncoder::SharedScale(size_t input) const {
-  if (scaling_ == Scaling::kNone) return {.mean = 0, .spread = 1, .step = 1};
+void InputEncoder::RefreshSharedScale(size_t input) {
   const auto& [level, change] = fleet_[input];
+  means_[input] = level.mean();
+  spreads_[input] = level.spread();
   // Where the level is the signal, a change in its own small unit is mostly magnified noise, which the network would
   // use to tell its training windows apart.
-  const double step =
+  steps_[input] =
       forecasts_ ? std::sqrt(change.mean() * change.mean() + change.spread() * change.spread()) : 2 * level.spread();
-  return {level.mean(), level.spread(), step};
 }
 
 void InputEncoder::PinScale(size_t input, const Scale& scale) {
   fleet_[input].level.Pin(scale.mean, scale.spread);
   fleet_[input].change.Pin(0, scale.step);
+  RefreshSharedScale(input);
 }
 
 float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, float* features) const {
@@ -159,72 +143,98 @@ float InputEncoder::WriteFeatures(const Unscaled& input, const Scale& scale, flo
   return static_cast<float>(missing ? kMissing : change);
 }
 
-void InputEncoder::Follow(std::span<const double> values, std::span<InputState> states, std::span<Unscaled> seen,
-                          std::vector<JumpOutcome>& outcomes) const {
-  outcomes.clear();
-  for (size_t i = 0; i < values.size(); ++i) {
-    InputState& state = states[i];
-    const double change = Believe(i, values[i], state, outcomes);
-    seen[i] = {state.last, change};
-    if (!std::isnan(change)) state.own.Add(state.last, change);
-  }
+void InputEncoder::EncodeOne(size_t input, double value, InputStates& states, std::span<float> features,
+                             const Readings& readings, Work& work) const {
+  InputState state = states.Get(input);
+  const double change = work.changes[input] = Believe(input, value, state, work.outcomes);
+  if (!std::isnan(change)) state.own.Add(state.last, change);
+  states.Set(input, state, /*plain=*/turns_[input] == 0);
+  const Scale scale = scaling_ == Scaling::kDevice ? state.own.scale() : SharedScale(input);
+  readings.level[input] = LevelOf(input, state);
+  readings.step[input] = scale.step;
+  readings.change[input] = WriteFeatures({state.last, change}, scale, &features[kFeaturesPerInput * input]);
+  readings.sign[input] = static_cast<float>(state.sign);
 }
 
-void InputEncoder::TeachFleet(uint64_t device, std::span<const InputState> states, std::span<const Unscaled> seen,
-                              std::span<const JumpOutcome> outcomes) {
-  for (const auto [input, size, lasted] : outcomes) fleet_jumps_[input].Add(size, lasted);
-  for (size_t i = 0; i < fleet_.size(); ++i) {
-    if (std::isnan(seen[i].change)) continue;
-    const Scale& own = states[i].own.scale();
-    fleet_[i].level.Vote(device, own.mean, own.spread);
-    fleet_[i].level.Add(seen[i].level);
-    if (!forecasts_) continue;
-    fleet_[i].change.Vote(device, 0, own.step);
-    fleet_[i].change.Add(seen[i].change);
-  }
-}
-
-std::span<const InputReading> InputEncoder::Encode(std::span<const double> values, Nanos time, double spacings,
-                                                   bool learn, uint64_t device, std::span<InputState> states,
-                                                   std::span<float> features) {
-  Follow(values, states, unscaled_, outcomes_);
-  if (learn) TeachFleet(device, states, unscaled_, outcomes_);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const Scale scale = scaling_ == Scaling::kDevice ? states[i].own.scale() : SharedScale(i);
-    readings_[i] = {LevelOf(i, states[i]), scale.step,
-                    WriteFeatures(unscaled_[i], scale, &features[kFeaturesPerInput * i]), states[i].sign};
-  }
+void InputEncoder::Encode(std::span<const double> values, Nanos time, double spacings, InputStates& states,
+                          std::span<float> features, const Readings& readings, Work& work) const {
+  work.changes.resize(values.size());
+  work.odd.resize(values.size());
+  work.outcomes.clear();
+  const size_t odd = kernels_.encode(states.columns(), {.values = values.data(),
+                                                        .mean = scaling_ == Scaling::kDevice ? nullptr : means_.data(),
+                                                        .spread = spreads_.data(),
+                                                        .step = steps_.data(),
+                                                        .readings = readings,
+                                                        .changes = work.changes.data(),
+                                                        .features = features.data(),
+                                                        .odd = work.odd.data()});
+  for (const uint32_t input : std::span(work.odd).first(odd))
+    EncodeOne(input, values[input], states, features, readings, work);
 
   const std::span<float> timing = features.subspan(kFeaturesPerInput * values.size());
-  std::ranges::fill(timing, 0.0F);
-  if (spacings != 1) timing[0] = std::log(static_cast<float>(std::clamp(spacings, 0.1, 50.0)));
-  if (timing.size() > 1 && time != kNoTime) EncodeCalendar(time, timing.subspan(1));
-  return readings_;
+  timing[0] = spacings != 1 ? std::log(static_cast<float>(std::clamp(spacings, 0.1, 50.0))) : 0;
+  if (timing.size() == 1) return;
+  if (std::exchange(work.time, time) != time) {
+    work.calendar = {};
+    if (time != kNoTime) EncodeCalendar(time, work.calendar);
+  }
+  std::ranges::copy(work.calendar, &timing[1]);
+}
+
+void InputEncoder::Teach(size_t input, uint64_t device, const Vote& vote) {
+  if (std::isnan(vote.change)) return;
+  fleet_[input].level.Vote(device, vote.own.mean, vote.own.spread);
+  fleet_[input].level.Note(vote.level);
+  if (!forecasts_) return;
+  fleet_[input].change.Vote(device, 0, vote.own.step);
+  fleet_[input].change.Note(vote.change);
+}
+
+void InputEncoder::EndRound(size_t input) {
+  fleet_jumps_[input] = taught_jumps_[input];
+  if (!takes_votes()) return;
+  fleet_[input].level.RefitIfDue();
+  fleet_[input].change.RefitIfDue();
+  RefreshSharedScale(input);
 }
 
 size_t InputEncoder::kept_size() const {
   return features_ + unscaled_inputs() * (sizeof(Unscaled) / sizeof(int16_t) - kFeaturesPerInput);
 }
 
-void InputEncoder::Keep(std::span<const float> features, std::span<int16_t> kept) const {
-  if (unscaled_inputs() > 0) std::memcpy(kept.data(), unscaled_.data(), unscaled_inputs() * sizeof(Unscaled));
+void InputEncoder::Keep(const InputStates& states, const Work& work, std::span<const float> features,
+                        std::span<int16_t> kept) const {
+  for (size_t i = 0; i < unscaled_inputs(); ++i) {
+    const Unscaled input{states.last(i), work.changes[i]};
+    std::memcpy(&kept[i * sizeof(Unscaled) / sizeof(int16_t)], &input, sizeof(Unscaled));
+  }
   const std::span<const float> scaled = features.subspan(kFeaturesPerInput * unscaled_inputs());
-  std::ranges::transform(scaled, kept.last(scaled.size()).begin(), [](float value) { return ToFixed(value); });
+  kernels_.to_fixed(scaled.data(), scaled.size(), kept.last(scaled.size()).data());
 }
 
 void InputEncoder::Recall(std::span<const int16_t> kept, std::span<float> features) const {
-  for (size_t i = 0; i < unscaled_inputs(); ++i) {
-    Unscaled input;
-    std::memcpy(&input, &kept[i * sizeof(Unscaled) / sizeof(int16_t)], sizeof(Unscaled));
-    WriteFeatures(input, SharedScale(i), &features[kFeaturesPerInput * i]);
+  if (unscaled_inputs() == 0) return kernels_.from_fixed(kept.data(), kept.size(), features.data());
+  const size_t timing = features_ - kFeaturesPerInput * inputs();
+  for (; !kept.empty(); kept = kept.subspan(kept_size()), features = features.subspan(features_)) {
+    for (size_t i = 0; i < inputs(); ++i) {
+      Unscaled input;
+      std::memcpy(&input, &kept[i * sizeof(Unscaled) / sizeof(int16_t)], sizeof(Unscaled));
+      WriteFeatures(input, SharedScale(i), &features[kFeaturesPerInput * i]);
+    }
+    kernels_.from_fixed(&kept[kept_size() - timing], timing, &features[features_ - timing]);
   }
-  const std::span<float> scaled = features.subspan(kFeaturesPerInput * unscaled_inputs());
-  std::ranges::transform(kept.last(scaled.size()), scaled.begin(), [](int16_t value) { return FromFixed(value); });
 }
 
 void InputEncoder::Transfer(Archive& archive, const Renaming& inputs) {
-  if (scaling_ == Scaling::kFleet) inputs.Transfer(archive, fleet_);
-  if (archive.version() >= 2) inputs.Transfer(archive, fleet_jumps_);
+  if (takes_votes()) inputs.Transfer(archive, fleet_);
+  for (size_t input = 0; input < fleet_.size(); ++input) RefreshSharedScale(input);
+  if (archive.version() >= 2) inputs.Transfer(archive, taught_jumps_);
+  if (archive.version() >= 3) {
+    inputs.Transfer(archive, fleet_jumps_);
+  } else {
+    fleet_jumps_ = taught_jumps_;
+  }
 }
 
 void InputEncoder::TransferKept(Archive& archive, const Renaming& inputs, std::span<int16_t> kept) const {
@@ -235,7 +245,7 @@ void InputEncoder::TransferKept(Archive& archive, const Renaming& inputs, std::s
     missing.resize(sizeof(Unscaled) / sizeof(int16_t));
     std::memcpy(missing.data(), &unknown, sizeof unknown);
   }
-  const size_t words = unscaled_.size() * missing.size();
+  const size_t words = this->inputs() * missing.size();
   for (size_t at = 0; at < kept.size(); at += kept_size()) {
     const std::span<int16_t> step = kept.subspan(at, kept_size());
     for (size_t word = 0; word < words; ++word) step[word] = missing[word % missing.size()];

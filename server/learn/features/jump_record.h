@@ -39,6 +39,8 @@ class JumpRecord {
     return (std::popcount(outcomes_[size]) - 1 + prior) / static_cast<double>(std::bit_width(outcomes_[size]));
   }
 
+  bool operator==(const JumpRecord&) const = default;
+
   void Transfer(Archive& archive) {
     for (uint8_t& outcomes : outcomes_) archive.Within(outcomes, 1, UINT8_MAX);
   }

@@ -7,10 +7,7 @@
 namespace tidemill {
 namespace {
 
-constexpr double kScaleMemory = 2000;
 constexpr int kOddRun = 16;
-constexpr double kTinySteps = 0.002;
-constexpr double kFarSpreads = 8;
 
 constexpr uint32_t kKeptValues = 1024;
 constexpr uint32_t kMomentsMemory = 1 << 20;  // in samples
@@ -25,7 +22,7 @@ double Toward(double rms, double value, double rate, double most) {
 }  // namespace
 
 void DeviceScale::Add(double value, double change) {
-  if (count_ < kScaleMemory) ++count_;
+  if (count_ < kMemory) ++count_;
   if (count_ == 1) {
     scale_.mean = value;
     return;
@@ -70,7 +67,7 @@ void FleetMoments::Pin(double mean, double spread) {
   pinned_ = true;
 }
 
-void FleetMoments::Add(double value) {
+void FleetMoments::Note(double value) {
   if (pinned_) return;
   ++added_;
   if (seen_ < kMomentsMemory) ++seen_;
@@ -81,7 +78,7 @@ void FleetMoments::Add(double value) {
   } else {
     return;
   }
-  if (++changed_ > kept_.size() / 16) Refit();
+  ++changed_;
 }
 
 void FleetMoments::Transfer(Archive& archive) {

@@ -19,10 +19,24 @@ struct Scale {
 // A change of more steps than this is a jump: it is an outlier or a shift, and says little about the usual step.
 inline constexpr double kJumpSteps = 12;
 
+// Of the largest change that an input has made, with each sample.
+inline constexpr float kChangeFading = 1 - 1.0F / 2000;
+
+// What an input has shown of its lowest values.
+enum class Sign : uint8_t {
+  kUnknown,
+  kRestsAtZero,  // it has been 0 twice in a row, and never below
+  kSigned,       // it has been below 0
+};
+
 // One device's scale of one input, over its last few thousand samples. No single value can move it far, and a scale
 // that has become plainly wrong, as after garbage in the first samples or a meter's reset, starts afresh.
 class DeviceScale {
  public:
+  static constexpr double kMemory = 2000;  // in samples
+  // A change below the first is odd, and so is a value beyond the second.
+  static constexpr double kTinySteps = 0.002, kFarSpreads = 8;
+
   void Add(double value, double change);
 
   const Scale& scale() const { return scale_; }
@@ -34,6 +48,8 @@ class DeviceScale {
   }
 
  private:
+  friend class InputStates;
+
   static constexpr uint16_t kSettled = 32;
 
   void AddLevel(double value, double rate);
@@ -50,7 +66,15 @@ class DeviceScale {
 // besides that all the values of fewer than half of the devices.
 class FleetMoments {
  public:
-  void Add(double value);
+  void Add(double value) {
+    Note(value);
+    RefitIfDue();
+  }
+  // The two halves of Add. Only the second changes the mean and the spread.
+  void Note(double value);
+  void RefitIfDue() {
+    if (!pinned_ && !kept_.empty() && changed_ > kept_.size() / 16) Refit();
+  }
   // Says what is usual for one device, however often it sends.
   void Vote(uint64_t device, double mean, double spread) { votes_[device % votes_.size()] = {mean, spread, added_}; }
 

@@ -16,8 +16,8 @@ namespace tidemill {
 class FleetWatch final : public Watching, private WatchHost {
  public:
   // All must outlive it. The last two need not have been made yet.
-  FleetWatch(const LearnerOptions& options, DeviceTable& devices, StepRunner& runner)
-      : devices_(devices), runner_(runner), watch_(IncidentWatch::Create(options, *this)) {}
+  FleetWatch(const LearnerOptions& options, size_t shards, DeviceTable& devices, StepRunner& runner)
+      : devices_(devices), runner_(runner), watch_(IncidentWatch::Create(options, shards, *this)) {}
 
   IncidentWatch& watch() { return *watch_; }
 

@@ -26,24 +26,41 @@ constexpr size_t kAllocationBytes = 16, kIncidentTextBytes = 256;
 constexpr size_t kOpenIncidents = 2;  // for each device of a fleet, on average, at the worst of times
 
 struct WatchedInput {
-  Envelopes envelopes;
+  Envelopes::Own envelopes;
   AnomalyRule anomaly;
   StuckRule stuck;
   MissingRule missing;
-
-  void Transfer(Archive& archive) { archive(envelopes, anomaly, stuck, missing); }
 };
 
 struct WatchedDevice final : WatchState {
+  Envelopes EnvelopesOf(size_t input) { return {envelopes, input, inputs[input].envelopes}; }
+
   void ReadEnvelopes(Archive& archive, const Renaming& columns, std::span<const size_t> places) override {
-    std::vector<Envelopes> stored(places.size());
+    std::vector<Envelopes::Stored> stored(places.size());
     columns.Transfer(archive, stored);
     archive(hushed);
-    for (size_t i = 0; i < places.size() && !inputs.empty(); ++i) inputs[places[i]].envelopes = stored[i];
+    for (size_t i = 0; i < places.size() && !inputs.empty(); ++i) EnvelopesOf(places[i]).Set(stored[i]);
   }
-  void Prefetch() const override { tidemill::Prefetch<WatchedInput>(inputs); }
+
+  void TransferInputs(Archive& archive, const Renaming& names) {
+    struct Stored {
+      Envelopes::Stored envelopes;
+      WatchedInput input;
+
+      void Transfer(Archive& archive) { archive(envelopes, input.anomaly, input.stuck, input.missing); }
+    };
+    std::vector<Stored> stored;
+    stored.reserve(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) stored.push_back({EnvelopesOf(i).Get(), std::move(inputs[i])});
+    names.Transfer(archive, stored);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = std::move(stored[i].input);
+      if (archive.reading()) EnvelopesOf(i).Set(stored[i].envelopes);
+    }
+  }
 
   std::vector<WatchedInput> inputs;
+  Columns<EnvelopeFields> envelopes;
   DeviceTime time;
   SilenceWatch::Sender sender;
   LimitRules::Latches latches;
@@ -67,12 +84,14 @@ constexpr size_t Bit(IncidentKind kind) { return static_cast<size_t>(kind); }
 
 class Watch final : public IncidentWatch {
  public:
-  Watch(const LearnerOptions& options, WatchHost& host)
+  Watch(const LearnerOptions& options, size_t shards, WatchHost& host)
       : options_(options),
         host_(host),
         kinds_(KindsOf(options)),
         limits_(options),
-        silence_(options, host, kinds_, records_) {
+        silence_(options, host, kinds_, records_),
+        own_(shards),
+        posted_(shards) {
     absl::LoadTimeZone(options.time_zone, &zone_);
     for (size_t i = 0; i < InputsToWatch(options.schema); ++i) {
       const std::string& name = options.schema.inputs[i];
@@ -87,6 +106,7 @@ class Watch final : public IncidentWatch {
   std::unique_ptr<WatchState> NewDevice() const override {
     auto device = std::make_unique<WatchedDevice>();
     device->inputs.resize(input_kinds_.size());
+    device->envelopes = Columns<EnvelopeFields>(input_kinds_.size());
     device->sender.state = device.get();
     device->latches = limits_.Arrange({});
     return device;
@@ -99,15 +119,18 @@ class Watch final : public IncidentWatch {
 
   void Score(const Step& step, WatchState& state) override {
     auto& device = static_cast<WatchedDevice&>(state);
+    Own& own = own_[step.seat.shard];
     const Mark previous = device.time.now();
     // A device that has lost all its held values is gone, which `silent` tells of.
     const bool empty =
         step.empty || (holds_ && std::ranges::all_of(step.values, [](double value) { return std::isnan(value); }));
     if (!empty) device.time.Advance(step.result.time, zone_);
-    if (!device.seasoned && device.time.now().hour >= 0) Season(device);
+    if (!device.seasoned && device.time.now().hour >= 0) Season(device, own.seasoned);
     if (device.inputs.empty()) return;
     const Moment& now = device.time.now();
-    Ledger ledger = LedgerOf(device);
+    Ledger ledger = LedgerOf(device, now.time, own.records);
+    own.excess.resize(device.inputs.size());
+    kernels_.follow(device.envelopes, step.values.data(), step.errors.data(), own.excess.data());
     const double threshold = options_.alert_threshold;
     float worst = Envelopes::kInside;
     bool begins = false, overdue = false;
@@ -116,41 +139,65 @@ class Watch final : public IncidentWatch {
       const std::string& name = options_.schema.inputs[i];
       const double value = step.values[i];
       const IncidentKinds kinds = input_kinds_[i];
-      float excess = input.envelopes.TrackEvent(std::isnan(value) ? Envelopes::kInside
-                                                                  : input.envelopes.Follow(value, step.errors[i]));
+      Envelopes envelopes = device.EnvelopesOf(i);
+      if (!std::isnan(value)) envelopes.Followed();
+      float excess = envelopes.TrackEvent(own.excess[i]);
       if (!std::isnan(value)) {
         input.missing.Present(name, value, now, ledger);
-        if (kinds[Bit(IncidentKind::kStuck)]) input.stuck.Judge(name, value, input.envelopes, now, ledger);
+        if (kinds[Bit(IncidentKind::kStuck)]) input.stuck.Judge(name, value, envelopes, now, ledger);
         if (kinds[Bit(IncidentKind::kAnomaly)])
           excess = input.anomaly.Judge(
-              {name, value, input.envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
+              {name, value, envelopes, excess, input.stuck.frozen(), options_.alerts.per_month}, now, ledger);
       } else if (!empty) {
-        Ledger own = ledger.Only(kinds);
+        Ledger only = ledger.Only(kinds);
         if (step.quiet && !held_[i]) {
           input.missing.Wait(now.age - previous.age);
         } else {
-          input.missing.Absent(name, previous, now, own);
+          input.missing.Absent(name, previous, now, only);
         }
         overdue = overdue || input.missing.Overdue(now) > 0;
       }
       if (ignored_[i]) continue;
       worst = std::max(worst, excess);
-      if ((excess >= 0 || threshold < 0.5) && Envelopes::ScoreOf(excess) >= threshold && input.envelopes.BeginAlert())
+      if ((excess >= 0 || threshold < 0.5) && Envelopes::ScoreOf(excess) >= threshold && envelopes.BeginAlert())
         begins = true;
     }
     if (device.hushed > 0) --device.hushed;
     step.result.anomaly = Envelopes::ScoreOf(worst);
     step.result.alert = begins && device.hushed == 0;
     if (step.result.alert) device.hushed = 2 * Envelopes::kAbsorbEvery;
-    if (step.result.alert && device.device != nullptr) ++alerts_;
+    if (step.result.alert && device.device != nullptr) ++own.alerts;
     if (!empty) device.lacks_input = overdue;
+    Post(step.seat);
   }
 
-  void HoldToLimits(const Result& result, WatchState& state) override {
+  void HoldToLimits(const Result& result, WatchState& state, Seat seat) override {
     auto& device = static_cast<WatchedDevice&>(state);
     if (device.latches.empty()) return;
-    Ledger ledger = LedgerOf(device);
+    Ledger ledger = LedgerOf(device, device.time.now().time, own_[seat.shard].records);
     limits_.Judge(result, device.time.steps(), device.time.now(), device.latches, ledger);
+    Post(seat);
+  }
+
+  void Merge(size_t shards) override {
+    posted_.Empty(shards, [this](Incident& record) { records_.push_back(std::move(record)); });
+    for (size_t shard = 0; shard < shards; ++shard) {
+      alerts_ += std::exchange(own_[shard].alerts, 0);
+      seasoned_ += std::exchange(own_[shard].seasoned, 0);
+    }
+  }
+
+  void PrefetchToHear(const WatchState& state, int stage) const override {
+    const SilenceWatch::Sender& sender = static_cast<const WatchedDevice&>(state).sender;
+    if (stage == 0) PrefetchOne(&sender);
+    if (stage == 1) silence_.Prefetch(sender);
+  }
+
+  void PrefetchToScore(const WatchState& state, int stage) const override {
+    const auto& device = static_cast<const WatchedDevice&>(state);
+    if (stage == 0) PrefetchOne(&device);
+    if (stage == 1) Prefetch(device.inputs);
+    if (stage == 1) Prefetch(device.envelopes.bytes());
   }
 
   double Overdue(const WatchState& state, size_t input) const override {
@@ -204,7 +251,7 @@ class Watch final : public IncidentWatch {
         std::ranges::find_if(device.open, [&](const Incident& each) { return each.SameSubject(incident); });
     const bool was_open = open != device.open.end() && (open->id == incident.id || open->started <= incident.time);
     if (was_open)
-      LedgerOf(device, Latest(device))
+      LedgerOf(device, Latest(device), records_)
           .Resolve(incident.kind, incident.input, kMissing, "it was marked as a false alarm");
     LimitRules::Excuse(incident, was_open, device.time.now().age, device.latches);
     if (incident.kind == IncidentKind::kSilent) silence_.Excuse(incident, was_open, &device.sender);
@@ -242,10 +289,10 @@ class Watch final : public IncidentWatch {
   void Transfer(Archive& archive, const Renaming& inputs, WatchState& state) override {
     auto& device = static_cast<WatchedDevice&>(state);
     archive(device.open, device.time, device.latches, device.marks, device.hushed, device.lacks_input);
-    if (!options_.schema.kind().sequence_network()) inputs.Transfer(archive, device.inputs);
+    if (!options_.schema.kind().sequence_network()) device.TransferInputs(archive, inputs);
     silence_.Transfer(archive, device.sender);
     if (!archive.reading()) return;
-    if (device.time.now().hour >= 0) Season(device);
+    if (device.time.now().hour >= 0) Season(device, seasoned_);
     device.latches = limits_.Arrange(device.latches);
     for (const Incident& each : device.open)
       archive.Require(std::ranges::all_of(std::array{&each.id, &each.device, &each.input, &each.summary},
@@ -259,6 +306,18 @@ class Watch final : public IncidentWatch {
   void Adopt(WatchState& state) override { silence_.Adopt(static_cast<WatchedDevice&>(state).sender); }
 
  private:
+  struct Own {
+    std::vector<float> excess;      // by input, of the step in hand
+    std::vector<Incident> records;  // likewise
+    uint64_t alerts = 0, seasoned = 0;
+  };
+
+  void Post(Seat seat) {
+    std::vector<Incident>& records = own_[seat.shard].records;
+    for (Incident& record : records) posted_.Post(seat, std::move(record));
+    records.clear();
+  }
+
   size_t PlaceOfInput(const std::string& name) const {
     return std::ranges::find(options_.schema.inputs, name) - options_.schema.inputs.begin();
   }
@@ -282,22 +341,21 @@ class Watch final : public IncidentWatch {
     }
   }
 
-  void Season(WatchedDevice& device) {
-    if (!std::exchange(device.seasoned, true) && device.device != nullptr) ++seasoned_;
+  static void Season(WatchedDevice& device, uint64_t& count) {
+    if (!std::exchange(device.seasoned, true) && device.device != nullptr) ++count;
   }
 
   // The time for what no sample brings about.
   Nanos Latest(const WatchedDevice& device) const { return std::max(device.time.now().time, silence_.now()); }
 
-  Ledger LedgerOf(WatchedDevice& device) { return LedgerOf(device, device.time.now().time); }
-  Ledger LedgerOf(WatchedDevice& device, Nanos time) {
+  Ledger LedgerOf(WatchedDevice& device, Nanos time, std::vector<Incident>& records) const {
     const bool query = device.device == nullptr;
     return {query ? options_.schema.model : host_.NameOf(device),
             time,
             device.time.steps(),
             query ? 0 : kinds_,
             device.open,
-            records_};
+            records};
   }
 
   bool Watches(const Incident& incident, const WatchedDevice& device) const {
@@ -313,7 +371,7 @@ class Watch final : public IncidentWatch {
 
   void ResolveWhere(WatchedDevice& device, const char* why, auto chosen) {
     for (const Incident& each : std::vector(device.open)) {
-      if (chosen(each)) LedgerOf(device, Latest(device)).Resolve(each.kind, each.input, kMissing, why);
+      if (chosen(each)) LedgerOf(device, Latest(device), records_).Resolve(each.kind, each.input, kMissing, why);
     }
   }
 
@@ -327,20 +385,23 @@ class Watch final : public IncidentWatch {
   const LimitRules limits_;
   std::vector<Incident> records_;
   SilenceWatch silence_;
+  const ValueKernels& kernels_ = BestValueKernels();
+  PerShard<Own> own_;
+  Inbox<Incident> posted_;
   const size_t most_device_bytes_ = MostDeviceBytes(options_);
   uint64_t alerts_ = 0, seasoned_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<IncidentWatch> IncidentWatch::Create(const LearnerOptions& options, WatchHost& host) {
-  return std::make_unique<Watch>(options, host);
+std::unique_ptr<IncidentWatch> IncidentWatch::Create(const LearnerOptions& options, size_t shards, WatchHost& host) {
+  return std::make_unique<Watch>(options, shards, host);
 }
 
 size_t IncidentWatch::MostDeviceBytes(const LearnerOptions& options) {
   const IncidentKinds kinds = KindsOf(options);
-  const size_t input = sizeof(WatchedInput) + MissingRule::MostBytes() + 6 * kAllocationBytes +
-                       (kinds[Bit(IncidentKind::kAnomaly)] ? AnomalyRule::MostBytes() : 0) +
+  const size_t input = sizeof(WatchedInput) + Columns<EnvelopeFields>::kBytesOfAValue + MissingRule::MostBytes() +
+                       6 * kAllocationBytes + (kinds[Bit(IncidentKind::kAnomaly)] ? AnomalyRule::MostBytes() : 0) +
                        (kinds[Bit(IncidentKind::kStuck)] ? StuckRule::MostBytes() : 0);
   return sizeof(WatchedDevice) + 6 * kAllocationBytes + kOpenIncidents * (sizeof(Incident) + kIncidentTextBytes) +
          InputsToWatch(options.schema) * input + LimitRules(options).size() * sizeof(LimitRules::Latch);

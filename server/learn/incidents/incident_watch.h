@@ -11,6 +11,7 @@
 #include "base/incident.h"
 #include "base/result.h"
 #include "learn/options.h"
+#include "learn/shards/per_shard.h"
 
 namespace tidemill {
 
@@ -23,8 +24,6 @@ struct WatchState {
   virtual ~WatchState() = default;
   // Reads what the tasks of versions 1 and 2 stored, for the `columns` that are now these `inputs`.
   virtual void ReadEnvelopes(Archive& archive, const Renaming& columns, std::span<const size_t> inputs) = 0;
-  // Of what its next step needs.
-  virtual void Prefetch() const = 0;
 
   DeviceState* device = nullptr;  // null for that of a query, which gets anomaly scores and no incidents
   std::vector<Incident> open;
@@ -53,10 +52,11 @@ class IncidentWatch {
     std::span<const double> values, errors;
     bool empty = false;  // a `resample` row in which nothing came, and no value was held
     bool quiet = false;  // one in which nothing came, but a value was held
+    Seat seat;
   };
 
-  // Both must outlive it.
-  static std::unique_ptr<IncidentWatch> Create(const LearnerOptions& options, WatchHost& host);
+  // `options` and `host` must outlive it.
+  static std::unique_ptr<IncidentWatch> Create(const LearnerOptions& options, size_t shards, WatchHost& host);
   // What a device's state can grow to, with a few incidents open.
   static size_t MostDeviceBytes(const LearnerOptions& options);
   virtual ~IncidentWatch() = default;
@@ -64,10 +64,15 @@ class IncidentWatch {
   virtual std::unique_ptr<WatchState> NewDevice() const = 0;
   // For each readable sample, as it is fed.
   virtual absl::Status Hear(const Sample& sample, WatchState& state) = 0;
-  // Sets the result's anomaly score and alert.
+  // Shards call these two at once, for different devices. The first sets the result's anomaly score and alert.
   virtual void Score(const Step& step, WatchState& state) = 0;
-  // After Score, once the result is whole.
-  virtual void HoldToLimits(const Result& result, WatchState& state) = 0;
+  // The second follows, once the result is whole.
+  virtual void HoldToLimits(const Result& result, WatchState& state, Seat seat) = 0;
+  // Takes up the records and counts of the first so many shards.
+  virtual void Merge(size_t shards) = 0;
+  // As in prefetch.h.
+  virtual void PrefetchToHear(const WatchState& state, int stage) const = 0;
+  virtual void PrefetchToScore(const WatchState& state, int stage) const = 0;
   // How many samples the input, or the whole device, has missed if it is overdue, and otherwise 0.
   virtual double Overdue(const WatchState& state, size_t input) const = 0;
   virtual double Overdue(const WatchState& state) const = 0;

@@ -12,6 +12,7 @@ class OptionalPart {
  public:
   OptionalPart() = default;
   OptionalPart(const OptionalPart& other) : part_(other ? std::make_unique<T>(*other.part_) : nullptr) {}
+  OptionalPart(OptionalPart&&) noexcept = default;
   OptionalPart& operator=(OptionalPart other) {
     part_.swap(other.part_);
     return *this;

@@ -43,6 +43,9 @@ class SilenceWatch {
         row_(options.resample) {}
 
   absl::Status Hear(const Sample& sample, Sender& sender);
+  void Prefetch(const Sender& sender) const {
+    if (sender.place != Sender::kNowhere) __builtin_prefetch(&entries_[sender.place], 1);
+  }
   absl::Status Check(Nanos elapsed, Nanos now);
   // How often Check is worth calling.
   Nanos period() const;

@@ -289,6 +289,10 @@ void VisitTraining(LearnerOptions& options, const ModelKind& kind, Visitor visit
          .field = &training.windows_per_step,
          .usual = If(sequences, kind.reads_context ? 64 : 32),
          .range = Range(1, 1024)});
+  visit({.name = "training.max_windows_per_step",
+         .field = &training.max_windows_per_step,
+         .scope = ForStepNetworks(kind, "does not apply to sequences or to next_token, whose steps do not grow"),
+         .range = Range(0, 1024)});
   visit(
       {.name = "training.rehearsal", .field = &training.rehearsal, .usual = If(sequences, 4), .range = Range(1, 1024)});
   visit({.name = "training.rehearsal_buffer",

@@ -11,8 +11,7 @@
 #include "learn/scoring/step_bands.h"
 #include "learn/seasons/lesson.h"
 #include "learn/seasons/recipe.h"
-#include "learn/tasks/forecast/open_forecasts.h"
-#include "learn/tasks/forecast/parts/forecast_part.h"
+#include "learn/tasks/forecast/fleet_forecasts.h"
 #include "learn/tasks/forecast/parts/ridge.h"
 #include "learn/tasks/label/waiting_samples.h"
 #include "learn/training/step_runner.h"
@@ -58,8 +57,8 @@ uint64_t WindowBytes(const Shape& shape) {
 // Its weights and tables, and the buffers of a step.
 uint64_t NetworkBytes(const Shape& shape) {
   const Network& network = shape.network;
-  const uint64_t vocabulary = network.vocabulary, windows = shape.options.training.windows_per_step;
-  const uint64_t length = shape.backend.window, rows = StepRunner::kMostEntries;
+  const uint64_t vocabulary = network.vocabulary, windows = MostWindows(shape.options);
+  const uint64_t length = shape.backend.window, rows = MostEntries(shape.options);
   const uint64_t step =
       kFloat * (3 * network.input_size(0) + 12 * network.hidden * network.layers * network.directions());
   const uint64_t dense = kCopiesOfAWeight * kFloat * Layout(network).size;
@@ -78,8 +77,8 @@ uint64_t NetworkBytes(const Shape& shape) {
 void AddDevice(const Shape& shape, LearnerFootprint& footprint) {
   // Its name is held twice, and its latest id once.
   footprint.device += sizeof(DeviceState) + 512 + 3 * kName + shape.state + kFloat * shape.options.context +
-                      shape.inputs * (sizeof(InputState) + kDouble) + IncidentWatch::MostDeviceBytes(shape.options) +
-                      kName * shape.options.top_k / 4;
+                      shape.inputs * (InputStates::BytesOfAnInput() + kDouble) +
+                      IncidentWatch::MostDeviceBytes(shape.options) + kName * shape.options.top_k / 4;
   if (shape.options.resample > 0) {
     footprint.device +=
         sizeof(OpenRow) + shape.inputs * sizeof(RowCell) + (2 + shape.options.schema.categories.size()) * kName;
@@ -107,15 +106,17 @@ void AddForecasts(const Shape& shape, LearnerFootprint& footprint) {
   const bool revises = !options.schema.known_ahead.empty() || options.forecast_every != Cadence();
   // However large the fleet, an eighth of a step of each forecast stays open, for half of the horizon on average.
   const uint64_t open_steps = shape.targets * (16 + shape.horizon) / 16 * 5 / 4 + 4;
-  footprint.device +=
-      sizeof(DeviceForecasts::Further) + 384 + open_steps * sizeof(OpenStep) +
-      shape.targets * (sizeof(DeviceForecasts::Target) + 24 + sizeof(int16_t) * (lags + shape.horizon)) +
-      shape.outputs * ((shape.horizon > 1 ? kFloat : kDouble) * rows + (revises ? 2 * kFloat : 0));
-  // The ridges, twice, and what the parts say of the samples in one plan.
+  footprint.device += sizeof(DeviceForecasts::Further) + 384 + open_steps * sizeof(OpenStep) +
+                      shape.targets * (Columns<FirstStepFields>::kBytesOfAValue + sizeof(BlendEvidence) + 24 +
+                                       sizeof(int16_t) * (lags + shape.horizon)) +
+                      shape.outputs * ((shape.horizon > 1 ? kFloat : kDouble) * rows + (revises ? 2 * kFloat : 0));
+  // The ridges, twice, and what the samples of one plan have to teach them and the fleet.
   footprint.fixed += 2 * shape.targets * (lags + shape.horizon) * (lags * (kDouble + kFloat) + 32 * kFloat) +
-                     2 * StepRunner::kMostEntries * (sizeof(ForecastBasis) + kParts * kFloat * shape.outputs);
+                     2 * MostEntries(options) * shape.targets *
+                         (sizeof(int16_t) * (lags + shape.horizon) +
+                          std::min<uint64_t>(shape.horizon, 4) * sizeof(ForecastReport::Step));
   // The rows of `resample`, and histories, have results of the learner's own.
-  footprint.fixed += 2 * StepRunner::kMostEntries * kDouble * (rows * shape.outputs + shape.horizon + shape.inputs);
+  footprint.fixed += 2 * StepRunner::kMostUncounted * kDouble * (rows * shape.outputs + shape.horizon + shape.inputs);
   // The windows and the steps that a whole fleet keeps open for its distant steps.
   if (shape.horizon > 1) footprint.fixed += 1280 * footprint.rehearsed_window + 49152 * sizeof(OpenStep);
   if (options.seasons && options.blend) AddSeasons(shape, footprint);

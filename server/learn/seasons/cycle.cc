@@ -16,7 +16,7 @@ constexpr double kFarReach = 1 / 8.0, kWatchAfter = 1 / 2.0;
 constexpr double kDullDays = 16;  // without a season, after which a memory is given up
 // The profile's error over that of a level line: below the first a season is plain, and above the second it is dropped.
 constexpr float kSeasonShown = 0.85F, kSeasonLost = 0.98F;
-constexpr uint64_t kMostSearches = 64;  // at a time, in a fleet
+constexpr int64_t kMostSearches = 64;  // at a time, in a fleet
 
 bool ShowsSeason(const Profiles& profiles, float ratio) {
   for (size_t target = 0; target < profiles.targets(); ++target) {
@@ -57,7 +57,7 @@ Cycles::Cycles(const LearnerOptions& options)
       window_(options.training.window),
       assured_slots_(AssuredSlots(options)),
       quantiles_(!options.schema.quantiles.empty()),
-      room_(options.schema.model, BytesOf({.slots = assured_slots_})) {
+      census_(options.schema.model, BytesOf({.slots = assured_slots_})) {
   absl::LoadTimeZone(options.time_zone, &zone_);
 }
 
@@ -128,13 +128,17 @@ DeviceHistory Cycles::Past(const DeviceCycle& device, Nanos time) const {
   return past;
 }
 
-void Cycles::Count(const DeviceCycle& device, int sign) {
-  in_use_ += device.memory != nullptr ? sign : 0;
-  searching_ += device.search != nullptr ? sign : 0;
-  if (device.memory != nullptr) room_.Count(BytesOf(device.memory->profiles().grid()), sign);
+Counts Cycles::Counted(const DeviceCycle& device, int sign, Counts counts) const {
+  counts.searching += device.search != nullptr ? sign : 0;
+  if (device.memory == nullptr) return counts;
+  const size_t bytes = BytesOf(device.memory->profiles().grid());
+  counts.in_use += sign;
+  counts.bytes += sign * static_cast<int64_t>(bytes);
+  counts.borrowed += sign * census_.Borrowed(bytes);
+  return counts;
 }
 
-void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
+void Cycles::Review(const Arrival& arrival, DeviceCycle& device, Counts& change) const {
   // Once the mean spacing has come near a new steady one, the grid may follow.
   const auto spacing = static_cast<float>(arrival.spacing);
   const bool steady = std::abs(spacing - device.spacing) < 0.03F * spacing;
@@ -164,7 +168,10 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
     if (std::max(ratio, 1 / ratio) < (days < 1.5F || steady ? 1.15 : 2.5)) return;
   }
   const bool grows = profiles == nullptr || grid.slots > profiles->grid().slots;
-  if (!arrival.query && grows && !room_.Allows(BytesOf(grid))) {
+  const int64_t borrowed = profiles != nullptr ? census_.Borrowed(BytesOf(profiles->grid())) : 0;
+  if (!arrival.query && grows && !census_.Allows(BytesOf(grid), borrowed, arrival.rank)) {
+    // One that only has to wait for its turn asks again at its next review.
+    if (!census_.Allows(BytesOf(grid), borrowed, 0)) ++change.refused;
     if (profiles != nullptr && profiles->grid().slots >= assured_slots_) return;
     grid.slots = assured_slots_;
   }
@@ -175,10 +182,12 @@ void Cycles::Review(const Arrival& arrival, DeviceCycle& device) {
   device.watch.reset();
 }
 
-void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
+void Cycles::Search(const Arrival& arrival, DeviceCycle& device) const {
   if (device.search == nullptr) {
     const bool clock_will_do = device.memory != nullptr && ShowsSeason(device.memory->profiles(), kSeasonShown);
-    if (device.period > 0 || clock_will_do || (!arrival.query && searching_ >= kMostSearches)) return;
+    if (device.period > 0 || clock_will_do ||
+        (!arrival.query && census_.published().searching + arrival.rank >= kMostSearches))
+      return;
     // Searches take turns at the targets, and at short and long cycles.
     device.search = std::make_unique<PeriodSearch>(device.searches % 3 == 0 ? 1 : device.searches % 3 == 1 ? 4 : 32);
   }
@@ -209,7 +218,7 @@ void Cycles::Search(const Arrival& arrival, DeviceCycle& device) {
   device.watch.reset();
 }
 
-void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
+void Cycles::Add(const Arrival& arrival, DeviceCycle& device, Counts& change) const {
   device.ticks += arrival.ticks;
   const Nanos period_before = ClockPeriod(device);
   if (arrival.spacing > 0) {
@@ -224,14 +233,14 @@ void Cycles::Add(const Arrival& arrival, DeviceCycle& device) {
   const bool search = device.search != nullptr || (review && device.ticks >= device.next_search);
   const auto placed = [&] { return device.period > 0 || (arrival.time != kNoTime && ClockPeriod(device) > 0); };
   if (review || search) {
-    if (!arrival.query) Count(device, -1);
+    if (!arrival.query) change = Counted(device, -1, change);
     if (new_clock) {
       device.memory.reset();
       device.watch.reset();
     }
     if (search) Search(arrival, device);
-    if (review && placed()) Review(arrival, device);
-    if (!arrival.query) Count(device, 1);
+    if (review && placed()) Review(arrival, device, change);
+    if (!arrival.query) change = Counted(device, 1, change);
   }
   if (device.watch != nullptr && placed()) device.watch->Add(PositionOf(device, arrival.time), arrival.values);
   if (device.memory != nullptr && placed())
@@ -252,7 +261,7 @@ void Cycles::Transfer(Archive& archive, const Renamings& names, DeviceCycle& dev
   if (searches) archive(*device.search);
   if (archive.reading() && watches) device.watch = std::make_unique<SeasonWatch>(targets_);
   if (watches) device.watch->Transfer(archive, names.targets);
-  if (archive.reading()) Count(device, 1);
+  if (archive.reading()) census_.Add(Counted(device, 1));
 }
 
 }  // namespace tidemill::seasons

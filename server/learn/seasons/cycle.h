@@ -7,9 +7,9 @@
 
 #include "base/fleet.h"
 #include "learn/options.h"
+#include "learn/seasons/census.h"
 #include "learn/seasons/memory.h"
 #include "learn/seasons/period_search.h"
-#include "learn/seasons/room.h"
 #include "learn/seasons/season_watch.h"
 
 namespace tidemill::seasons {
@@ -34,6 +34,7 @@ struct Arrival {
   Nanos time, spacing;  // kNoTime and 0 if not known
   uint32_t ticks;       // since the device's last
   bool query;           // nothing that devices share may change
+  uint32_t rank;        // as in Rounds::Place
   std::span<const double> values, known;
 };
 
@@ -42,7 +43,8 @@ class Cycles {
  public:
   explicit Cycles(const LearnerOptions& options);
 
-  void Add(const Arrival& arrival, DeviceCycle& device);
+  // Adds to `change` what that does to the census.
+  void Add(const Arrival& arrival, DeviceCycle& device, Counts& change) const;
   // Of the steps after the last sample, which came at `time`. `times` are theirs, if they have any.
   void Positions(const DeviceCycle& device, Nanos time, std::span<const Nanos> times,
                  std::span<double> positions) const;
@@ -51,12 +53,11 @@ class Cycles {
   // Its last seven cycles, up to its last sample, which came at `time`. Empty if it has no memory, or no times.
   DeviceHistory Past(const DeviceCycle& device, Nanos time) const;
 
-  void Forget(const DeviceCycle& device) { Count(device, -1); }
+  void Forget(const DeviceCycle& device) { census_.Add(Counted(device, -1)); }
   void Transfer(Archive& archive, const Renamings& names, DeviceCycle& device);
 
-  void SetSpareBytes(uint64_t bytes) { room_.SetSpare(bytes); }
-  uint64_t in_use() const { return in_use_; }
-  const Room& room() const { return room_; }
+  Census& census() { return census_; }
+  const Census& census() const { return census_; }
 
  private:
   // A day, or for readings about a day apart a week; 0 if the clock is of no use.
@@ -66,18 +67,17 @@ class Cycles {
   Nanos OffsetAt(Nanos time) const;
   double PositionOf(const DeviceCycle& device, Nanos time) const;
 
-  void Review(const Arrival& arrival, DeviceCycle& device);
-  void Search(const Arrival& arrival, DeviceCycle& device);
+  void Review(const Arrival& arrival, DeviceCycle& device, Counts& change) const;
+  void Search(const Arrival& arrival, DeviceCycle& device) const;
   size_t BytesOf(const Grid& grid) const { return Memory::Bytes(targets_, known_, grid); }
-  // Adds a device to the fleet's counts, or with -1 takes it out.
-  void Count(const DeviceCycle& device, int sign);
+  // Adds a device to `counts`, or with -1 takes it out.
+  Counts Counted(const DeviceCycle& device, int sign, Counts counts = {}) const;
 
   size_t targets_, known_;
   int horizon_, window_, assured_slots_;
   bool quantiles_;
   absl::TimeZone zone_;
-  Room room_;
-  uint64_t in_use_ = 0, searching_ = 0;  // devices
+  Census census_;
 };
 
 }  // namespace tidemill::seasons

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tidemill::seasons {
 namespace {
 
 constexpr size_t kFreshInBatch = 16, kLessonsInBatch = 64;
+// Gradients that are taken at the same weights, so that threads can share them.
+constexpr size_t kGradientsAtOnce = 4;
+constexpr Nanos kTimeOfAGradient = 60'000;
 constexpr float kMixerRate = 5e-4F, kMixerAveraging = 0.003F, kPull = 1e-4F;  // for each update
 constexpr float kTrustLessons = 50'000;
 // A few days' weather is one example however many devices saw it, so trust is earned no faster than this. In days.
@@ -16,13 +20,13 @@ constexpr float kLargestTrialError = 10;  // in scales
 
 }  // namespace
 
-FleetMixer::Trial FleetMixer::Try(const MixerOrigin& origin, const MixerStep& step) const {
+FleetMixer::Trial FleetMixer::Try(Mixer& mixer, const MixerOrigin& origin, const MixerStep& step) const {
   const auto with = [&](const MixerWeights& weights) {
     MixerForecast forecast;
-    mixer_.Predict(weights, {&origin, 1}, {&step, 1}, {&forecast, 1});
+    mixer.Predict(weights, {&origin, 1}, {&step, 1}, {&forecast, 1});
     return std::array{forecast.knots[kTriedKnots[0]], forecast.knots[kTriedKnots[1]], forecast.knots[kTriedKnots[2]]};
   };
-  if (learning_ == nullptr) return {};
+  if (learning_ == nullptr || learning_->training.updates == 0) return {};
   return {with(learning_->start), with(learning_->training.averaged)};
 }
 
@@ -55,19 +59,45 @@ void FleetMixer::Learn(const Lesson& lesson, const Trial& trial, float days, siz
   } else {
     lessons_[fresh_.emplace_back(random_.Below(lessons_.size()))] = lesson;
   }
-  if (fresh_.size() >= kFreshInBatch) Train();
 }
 
-void FleetMixer::Train() {
-  batch_.resize(kLessonsInBatch);
-  for (size_t i = 0; i < batch_.size(); ++i)
-    lessons_[i < fresh_.size() ? fresh_[i] : random_.Below(lessons_.size())].Unpack(batch_[i]);
-  fresh_.clear();
+void FleetMixer::Choose(size_t first, size_t count) {
+  for (size_t i = 0; i < count * (kLessonsInBatch / kFreshInBatch); ++i)
+    chosen_.push_back(i < count ? fresh_[first + i] : random_.Below(lessons_.size()));
+}
+
+void FleetMixer::Train(Shards& shards) {
+  size_t learnt = 0;
+  while (fresh_.size() - learnt >= kFreshInBatch) {
+    const size_t due = (fresh_.size() - learnt) / kFreshInBatch;
+    // A GPU takes many batches as one.
+    const size_t joined = std::clamp<size_t>(shards.mixer(0).preferred_batch() / kLessonsInBatch, 1, due);
+    const size_t count = std::min(due / joined, kGradientsAtOnce), size = joined * kLessonsInBatch;
+    chosen_.clear();
+    for (size_t i = 0; i < count; ++i, learnt += joined * kFreshInBatch) Choose(learnt, joined * kFreshInBatch);
+    examples_.resize(std::max(examples_.size(), chosen_.size()));
+    gradients_.resize(std::max(gradients_.size(), count));
+    shards.Split(count, kTimeOfAGradient, [&](size_t shard, size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) {
+        for (size_t at = i * size; at < (i + 1) * size; ++at) lessons_[chosen_[at]].Unpack(examples_[at]);
+        shards.mixer(shard).Gradient(learning_->training.weights, std::span(examples_).subspan(i * size, size),
+                                     gradients_[i]);
+      }
+    });
+    for (size_t i = 0; i < count; ++i) Update(shards.mixer(0), gradients_[i], joined);
+  }
+  fresh_.erase(fresh_.begin(), fresh_.begin() + static_cast<ptrdiff_t>(learnt));
+}
+
+void FleetMixer::Update(Mixer& mixer, const MixerWeights& gradient, size_t batches) {
   MixerTraining& training = learning_->training;
-  mixer_.Gradient(training.weights, batch_, learning_->gradient);
   // Adam's first steps are large whatever the gradient, and the first lessons are few and alike.
   const float warmth = std::min(1.0F, static_cast<float>(training.updates + 1) / 100);
-  mixer_.Update(learning_->gradient, {.learning_rate = warmth * kMixerRate, .averaging = kMixerAveraging}, training);
+  const auto many = static_cast<float>(batches);
+  mixer.Update(
+      gradient,
+      {.learning_rate = warmth * kMixerRate * std::sqrt(many), .averaging = std::min(kMixerAveraging * many, 1.0F)},
+      training);
   if (training.updates % 4 == 0) Serve();
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "learn/seasons/lesson.h"
+#include "learn/shards/shards.h"
 
 namespace tidemill::seasons {
 
@@ -24,17 +25,16 @@ class FleetMixer {
 
   static constexpr size_t kMostKept = 32768;  // lessons
 
-  // `mixer` must outlive it.
-  FleetMixer(Mixer& mixer, uint64_t seed) : mixer_(mixer), random_(seed) {}
+  explicit FleetMixer(uint64_t seed) : random_(seed) {}
 
-  void Predict(std::span<const MixerOrigin> origins, std::span<const MixerStep> steps,
-               std::span<MixerForecast> forecasts) const {
-    mixer_.Predict(learning_ != nullptr ? learning_->serving : PretrainedWeights(), origins, steps, forecasts);
-  }
-  Trial Try(const MixerOrigin& origin, const MixerStep& step) const;
+  // Only Train changes what these two give.
+  const MixerWeights& weights() const { return learning_ != nullptr ? learning_->serving : PretrainedWeights(); }
+  Trial Try(Mixer& mixer, const MixerOrigin& origin, const MixerStep& step) const;
   // `lesson` now has its outcome, from a device of so many `days`. Unless fewer than `room` are kept for rehearsal, it
   // takes the place of another.
   void Learn(const Lesson& lesson, const Trial& trial, float days, size_t room);
+  // Takes the updates that those lessons call for.
+  void Train(Shards& shards);
 
   // From 0 for the pretrained weights to 1 for the learnt ones.
   float trust() const;
@@ -47,20 +47,25 @@ class FleetMixer {
   struct Learning {
     MixerTraining training;
     MixerWeights start;  // the pretrained weights of the release that began it
-    MixerWeights serving, gradient;
+    MixerWeights serving;
   };
 
-  void Train();
+  // Of these many fresh lessons from `first` on, and old ones.
+  void Choose(size_t first, size_t count);
+  // `batches` is how many of the usual size the gradient is of.
+  void Update(Mixer& mixer, const MixerWeights& gradient, size_t batches);
   void Serve();
 
-  Mixer& mixer_;
   Random random_;
   std::unique_ptr<Learning> learning_;      // from the first lesson on
   std::vector<Lesson> lessons_;             // old ones are replaced at random
   std::vector<uint32_t> fresh_;             // the places of those not yet learnt
   std::array<float, kTrusts> losses_ = {};  // moving sums, at each degree of trust
   float days_ = 0;                          // of the oldest device that has taught it
-  std::vector<MixerExample> batch_;
+  // Of the updates in hand.
+  std::vector<uint32_t> chosen_;
+  std::vector<MixerExample> examples_;
+  std::vector<MixerWeights> gradients_;
 };
 
 }  // namespace tidemill::seasons

@@ -28,7 +28,7 @@ void Records::Transfer(Archive& archive, const Renamings& names, DeviceState& de
   archive.Require(device.window == nullptr || !options_.schema.kind().sequence_network());
   if (device.row != nullptr) resampler_.Transfer(archive, names, *device.row);
   archive.Require(device.stepped() || device.window == nullptr);
-  names.inputs.Transfer(archive, device.inputs);
+  device.inputs.Transfer(archive, names.inputs);
 
   Result& latest = device.latest;
   archive(latest.id, latest.time, latest.model_step, latest.loss, latest.anomaly, latest.alert);
@@ -66,7 +66,7 @@ size_t Records::DeviceBytes(DeviceState blank) {
   std::string bytes;
   Archive archive = Archive::Writing(bytes);
   blank.slot = 0;
-  archive(blank.inputs);
+  blank.inputs.Transfer(archive, unchanged_.inputs);
   if (blank.row != nullptr) resampler_.Transfer(archive, unchanged_, *blank.row);
   task_.Transfer(archive, unchanged_, blank);
   watch_.Transfer(archive, unchanged_.inputs, *blank.watch);

@@ -133,7 +133,8 @@ void WeightsInOut::ExportScales(NamedWeights& out) {
   } else if (ScalingOf(options_) == Scaling::kDevice) {
     for (size_t place = 0; place < devices_.size(); ++place) {
       out.devices.push_back(devices_[place].latest.device);
-      for (const InputState& input : devices_[place].inputs) scales.push_back(input.own.scale());
+      const InputStates& inputs = devices_[place].inputs;
+      for (size_t input = 0; input < inputs.size(); ++input) scales.push_back(inputs.scale(input));
     }
     AddScales("device", scales, {std::ssize(out.devices), inputs}, true, out);
   } else {

@@ -9,7 +9,7 @@
 namespace tidemill {
 
 ChosenTask ChooseTask(const LearnerOptions& options, InputEncoder& encoder, SequenceInputs& sequences,
-                      TrainingSchedule& schedule, Mixer& mixer) {
+                      TrainingSchedule& schedule, Shards& shards) {
   const ModelKind kind = options.schema.kind();
   if (kind.reads_context) {
     auto task = std::make_unique<NextTokenTask>(options);
@@ -19,10 +19,10 @@ ChosenTask ChooseTask(const LearnerOptions& options, InputEncoder& encoder, Sequ
     return {std::move(task), make_stager};
   }
   std::unique_ptr<Task> task =
-      kind.forecasts() ? MakeForecastTask(options, schedule, mixer) : MakeLabelTask(options, schedule);
-  auto make_stager = [kind, &encoder, &sequences, &schedule, &own = *task](StepRunner& runner) {
+      kind.forecasts() ? MakeForecastTask(options, schedule, shards) : MakeLabelTask(options, schedule);
+  auto make_stager = [kind, &encoder, &sequences, &schedule, &shards, &own = *task](StepRunner& runner) {
     return kind.standalone ? MakeSequenceStager(sequences, own, schedule, runner)
-                           : MakeStepStager(encoder, own, schedule, runner);
+                           : MakeStepStager(encoder, own, schedule, runner, shards);
   };
   return {std::move(task), make_stager};
 }

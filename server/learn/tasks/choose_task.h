@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "compute/mixer.h"
+#include "learn/shards/shards.h"
 #include "learn/training/stager.h"
 
 namespace tidemill {
@@ -16,6 +16,6 @@ struct ChosenTask {
 
 // For the kind of model that `options` describes. The arguments must outlive what it makes.
 ChosenTask ChooseTask(const LearnerOptions& options, InputEncoder& encoder, SequenceInputs& sequences,
-                      TrainingSchedule& schedule, Mixer& mixer);
+                      TrainingSchedule& schedule, Shards& shards);
 
 }  // namespace tidemill

@@ -7,6 +7,8 @@
 
 #include "base/fleet.h"
 #include "learn/devices/device_table.h"
+#include "learn/shards/batch.h"
+#include "learn/shards/per_shard.h"
 #include "learn/state/compatibility.h"
 #include "learn/stats.h"
 
@@ -18,19 +20,49 @@ class TokenPrior;
 struct Observation {
   const Sample& sample;
   const Result& result;  // with its id, time and inputs
-  std::span<const InputReading> readings;
-  Window* window;  // whose last step it is; null in a query, which must change nothing but its own device
-  bool training;   // false while paused, and in a query
+  Window* window;        // whose last step it is; null in a query, which must change nothing but its own device
+  bool training;         // false while paused, and in a query
   std::span<const int32_t> tokens;  // of a whole sequence
   bool scored = false;              // a query whose label is to be scored, though not learnt
-  double spacings = 1;              // since the device's last sample, in its usual ones
+  // Of a step: the task adds the places in windows for WriteTruth, which comes once the step has been encoded.
+  std::vector<float*>* truths = nullptr;
+};
+
+// An accepted sample, once the network has run.
+struct Answering {
+  std::span<const float> outputs;
+  DeviceState& device;
+  Result& result;
+  const StepFacts& facts;  // these two only of a step
+  Readings readings;
+  Seat seat;
+  size_t slot;  // in its chunk
+};
+
+// The part of answering that changes only one device, for the devices of one shard. Shards run at once, so they only
+// read what the fleet shares, and hand in what it is to learn for Task::Merge.
+//
+// A shard's samples come in chunks that have no device twice. Each of a chunk is prepared, and then each is answered.
+class TaskShard {
+ public:
+  virtual ~TaskShard() = default;
+
+  // As in prefetch.h.
+  virtual void Prefetch(const DeviceState& /*device*/, int /*stage*/) const {}
+  virtual size_t chunk_size() const { return 1; }
+  virtual void Prepare(const Answering& /*answering*/) {}
+  // The last two have a place for each input: it may unwind that input's value, and set the error of its forecast.
+  virtual void Answer(const Answering& /*answering*/, std::span<double> /*values*/, std::span<double> /*errors*/) {}
+  // Follows Answer at once, and makes `result`, which ends as it was, the device's latest. Its prediction may be kept
+  // elsewhere, so that is read with Task::Recall.
+  virtual void Remember(Result& result, DeviceState& device) { device.latest = result; }
 };
 
 // What a model is for: it says what the network's outputs should have been, and turns them into results.
 //
-// A sample passes through Observe and later, once the network has run, through Answer, in the same order. Any number of
-// other samples may be observed in between, so neither may read state that the other writes: results would then depend
-// on how the batches were cut.
+// A sample is observed and later, once the network has run, answered, in the same order. Any number of other samples
+// may be observed in between, so neither may read state that the other writes: results would then depend on how the
+// batches were cut. Shards call its const members, all at once.
 class Task {
  public:
   virtual ~Task() = default;
@@ -38,18 +70,24 @@ class Task {
   // Of Window::truth.
   virtual size_t truth_size() const = 0;
   virtual std::unique_ptr<TaskState> NewDevice() const = 0;
+  // Of what Observe needs, as in prefetch.h.
+  virtual void Prefetch(const DeviceState& /*device*/, int /*stage*/) const {}
   virtual void Observe(const Observation& observation, DeviceState& device) = 0;
-  virtual void Answer(std::span<const float> outputs, DeviceState& device, Result& result) = 0;
-  // After Answer. Both have a place for each input: it may set the error of that input's forecast, and unwind its
-  // value.
-  virtual void ReadErrors(std::span<double> /*values*/, std::span<double> /*errors*/) const {}
+  virtual void WriteTruth(const Readings& /*readings*/, float* /*truth*/) const {}
+
+  // If one answer bears on the next, Answer gives each on one thread, before the shards run.
+  virtual bool answers_in_order() const { return true; }
+  virtual void Answer(std::span<const float> /*outputs*/, DeviceState& /*device*/, Result& /*result*/) {}
+  // Each shard calls it for itself, once.
+  virtual std::unique_ptr<TaskShard> NewShard(size_t /*shard*/) { return std::make_unique<TaskShard>(); }
+  // Learns what the first so many shards have handed in. They may see that only after the end of a round.
+  virtual void Merge(size_t /*shards*/, bool /*ends_round*/) {}
+
   // Makes `result`'s prediction stale, if it has one that rests on an input that is overdue. `missed` gives for an
   // input how many samples it has missed, or 0.
   virtual void AllowForMissed(const DeviceState& /*device*/, absl::FunctionRef<double(size_t input)> /*missed*/,
                               Result& /*result*/) const {}
-  // Follows Answer at once, and makes `result`, which ends as it was, the device's latest. Its prediction may be kept
-  // elsewhere, so that is read with Recall.
-  virtual void Remember(Result& result, DeviceState& device) { device.latest = result; }
+  // Sets the prediction of the device's latest result.
   virtual void Recall(const DeviceState& device, Result& result) const {
     result.values = device.latest.values;
     result.lower = device.latest.lower;

@@ -8,84 +8,107 @@
 #include "base/limits.h"
 #include "learn/devices/prefetch.h"
 #include "learn/scoring/scoreboard.h"
+#include "learn/shards/batch_encoder.h"
 
 namespace tidemill {
 namespace {
 
+// What outputs of 0 would score on some targets.
+struct TrivialLoss {
+  double terms = 0, sum = 0;
+
+  static TrivialLoss Of(Loss loss, std::span<const float> targets) {
+    TrivialLoss trivial;
+    for (const float target : targets) {
+      if (std::isnan(target)) continue;
+      trivial.terms += 1;
+      trivial.sum += loss == Loss::kLogistic ? std::log(2) : LossOf(loss, target);
+    }
+    return trivial;
+  }
+};
+
 // Weighs the plan's windows so that the loss is a mean over their targets, and makes them an update.
-void PlanMeanLoss(StepRunner& runner, bool averaged) {
+void PlanMeanLoss(StepRunner& runner, const TrivialLoss& trivial, bool averaged) {
   StepPlan& plan = runner.plan();
   const Network& network = runner.shape().network;
-  double terms = 0, trivial = 0;
-  for (const float target : plan.window_targets) {
-    if (std::isnan(target)) continue;
-    terms += 1;
-    trivial += network.loss == Loss::kLogistic ? std::log(2) : LossOf(network.loss, target);
-  }
-  if (terms == 0) return plan.ClearWindows();  // every value was missing
+  if (trivial.terms == 0) return plan.ClearWindows();  // every value was missing
   const bool classes = network.loss == Loss::kCrossEntropy;
-  const double weight = (classes ? network.outputs : 1) / terms;
+  const double weight = (classes ? network.outputs : 1) / trivial.terms;
   for (TrainingWindow& window : plan.windows) window.weight = static_cast<float>(weight);
-  runner.PlanUpdate(classes ? std::log(network.outputs) : trivial * weight, averaged);
+  runner.PlanUpdate(classes ? std::log(network.outputs) : trivial.sum * weight, averaged);
 }
 
+// Staging a step only finds it its places. Its values are encoded with the rest of its batch.
 class StepStager final : public Stager {
  public:
-  StepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule, StepRunner& runner)
-      : encoder_(encoder), task_(task), pool_(schedule.pool()), schedule_(schedule), runner_(runner) {}
+  StepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule, StepRunner& runner, Shards& shards)
+      : encoder_(encoder),
+        task_(task),
+        pool_(schedule.pool()),
+        schedule_(schedule),
+        runner_(runner),
+        shards_(shards),
+        batch_encoder_(encoder, task, shards),
+        kept_size_(encoder.kept_size()) {
+    runner.BeforeSubmit([this] { EncodeBatch(); });
+  }
 
   size_t Stage(const Staging& staging) override {
     DeviceState& device = staging.device;
+    const Result& result = staging.result;
     const bool query = staging.use != Staging::Use::kStream, learn = staging.learn && !query;
     const bool opens = query ? !device.stepped() : device.window == nullptr;
     if (opens && !query) OpenWindow(device);
-    const int32_t to = opens ? pool_.TakeSlot() : device.slot;
-    if (!query) {
-      pool_.WillChange(*device.window);
-      const size_t kept = encoder_.kept_size();
-      Prefetch<int16_t>(std::span(device.window->inputs).subspan(device.window->length * kept, kept));
-    }
-    Prefetch<InputState>(device.inputs);
-
-    const Result& result = staging.result;
-    const StepRunner::Row row = runner_.AddRow(device, to, staging.result, staging.counted, staging.closer);
-    encoder_.Tokenize(staging.sample, row.tokens);
     const double spacings = device.clock.Advance(result.time);
-    const auto readings =
-        encoder_.Encode(result.inputs, result.time, spacings, learn, device.serial, device.inputs, row.features);
+    runner_.AddRow(device, opens ? pool_.TakeSlot() : device.slot, staging.result, staging.counted, staging.closer,
+                   {device.clock.spacing(), device.clock.confirmed(), spacings, query, learn, schedule_.hurried()});
+    std::span<int32_t> tokens;
+    if (const int count = runner_.shape().network.tokens; count > 0) {
+      tokens = Extend(runner_.plan().row_tokens, count);
+      encoder_.Tokenize(staging.sample, tokens);
+    }
     if (query) {
-      task_.Observe({staging.sample, result, readings, nullptr, false, {}, false, spacings}, device);
+      task_.Observe({staging.sample, result, nullptr, false}, device);
+      batch_encoder_.AddRow(nullptr);
       return 0;
     }
 
     Window& window = *device.window;
-    const size_t kept = encoder_.kept_size();
-    encoder_.Keep(row.features, std::span(window.inputs).subspan(window.length * kept, kept));
-    std::ranges::copy(row.tokens, window.tokens.begin() + window.length * std::ssize(row.tokens));
-    ++window.length;
-    task_.Observe({staging.sample, result, readings, &window, learn, {}, false, spacings}, device);
+    pool_.WillChange(window);
+    const int step = window.length++;
+    std::ranges::copy(tokens, window.tokens.begin() + step * std::ssize(tokens));
+    task_.Observe({staging.sample, result, &window, learn, {}, false, &batch_encoder_.truths()}, device);
+    batch_encoder_.AddRow(&window.inputs[step * kept_size_]);
     if (--device.window_room == 0) schedule_.StopAwaiting(*std::exchange(device.window, nullptr));
     return std::ranges::count_if(result.inputs, [](double value) { return std::isnan(value); });
   }
 
   void AddUpdate(std::span<Window* const> windows, bool averaged) override {
+    EncodeBatch();
     StepPlan& plan = runner_.plan();
     const Network& network = runner_.shape().network;
-    const size_t steps = runner_.shape().window, kept = encoder_.kept_size();
-    for (const Window* window : windows) {
-      plan.windows.push_back({window->start, window->length});
-      const std::span<float> features = Extend(plan.window_features, steps * network.features);
-      for (int step = 0; step < window->length; ++step) {
-        encoder_.Recall(std::span(window->inputs).subspan(step * kept, kept),
-                        features.subspan(step * network.features, network.features));
+    const size_t features = runner_.shape().window * network.features;
+    const size_t targets = runner_.shape().window * network.outputs;
+    runner_.SizeWindows(windows.size());
+    trivial_.resize(windows.size());
+    shards_.Split(windows.size(), static_cast<Nanos>(features + 4 * targets), [&](size_t, size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) {
+        if (i + 1 < end) Prefetch(windows[i + 1]->inputs);
+        if (i + 1 < end) Prefetch(windows[i + 1]->truth);
+        trivial_[i] = LayOut(*windows[i], std::span(plan.window_features).subspan(i * features, features),
+                             std::span(plan.window_targets).subspan(i * targets, targets));
       }
-      task_.Vary(plan.windows.back(), features);
-      plan.window_tokens.insert(plan.window_tokens.end(), window->tokens.begin(), window->tokens.end());
-      const std::span<float> targets =
-          Extend(plan.window_targets, steps * network.outputs, static_cast<float>(kMissing));
-      task_.WriteTargets(*window, targets.first(window->length * network.outputs));
+    });
+    TrivialLoss trivial;
+    for (size_t i = 0; i < windows.size(); ++i) {
+      const Window& window = *windows[i];
+      plan.windows.push_back({window.start, window.length});
+      task_.Vary(plan.windows.back(), std::span(plan.window_features).subspan(i * features, features));
+      plan.window_tokens.insert(plan.window_tokens.end(), window.tokens.begin(), window.tokens.end());
+      trivial = {trivial.terms + trivial_[i].terms, trivial.sum + trivial_[i].sum};
     }
-    PlanMeanLoss(runner_, averaged);
+    PlanMeanLoss(runner_, trivial, averaged);
   }
 
   void Transfer(Archive& archive, const Renamings& names, Window& window) override {
@@ -94,6 +117,18 @@ class StepStager final : public Stager {
   }
 
  private:
+  void EncodeBatch() { batch_encoder_.Encode(runner_.batch(), runner_.shape().network.features, runner_.plan()); }
+
+  TrivialLoss LayOut(const Window& window, std::span<float> features, std::span<float> targets) const {
+    const Network& network = runner_.shape().network;
+    encoder_.Recall(std::span(window.inputs).first(window.length * kept_size_), features);
+    std::ranges::fill(features.subspan(window.length * network.features), 0.0F);
+    std::ranges::fill(targets, NAN);
+    targets = targets.first(window.length * network.outputs);
+    task_.WriteTargets(window, targets);
+    return TrivialLoss::Of(network.loss, targets);
+  }
+
   void OpenWindow(DeviceState& device) {
     // First windows differ in length, or devices that report together would all complete theirs at once.
     const int length = runner_.shape().window;
@@ -107,6 +142,10 @@ class StepStager final : public Stager {
   WindowPool& pool_;
   TrainingSchedule& schedule_;
   StepRunner& runner_;
+  Shards& shards_;
+  BatchEncoder batch_encoder_;
+  size_t kept_size_;
+  std::vector<TrivialLoss> trivial_;  // by window of the update
 };
 
 class SequenceStager final : public Stager {
@@ -127,7 +166,7 @@ class SequenceStager final : public Stager {
     runner_.AddSequences(staging.device, 1, staging.result, staging.counted);
 
     const bool scored = staging.use == Staging::Use::kScore;
-    task_.Observe({staging.sample, staging.result, {}, query ? nullptr : &window, learn, window.tokens, scored},
+    task_.Observe({staging.sample, staging.result, query ? nullptr : &window, learn, window.tokens, scored},
                   staging.device);
     if (query) return 0;
     schedule_.StopAwaiting(window);
@@ -146,7 +185,7 @@ class SequenceStager final : public Stager {
       plan.window_tokens.insert(plan.window_tokens.end(), tokens, tokens + steps * network.tokens);
       task_.WriteTargets(*window, Extend(plan.window_targets, network.outputs, static_cast<float>(kMissing)));
     }
-    PlanMeanLoss(runner_, averaged);
+    PlanMeanLoss(runner_, TrivialLoss::Of(network.loss, plan.window_targets), averaged);
   }
 
   size_t MakeWindows(const Sample& sample, std::vector<Window*>& windows) override {
@@ -182,8 +221,8 @@ void NoteSequence(const Staging& staging, WindowPool& pool) {
 }
 
 std::unique_ptr<Stager> MakeStepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule,
-                                       StepRunner& runner) {
-  return std::make_unique<StepStager>(encoder, task, schedule, runner);
+                                       StepRunner& runner, Shards& shards) {
+  return std::make_unique<StepStager>(encoder, task, schedule, runner, shards);
 }
 
 std::unique_ptr<Stager> MakeSequenceStager(SequenceInputs& sequences, Task& task, TrainingSchedule& schedule,

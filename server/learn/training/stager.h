@@ -64,7 +64,7 @@ void NoteSequence(const Staging& staging, WindowPool& pool);
 
 // The arguments must outlive them.
 std::unique_ptr<Stager> MakeStepStager(InputEncoder& encoder, Task& task, TrainingSchedule& schedule,
-                                       StepRunner& runner);
+                                       StepRunner& runner, Shards& shards);
 std::unique_ptr<Stager> MakeSequenceStager(SequenceInputs& sequences, Task& task, TrainingSchedule& schedule,
                                            StepRunner& runner);
 

@@ -3,11 +3,9 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
-#include "base/extend.h"
 #include "base/status.h"
 #include "learn/state/stored_weights.h"
 
@@ -20,44 +18,56 @@ constexpr double kAveragedUpdates = 50;
 // Past these, a plan's sequences gain nothing from more company.
 constexpr int64_t kEnoughSteps = 8192, kEnoughFloats = 1 << 21;
 
+// A GPU is waited for once for so many of a checkpoint's LSTM states.
+constexpr size_t kStatesInACopy = 1024;
+
 }  // namespace
 
-StepRunner::StepRunner(const LearnerOptions& options, std::unique_ptr<Backend> backend, Task& task,
-                       IncidentWatch& watch, WindowPool& pool)
+StepRunner::StepRunner(const LearnerOptions& options, Backend& backend, Shards& shards, Task& task,
+                       IncidentWatch& watch, WindowPool& pool, const DeviceTable& devices)
     : model_(options.schema.model),
       shape_(BackendOptionsFor(options)),
       learning_rate_(options.training.learning_rate),
-      repeats_(options.forecast_every == Cadence()),
-      backend_(std::move(backend)),
-      backend_name_(backend_->name()),
-      task_(task),
-      watch_(watch),
+      backend_(backend),
+      backend_name_(backend.name()),
+      shards_(shards),
+      devices_(devices),
       pool_(pool),
       guard_(model_, shape_),
       table_rows_(shape_.network),
+      answerer_(options, task, watch, shards),
+      most_entries_(MostEntries(options)),
       most_row_steps_(
           std::min({kEnoughSteps, kEnoughFloats / (shape_.network.features + 1), shape_.network.most_steps() / 2})),
       state_(shape_.network.state_size()) {}
 
-StepRunner::Row StepRunner::AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer) {
+void StepRunner::AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer,
+                        const StepFacts& facts) {
+  Batch& batch = gathering().batch;
   const auto row = static_cast<int32_t>(plan_.rows.size());
-  plan_.rows.push_back({device.slot, to, device.last_plan == submitted_ ? device.last_row : kNoRow});
-  device.slot = to;
-  device.watch->Prefetch();
-  device.last_row = row;
-  device.last_plan = submitted_;
-  gathering().entries.push_back({&device, &result, row, 1, counted, closer});
-  return {Extend(plan_.row_features, shape_.network.features), Extend(plan_.row_tokens, shape_.network.tokens)};
+  StepFacts& kept = batch.Add({&device, &result, row, 1, counted, closer, facts}).facts;
+  plan_.rows.push_back({std::exchange(device.slot, to), to, std::exchange(device.last_row, row)});
+  if (facts.query) return;
+  kept.ordinal = batch.stream_steps++;
+  kept.place = rounds_.Step(devices_.size(), facts.hurried ? most_entries_ : 1);
+  batch.ends_round = rounds_.ended();
 }
 
 void StepRunner::AddSequences(DeviceState& device, size_t rows, Result& result, bool counted) {
   for (const PredictionRow& row : std::span(plan_.rows).last(rows)) row_steps_ += row.length;
   const auto first = static_cast<int32_t>(plan_.rows.size() - rows);
-  gathering().entries.push_back({&device, &result, first, static_cast<int32_t>(rows), counted, nullptr});
+  batch().Add({&device, &result, first, static_cast<int32_t>(rows), counted});
 }
 
 void StepRunner::AddRepeat(DeviceState* device, Result& result, bool counted) {
-  gathering().entries.push_back({device, &result, kNoRow, 0, counted, nullptr});
+  batch().Add({device, &result, kNoRow, 0, counted});
+}
+
+void StepRunner::SizeWindows(size_t windows) {
+  plan_.window_features.swap(spare_features_);
+  plan_.window_targets.swap(spare_targets_);
+  plan_.window_features.resize(windows * shape_.window * shape_.network.features);
+  plan_.window_targets.resize(windows * shape_.window * shape_.network.outputs);
 }
 
 void StepRunner::PlanUpdate(double trivial_loss, bool averaged) {
@@ -72,20 +82,27 @@ absl::Status StepRunner::Submit() {
   Step& step = gathering();
   step.trains = !plan_.windows.empty();
   step.rows = plan_.rows.size();
-  if (step.entries.empty() && step.rows == 0 && !step.trains) return absl::OkStatus();
+  if (step.batch.entries().empty() && step.rows == 0 && !step.trains) return absl::OkStatus();
+  if (finish_) finish_();
 
   table_rows_.WillTrain(plan_);
   TIDEMILL_RETURN_IF_ERROR(FinishCopies());
   plan_.slots = pool_.slots();
   const Nanos began = SteadyTime();
-  TIDEMILL_RETURN_IF_ERROR(Watched(backend_->Submit(plan_)));
-  (backend_->asynchronous() ? launch_time_ : compute_time_) += SteadyTime() - began - backend_->last_copy_time();
-  copy_time_ += backend_->last_copy_time();
+  TIDEMILL_RETURN_IF_ERROR(Watched(backend_.Submit(plan_)));
+  (backend_.asynchronous() ? launch_time_ : compute_time_) += SteadyTime() - began - backend_.last_copy_time();
+  copy_time_ += backend_.last_copy_time();
   ++submitted_;
+  if (step.trains && !shape_.network.sequences()) {
+    plan_.window_features.swap(spare_features_);
+    plan_.window_targets.swap(spare_targets_);
+  }
   plan_.Clear();
   row_steps_ = 0;
   pool_.PlanSubmitted();
-  return Watched(CollectUntil(backend_->asynchronous() ? 1 : 0));
+  const absl::Status collected = CollectUntil(backend_.asynchronous() ? 1 : 0);
+  batch().Begin(submitted_);
+  return Watched(collected);
 }
 
 absl::Status StepRunner::Drain() {
@@ -96,94 +113,56 @@ absl::Status StepRunner::Drain() {
 absl::Status StepRunner::CollectUntil(uint64_t left) {
   while (submitted_ - collected_ > (guard_.wants_to_act() ? 0 : left)) {
     const Nanos began = SteadyTime();
-    TIDEMILL_ASSIGN_OR_RETURN(output_, backend_->Collect());
+    TIDEMILL_ASSIGN_OR_RETURN(output_, backend_.Collect());
     const Nanos computed = SteadyTime();
     compute_time_ += computed - began;
 
     Step& step = steps_[collected_++ % 2];
-    for (const Entry& entry : step.entries) Finish(entry, output_.row_outputs.size() / std::max<size_t>(step.rows, 1));
-    step.entries.clear();
+    answerer_.Answer(step.batch, output_.row_outputs, output_.row_outputs.size() / std::max<size_t>(step.rows, 1),
+                     static_cast<int64_t>(updates_));
+    answered_ += step.batch.counted;
     if (step.trains) guard_.Record(output_, step.trivial_loss);
     if (output_.updated) ++updates_;
     scoring_time_ += SteadyTime() - computed;
   }
-  if (std::string name = backend_->name(); name != backend_name_) {
+  if (std::string name = backend_.name(); name != backend_name_) {
     Log(Severity::kError,
-        absl::StrCat("model ", model_, " has moved from ", backend_name_, " to ", name, ": ", backend_->description()));
+        absl::StrCat("model ", model_, " has moved from ", backend_name_, " to ", name, ": ", backend_.description()));
     backend_name_ = std::move(name);
   }
-  return guard_.wants_to_act() ? guard_.Act(*backend_) : absl::OkStatus();
-}
-
-void StepRunner::Finish(const Entry& entry, size_t width) {
-  Result& result = *entry.result;
-  result.model_step = static_cast<int64_t>(updates_);
-  if (entry.row != kNoRow) {
-    task_.Answer(output_.row_outputs.subspan(entry.row * width, entry.rows * width), *entry.device, result);
-    Watch(entry);
-    task_.Remember(result, *entry.device);
-    AllowForMissed(*entry.device, result);
-    watch_.HoldToLimits(result, *entry.device->watch);
-    if (entry.closer != nullptr) {
-      entry.closer->loss = result.loss;
-      entry.closer->anomaly = result.anomaly;
-      entry.closer->alert = result.alert;
-      if (!repeats_) task_.Recall(*entry.device, *entry.closer);
-      if (!repeats_) AllowForMissed(*entry.device, *entry.closer);
-    }
-  } else if (entry.device != nullptr) {
-    result.model_step = entry.device->latest.model_step;
-    if (repeats_) task_.Recall(*entry.device, result);
-    if (repeats_) AllowForMissed(*entry.device, result);
-  }
-  if (entry.counted) ++answered_;
-}
-
-void StepRunner::Watch(const Entry& entry) {
-  Result& result = *entry.result;
-  WatchState& state = *entry.device->watch;
-  values_ = result.inputs;
-  errors_.assign(values_.size(), kMissing);
-  task_.ReadErrors(values_, errors_);
-  // Only a `resample` row with no reading is a step of the stream that has no id.
-  const bool unread = state.device != nullptr && !entry.counted && result.id.empty();
-  const bool empty = unread && std::ranges::all_of(result.inputs, [](double value) { return std::isnan(value); });
-  watch_.Score({result, values_, errors_, empty, /*quiet=*/unread && !empty}, state);
-}
-
-void StepRunner::AllowForMissed(const DeviceState& device, Result& result, double missed) const {
-  if (missed == 0 && !device.watch->lacks_input) return;
-  task_.AllowForMissed(device, [&](size_t input) { return missed + watch_.Overdue(*device.watch, input); }, result);
+  return guard_.wants_to_act() ? guard_.Act(backend_) : absl::OkStatus();
 }
 
 absl::Status StepRunner::ReadState(TrainingState& state) {
   TIDEMILL_RETURN_IF_ERROR(Drain());
-  return Watched(backend_->Snapshot(state));
+  return Watched(backend_.Snapshot(state));
 }
 
 absl::Status StepRunner::WriteState(const TrainingState& state, bool trusted) {
   TIDEMILL_RETURN_IF_ERROR(Drain());
   if (trusted) guard_.Trust(state);
-  return Watched(backend_->Load(state));
+  return Watched(backend_.Load(state));
 }
 
 absl::Status StepRunner::ReadRows(Table table, std::span<const int32_t> rows, std::span<float> values) {
   TIDEMILL_RETURN_IF_ERROR(Drain());
-  return Watched(backend_->ReadRows(table, rows, values));
+  return Watched(backend_.ReadRows(table, rows, values));
 }
 
 absl::Status StepRunner::WriteRows(Table table, std::span<const int32_t> rows, std::span<const float> values) {
   TIDEMILL_RETURN_IF_ERROR(Drain());
-  return Watched(table_rows_.Write(table, rows, values, *backend_));
+  return Watched(table_rows_.Write(table, rows, values, backend_));
 }
 
-absl::Status StepRunner::Transfer(Archive& archive, const Renamings& names, const LearnerOptions& options) {
+absl::Status StepRunner::Transfer(Archive& archive, const Renamings& names, const LearnerOptions& options,
+                                  uint64_t samples) {
   TrainingState state;
-  TIDEMILL_RETURN_IF_ERROR(Watched(backend_->Snapshot(state)));
+  TIDEMILL_RETURN_IF_ERROR(Watched(backend_.Snapshot(state)));
   TransferWeights(archive, names, options, state);
   guard_.Transfer(archive, names, options);
   archive(updates_planned_, updates_);
-  return archive.reading() && archive.ok() ? Watched(backend_->Load(state)) : absl::OkStatus();
+  rounds_.Transfer(archive, samples);
+  return archive.reading() && archive.ok() ? Watched(backend_.Load(state)) : absl::OkStatus();
 }
 
 void StepRunner::TransferState(Archive& archive, int32_t& slot) {
@@ -194,18 +173,36 @@ void StepRunner::TransferState(Archive& archive, int32_t& slot) {
   if (state_.empty()) return;
   if (!archive.reading()) copies_.push_back({slot, &archive.output(), archive.output().size()});
   archive.Each(state_);
-  if (archive.reading()) written_.Update(backend_->WriteSlots(slot, state_));
+  if (!archive.reading()) return;
+  if (slot != first_unwritten_ + std::ssize(unwritten_) / std::ssize(state_) ||
+      unwritten_.size() == kStatesInACopy * state_.size())
+    WriteStates();
+  if (unwritten_.empty()) first_unwritten_ = slot;
+  unwritten_.insert(unwritten_.end(), state_.begin(), state_.end());
+}
+
+void StepRunner::WriteStates() {
+  if (!unwritten_.empty()) written_.Update(backend_.WriteSlots(first_unwritten_, unwritten_));
+  unwritten_.clear();
 }
 
 absl::Status StepRunner::FinishCopies() {
+  WriteStates();
   if (copies_.empty() && !table_rows_.due()) return Watched(written_);
   TIDEMILL_RETURN_IF_ERROR(Watched(CollectUntil(0)));
-  for (const auto [slot, bytes, offset] : copies_) {
-    TIDEMILL_RETURN_IF_ERROR(Watched(backend_->ReadSlots(slot, state_)));
-    std::memcpy(bytes->data() + offset, state_.data(), std::span(state_).size_bytes());
+  for (size_t begin = 0; begin < copies_.size(); begin += kStatesInACopy) {
+    const auto some = std::span(copies_).subspan(begin, std::min(kStatesInACopy, copies_.size() - begin));
+    copied_slots_.clear();
+    for (const Copy& copy : some) copied_slots_.push_back(copy.slot);
+    copied_states_.resize(some.size() * state_.size());
+    TIDEMILL_RETURN_IF_ERROR(Watched(backend_.GatherSlots(copied_slots_, copied_states_)));
+    for (size_t i = 0; i < some.size(); ++i) {
+      std::memcpy(some[i].bytes->data() + some[i].offset, &copied_states_[i * state_.size()],
+                  std::span(state_).size_bytes());
+    }
   }
   copies_.clear();
-  return Watched(table_rows_.WriteDue(*backend_));
+  return Watched(table_rows_.WriteDue(backend_));
 }
 
 void StepRunner::ReadStats(LearnerStats& stats) const {
@@ -217,6 +214,8 @@ void StepRunner::ReadStats(LearnerStats& stats) const {
   stats.launch_time = launch_time_;
   stats.compute_time = compute_time_;
   stats.scoring_time = scoring_time_;
+  stats.parallel_time = shards_.time();
+  stats.threads = static_cast<int>(shards_.size());
 }
 
 }  // namespace tidemill

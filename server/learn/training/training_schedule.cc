@@ -1,12 +1,16 @@
 #include "learn/training/training_schedule.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tidemill {
 namespace {
 
 // Windows complete unevenly. Steps that they force early are paid back, so that the average stays as configured.
 constexpr int64_t kMostStepsAhead = 16;
+
+// A young model needs many steps more than large ones, so a step is at most this share of all that has been learnt.
+constexpr uint64_t kLearntToAStep = 256;
 
 }  // namespace
 
@@ -15,9 +19,11 @@ TrainingSchedule::TrainingSchedule(WindowPool& pool, const LearnerOptions& optio
       buffer_(pool, options.training.rehearsal_buffer, static_cast<int>(options.schema.classes.size()),
               options.training.seed),
       windows_per_step_(options.training.windows_per_step),
+      most_windows_(MostWindows(options)),
       most_newest_(std::clamp<size_t>(windows_per_step_ / 4, 1, 2)),
       step_cost_(int64_t{options.training.windows_per_step} * options.training.window),
-      rehearsal_(options.training.rehearsal) {}
+      rehearsal_(options.training.rehearsal),
+      step_windows_(windows_per_step_) {}
 
 void TrainingSchedule::StopAwaiting(Window& window) {
   if (--window.awaited == 0 && window.untrained > 0) {
@@ -54,9 +60,18 @@ void TrainingSchedule::TeachAgain(Window& window, int shown_class) {
   buffer_.Offer(window, shown_class);
 }
 
+size_t TrainingSchedule::WindowsOfANewStep() const {
+  if (!hurried_ || most_windows_ == windows_per_step_) return windows_per_step_;
+  const uint64_t growth = std::bit_floor(std::max<uint64_t>(samples_trained_ / kLearntToAStep / step_cost_, 1));
+  return std::min<uint64_t>(growth * windows_per_step_, most_windows_);
+}
+
 bool TrainingSchedule::TakeDueStep() {
-  if (complete_.size() >= windows_per_step_) {
-    credit_ = std::max(credit_ - step_cost_, -kMostStepsAhead * step_cost_);
+  step_windows_ = windows_per_step_;
+  if (complete_.size() >= windows_per_step_ && complete_.size() >= WindowsOfANewStep()) {
+    step_windows_ = WindowsOfANewStep();
+    const auto cost = static_cast<int64_t>(step_cost_ * step_windows_ / windows_per_step_);
+    credit_ = std::max(credit_ - cost, -kMostStepsAhead * step_cost_);
     return true;
   }
   while (credit_ >= step_cost_) {
@@ -75,11 +90,12 @@ bool TrainingSchedule::TakeDueStep() {
 bool TrainingSchedule::TakeOwedStep() {
   if (owed_ == 0) return false;
   --owed_;
+  step_windows_ = windows_per_step_;
   return true;
 }
 
 void TrainingSchedule::Add(Window& window) {
-  if (chosen_.size() == windows_per_step_ || std::ranges::find(chosen_, &window) != chosen_.end()) {
+  if (chosen_.size() == step_windows_ || std::ranges::find(chosen_, &window) != chosen_.end()) {
     pool_.Release(window);
     return;
   }
@@ -92,9 +108,9 @@ void TrainingSchedule::Add(Window& window) {
 std::span<Window* const> TrainingSchedule::Choose() {
   for (Window* window : chosen_) pool_.Release(*window);
   chosen_.clear();
-  while (!complete_.empty() && chosen_.size() < windows_per_step_) Add(*complete_.Pop());
+  while (!complete_.empty() && chosen_.size() < step_windows_) Add(*complete_.Pop());
   while (!newest_.empty()) Add(*newest_.Pop());
-  for (size_t draws = windows_per_step_ - chosen_.size(); draws > 0; --draws) {
+  for (size_t draws = step_windows_ - chosen_.size(); draws > 0; --draws) {
     Window* const old = buffer_.Draw();
     if (old == nullptr) break;
     ++old->references;

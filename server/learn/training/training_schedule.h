@@ -11,7 +11,8 @@
 namespace tidemill {
 
 // Decides when a training step is due, by counting targets, and which windows it takes: first complete ones that have
-// not been learnt, then the newest unfinished ones, then old ones.
+// not been learnt, then the newest unfinished ones, then old ones. While rehearsal is shed, steps grow, so that many
+// threads or a GPU have enough to do.
 class TrainingSchedule {
  public:
   // Rehearsal that may be owed at once: a fraction of a second's work, after which an idle service sleeps.
@@ -56,12 +57,14 @@ class TrainingSchedule {
   uint64_t steps_shed() const { return steps_shed_; }
 
  private:
+  // Of a step that learns new windows.
+  size_t WindowsOfANewStep() const;
   // Takes over the caller's reference.
   void Add(Window& window);
 
   WindowPool& pool_;
   RehearsalBuffer buffer_;
-  size_t windows_per_step_;
+  size_t windows_per_step_, most_windows_;
   size_t most_newest_;  // few enough to leave a small step room for old windows
   int64_t step_cost_;   // in time steps, as `credit_`
   int rehearsal_;
@@ -71,6 +74,7 @@ class TrainingSchedule {
   std::vector<Window*> chosen_;
   int64_t credit_ = 0;
   bool put_off_ = false;
+  size_t step_windows_;  // of the step that was last taken
   int owed_ = 0;
   bool hurried_ = false;  // the last step that fell due was shed
   uint64_t samples_trained_ = 0, steps_shed_ = 0;

@@ -31,7 +31,8 @@ void WindowPool::Release(Window& window) {
   if (--window.references > 0) return;
   WillChange(window);
   ReturnSlot(window.start);
-  free_windows_.push_back(&window);
+  // A whole sequence is written at once, and may be large.
+  (inputs_size_ > 0 ? released_windows_ : free_windows_).push_back(&window);
 }
 
 int32_t WindowPool::TakeSlot() {
@@ -48,6 +49,8 @@ void WindowPool::ReturnSlot(int32_t slot) {
 void WindowPool::PlanSubmitted() {
   free_slots_.insert(free_slots_.end(), returned_slots_.begin(), returned_slots_.end());
   returned_slots_.clear();
+  free_windows_.insert(free_windows_.end(), released_windows_.begin(), released_windows_.end());
+  released_windows_.clear();
 }
 
 void WindowPool::BeginSnapshot(std::function<void(Window&)> save) {

@@ -54,11 +54,12 @@ class WindowPool {
 
   int32_t TakeSlot();
   void ReturnSlot(int32_t slot);
-  // Slots are reused only from the next plan on, since the runs of one plan may not share any.
+  // Slots and windows are reused only from the next plan on, since the runs of one plan may not share any slot, and its
+  // steps have yet to be written to their windows.
   void PlanSubmitted();
   int32_t slots() const { return slots_; }
 
-  size_t size() const { return windows_.size() - free_windows_.size(); }
+  size_t size() const { return windows_.size() - free_windows_.size() - released_windows_.size(); }
 
   // From now on, each window that is now in use goes to `save` once: before it changes, or at SaveNext.
   void BeginSnapshot(std::function<void(Window&)> save);
@@ -85,7 +86,7 @@ class WindowPool {
  private:
   size_t inputs_size_, tokens_size_, truth_size_ = 0;
   std::deque<Window> windows_;
-  std::vector<Window*> free_windows_;
+  std::vector<Window*> free_windows_, released_windows_;
   int32_t slots_ = 0;
   std::vector<int32_t> free_slots_, returned_slots_;
 

@@ -7,26 +7,18 @@
 namespace tidemill {
 namespace {
 
-constexpr std::array<float, 8> kRates = {1, 1 / 4.0F, 1 / 16.0F, 1 / 64.0F, 1, 1, 1 / 16.0F, 1 / 64.0F};
-
 // In samples.
-constexpr uint32_t kWarmUp = 64;
-constexpr uint32_t kTrustedAfter = 2000;  // a short past's records are easily broken, so they count for less
-constexpr uint32_t kSettledAfter = 256;
+constexpr float kSettledAfter = 256;
 constexpr float kShrinking = Envelopes::kAbsorbEvery / 8000.0F;
 constexpr uint32_t kQuiet = 128;
 
-// In widths of the envelope. Garbage is seen as no further out than kFarthest and widens the envelope by no more than
-// kMostGrowth at a time, so it blinds the detector only briefly.
-constexpr float kFarthest = 8;
+// In widths of the envelope. Garbage widens it by no more than this at a time, so it blinds the detector only briefly.
 constexpr float kMostGrowth = 1;
 constexpr float kClearExcess = 0.4F;  // scores 0.75
 // Nothing limits garbage during the warm-up, or on an input that has never moved. If the envelope that it leaves is
 // this many times too wide, this many times running, the input starts again.
 constexpr float kOversized = 100;
 constexpr uint8_t kMostDoubts = 8;
-
-constexpr float kTiny = 1e-30F;
 
 }  // namespace
 
@@ -41,106 +33,86 @@ double Envelopes::ExcessOf(double score) {
 }
 
 double Envelopes::Range::Excess(double value) const {
-  return (value - std::clamp(value, low, high)) / (high - low + kTiny);
+  return (value - std::clamp(value, low, high)) / (high - low + Fields::kTiny);
 }
 
 float Envelopes::Outside(size_t view) const {
   // A small error is no anomaly. The tiny terms put a view that has never moved in the middle of its envelope.
-  const float above = view_[view] - high_[view], below = view < kError ? low_[view] - view_[view] : above;
-  return (std::max(above, below) + kInside * kTiny) / (high_[view] - low_[view] + kTiny);
+  const float now = At(Fields::kView, view), high = At(Fields::kHigh, view), low = At(Fields::kLow, view);
+  const float beyond = view < Fields::kError ? std::max(now - high, low - now) : now - high;
+  return (beyond + kInside * Fields::kTiny) / (high - low + Fields::kTiny);
 }
 
 bool Envelopes::level_is_worst() const {
   float level = kInside, change = kInside;
-  for (size_t i = 0; i < kViews; ++i) {
-    float& worst = i < kSwing ? level : change;
+  for (size_t i = 0; i < Fields::kViews; ++i) {
+    float& worst = i < Fields::kSwing ? level : change;
     worst = std::max(worst, Outside(i));
   }
   return level >= change;
 }
 
-bool Envelopes::settled() const { return count_ >= kSettledAfter && doubts_ == 0; }
-
-float Envelopes::Follow(double value, double error) {
-  if (count_ == 0) origin_ = value;
-  const bool warm = count_ >= kWarmUp;
-  const auto near = [&](View view, double seen) {
-    const float reach = kFarthest * (high_[view] - low_[view]);
-    const auto rounded = static_cast<float>(seen);
-    return warm && reach > 0 ? std::clamp(rounded, low_[view] - reach, high_[view] + reach) : rounded;
-  };
-  const float level = near(kLevel, value - origin_);
-  const float size = near(kError, std::abs(std::isnan(error) ? level - view_[kLevel] : error));
-  const Views seen = {level, level, level, level, level - view_[kSlowLevel], size, size, size};
-
-  const auto count = static_cast<float>(++count_);
-  const float least_rate = 1 / count;
-  const float trust = !warm ? 0 : count_ < kTrustedAfter ? std::sqrt(count / kTrustedAfter) : 1;
-  Views outside;
-  for (size_t i = 0; i < kViews; ++i) {
-    const float view = view_[i] + std::max(least_rate, kRates[i]) * (seen[i] - view_[i]);
-    view_[i] = view;
-    new_high_[i] = std::max(new_high_[i], view);
-    new_low_[i] = std::min(new_low_[i], view);
-    outside[i] = Outside(i);
-  }
-  if (count_ % kAbsorbEvery == 0) Absorb();
-  const float excess = std::ranges::max(outside);
-  return warm ? std::clamp(std::min(excess, excess * trust), kInside, kFarthest) : kInside;
-}
+bool Envelopes::settled() const { return count() >= kSettledAfter && own_.doubts == 0; }
 
 void Envelopes::Absorb() {
-  const bool warm = count_ > kWarmUp;
-  const float covered = new_high_[kLevel] - new_low_[kLevel];
-  const float width = high_[kLevel] - low_[kLevel];
+  const bool warm = count() > Fields::kWarmUp;
+  const float covered = At(Fields::kNewHigh, Fields::kLevel) - At(Fields::kNewLow, Fields::kLevel);
+  const float width = At(Fields::kHigh, Fields::kLevel) - At(Fields::kLow, Fields::kLevel);
   if (!warm || width == 0) {
-    doubts_ = 1;
-  } else if (doubts_ > 0 && covered > 0) {
-    doubts_ = width > kOversized * covered ? doubts_ + 1 : 0;
+    own_.doubts = 1;
+  } else if (own_.doubts > 0 && covered > 0) {
+    own_.doubts = width > kOversized * covered ? own_.doubts + 1 : 0;
   }
-  if (doubts_ > kMostDoubts) {
-    *this = {};
-    return;
-  }
-  for (size_t i = 0; i < kViews; ++i) {
-    float high = new_high_[i], low = new_low_[i];
-    if (const float growth = kMostGrowth * (high_[i] - low_[i]); warm && growth > 0) {
-      high = std::min(high, high_[i] + growth);
-      low = std::max(low, low_[i] - growth);
-    }
-    high_[i] = std::max(high, high_[i] + kShrinking * (high - high_[i]));
-    low_[i] = std::min(low, low_[i] + kShrinking * (low - low_[i]));
-  }
+  if (own_.doubts > kMostDoubts) return Set({});
 
-  const float shift = view_[kLevel];
-  origin_ += shift;
-  for (size_t i = kLevel; i <= kSlowLevel; ++i) {
-    view_[i] -= shift;
-    high_[i] -= shift;
-    low_[i] -= shift;
+  const float level = At(Fields::kView, Fields::kLevel);
+  origin() += level;
+  for (size_t i = 0; i < Fields::kViews; ++i) {
+    const float was_high = At(Fields::kHigh, i), was_low = At(Fields::kLow, i);
+    float high = At(Fields::kNewHigh, i), low = At(Fields::kNewLow, i);
+    if (const float growth = kMostGrowth * (was_high - was_low); warm && growth > 0) {
+      high = std::min(high, was_high + growth);
+      low = std::max(low, was_low - growth);
+    }
+    const float shift = i <= Fields::kSlowLevel ? level : 0;
+    At(Fields::kHigh, i) = std::max(high, was_high + kShrinking * (high - was_high)) - shift;
+    At(Fields::kLow, i) = std::min(low, was_low + kShrinking * (low - was_low)) - shift;
+    At(Fields::kNewHigh, i) = At(Fields::kNewLow, i) = At(Fields::kView, i) -= shift;
   }
-  new_high_ = new_low_ = view_;
-  if (count_ > 2 * kTrustedAfter) count_ -= kAbsorbEvery;  // so that it never wraps
+  if (count() > 2 * Fields::kTrustedAfter) count() -= kAbsorbEvery;  // so that it stays exact
+}
+
+Envelopes::Stored Envelopes::Get() const {
+  Stored stored{origin(), static_cast<uint32_t>(count()), own_};
+  for (size_t i = 0; i < stored.views.size(); ++i) stored.views[i] = At(Fields::kView, i);
+  return stored;
+}
+
+void Envelopes::Set(const Stored& stored) {
+  origin() = stored.origin;
+  count() = static_cast<float>(std::min<uint32_t>(stored.count, 1 << 20));
+  own_ = stored.own;
+  for (size_t i = 0; i < stored.views.size(); ++i) At(Fields::kView, i) = stored.views[i];
 }
 
 float Envelopes::TrackEvent(float excess) {
-  if (quiet_ == 1) {
-    event_excess_ = 0;
-    alerted_ = false;
+  if (own_.quiet == 1) {
+    own_.event_excess = 0;
+    own_.alerted = false;
   }
-  if (quiet_ > 0) --quiet_;
-  if (excess > 2 * event_excess_) {
-    event_excess_ = excess;
-    quiet_ = kQuiet;
+  if (own_.quiet > 0) --own_.quiet;
+  if (excess > 2 * own_.event_excess) {
+    own_.event_excess = excess;
+    own_.quiet = kQuiet;
     return excess;
   }
-  if (excess > kClearExcess) quiet_ = std::max<uint8_t>(quiet_, 2 * kAbsorbEvery);
+  if (excess > kClearExcess) own_.quiet = std::max<uint8_t>(own_.quiet, 2 * kAbsorbEvery);
   return std::min(excess, 0.0F);
 }
 
 bool Envelopes::BeginAlert() {
-  if (std::exchange(alerted_, true)) return false;
-  quiet_ = kQuiet;
+  if (std::exchange(own_.alerted, true)) return false;
+  own_.quiet = kQuiet;
   return true;
 }
 

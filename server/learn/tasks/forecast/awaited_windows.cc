@@ -22,14 +22,12 @@ AwaitedWindows::AwaitedWindows(const LearnerOptions& options, TrainingSchedule& 
   for (int step = 1; step <= horizon_; ++step) inverse_roots_.push_back(1 / std::sqrt(static_cast<float>(step)));
 }
 
-void AwaitedWindows::Fill(const Observation& observation, Own& own) {
+void AwaitedWindows::Observe(const Observation& observation, Own& own) {
   for (auto& [window, rows] : own) {
     if (rows == truth_rows()) continue;  // it was stored under a longer horizon
     schedule_.WillChange(*window);
     float* const row = &window->truth[rows++ * columns_.size()];
-    if (!observation.training) continue;
-    for (size_t target = 0; target < columns_.size(); ++target)
-      row[target] = observation.readings[columns_[target]].change;
+    if (observation.training) observation.truths->push_back(row);
   }
   // The newest of them holds the previous sample.
   if (!own.empty() && observation.training) schedule_.Teach(*own.back().window);
@@ -52,6 +50,10 @@ void AwaitedWindows::Fill(const Observation& observation, Own& own) {
 }
 
 void AwaitedWindows::WriteTargets(const Window& window, std::span<float> targets) const {
+  if (horizon_ == 1) {
+    std::copy_n(window.truth.begin(), targets.size(), targets.begin());
+    return;
+  }
   const size_t count = columns_.size();
   float* out = targets.data();
   for (int origin = 0; origin < window.length; ++origin) {

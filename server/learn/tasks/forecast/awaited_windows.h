@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -20,13 +22,16 @@ class AwaitedWindows {
     int rows;  // of its truth that are filled
   };
   // One device's, the oldest first.
-  using Own = std::vector<Awaited>;
+  using Own = absl::InlinedVector<Awaited, 2>;
 
   AwaitedWindows(const LearnerOptions& options, TrainingSchedule& schedule);
 
   size_t truth_size() const { return truth_rows() * columns_.size(); }
-  void Fill(const Observation& observation, Own& own);
   // As Task's.
+  void Observe(const Observation& observation, Own& own);
+  void WriteTruth(const Readings& readings, float* truth) const {
+    for (size_t target = 0; target < columns_.size(); ++target) truth[target] = readings.change[columns_[target]];
+  }
   void WriteTargets(const Window& window, std::span<float> targets) const;
   void Forget(Own& own);
 

@@ -9,9 +9,6 @@
 
 namespace tidemill {
 
-// The parts that forecast from recent samples, which are all but the seasons. They correct a base forecast: the
-// seasons' where a device has them, and otherwise the last value.
-inline constexpr size_t kRecentParts = kParts - 1;
 constexpr size_t PartOfRecent(size_t recent) { return recent < kSeasonsPart ? recent : recent + 1; }
 constexpr size_t StoredRecentParts(uint32_t version) {
   return StoredParts(version) - (StoredParts(version) > kSeasonsPart ? 1 : 0);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tidemill {
 namespace {
@@ -21,64 +22,96 @@ constexpr uint64_t kRankEvery = 16;  // samples of a device
 
 }  // namespace
 
-FleetForecasts::FleetForecasts(const LearnerOptions& options)
+FleetForecasts::FleetForecasts(const LearnerOptions& options, size_t shards)
     : horizon_(options.schema.horizon),
       narrow_bands_(NarrowBands::Count(horizon_)),
       wide_bands_(WideBands::Count(horizon_)),
       blend_(options.blend),
       tail_(static_cast<float>(std::max(1 - options.coverage, 1e-4) / 2)),
-      evidence_(options.schema.targets.size()),
-      seasonal_evidence_(evidence_.size() * wide_bands_),
-      intervals_(options.schema.outputs(), options.coverage),
-      calibrations_(2 * evidence_.size() * narrow_bands_),
-      scoreboard_(evidence_.size(), 0),
-      skill_(evidence_.size(), horizon_) {}
+      targets_(options.schema.targets.size()),
+      live_{.evidence = std::vector<BlendEvidence>(targets_),
+            .seasonal_evidence = std::vector<BlendEvidence>(targets_ * wide_bands_),
+            .intervals = {options.schema.outputs(), options.coverage},
+            .calibrations = std::vector<Calibration>(2 * targets_ * narrow_bands_)},
+      published_(live_),
+      scoreboard_(targets_, 0),
+      skill_(targets_, horizon_),
+      reports_(shards),
+      samples_(shards),
+      ranked_(shards) {}
 
 double FleetForecasts::keeping_rate(bool hurried) const {
   // Devices that fell silent while the fleet was small still hold theirs.
-  if (static_cast<double>(open_steps_) > 2 * kOpenSteps) return kLeastKept;
-  return std::clamp(2 * kOpenSteps / static_cast<double>((devices_ + 1) * evidence_.size() * horizon_), kLeastKept,
-                    hurried ? kMostKeptUnderLoad : kMostKept);
+  if (static_cast<double>(published_.open_steps) > 2 * kOpenSteps) return kLeastKept;
+  return std::clamp(
+      2 * kOpenSteps / ((static_cast<double>(published_.devices) + 1) * static_cast<double>(targets_ * horizon_)),
+      kLeastKept, hurried ? kMostKeptUnderLoad : kMostKept);
 }
 
-void FleetForecasts::Absorb(const ForecastReport& report, bool training) {
+void FleetForecasts::Post(Seat seat, const ForecastReport::Sample& sample, const std::string& name,
+                          const DeviceForecasts& device) {
+  samples_.Post(seat, sample);
+  if (device.samples % kRankEvery == 0 && device.samples > horizon_ + kRankEvery)
+    ranked_.Post(seat, {&name, device.errors});
+}
+
+void FleetForecasts::Merge(size_t shards, bool ends_round) {
+  samples_.Empty(shards, [this](const ForecastReport::Sample& sample) { Absorb(sample); });
+  ranked_.Empty(shards, [this](const Ranked& ranked) { skill_.Rank(*ranked.name, ranked.errors); });
+  for (size_t shard = 0; shard < shards; ++shard) {
+    ForecastReport& report = reports_[shard];
+    live_.devices += std::exchange(report.devices, 0);
+    live_.open_steps += std::exchange(report.open_steps, 0);
+    report.steps.clear();
+    report.refitted.clear();
+  }
+  if (ends_round) published_ = live_;
+}
+
+void FleetForecasts::Absorb(const ForecastReport::Sample& sample) {
   ++turns_;
-  const float seasonal_memory =
-      std::clamp(kFleetMemoryOfADevice * static_cast<float>(devices_), kFleetMemory, kLongestFleetMemory);
-  for (const ForecastReport::Step& step : report.steps) {
-    if (step.given) scoreboard_.AddErrors(step.target, step.errors, step.weight);
-    if (step.errors.intervals == 0) continue;
-    const bool covered = step.errors.covered > 0;
-    if (step.size > 0)
-      skill_.Add(step.target, step.step, step.weight, covered, step.first_day, step.size, step.absolute, step.capped);
-    if (training)
-      evidence_[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight,
-                                 kFleetMemory * OutcomesOfAForecast(horizon_));
-    if (training && step.seasonal) {
-      const auto& [corrections, actual, weight] = step.with_seasons;
-      seasonal_evidence_[step.target * wide_bands_ + WideBands::Of(step.step)].Add(corrections, actual, weight,
-                                                                                   seasonal_memory);
-    }
-    const float meanwhile = report.turns * static_cast<float>(step.step + 1);
-    if (!step.seasonal && !step.outcome.resting)
-      intervals_.Adapt(step.target * horizon_ + step.step, covered, meanwhile / step.weight);
-    if (!step.has_knots) continue;
-    const float samples = step.weight / NarrowBands::Size(NarrowBands::Of(step.step), horizon_);
-    const float rate = samples * std::min<float>(kCalibrationRate, kCalibrationGain / meanwhile);
-    calibrations_[PlaceOf(step.target, step.step, step.seasonal)].Adapt(step.outcome, tail_,
-                                                                        std::min(rate, kLargestCalibration));
-  }
-  if (!std::isnan(report.loss)) scoreboard_.AddLoss(report.loss);
+  for (size_t i = sample.first_step; i < sample.end_step; ++i) Absorb(sample.lists->steps[i], sample);
+  if (!std::isnan(sample.loss)) scoreboard_.AddLoss(sample.loss);
   skill_.EndSample();
+  for (size_t i = sample.first_refitted; i < sample.end_refitted; ++i) {
+    weights_seen_ = std::min<float>(weights_seen_ + 1, 32 * targets_);
+    const float rate = 1 / weights_seen_;
+    for (size_t part = 0; part < kParts; ++part)
+      usual_weights_[part] += rate * (sample.lists->refitted[i][part] - usual_weights_[part]);
+  }
 }
 
-void FleetForecasts::Review(const ForecastReport& report, const std::string& name, const DeviceForecasts& device) {
-  for (const ByPart<float>& weights : report.refitted) {
-    weights_seen_ = std::min<float>(weights_seen_ + 1, 32 * evidence_.size());
-    for (size_t part = 0; part < kParts; ++part)
-      usual_weights_[part] += (weights[part] - usual_weights_[part]) / weights_seen_;
+void FleetForecasts::Absorb(const ForecastReport::Step& step, const ForecastReport::Sample& sample) {
+  if (step.given) scoreboard_.AddErrors(step.target, step.errors, step.weight);
+  if (step.errors.intervals == 0) return;
+  const bool covered = step.errors.covered > 0;
+  if (step.size > 0)
+    skill_.Add(step.target, step.step, step.weight, covered, step.first_day, step.size, step.absolute, step.capped);
+  if (sample.training) {
+    live_.evidence[step.target].Add(step.plain.corrections, step.plain.actual, step.plain.weight,
+                                    kFleetMemory * OutcomesOfAForecast(horizon_));
   }
-  if (device.samples % kRankEvery == 0 && device.samples > horizon_ + kRankEvery) skill_.Rank(name, device.errors);
+  if (sample.training && step.seasonal) {
+    const auto& [corrections, actual, weight] = step.with_seasons;
+    live_.seasonal_evidence[step.target * wide_bands_ + WideBands::Of(step.step)].Add(
+        corrections, actual, weight,
+        std::clamp(kFleetMemoryOfADevice * static_cast<float>(published_.devices), kFleetMemory, kLongestFleetMemory));
+  }
+  const float meanwhile = sample.turns * static_cast<float>(step.step + 1) + sample.lag;
+  if (!step.seasonal && !step.outcome.resting)
+    live_.intervals.Adapt(step.target * horizon_ + step.step, covered, meanwhile / step.weight);
+  if (!step.has_knots) return;
+  const float samples = step.weight / NarrowBands::Size(NarrowBands::Of(step.step), horizon_);
+  const float rate = samples * std::min<float>(kCalibrationRate, kCalibrationGain / meanwhile);
+  live_.calibrations[PlaceOf(step.target, step.step, step.seasonal)].Adapt(step.outcome, tail_,
+                                                                           std::min(rate, kLargestCalibration));
+}
+
+void FleetForecasts::Count(const DeviceForecasts& device, int sign) {
+  ForecastReport change;
+  change.Count(device, sign);
+  live_.devices += change.devices;
+  live_.open_steps += change.open_steps;
 }
 
 void FleetForecasts::Forget(const std::string& name, const DeviceForecasts& device) {
@@ -86,17 +119,28 @@ void FleetForecasts::Forget(const std::string& name, const DeviceForecasts& devi
   skill_.Forget(name);
 }
 
+void FleetForecasts::Shared::TransferPlain(Archive& archive, const Renamings& names) {
+  names.targets.Transfer(archive, evidence);
+  intervals.Transfer(archive, names);
+}
+
+void FleetForecasts::Shared::TransferSeasonal(Archive& archive, const Renamings& names) {
+  StepList::OfBands<WideBands>(names).Transfer(archive, names.targets, seasonal_evidence);
+  StepList::OfBands<NarrowBands>(names).Wide(2).Transfer(archive, names.targets, calibrations);
+}
+
 void FleetForecasts::Transfer(Archive& archive, const Renamings& names) {
-  const Renaming& targets = names.targets;
-  targets.Transfer(archive, evidence_);
-  intervals_.Transfer(archive, names);
-  scoreboard_.Transfer(archive, targets);
+  live_.TransferPlain(archive, names);
+  scoreboard_.Transfer(archive, names.targets);
   TransferParts(archive, usual_weights_);
   archive(weights_seen_, alerts_, turns_);
   if (archive.version() < 2) return;
-  StepList::OfBands<WideBands>(names).Transfer(archive, targets, seasonal_evidence_);
-  StepList::OfBands<NarrowBands>(names).Wide(2).Transfer(archive, targets, calibrations_);
+  live_.TransferSeasonal(archive, names);
   skill_.Transfer(archive, names);
+  if (archive.version() < 3) return;
+  published_.TransferPlain(archive, names);
+  published_.TransferSeasonal(archive, names);
+  archive(published_.devices, published_.open_steps);
 }
 
 void FleetForecasts::ReadStats(LearnerStats& stats) const {

@@ -9,6 +9,8 @@
 namespace tidemill {
 namespace {
 
+using First = FirstStepFields;
+
 constexpr uint64_t kRefitEvery = 8;  // samples of a device
 // In samples.
 constexpr float kFleetPrior = 100;
@@ -21,8 +23,9 @@ bool HasSeasons(const ForecastBasis& basis, const DeviceForecasts& device, size_
 
 }  // namespace
 
-Forecaster::Forecaster(const LearnerOptions& options)
-    : horizon_(options.schema.horizon),
+Forecaster::Forecaster(const LearnerOptions& options, const ForecastUnpacker& unpacker)
+    : unpacker_(unpacker),
+      horizon_(options.schema.horizon),
       bands_(WideBands::Count(horizon_)),
       blend_(options.blend),
       per_half_width_(static_cast<float>(-1 / std::log(1 - options.coverage))),
@@ -31,21 +34,23 @@ Forecaster::Forecaster(const LearnerOptions& options)
       quantiles_(options.schema.quantiles.begin(), options.schema.quantiles.end()),
       ranges_(TargetRange::Of(options)) {
   for (size_t step = 1; step <= horizon_; ++step) roots_.push_back(std::sqrt(static_cast<float>(step)));
-}
-
-DeviceForecasts Forecaster::NewDevice() const {
-  return {.targets = std::vector<DeviceForecasts::Target>(ranges_.size())};
+  for (const TargetRange& range : ranges_) {
+    mins_.push_back(range.min);
+    resting_mins_.push_back(range.With(Sign::kRestsAtZero).min);
+    maxes_.push_back(range.max);
+    cyclic_ = cyclic_ || range.turn > 0;
+  }
 }
 
 void Forecaster::Refit(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device,
                        ForecastReport& report) const {
   for (size_t target = 0; target < ranges_.size(); ++target) {
-    DeviceForecasts::Target& own = device.targets[target];
-    own.weights = blend_ ? own.evidence.Fit(fleet.evidence(target), kFleetPrior * OutcomesOfAForecast(horizon_))
-                         : BlendWeights{1};
+    const BlendWeights weights =
+        blend_ ? device.evidence[target].Fit(fleet.evidence(target), kFleetPrior * OutcomesOfAForecast(horizon_))
+               : BlendWeights{1};
+    device.SetEach(First::kWeights, target, weights);
     ByPart<float>& in_use = report.refitted.emplace_back();
-    for (size_t part = 0; part < kRecentParts && !basis.seasonal; ++part)
-      in_use[PartOfRecent(part)] = own.weights[part];
+    for (size_t part = 0; part < kRecentParts && !basis.seasonal; ++part) in_use[PartOfRecent(part)] = weights[part];
     for (size_t number = 0; number < bands_ && basis.seasonal; ++number) {
       DeviceForecasts::Band& band = device.further->bands[target * bands_ + number];
       const auto run = static_cast<float>(WideBands::End(number, horizon_) + 1);
@@ -95,12 +100,11 @@ void Forecaster::Compose(const Source& source, size_t step, bool needed, OpenSte
   if (seasonal) {
     ComposeSeasonal(source, step, open);
   } else {
-    const DeviceForecasts::Target& own = device.targets[target];
     Corrections corrections;
     for (size_t part = 0; part < kRecentParts; ++part) corrections[part] = open.parts[PartOfRecent(part)];
-    const float half_width = fleet.intervals().HalfWidth(own.interval, output);
+    const float half_width = fleet.intervals().HalfWidth(device.interval(target), output);
     open.reach = 0;
-    open.value = std::clamp(Blended(own.weights, corrections), least, most);
+    open.value = std::clamp(Blended(device.Each(First::kWeights, target), corrections), least, most);
     open.lower = open.value - half_width;
     open.upper = open.value + half_width;
     if (!needed) return;
@@ -150,7 +154,7 @@ void Forecaster::Keep(const Source& source, size_t step, float weight, OpenStep&
   open.due = source.basis.Due(further.clock, step);
   open.target = source.target;
   open.step = step;
-  const double last = source.range.Distance(now.from, source.device.targets[source.target].last);
+  const double last = source.range.Distance(now.from, source.device.first[First::kLast][source.target]);
   open.baselines.fill(
       last != 0 && now.step > 0 ? static_cast<float>(std::clamp(last / (now.step * roots_[step]), -1e30, 1e30)) : 0);
   if (source.basis.seasonal && source.basis.has_days) {
@@ -182,8 +186,24 @@ void Forecaster::KeepFurtherSteps(const ForecastBasis& basis, const FleetForecas
   if (further.open.capacity() > further.open.size() * 5 / 4 + 4) further.open.shrink_to_fit();
 }
 
+void Forecaster::GivePlainStep(const ForecastBasis& basis, const FleetForecasts& fleet, DeviceForecasts& device,
+                               Result& result) const {
+  for (std::vector<double>* values : {&result.values, &result.lower, &result.upper}) values->resize(ranges_.size());
+  FirstStepGiving giving{.actuals = basis.targets.actuals,
+                         .readings = basis.targets.readings,
+                         .fleet_factors = fleet.intervals().factors().data(),
+                         .min = mins_.data(),
+                         .resting_min = resting_mins_.data(),
+                         .max = maxes_.data(),
+                         .values = result.values.data(),
+                         .lower = result.lower.data(),
+                         .upper = result.upper.data()};
+  for (size_t part = 0; part < kRecentParts; ++part) giving.corrections[part] = basis.parts[PartOfRecent(part)].data();
+  kernels_.give(device.first, giving);
+}
+
 void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, bool wanted, DeviceForecasts& device,
-                      PackedForecast& packed, ForecastReport& report) const {
+                      PackedForecast& packed, Result& result, ForecastReport& report) const {
   const bool holds_first = basis.seasonal || !quantiles_.empty();
   if (device.further == nullptr && (holds_first || horizon_ > 1)) {
     device.further = std::make_unique<DeviceForecasts::Further>();
@@ -194,22 +214,23 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
     device.further->given = wanted;
   }
   if (basis.seasonal) device.further->bands.resize(ranges_.size() * bands_);
-  report.refitted.clear();
   if (device.samples++ % kRefitEvery == 0) Refit(basis, fleet, device, report);
+  if (wanted && horizon_ == 1 && !holds_first && !cyclic_) return GivePlainStep(basis, fleet, device, result);
 
   const float weight = holds_first ? basis.FirstStepWeight(device.samples) : 0;
   OpenStep open;
   for (size_t target = 0; target < ranges_.size(); ++target) {
     const Source source = SourceOf(basis, fleet, device, target);
     const ForecastBasis::Target& now = basis.targets[target];
-    DeviceForecasts::Target& own = device.targets[target];
-    if (!std::isnan(now.actual)) own.last = now.actual;
+    Columns<First>& first = device.first;
+    if (!std::isnan(now.actual)) first[First::kLast][target] = now.actual;
     Compose(source, 0, holds_first, open);
-    own.from = now.from;
-    own.size = now.step;
-    for (size_t part = 0; part < kRecentParts; ++part) own.parts[part] = open.parts[PartOfRecent(part)];
-    own.value = open.value;
-    own.half_width = open.upper - open.value;
+    first[First::kFrom][target] = now.from;
+    first[First::kSize][target] = now.step;
+    for (size_t part = 0; part < kRecentParts; ++part)
+      first(First::kCorrections, part)[target] = open.parts[PartOfRecent(part)];
+    first[First::kValue][target] = open.value;
+    first[First::kHalfWidth][target] = open.upper - open.value;
     if (weight > 0) Keep(source, 0, weight, open, *device.further);
     for (size_t step = 0; wanted && step < horizon_; ++step) {
       if (step > 0) Compose(source, step, !quantiles_.empty(), open);
@@ -217,6 +238,7 @@ void Forecaster::Give(const ForecastBasis& basis, const FleetForecasts& fleet, b
     }
   }
   if (wanted && horizon_ > 1) KeepFurtherSteps(basis, fleet, device);
+  if (wanted) unpacker_.Unpack(packed, result);
 }
 
 }  // namespace tidemill

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "learn/tasks/forecast/first_step_rules.h"
+
 namespace tidemill {
 namespace {
 
-constexpr float kErrorRate = 1.0F / 24;
 constexpr float kFleetRate = 0.01F;
 constexpr float kDeviceRate = 0.02F;
-// A quiet spell narrows an interval only so far.
-constexpr float kLeastError = 0.05F;
 // Keeps a long run of hits or misses from winding a factor up for good.
 constexpr float kFactorRange = 30;
 
@@ -27,9 +26,7 @@ float Intervals::HalfWidth(const State& state, size_t output) const {
   return (state.error + kLeastError) * state.factor * factors_[output];
 }
 
-void Intervals::State::AddError(float scaled_error) { error += kErrorRate * (std::abs(scaled_error) - error); }
-
-void Intervals::State::Adapt(bool covered, float miss_rate, float share) {
+void Intervals::AdaptOwn(float& factor, bool covered, float miss_rate, float share) {
   Nudge(factor, kDeviceRate * share * Surprise(covered, miss_rate));
 }
 

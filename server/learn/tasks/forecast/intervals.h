@@ -16,16 +16,16 @@ class Intervals {
   struct State {
     float error = 1;  // recent mean size of the one-step error, in steps
     float factor = 1;
-
-    void AddError(float scaled_error);
-    // `share` is of the steps of one forecast, that this outcome stands for.
-    void Adapt(bool covered, float miss_rate, float share);
   };
+
+  // Of a State::factor. `share` is of the steps of one forecast, that this outcome stands for.
+  static void AdaptOwn(float& factor, bool covered, float miss_rate, float share);
 
   Intervals(size_t outputs, double coverage);
 
   // In the unit of the scaled forecast.
   float HalfWidth(const State& state, size_t output) const;
+  const std::vector<float>& factors() const { return factors_; }
   // `meanwhile` is about how many of the fleet's intervals were given out between this one and now.
   void Adapt(size_t output, bool covered, float meanwhile);
 

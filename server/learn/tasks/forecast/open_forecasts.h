@@ -7,6 +7,7 @@
 
 #include "compute/mixer.h"
 #include "learn/fleet/error_trend.h"
+#include "learn/kernels/value_kernels.h"
 #include "learn/scoring/skill_board.h"
 #include "learn/tasks/forecast/blend.h"
 #include "learn/tasks/forecast/intervals.h"
@@ -41,20 +42,23 @@ struct OpenStep {
 
 // One device's forecasts that are not yet settled, and what it has learnt from those that are.
 struct DeviceForecasts {
-  struct Target {
-    double last = kMissing;  // what the baseline would repeat
-    // The first step of the newest forecast, as in OpenStep.
-    double from = kMissing, size = 0;
-    Corrections parts = {};
-    float value = 0, half_width = 0;
-    ErrorTrend trend;  // of first steps
-    // Without seasons.
-    BlendEvidence evidence;
-    BlendWeights weights = {};
-    Intervals::State interval;
+  using First = FirstStepFields;
 
-    void Transfer(Archive& archive);
-  };
+  Corrections Each(First::Float field, size_t target) const {
+    Corrections each;
+    for (size_t part = 0; part < kRecentParts; ++part) each[part] = first(field, part)[target];
+    return each;
+  }
+  void SetEach(First::Float field, size_t target, const Corrections& each) {
+    for (size_t part = 0; part < kRecentParts; ++part) first(field, part)[target] = each[part];
+  }
+  Intervals::State interval(size_t target) const {
+    return {first[First::kUsualError][target], first[First::kFactor][target]};
+  }
+  // Of first steps.
+  ErrorTrend trend(size_t target) const {
+    return {first[First::kTrendRecent][target], first[First::kTrendUsual][target], first[First::kTrendCount][target]};
+  }
 
   // The blend with seasons, for one target and one of the WideBands.
   struct Band {
@@ -82,10 +86,13 @@ struct DeviceForecasts {
 
   uint64_t samples = 0;
   uint64_t turn = 0;  // of its last sample, among the fleet's
-  std::vector<Target> targets;
+  Columns<First> first;
+  std::vector<BlendEvidence> evidence;  // by target, without seasons
   std::unique_ptr<Further> further;
   AbsoluteErrors errors;  // moving sums, as in SkillBoard::Rank
 };
+
+DeviceForecasts NoForecasts(size_t targets);
 
 // Orders Further::open.
 struct DueLater {

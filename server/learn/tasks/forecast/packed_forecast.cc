@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "learn/state/step_list.h"
+#include "learn/tasks/forecast/first_step_rules.h"
 
 namespace tidemill {
 
@@ -54,8 +55,7 @@ void ForecastUnpacker::Unpack(const PackedForecast& packed, Result& result) cons
       const double from = origin.from + range.Unwinding(origin.from + change, origin.sign);
       const auto unpacked = [&](float scaled) {
         const double plain = from + std::min(std::max(scaled * unit, change - half_turn), change + half_turn);
-        // Floats have put what lies on a bound a little to either side of it.
-        const double slack = 1e-6 * std::abs(scaled * unit);
+        const double slack = kBoundSlack * std::abs(scaled * unit);
         return plain - slack <= range.min ? range.min : plain + slack >= range.max ? range.max : plain;
       };
       const size_t output = target * horizon_ + step;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+
+#include "learn/tasks/forecast/first_step_rules.h"
 
 namespace tidemill {
 namespace {
 
-constexpr float kLargestError = 30;  // in steps
+using First = FirstStepFields;
+
 // In samples.
 constexpr float kDeviceMemory = 1000, kDeviceSkillMemory = 500;
 // In horizons, for those that are longer.
@@ -41,7 +43,7 @@ void PlaceAmongKnots(const OpenStep& open, float actual, Calibration::Outcome& o
 
 Settler::Settler(const LearnerOptions& options)
     : horizon_(options.schema.horizon),
-      loss_(BackendOptionsFor(options).network.loss),
+      huber_delta_(BackendOptionsFor(options).network.loss == Loss::kHuber ? kHuberDelta : INFINITY),
       miss_rate_(static_cast<float>(1 - options.coverage)),
       per_half_width_(-1 / std::log(miss_rate_)),
       per_step_(1 / static_cast<float>(horizon_)),
@@ -49,12 +51,19 @@ Settler::Settler(const LearnerOptions& options)
   for (size_t step = 1; step <= horizon_; ++step) roots_.push_back(std::sqrt(static_cast<float>(step)));
 }
 
-void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
-                     ForecastReport& report) const {
-  report.turns = static_cast<float>(turn - std::exchange(device.turn, turn));
-  report.steps.clear();
+double Settler::Settle(const ForecastBasis& basis, DeviceForecasts& device, std::span<double> errors,
+                       ForecastReport& report) const {
+  const double *const from = device.first[First::kFrom], *const size = device.first[First::kSize];
+  const float* const value = device.first[First::kValue];
+  for (size_t target = 0; target < ranges_.size(); ++target)
+    errors[target] =
+        ranges_[target].Distance(from[target] + value[target] * size[target], basis.targets.actuals[target]);
+  const double loss = kernels_.settle(device.first, {errors.data(), huber_delta_, ErrorTrend::Longest(basis.spacing)});
+
   DeviceForecasts::Further* const further = device.further.get();
-  report.loss = result.loss = SettleFirstSteps(basis, further == nullptr || !further->holds_first, device, report);
+  if (const float weight = basis.FirstStepWeight(device.samples);
+      weight > 0 && (further == nullptr || !further->holds_first))
+    ScoreFirstSteps(basis, weight, device, report);
   if (further != nullptr) {
     std::vector<OpenStep>& open = further->open;
     if (!basis.Advance(further->clock)) open.clear();
@@ -69,42 +78,29 @@ void Settler::Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts&
 
   const float kept = 1 - 1 / std::max(kDeviceSkillMemory, kSkillHorizons * static_cast<float>(horizon_));
   for (float& sum : device.errors.values) sum = sum > 1e-20F ? kept * sum : 0;
+  return loss;
 }
 
-double Settler::SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device,
-                                 ForecastReport& report) const {
-  report.errors.assign(ranges_.size(), kMissing);
-  report.actuals.resize(ranges_.size());
-  double loss = 0, count = 0;
-  OpenStep open{.weight = scored ? basis.FirstStepWeight(device.samples) : 0,
-                .given = device.further == nullptr || device.further->given};
+void Settler::ScoreFirstSteps(const ForecastBasis& basis, float weight, DeviceForecasts& device,
+                              ForecastReport& report) const {
+  const Columns<First>& first = device.first;
+  OpenStep open{.weight = weight, .given = device.further == nullptr || device.further->given};
   for (size_t target = 0; target < ranges_.size(); ++target) {
-    const ForecastBasis::Target& now = basis.targets[target];
-    const TargetRange& range = ranges_[target];
-    DeviceForecasts::Target& own = device.targets[target];
-    report.actuals[target] = range.turn > 0 && !std::isnan(now.actual) ? now.from : now.actual;
-    const double error = range.Distance(own.from + own.value * own.size, now.actual);
-    if (std::isnan(error)) continue;
-    report.errors[target] = error;
-    count += 1;
-    const double per_unit = own.size > 0 ? 1 / own.size : 0, scaled_error = Capped(error * per_unit);
-    loss += LossOf(loss_, scaled_error);
-    if (own.size > 0) own.interval.AddError(static_cast<float>(scaled_error));
-    own.trend.Add(std::abs(scaled_error) * own.size, basis.spacing);
-    if (open.weight == 0) continue;
-
-    open.from = own.from;
+    const double size = first[First::kSize][target], per_unit = size > 0 ? 1 / size : 0;
+    const float half_width = first[First::kHalfWidth][target];
+    open.from = first[First::kFrom][target];
     open.target = target;
-    for (size_t part = 0; part < kRecentParts; ++part) open.parts[PartOfRecent(part)] = own.parts[part];
-    open.value = open.knots[kMedianKnot] = own.value;
-    open.lower = own.value - own.half_width;
-    open.upper = own.value + own.half_width;
+    for (size_t part = 0; part < kRecentParts; ++part)
+      open.parts[PartOfRecent(part)] = first(First::kCorrections, part)[target];
+    open.value = open.knots[kMedianKnot] = first[First::kValue][target];
+    open.lower = open.value - half_width;
+    open.upper = open.value + half_width;
     for (const int knot : {kLowKnot, kHighKnot})
-      open.knots[knot] = own.value + kLaplaceKnots[knot] * per_half_width_ * own.half_width;
-    open.baselines.fill(static_cast<float>(range.Distance(own.from, own.last) * per_unit));
-    Score(open, own.size, /*has_knots=*/false, now, device, report);
+      open.knots[knot] = open.value + kLaplaceKnots[knot] * per_half_width_ * half_width;
+    open.baselines.fill(
+        static_cast<float>(ranges_[target].Distance(open.from, first[First::kLast][target]) * per_unit));
+    Score(open, size, /*has_knots=*/false, basis.targets[target], device, report);
   }
-  return count > 0 ? loss / count : kMissing;
 }
 
 void Settler::Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now,
@@ -158,14 +154,14 @@ void Settler::Score(const OpenStep& open, double size, bool has_knots, const For
 void Settler::Learn(const OpenStep& open, float actual, DeviceForecasts& device, ForecastReport::Step& settled) const {
   const bool covered = settled.errors.covered > 0;
   const float share = open.weight * per_step_, outcomes = OutcomesOfAForecast(horizon_);
-  DeviceForecasts::Target& own = device.targets[open.target];
   ForecastReport::Evidence& plain = settled.plain;
   for (size_t part = 0; part < kRecentParts; ++part) plain.corrections[part] = open.parts[PartOfRecent(part)];
   plain.actual = Capped(actual);
   plain.weight = share * outcomes;
-  own.evidence.Add(plain.corrections, plain.actual, plain.weight, kDeviceMemory * outcomes);
+  device.evidence[open.target].Add(plain.corrections, plain.actual, plain.weight, kDeviceMemory * outcomes);
   if (!open.seasonal()) {
-    if (!settled.outcome.resting) own.interval.Adapt(covered, miss_rate_, share);
+    if (!settled.outcome.resting)
+      Intervals::AdaptOwn(device.first[First::kFactor][open.target], covered, miss_rate_, share);
     return;
   }
 

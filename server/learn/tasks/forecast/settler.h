@@ -16,21 +16,22 @@ class Settler {
  public:
   explicit Settler(const LearnerOptions& options);
 
-  // Sets the loss of `result`, and `report` to what the fleet is to learn.
-  void Settle(const ForecastBasis& basis, uint64_t turn, DeviceForecasts& device, Result& result,
-              ForecastReport& report) const;
+  // Returns the mean loss of the first steps, or kMissing, and sets the `errors` of those, by target. Adds to `report`
+  // what the fleet is to learn.
+  double Settle(const ForecastBasis& basis, DeviceForecasts& device, std::span<double> errors,
+                ForecastReport& report) const;
 
  private:
-  // Returns the mean loss, or kMissing. They are `scored` unless Further::open has them too.
-  double SettleFirstSteps(const ForecastBasis& basis, bool scored, DeviceForecasts& device,
-                          ForecastReport& report) const;
+  // Unless Further::open has them too.
+  void ScoreFirstSteps(const ForecastBasis& basis, float weight, DeviceForecasts& device, ForecastReport& report) const;
   // `size` is `open.size`, if need be more exactly.
   void Score(const OpenStep& open, double size, bool has_knots, const ForecastBasis::Target& now,
              DeviceForecasts& device, ForecastReport& report) const;
   void Learn(const OpenStep& open, float actual, DeviceForecasts& device, ForecastReport::Step& settled) const;
 
   size_t horizon_;
-  Loss loss_;
+  const ValueKernels& kernels_ = BestValueKernels();
+  double huber_delta_;
   float miss_rate_, per_half_width_;  // the second gives a Laplace distribution's mean size
   float per_step_;
   std::vector<TargetRange> ranges_;

@@ -28,7 +28,21 @@ struct ForecastBasis {
     Sign sign;
   };
 
-  std::vector<Target> targets;
+  // A view of the batch's own numbers, if every input is a target.
+  struct Targets {
+    Target operator[](size_t target) const {
+      return {actuals[target], readings.level[target], readings.step[target], SignOf(readings.sign[target])};
+    }
+
+    const double* actuals = nullptr;
+    Readings readings;
+  };
+
+  Targets targets;
+  Seat seat;
+  size_t slot = 0;    // in its chunk
+  uint64_t turn = 0;  // its number among the fleet's steps
+  Rounds::Place place;
   Nanos time = kNoTime, spacing = 0;
   uint32_t ticks = 1;  // usual spacings since the device's last sample
   uint64_t key = 0;    // of the device
@@ -46,7 +60,6 @@ struct ForecastBasis {
     return clock.Due(static_cast<int64_t>(step) + 1, times.empty() ? kNoTime : times[step]);
   }
 
-  // These are set once the network has run.
   int steps = 0;              // that are wanted: the horizon, or where `forecast_every` passes the sample over, 1
   std::vector<Nanos> times;   // [horizon], or none
   std::vector<double> known;  // [1 + horizon, known_ahead], from the sample's own time on
@@ -64,15 +77,18 @@ struct PartState {
   virtual ~PartState() = default;
 };
 
-// One of kForecastParts. It writes its own list of ForecastBasis::parts in Observe or in Answer, which are called as
-// Task's are. The part itself holds what the fleet shares, and `state` is what NewDevice gave.
+// One of kForecastParts. It writes its own list of ForecastBasis::parts in Prepare or in Answer, which shards call as
+// they do TaskShard's. The part itself holds what the fleet shares, and `state` is what NewDevice gave.
 class ForecastPart {
  public:
   virtual ~ForecastPart() = default;
 
   virtual std::unique_ptr<PartState> NewDevice() const { return nullptr; }
-  virtual void Observe(const Observation& /*observation*/, PartState* /*state*/, std::span<float> /*forecast*/) {}
-  virtual void Answer(std::span<const float> /*network*/, PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  virtual void Prefetch(const PartState* /*state*/, int /*stage*/) const {}
+  virtual size_t chunk_size(size_t /*shard*/) { return 1; }
+  virtual void Prepare(std::span<const float> /*network*/, PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  virtual void Answer(PartState* /*state*/, ForecastBasis& /*basis*/) {}
+  virtual void Merge(size_t /*shards*/, bool /*ends_round*/) {}
   // Forecasts again from the device's last sample, if ForecastBasis::known bears on it. Nothing is learnt.
   virtual void Revise(const PartState* /*state*/, ForecastBasis& /*basis*/) {}
   // As Task's. `time` is that of the device's last step.

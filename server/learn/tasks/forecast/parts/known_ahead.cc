@@ -38,12 +38,17 @@ std::string KnownAhead::SetForDevice(const KnownValues& known, Nanos now, Own& o
   return problem;
 }
 
-void KnownAhead::Pass(Nanos now, Own& own) {
-  now_ = now;
-  if (own == nullptr) return;
-  Forget(own);
-  own->DropBefore(now);
-  own_values_ += own->size();
+void KnownAhead::Pass(Seat seat, Nanos now, Own& own) {
+  const size_t before = own != nullptr ? own->size() : 0;
+  if (own != nullptr) own->DropBefore(now);
+  passed_.Post(seat, {now, own != nullptr ? before - own->size() : 0});
+}
+
+void KnownAhead::Merge(size_t shards) {
+  passed_.Empty(shards, [this](const Passed& passed) {
+    now_ = passed.now;
+    own_values_ -= passed.dropped;
+  });
 }
 
 void KnownAhead::Suppose(const KnownSeries* own, std::span<const KnownValues> what_if) {

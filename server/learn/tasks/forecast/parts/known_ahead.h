@@ -17,11 +17,12 @@ class KnownAhead {
   // A device's own; null until it has been given any.
   using Own = std::unique_ptr<KnownSeries>;
 
-  explicit KnownAhead(const LearnerOptions& options)
+  KnownAhead(const LearnerOptions& options, size_t shards)
       : columns_(options.schema.known_ahead.size()),
         assured_(AssuredKnownForDevice(options)),
         fleet_(columns_),
-        what_if_(columns_) {}
+        what_if_(columns_),
+        passed_(shards) {}
 
   // Once the values take this much, a series grows only as far as is assured.
   void SetSpareBytes(uint64_t bytes) { spare_values_ = bytes / kKnownValueBytes; }
@@ -33,8 +34,9 @@ class KnownAhead {
   // These return why the values were rejected, or else nothing. The device's samples have reached `now`.
   std::string SetForFleet(const KnownValues& known);
   std::string SetForDevice(const KnownValues& known, Nanos now, Own& own);
-  // Notes that a device's samples have reached `now`.
-  void Pass(Nanos now, Own& own);
+  // Notes that a device's samples have reached `now`. Shards call it at once, and Merge follows.
+  void Pass(Seat seat, Nanos now, Own& own);
+  void Merge(size_t shards);
   void Forget(const Own& own) { own_values_ -= own != nullptr ? own->size() : 0; }
 
   // Until the next call, queries take these in place of their own. `own` must last that long.
@@ -46,6 +48,11 @@ class KnownAhead {
   void Transfer(Archive& archive, const Renaming& columns, Own& own);
 
  private:
+  struct Passed {
+    Nanos now;
+    size_t dropped;  // values
+  };
+
   // Into a series of `most` values a column, or of `assured` if memory is short.
   std::string Set(const KnownValues& known, Nanos now, const char* whose, size_t most, size_t assured,
                   KnownSeries& series) const;
@@ -56,6 +63,7 @@ class KnownAhead {
   const KnownSeries* supposed_ = nullptr;
   Nanos now_ = kNoTime;  // of the device that sent last
   uint64_t own_values_ = 0;
+  Inbox<Passed> passed_;
 };
 
 }  // namespace tidemill

@@ -11,17 +11,17 @@ namespace {
 
 class LstmPart final : public ForecastPart {
  public:
-  void Answer(std::span<const float> network, PartState* /*state*/, ForecastBasis& basis) override {
-    std::ranges::transform(network, basis.parts[kLstmPart].begin(),
-                           [](float output) { return std::isfinite(output) ? std::clamp(output, -1e6F, 1e6F) : 0; });
+  void Prepare(std::span<const float> network, PartState* /*state*/, ForecastBasis& basis) override {
+    std::ranges::transform(network, basis.parts[kLstmPart].begin(), [](float output) {
+      return std::abs(output) < INFINITY ? std::min(std::max(output, -1e6F), 1e6F) : 0;
+    });
   }
 };
 
 }  // namespace
 
-ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, const TrainingSchedule& schedule,
-                                                        Mixer& mixer) {
-  return {std::make_unique<LstmPart>(), MakeRidgePart(options, schedule), MakeSeasonPart(options, mixer)};
+ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, Shards& shards) {
+  return {std::make_unique<LstmPart>(), MakeRidgePart(options, shards), MakeSeasonPart(options, shards)};
 }
 
 }  // namespace tidemill

@@ -2,14 +2,12 @@
 
 #include <memory>
 
-#include "base/forecast_parts.h"
+#include "learn/shards/shards.h"
 #include "learn/tasks/forecast/parts/forecast_part.h"
-#include "learn/training/training_schedule.h"
 
 namespace tidemill {
 
-// `schedule` and `mixer` must outlive them.
-ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, const TrainingSchedule& schedule,
-                                                        Mixer& mixer);
+// `shards` must outlive what it makes.
+ByPart<std::unique_ptr<ForecastPart>> MakeForecastParts(const LearnerOptions& options, Shards& shards);
 
 }  // namespace tidemill

@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "learn/features/fixed_point.h"
 
@@ -11,19 +12,13 @@ namespace tidemill {
 namespace {
 
 constexpr int kLags = Ridge::kLags;
-constexpr int kFitEvery = 32;
+constexpr int kFitEvery = kRidgeExamples;
 constexpr double kRidgeMemory = 5000;
 constexpr double kRidgePenalty = 100;
 
 using Past = Eigen::Matrix<float, kLags, 1>;
 using Gram = Eigen::Matrix<double, kLags, kLags>;
 using Column = Eigen::Matrix<double, kLags, 1>;
-
-Past PastOf(std::span<const int16_t> changes) {
-  Past past;
-  for (int lag = 0; lag < kLags; ++lag) past[lag] = FromFixed(changes[lag]);
-  return past;
-}
 
 }  // namespace
 
@@ -36,30 +31,30 @@ Ridge::Ridge(int horizon)
       weights_(kLags * horizon) {}
 
 void Ridge::Learn(std::span<const int16_t> changes) {
-  Eigen::Map<Past>{&pasts_[seen_ * kLags]} = PastOf(changes);
+  kernels_->from_fixed(changes.data(), kLags, &pasts_[seen_ * kLags]);
   float total = 0;
   for (int step = 0; step < horizon_; ++step) {
     total += FromFixed(changes[kLags + step]);
     futures_[step * kFitEvery + seen_] = total / std::sqrt(static_cast<float>(step + 1));
   }
-  if (++seen_ == kFitEvery) Refit();
+  if (++seen_ == kFitEvery) AddExamples();
 }
 
-void Ridge::Refit() {
+void Ridge::AddExamples() {
   seen_ = 0;
+  stale_ = true;
   const double kept = 1 - kFitEvery / kRidgeMemory;
-  const Eigen::Map<const Eigen::Matrix<float, kLags, kFitEvery>> pasts(pasts_.data());
-  Eigen::Map<Gram> gram(gram_.data());
-  const Eigen::Matrix<float, kLags, kLags> added = pasts * pasts.transpose();
-  gram = kept * gram + added.cast<double>();
+  for (int lag = 0; lag < kLags; ++lag)
+    kernels_->ridge_add(pasts_.data(), &pasts_[lag], kLags, kept, &gram_[lag * kLags]);
+  for (int step = 0; step < horizon_; ++step)
+    kernels_->ridge_add(pasts_.data(), &futures_[step * kFitEvery], 1, kept, &cross_[step * kLags]);
+}
 
-  const Eigen::LLT<Gram> factors(gram + kRidgePenalty * Gram::Identity());
-  for (int step = 0; step < horizon_; ++step) {
-    const Past product = pasts * Eigen::Map<const Eigen::Matrix<float, kFitEvery, 1>>(&futures_[step * kFitEvery]);
-    Eigen::Map<Column> cross(&cross_[step * kLags]);
-    cross = kept * cross + product.cast<double>();
-    if (factors.info() != Eigen::Success) continue;
-    const Column solved = factors.solve(cross);
+void Ridge::RefitIfDue() {
+  if (!std::exchange(stale_, false)) return;
+  const Eigen::LLT<Gram> factors(Eigen::Map<Gram>(gram_.data()) + kRidgePenalty * Gram::Identity());
+  for (int step = 0; step < horizon_ && factors.info() == Eigen::Success; ++step) {
+    const Column solved = factors.solve(Eigen::Map<Column>(&cross_[step * kLags]));
     Eigen::Map<Past>{&weights_[step * kLags]} = solved.cast<float>();
   }
 }
@@ -83,12 +78,7 @@ void Ridge::Transfer(Archive& archive) {
   archive.Each(gram_);
   archive.Each(cross_);
   archive.Each(weights_);
-}
-
-void Ridge::Predict(std::span<const int16_t> changes, std::span<float> forecast) const {
-  const Past past = PastOf(changes);
-  for (int step = 0; step < horizon_; ++step)
-    forecast[step] = past.dot(Eigen::Map<const Past>(&weights_[step * kLags]));
+  if (archive.version() >= 3) archive(stale_);
 }
 
 }  // namespace tidemill

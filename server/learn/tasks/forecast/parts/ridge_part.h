@@ -2,12 +2,12 @@
 
 #include <memory>
 
+#include "learn/shards/shards.h"
 #include "learn/tasks/forecast/parts/forecast_part.h"
-#include "learn/training/training_schedule.h"
 
 namespace tidemill {
 
-// A Ridge for each target, which the fleet shares. Without `blend` it forecasts no change.
-std::unique_ptr<ForecastPart> MakeRidgePart(const LearnerOptions& options, const TrainingSchedule& schedule);
+// `shards` must outlive what it makes.
+std::unique_ptr<ForecastPart> MakeRidgePart(const LearnerOptions& options, Shards& shards);
 
 }  // namespace tidemill

@@ -2,11 +2,12 @@
 
 #include <memory>
 
+#include "learn/shards/shards.h"
 #include "learn/tasks/forecast/parts/forecast_part.h"
 
 namespace tidemill {
 
-// Forecasts from each device's seasonal memory, by the fleet's mixer. `mixer` must outlive it.
-std::unique_ptr<ForecastPart> MakeSeasonPart(const LearnerOptions& options, Mixer& mixer);
+// `shards` must outlive what it makes.
+std::unique_ptr<ForecastPart> MakeSeasonPart(const LearnerOptions& options, Shards& shards);
 
 }  // namespace tidemill
