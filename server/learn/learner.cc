@@ -133,8 +133,9 @@ class OnlineLearner final : public Learner {
   }
 
   absl::Status SetTraining(bool on) override {
-    training_ = on;
-    return Drain();
+    TIDEMILL_RETURN_IF_ERROR(Drain());
+    if (std::exchange(training_, on) && !on) Publish();  // or else it would go on changing
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Result> Predict(const std::string& name, std::span<const Sample> history, int top_k,
@@ -241,7 +242,7 @@ class OnlineLearner final : public Learner {
   }
   absl::Status Restore(const Compatibility& stored, const NextPiece& next) override {
     TIDEMILL_RETURN_IF_ERROR(snapshot_.Restore(stored, next));
-    if (stored.version < 3) task_.Merge(0, /*ends_round=*/true);  // it had no rounds
+    if (stored.version < 3) Publish();  // it had no rounds
     room_.Recount(devices_);
     return absl::OkStatus();
   }
@@ -353,6 +354,12 @@ class OnlineLearner final : public Learner {
     if (options_.top_k > 0 && device != nullptr)
       TIDEMILL_RETURN_IF_ERROR(stager_->FindNextTokens(*device, rules_.TopK(0), result));
     return GoOn();
+  }
+
+  // Lets devices see all that the fleet has learnt, as the end of a round does. It requires a Drain just before.
+  void Publish() {
+    for (size_t input = 0; input < encoder_.inputs(); ++input) encoder_.EndRound(input);
+    task_.Merge(0, /*ends_round=*/true);
   }
 
   absl::Status Train() {

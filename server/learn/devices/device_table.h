@@ -10,6 +10,7 @@
 
 #include "base/archive.h"
 #include "learn/devices/device_state.h"
+#include "learn/devices/prefetch.h"
 
 namespace tidemill {
 
@@ -32,12 +33,15 @@ class DeviceTable {
   // One that has had no sample, and is in no table.
   DeviceState Blank() const { return make_(); }
   DeviceState* Find(const std::string& name) const;
-  void PrefetchToFind(const std::string& name) const { by_name_.prefetch(name); }
+  [[gnu::flatten]] void PrefetchToFind(const std::string& name) const {
+    by_name_.prefetch(name);
+    KeepPrefetches();
+  }
   DeviceState& Add(const std::string& name);
   void Remove(DeviceState& device);
 
   void NoteSample(const DeviceState& device) { times_[device.place].last_seen = clock_; }
-  void PrefetchToNote(const DeviceState& device) const { __builtin_prefetch(&times_[device.place], 1); }
+  void PrefetchToNote(const DeviceState& device) const { PrefetchOne(&times_[device.place]); }
   // Begins a search for the devices that have been idle for `expiry`, and moves the clock.
   void Advance(Nanos elapsed, Nanos expiry);
   // The next of them, or null.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/archive.h"
+#include "learn/devices/prefetch.h"
 
 namespace tidemill {
 
@@ -24,9 +25,10 @@ class RecentSet {
 
   bool Contains(uint64_t fingerprint) const { return newer_.contains(fingerprint) || older_.contains(fingerprint); }
 
-  void Prefetch(uint64_t fingerprint) const {
+  [[gnu::flatten]] void Prefetch(uint64_t fingerprint) const {
     newer_.prefetch(fingerprint);
     older_.prefetch(fingerprint);
+    KeepPrefetches();
   }
 
   void Add(uint64_t fingerprint) {

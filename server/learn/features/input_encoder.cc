@@ -203,12 +203,14 @@ size_t InputEncoder::kept_size() const {
   return features_ + unscaled_inputs() * (sizeof(Unscaled) / sizeof(int16_t) - kFeaturesPerInput);
 }
 
-void InputEncoder::Keep(const InputStates& states, const Work& work, std::span<const float> features,
-                        std::span<int16_t> kept) const {
+void InputEncoder::KeepUnscaled(const InputStates& states, const Work& work, std::span<int16_t> kept) const {
   for (size_t i = 0; i < unscaled_inputs(); ++i) {
     const Unscaled input{states.last(i), work.changes[i]};
     std::memcpy(&kept[i * sizeof(Unscaled) / sizeof(int16_t)], &input, sizeof(Unscaled));
   }
+}
+
+void InputEncoder::KeepScaled(std::span<const float> features, std::span<int16_t> kept) const {
   const std::span<const float> scaled = features.subspan(kFeaturesPerInput * unscaled_inputs());
   kernels_.to_fixed(scaled.data(), scaled.size(), kept.last(scaled.size()).data());
 }
@@ -230,11 +232,7 @@ void InputEncoder::Transfer(Archive& archive, const Renaming& inputs) {
   if (takes_votes()) inputs.Transfer(archive, fleet_);
   for (size_t input = 0; input < fleet_.size(); ++input) RefreshSharedScale(input);
   if (archive.version() >= 2) inputs.Transfer(archive, taught_jumps_);
-  if (archive.version() >= 3) {
-    inputs.Transfer(archive, fleet_jumps_);
-  } else {
-    fleet_jumps_ = taught_jumps_;
-  }
+  if (archive.version() >= 3) inputs.Transfer(archive, fleet_jumps_);
 }
 
 void InputEncoder::TransferKept(Archive& archive, const Renaming& inputs, std::span<int16_t> kept) const {

@@ -58,12 +58,11 @@ class InputEncoder {
   void Teach(const JumpOutcome& outcome) { taught_jumps_[outcome.input].Add(outcome.size, outcome.lasted); }
   void EndRound(size_t input);
 
-  // A window keeps each step as kept_size() words. Keep takes the features that Encode has just written, and Recall
-  // gives back those of any number of steps. Values under a fleet's scale are kept unscaled, so that they are rehearsed
-  // on the scale of the day.
+  // A window keeps each step as kept_size() words. Values under a fleet's scale are kept unscaled, straight after
+  // Encode, so that they are rehearsed on the scale of the day. Recall gives back the features of any number of steps.
   size_t kept_size() const;
-  void Keep(const InputStates& states, const Work& work, std::span<const float> features,
-            std::span<int16_t> kept) const;
+  void KeepUnscaled(const InputStates& states, const Work& work, std::span<int16_t> kept) const;
+  void KeepScaled(std::span<const float> features, std::span<int16_t> kept) const;
   void Recall(std::span<const int16_t> kept, std::span<float> features) const;
 
   // The embedding row of each category. A value that is new needs no vocabulary; two may share a row.

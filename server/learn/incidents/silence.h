@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "learn/devices/prefetch.h"
 #include "learn/incidents/incident_watch.h"
 #include "learn/incidents/ledger.h"
 #include "learn/incidents/rhythm.h"
@@ -44,7 +45,7 @@ class SilenceWatch {
 
   absl::Status Hear(const Sample& sample, Sender& sender);
   void Prefetch(const Sender& sender) const {
-    if (sender.place != Sender::kNowhere) __builtin_prefetch(&entries_[sender.place], 1);
+    if (sender.place != Sender::kNowhere) PrefetchOne(&entries_[sender.place]);
   }
   absl::Status Check(Nanos elapsed, Nanos now);
   // How often Check is worth calling.

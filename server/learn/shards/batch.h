@@ -25,11 +25,11 @@ struct StepFacts {
 class Batch {
  public:
   struct Entry {
-    DeviceState* device;  // null for a sample that was rejected
-    Result* result;
+    DeviceState* device = nullptr;  // null for a sample that was rejected
+    Result* result = nullptr;
     int32_t row = kNoRow, rows = 0;  // of the plan
     bool counted = false;
-    Result* closer = nullptr;
+    Result* closer = nullptr;  // gets the step's loss, anomaly score and alert too
     StepFacts facts;
   };
 
@@ -42,15 +42,18 @@ class Batch {
     ends_round = false;
   }
 
-  Entry& Add(const Entry& entry) {
-    DeviceState* const device = entry.device;
+  Entry& Add(DeviceState* device, Result& result, bool is_counted) {
     if (device != nullptr && std::exchange(device->last_batch, number_) != number_) {
       device->place_in_batch = devices_++;
       device->last_row = kNoRow;
     }
     places_.push_back(device != nullptr ? device->place_in_batch : 0);
-    counted += entry.counted ? 1 : 0;
-    return entries_.emplace_back(entry);
+    counted += is_counted ? 1 : 0;
+    Entry& entry = entries_.emplace_back();
+    entry.device = device;
+    entry.result = &result;
+    entry.counted = is_counted;
+    return entry;
   }
 
   const std::vector<Entry>& entries() const { return entries_; }

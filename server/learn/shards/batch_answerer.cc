@@ -8,6 +8,8 @@
 namespace tidemill {
 namespace {
 
+constexpr size_t kFetchedOutputs = 16;  // of a result; the processor foresees the rest
+
 // About how long one core takes, which decides only how many share the work.
 Nanos TimeToAnswer(const Schema& schema) {
   const size_t inputs = schema.kind().sequence_network() ? 0 : schema.inputs.size();
@@ -64,6 +66,8 @@ void BatchAnswerer::Prefetch(const Own& own, size_t at) const {
     if (stage == 1) {
       for (const auto* list : {&latest.inputs, &latest.values, &latest.lower, &latest.upper}) tidemill::Prefetch(*list);
       tidemill::Prefetch(latest.forecast_times);
+      for (const auto* list : {&entry.result->values, &entry.result->lower, &entry.result->upper})
+        PrefetchBytes(list->data(), std::min(list->capacity(), kFetchedOutputs) * sizeof(double));
     }
     own.task->Prefetch(*entry.device, stage);
     watch_.PrefetchToScore(*entry.device->watch, stage);

@@ -31,12 +31,17 @@ void BatchEncoder::EncodeRow(Batch& batch, Seat seat, std::span<float> features)
   const Readings readings = batch.readings(entry.row);
   encoder_.Encode(entry.result->inputs, entry.result->time, entry.facts.spacings, states, features, readings, work);
   if (entry.facts.query) return;
-  encoder_.Keep(states, work, features, {rows_[entry.row].kept, encoder_.kept_size()});
-  for (float* truth : TruthsOf(entry.row)) task_.WriteTruth(readings, truth);
+  encoder_.KeepUnscaled(states, work, {rows_[entry.row].kept, encoder_.kept_size()});
   if (!entry.facts.training) return;
   for (const InputEncoder::JumpOutcome& outcome : work.outcomes) jumps_.Post(seat, outcome);
   for (size_t input = 0; input < states.size() && encoder_.takes_votes(); ++input)
     votes_[input * rows_.size() + entry.row] = {states.last(input), work.changes[input], states.scale(input)};
+}
+
+void BatchEncoder::KeepRow(Batch& batch, size_t row, std::span<const float> features) const {
+  if (rows_[row].kept == nullptr) return;
+  encoder_.KeepScaled(features, {rows_[row].kept, encoder_.kept_size()});
+  for (float* truth : TruthsOf(row)) task_.WriteTruth(batch.readings(row), truth);
 }
 
 void BatchEncoder::TeachFleet(const Batch& batch, size_t shards) {
@@ -69,6 +74,11 @@ void BatchEncoder::Encode(Batch& batch, size_t features, StepPlan& plan) {
       if (i + kEncodeAhead < list.size()) Prefetch(batch.entries()[list[i + kEncodeAhead]]);
       if (const int32_t row = batch.entries()[list[i]].row; row != kNoRow)
         EncodeRow(batch, {shard, list[i]}, std::span(plan.row_features).subspan(row * features, features));
+    }
+    // Apart from that, since a wide read of what has just been written in pieces stalls.
+    for (const uint32_t entry : list) {
+      if (const int32_t row = batch.entries()[entry].row; row != kNoRow)
+        KeepRow(batch, row, std::span(plan.row_features).subspan(row * features, features));
     }
   });
   TeachFleet(batch, used);

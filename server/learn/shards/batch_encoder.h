@@ -37,6 +37,7 @@ class BatchEncoder {
   std::span<float* const> TruthsOf(size_t row) const;
   void Prefetch(const Batch::Entry& entry) const;
   void EncodeRow(Batch& batch, Seat seat, std::span<float> features);
+  void KeepRow(Batch& batch, size_t row, std::span<const float> features) const;
   void TeachFleet(const Batch& batch, size_t shards);
 
   InputEncoder& encoder_;

@@ -60,9 +60,16 @@ class StepStager final : public Stager {
     const bool query = staging.use != Staging::Use::kStream, learn = staging.learn && !query;
     const bool opens = query ? !device.stepped() : device.window == nullptr;
     if (opens && !query) OpenWindow(device);
-    const double spacings = device.clock.Advance(result.time);
-    runner_.AddRow(device, opens ? pool_.TakeSlot() : device.slot, staging.result, staging.counted, staging.closer,
-                   {device.clock.spacing(), device.clock.confirmed(), spacings, query, learn, schedule_.hurried()});
+    Batch::Entry& entry =
+        runner_.AddRow(device, opens ? pool_.TakeSlot() : device.slot, staging.result, staging.counted);
+    entry.closer = staging.closer;
+    StepFacts& facts = entry.facts;
+    facts.spacings = device.clock.Advance(result.time);
+    facts.spacing = device.clock.spacing();
+    facts.confirmed = device.clock.confirmed();
+    facts.training = learn;
+    facts.hurried = schedule_.hurried();
+    if (!query) runner_.JoinStream(facts);
     std::span<int32_t> tokens;
     if (const int count = runner_.shape().network.tokens; count > 0) {
       tokens = Extend(runner_.plan().row_tokens, count);

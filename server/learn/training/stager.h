@@ -29,7 +29,7 @@ struct Staging {
   Result& result;
   Use use = Use::kStream;
   bool learn = false;  // whether a sample of the stream may teach what the fleet shares
-  // As in StepRunner::AddRow.
+  // As in Batch::Entry.
   bool counted = false;
   Result* closer = nullptr;
 };

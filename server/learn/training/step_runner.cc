@@ -41,27 +41,32 @@ StepRunner::StepRunner(const LearnerOptions& options, Backend& backend, Shards& 
           std::min({kEnoughSteps, kEnoughFloats / (shape_.network.features + 1), shape_.network.most_steps() / 2})),
       state_(shape_.network.state_size()) {}
 
-void StepRunner::AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer,
-                        const StepFacts& facts) {
-  Batch& batch = gathering().batch;
-  const auto row = static_cast<int32_t>(plan_.rows.size());
-  StepFacts& kept = batch.Add({&device, &result, row, 1, counted, closer, facts}).facts;
-  plan_.rows.push_back({std::exchange(device.slot, to), to, std::exchange(device.last_row, row)});
-  if (facts.query) return;
-  kept.ordinal = batch.stream_steps++;
-  kept.place = rounds_.Step(devices_.size(), facts.hurried ? most_entries_ : 1);
-  batch.ends_round = rounds_.ended();
+Batch::Entry& StepRunner::AddRow(DeviceState& device, int32_t to, Result& result, bool counted) {
+  Batch::Entry& entry = batch().Add(&device, result, counted);
+  entry.row = static_cast<int32_t>(plan_.rows.size());
+  entry.rows = 1;
+  PredictionRow& row = plan_.rows.emplace_back();
+  row.from = std::exchange(device.slot, to);
+  row.to = to;
+  row.previous = std::exchange(device.last_row, entry.row);
+  return entry;
+}
+
+void StepRunner::JoinStream(StepFacts& facts) {
+  facts.query = false;
+  facts.ordinal = batch().stream_steps++;
+  facts.place = rounds_.Step(devices_.size(), facts.hurried ? most_entries_ : 1);
+  batch().ends_round = rounds_.ended();
 }
 
 void StepRunner::AddSequences(DeviceState& device, size_t rows, Result& result, bool counted) {
   for (const PredictionRow& row : std::span(plan_.rows).last(rows)) row_steps_ += row.length;
-  const auto first = static_cast<int32_t>(plan_.rows.size() - rows);
-  batch().Add({&device, &result, first, static_cast<int32_t>(rows), counted});
+  Batch::Entry& entry = batch().Add(&device, result, counted);
+  entry.row = static_cast<int32_t>(plan_.rows.size() - rows);
+  entry.rows = static_cast<int32_t>(rows);
 }
 
-void StepRunner::AddRepeat(DeviceState* device, Result& result, bool counted) {
-  batch().Add({device, &result, kNoRow, 0, counted});
-}
+void StepRunner::AddRepeat(DeviceState* device, Result& result, bool counted) { batch().Add(device, result, counted); }
 
 void StepRunner::SizeWindows(size_t windows) {
   plan_.window_features.swap(spare_features_);

@@ -34,10 +34,11 @@ class StepRunner {
   // `finish` is to complete each plan before it is submitted.
   void BeforeSubmit(std::function<void()> finish) { finish_ = std::move(finish); }
 
-  // Adds a step of `device`, from its slot to `to`, which becomes its slot, and gives its facts their place in the
-  // stream. Only a result that is `counted` adds to answered(). `closer`, if given, gets the step's loss, anomaly score
-  // and alert too. The caller writes its inputs.
-  void AddRow(DeviceState& device, int32_t to, Result& result, bool counted, Result* closer, const StepFacts& facts);
+  // Adds a step of `device`, from its slot to `to`, which becomes its slot. Only a result that is `counted` adds to
+  // answered(). The caller sets its facts and writes its inputs.
+  Batch::Entry& AddRow(DeviceState& device, int32_t to, Result& result, bool counted);
+  // Makes the step that was just added one of the stream, and not a query.
+  void JoinStream(StepFacts& facts);
   // Adds a sample whose sequences are the last `rows` of plan().
   void AddSequences(DeviceState& device, size_t rows, Result& result, bool counted);
   // Adds a sample that is no step. If there is a `device`, its result repeats that device's newest prediction.
