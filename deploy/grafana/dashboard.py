@@ -151,8 +151,8 @@ def beating() -> list[Panel]:
     ratios = {"absolute error": mean(model("mae_ratio")), "quantile loss": mean(model("quantile_loss_ratio"))}
     best = {"{{baseline}}": mean(model("best_baseline"), "baseline")}
     targets = {"{{column}}": mean(model("column_mae_ratio"), "column")}
-    ahead = {"{{steps}}": mean(model("ahead_mae_ratio"), "steps")}
-    held = {"{{steps}}": mean(model("ahead_coverage"), "steps")}
+    ahead = {"{{steps}}": mean(model("horizon_mae_ratio"), "steps")}
+    held = {"{{steps}}": mean(model("horizon_coverage"), "steps")}
     worst = {"worst": most(model("worst_device_mae_ratio"))}
     seasonal = f"{total(model('seasonal_devices'))} / {total(model('devices'))}"
     refused = f"60 * {total_rate(model('seasons_refused_total'))}"

@@ -71,7 +71,7 @@ struct AlertOptions {
   std::map<std::string, Bounds> limits;      // by input
   std::map<std::string, double> classes;     // the probability that opens an incident
   std::map<std::string, double> hysteresis;  // by input or class: how far back inside its limit it must come
-  Nanos least_duration = 0;                  // for which a limit or a class's probability must be passed
+  Nanos min_duration = 0;                    // for which a limit or a class's probability must be passed
   double forecast_probability = 0.5;         // of passing a limit, that opens a `forecast_limit`
 };
 

@@ -172,9 +172,9 @@ void AddIncidents(CommandLine& line) {
     added.first.add_option("ID", added.second.id, "As `tidemill " + lister + "` lists it")->required()->check(Utf8());
   };
   auto [list, which] = json(AddRemote(line, "incidents", RunIncidents, "List a model's incidents, the latest first",
-                                      "tidemill incidents --state open --device 'pump-*'"));
+                                      "tidemill incidents --state open --pattern 'pump-*'"));
   list.add_option("ID", which.id, "Only this one")->check(Utf8());
-  list.add_option("--device", which.devices, "Only the devices that match this pattern")->check(Utf8());
+  list.add_option("--pattern", which.devices, "Only the devices that match this pattern")->check(Utf8());
   list.add_option("--state", which.state, "Only those in this state")->check(CLI::IsMember({"open", "resolved"}));
   list.add_option("--kind", which.kind, "Only this kind, such as limit or silent")->check(Utf8());
   list.add_flag("--unacknowledged", which.unacknowledged, "Only those that nobody has acknowledged");

@@ -47,7 +47,7 @@ void LimitRules::Latch::Transfer(Archive& archive) {
 
 LimitRules::LimitRules(const LearnerOptions& options)
     : horizon_(options.schema.horizon),
-      least_duration_(ToSeconds(options.alerts.least_duration)),
+      min_duration_(ToSeconds(options.alerts.min_duration)),
       probability_(options.alerts.forecast_probability),
       deviations_(DeviationsCovering(options.coverage)) {
   const Schema& schema = options.schema;
@@ -104,7 +104,7 @@ bool LimitRules::Passes(double beyond, const Moment& now, Latch& latch) const {
   }
   if (latch.open) latch.worst = std::max(latch.worst, beyond);
   const bool proved = beyond > latch.excused || (!latch.dismissed && latch.passes >= latch.proof);
-  if (latch.open || !proved || now.SecondsSince(latch.since) < least_duration_ - 1e-6) return false;
+  if (latch.open || !proved || now.SecondsSince(latch.since) < min_duration_ - 1e-6) return false;
   latch.worst = beyond;
   latch.opened = now.time;
   latch.dismissed = false;

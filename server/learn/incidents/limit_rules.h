@@ -63,7 +63,7 @@ class LimitRules {
 
   std::vector<Rule> rules_;  // a forecast's comes straight after that of its input
   size_t horizon_;
-  double least_duration_, probability_;
+  double min_duration_, probability_;
   double deviations_;  // from the middle of a normal distribution to the end of an interval
 };
 

@@ -84,7 +84,7 @@ absl::Status CheckIgnored(const LearnerOptions& options) {
 void VisitAlertKeys(LearnerOptions& options, Visitor visit) {
   AlertOptions& alerts = options.alerts;
   const ModelKind kind = options.schema.kind();
-  visit({.name = "alerts.per_month",
+  visit({.name = "alerts.anomalies_per_month",
          .field = &alerts.per_month,
          .scope = ForStepNetworks(kind),
          .range = Range(0.01, 100)});
@@ -100,7 +100,7 @@ void VisitAlertKeys(LearnerOptions& options, Visitor visit) {
          .scope = ForTask(kind, kind.answer == AnswerForm::kClass),
          .check = [&] { return CheckAlertClasses(options); }});
   visit({.name = "alerts.hysteresis", .field = &alerts.hysteresis, .check = [&] { return CheckHysteresis(alerts); }});
-  visit({.name = "alerts.least_duration", .field = Duration{&alerts.least_duration}});
+  visit({.name = "alerts.min_duration", .field = Duration{&alerts.min_duration}});
   visit({.name = "alerts.forecast_probability",
          .field = &alerts.forecast_probability,
          .scope = ForTask(kind, kind.forecasts()),

@@ -208,10 +208,10 @@ void AddSkill(const Schema& schema, const LearnerStats& stats, Scrape& out) {
   }
   for (const auto& [first, last, skill] : stats.recent.skill_by_step) {
     const Labels labels = {{"steps", std::to_string(first) + (first == last ? "" : "-" + std::to_string(last))}};
-    out.Gauge("ahead_mae_ratio", "The MAE ratio at some steps ahead.", skill.mae_ratio, labels);
-    out.Gauge("ahead_quantile_loss_ratio", "The quantile loss ratio at some steps ahead.", skill.quantile_loss_ratio,
+    out.Gauge("horizon_mae_ratio", "The MAE ratio at some steps ahead.", skill.mae_ratio, labels);
+    out.Gauge("horizon_quantile_loss_ratio", "The quantile loss ratio at some steps ahead.", skill.quantile_loss_ratio,
               labels);
-    out.Gauge("ahead_coverage", "Recent share of values within their interval, at some steps ahead.", skill.coverage,
+    out.Gauge("horizon_coverage", "Recent share of values within their interval, at some steps ahead.", skill.coverage,
               labels);
   }
   for (size_t i = 0; i < stats.worst_devices.size(); ++i) {

@@ -184,7 +184,7 @@ def test_only_a_real_change_restarts_the_workers_and_runs_the_job_again():
     assert identity("\ufeff# As Windows saves it.\r\n" + config.replace("\n", "\r\n"), **MONITORED) == before
     for changed in (identity(config.replace('"b"]', '"c"]')), identity(config, workers=3)):
         assert changed[0] != before[0] and changed[1] != before[1]
-    reloadable = config.replace("qos = 1", "qos = 0") + "[models.m.alerts]\nper_month = 2\n"
+    reloadable = config.replace("qos = 1", "qos = 0") + "[models.m.alerts]\nanomalies_per_month = 2\n"
     assert identity(reloadable)[0] == before[0]
     assert identity(reloadable, reload=False)[0] != identity(config, reload=False)[0]
 

@@ -21,10 +21,10 @@ def test_incidents_are_listed_by_filters_and_in_pages(serve, plant):
     plant.send(service, HOT, "pump-1")
     everything = [("pump-1", "resolved"), ("pump-2", "open"), ("fan", "open"), ("pump-1", "open")]
     assert states(service) == everything
-    assert states(service, "--state", "resolved") == states(service, "--device", "*1", "--until", "1700000180")
-    assert states(service, "--state", "open", "--device", "pump-?") == [("pump-2", "open"), ("pump-1", "open")]
+    assert states(service, "--state", "resolved") == states(service, "--pattern", "*1", "--until", "1700000180")
+    assert states(service, "--state", "open", "--pattern", "pump-?") == [("pump-2", "open"), ("pump-1", "open")]
     assert states(service, "--since", "2023-11-14T22:16:20Z") == states(service, "--count", "1") == everything[3:]
-    assert states(service, "--since", "1h") == states(service, "--device", "pump") == []
+    assert states(service, "--since", "1h") == states(service, "--pattern", "pump") == []
     assert service.run("incidents", "--kind", "stuck").stdout == "no incidents\n"
     first = listed(service)[-1]
     assert [first[key] for key in ("model", "input", "value", "upper", "lower")] == ["m", "a", HOT, 90, None]

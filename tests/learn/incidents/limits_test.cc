@@ -40,7 +40,7 @@ TEST(LimitIncident, DoesNotFlapWhileAValueHoversAtIt) {
 TEST(LimitIncident, TakesAHysteresisAndALeastDuration) {
   LearnerOptions options = Limited({.max = 90});
   options.alerts.hysteresis = {{"x0", 20}};
-  options.alerts.least_duration = 2 * kHour;
+  options.alerts.min_duration = 2 * kHour;
   const auto records = LimitsPassed(options, {20, 95, 95, 20, 95, 95, 95, 75, 95, 70});
   ASSERT_THAT(records, ElementsAre(Opens(6, 6), Resolves(9, 9)));
   EXPECT_EQ(records[0].started, AtHour(4));
@@ -50,7 +50,7 @@ TEST(LimitIncident, TakesAHysteresisAndALeastDuration) {
 
 TEST(LimitIncident, CountsItsLeastDurationByTheClock) {
   LearnerOptions options = Limited({.max = 90});
-  options.alerts.least_duration = kHour;
+  options.alerts.min_duration = kHour;
   Watched watched(options);
   watched.Run({[](double) { return 20; }}, 0, 1, 360);
   watched.Run({[](double) { return 95; }}, 1, 4, 2);
