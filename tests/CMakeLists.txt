@@ -8,6 +8,7 @@ add_subdirectory(compute)
 
 if(TIDEMILL_SERVICE)
   find_package(rapidcheck REQUIRED)
+  add_subdirectory(accuracy)
   add_subdirectory(app)
   add_subdirectory(cluster)
   add_subdirectory(formats)

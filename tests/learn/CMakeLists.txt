@@ -19,3 +19,8 @@ tidemill_test(watch
   SOURCES incidents/anomaly_test.cc incidents/limits_test.cc incidents/overdue_test.cc incidents/stream_test.cc
           incidents/stuck_test.cc incidents/held_test.cc
   LIBRARIES tidemill_test_streams)
+
+tidemill_test(shards
+  SOURCES shards/threads_test.cc shards/value_kernels_test.cc
+  LIBRARIES tidemill_test_streams
+  LABELS threads)

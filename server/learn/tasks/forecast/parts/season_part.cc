@@ -11,7 +11,7 @@ namespace {
 
 // A fleet of more targets than this has no lack of new lessons, and keeps fewer old ones.
 constexpr uint64_t kFewTargets = 256;
-constexpr size_t kLargestChunk = 256;
+constexpr size_t kLargestChunk = 1024;
 
 // What a fleet shares of its seasons.
 class SeasonPart final : public ForecastPart {

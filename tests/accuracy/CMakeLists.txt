@@ -1,0 +1,2 @@
+add_executable(shedding_driver shedding_driver.cc)
+target_link_libraries(shedding_driver PRIVATE tidemill_learn)
