@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/range.h"
 #include "base/status.h"
+#include "compute/guard/background_backend.h"
 #include "compute/open_backend.h"
 #include "learn/devices/prefetch.h"
 #include "learn/devices/reception.h"
@@ -464,6 +465,10 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const LearnerOptions& o
   TIDEMILL_ASSIGN_OR_RETURN(OpenedBackend opened,
                             OpenBackend(options.backend, BackendOptionsFor(options), BackendOptionsFor(placed)));
   placed.on_gpu = opened.backend->asynchronous();
+  // A divergence is then noticed a plan later or not, as batches fall, so it is not for a model that must be exact.
+  const cpu::ThreadTeam* const team = opened.backend->team();
+  if (team != nullptr && team->crowded() && options.training.shed && !options.schema.kind().sequence_network())
+    opened.backend = InBackground(std::move(opened.backend));
   Log(Severity::kInfo, absl::StrCat("model ", options.schema.model, " runs on ", opened.backend->name(), " (",
                                     opened.backend->description(), ")", opened.note.empty() ? "" : "; ", opened.note));
   return Create(placed, std::move(opened.backend));

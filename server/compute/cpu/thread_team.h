@@ -26,6 +26,8 @@ class ThreadTeam {
   ~ThreadTeam();
 
   int size() const { return size_; }
+  // Whether it has helpers, but leaves their cores to the transports unless work is long.
+  bool crowded() const { return brief_size_ == 1 && size_ > 1; }
   // Over how many threads it pays to spread work that would take one core so long; from 1 to size().
   int ThreadsFor(Nanos work) const;
 

@@ -27,7 +27,7 @@ class Shards {
   // Only for the thread that runs that shard, or between jobs.
   Mixer& mixer(size_t shard);
 
-  // Spent on work that they can share, the back end's included.
+  // Spent on work that they can share, with the back end's if they are its threads.
   Nanos time() const;
 
  private:

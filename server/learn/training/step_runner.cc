@@ -219,7 +219,7 @@ void StepRunner::ReadStats(LearnerStats& stats) const {
   stats.launch_time = launch_time_;
   stats.compute_time = compute_time_;
   stats.scoring_time = scoring_time_;
-  stats.parallel_time = shards_.time();
+  stats.parallel_time = shards_.time() + (backend_.team() == nullptr ? compute_time_ : 0);
   stats.threads = static_cast<int>(shards_.size());
 }
 
