@@ -57,6 +57,14 @@ TEST(MqttPackets, WhatNoBrokerMaySendIsAnError) {
   }
 }
 
+TEST(MqttPackets, TheBrokerIsNeverPromisedPingsMoreOftenThanTheyCome) {
+  for (const auto& [milliseconds, seconds] : {std::pair{1000, 1}, {1001, 2}, {1900, 2}, {30000, 30}}) {
+    std::string bytes;
+    AppendConnect({.client_id = "c", .keep_alive = milliseconds * kMillisecond}, /*five=*/false, bytes);
+    EXPECT_EQ(bytes.substr(10, 2), "\0"s + static_cast<char>(seconds)) << milliseconds;
+  }
+}
+
 TEST(BrokerAddress, HasDefaultsForThePortAndThePath) {
   const auto parts = [](const std::string& url) {
     const BrokerAddress parsed = BrokerAddress::Parse(url).value();

@@ -220,8 +220,8 @@ void AppendConnect(const Greeting& greeting, bool five, std::string& out) {
   AppendNumber((clean ? kClean : 0) | (greeting.password.empty() ? 0 : kHasPassword) |
                    (greeting.username.empty() ? 0 : kHasUsername),
                1, body);
-  AppendNumber(greeting.keep_alive / kSecond, 2, body);
-  if (five) AppendNumber(clean ? 0 : 5, 1, body);  // the length of the properties
+  AppendNumber((greeting.keep_alive + kSecond - 1) / kSecond, 2, body);  // no ping comes later than this
+  if (five) AppendNumber(clean ? 0 : 5, 1, body);                        // the length of the properties
   if (five && !clean) {
     AppendNumber(kSessionExpiry, 1, body);
     AppendNumber(std::min<Nanos>(greeting.session_expiry / kSecond, UINT32_MAX), 4, body);
