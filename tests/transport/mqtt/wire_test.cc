@@ -117,6 +117,14 @@ TEST(WebSocketLayer, RefusesOtherAnswersAndFrames) {
   EXPECT_EQ(up, "");
 }
 
+TEST(WebSocketLayer, GivesTheOriginThatABrowserWould) {
+  for (const bool tls : {false, true}) {
+    std::string up, request;
+    ASSERT_TRUE(MakeWebSocket("h:9", "/", tls)->Receive("", up, request).ok());
+    EXPECT_THAT(request, HasSubstr(tls ? "\r\nOrigin: https://h:9\r\n" : "\r\nOrigin: http://h:9\r\n"));
+  }
+}
+
 TEST(TunnelLayer, OpensOnlyIfTheProxyAgrees) {
   std::string up, down;
   EXPECT_TRUE(MakeTunnel("h:1")->Receive("HTTP/1.0 200 OK\r\nA: b\r\n\r\nrest", up, down).ok());

@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<BrokerSocket>> BrokerSocket::Connect(const MqttOp
   if (broker.tls) {
     TIDEMILL_ASSIGN_OR_RETURN(levels.emplace_back().layer, MakeTls(HostOf(broker.address), options.tls, options.alpn));
   }
-  if (!broker.path.empty()) levels.push_back({MakeWebSocket(broker.address, broker.path)});
+  if (!broker.path.empty()) levels.push_back({MakeWebSocket(broker.address, broker.path, broker.tls)});
   TIDEMILL_RETURN_IF_ERROR(socket->Dial(options.proxy.empty() ? broker.address : options.proxy, wait));
 
   std::string early;  // a broker says nothing before it has been greeted

@@ -81,13 +81,13 @@ std::string Base64Of(const std::array<uint8_t, N>& bytes) {
 // MQTT pays no heed to where frames end, so data are passed up as they come.
 class WebSocket final : public AfterHttp {
  public:
-  WebSocket(const std::string& address, const std::string& path) {
+  WebSocket(const std::string& address, const std::string& path, bool tls) {
     const std::string key = Base64Of(RandomBytes<16>()), salted = key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
     std::array<uint8_t, SHA_DIGEST_LENGTH> digest{};
     SHA1(reinterpret_cast<const uint8_t*>(salted.data()), salted.size(), digest.data());
     proof_ = Base64Of(digest);
-    request_ = absl::StrCat("GET ", path, " HTTP/1.1\r\nHost: ", address, "\r\nOrigin: http://", address,
-                            "\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Key: ", key,
+    request_ = absl::StrCat("GET ", path, " HTTP/1.1\r\nHost: ", address, "\r\nOrigin: ", tls ? "https://" : "http://",
+                            address, "\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Key: ", key,
                             "\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Protocol: mqtt\r\n\r\n");
   }
 
@@ -167,8 +167,8 @@ class WebSocket final : public AfterHttp {
 
 std::unique_ptr<Layer> MakeTunnel(const std::string& address) { return std::make_unique<Tunnel>(address); }
 
-std::unique_ptr<Layer> MakeWebSocket(const std::string& address, const std::string& path) {
-  return std::make_unique<WebSocket>(address, path);
+std::unique_ptr<Layer> MakeWebSocket(const std::string& address, const std::string& path, bool tls) {
+  return std::make_unique<WebSocket>(address, path, tls);
 }
 
 }  // namespace tidemill::mqtt

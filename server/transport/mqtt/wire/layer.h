@@ -30,6 +30,7 @@ std::unique_ptr<Layer> MakeTunnel(const std::string& address);
 // The other side's certificate must name `host`. With no `ca`, the system's authorities must vouch for it.
 absl::StatusOr<std::unique_ptr<Layer>> MakeTls(const std::string& host, const TlsFiles& files,
                                                const std::vector<std::string>& alpn);
-std::unique_ptr<Layer> MakeWebSocket(const std::string& address, const std::string& path);
+// `tls` says whether it lies on TLS.
+std::unique_ptr<Layer> MakeWebSocket(const std::string& address, const std::string& path, bool tls = false);
 
 }  // namespace tidemill::mqtt
