@@ -27,7 +27,7 @@ void ReadPlainRequest(std::string_view input) {
 std::vector<Target> WireTargets() {
   std::string packets("\x20\x06\1\0\3\x21\0\x14", 8);
   mqtt::AppendPublish({"t/a", "payload", 7}, /*five=*/true, packets);
-  mqtt::AppendPuback(7, packets);
+  mqtt::AppendAcknowledgement(mqtt::PacketType::kPuback, 7, packets);
   v1::IngestRequest request;
   StartBatch(kPlainFleet, *request.mutable_batch());
   ToProto(kPlainFleet, Sample{.device = "d", .id = "1", .time = 2, .values = {3, 4}},

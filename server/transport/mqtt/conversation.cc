@@ -137,8 +137,10 @@ void Conversation::HandlePackets(Nanos gathering) {
                          .payload = packet.payload,
                          .retained = packet.retained,
                          .waited = now - resting_since_.value_or(now)});
-    if (packet.id == 0) continue;
-    mqtt::AppendPuback(packet.id, out_);
+    if (packet.qos == 0) continue;
+    // We never ask for QoS 2, but a session that another client began may hold such messages.
+    mqtt::AppendAcknowledgement(packet.qos == 1 ? mqtt::PacketType::kPuback : mqtt::PacketType::kPubrec, packet.id,
+                                out_);
     ++acknowledged;
   }
   if (!messages_.empty()) receive_(messages_);
@@ -155,6 +157,8 @@ void Conversation::Handle(const mqtt::Packet& packet) {
   using enum mqtt::PacketType;
   if (packet.type == kPuback) {
     publisher_.OnPuback(packet);
+  } else if (packet.type == kPubrel) {
+    mqtt::AppendAcknowledgement(kPubcomp, packet.id, out_);
   } else if (packet.type == kDisconnect) {
     Lose(absl::UnavailableError("it said " + DescribeReason(packet.code, packet.properties.reason)));
   } else if ((packet.type == kSuback || packet.type == kUnsuback) && packet.id == request_id_) {

@@ -224,6 +224,20 @@ TEST_F(ConnectionTest, AMessageIsAcknowledgedOnlyOnceItsHandlerHasReturned) {
   EXPECT_THAT(sizes, ElementsAre(1, 1, 1));
 }
 
+// The broker sends each only once the exchange about the one before is complete.
+TEST_F(ConnectionTest, MessagesOfQos2AreTaken) {
+  StartBroker("upgrade_outgoing_qos true\nmax_inflight_messages 1\n");
+  const auto connection = Ready(BrokerConnection::Open(Options("c")));
+  for (const auto version : {MqttOptions::Version::k311, MqttOptions::Version::k5}) {
+    std::atomic<size_t> heard = 0;
+    const auto listener = Ready(
+        BrokerConnection::Open(Options("listener", version), {{"t/#", 2}}, [&](auto got) { heard += got.size(); }));
+    EXPECT_TRUE(Deliver(*connection, std::vector<Outgoing>(3, {"t/a", "x"})));
+    EXPECT_TRUE(Eventually([&] { return heard == 3; }));
+    EXPECT_EQ(listener->counts().disconnects, 0);
+  }
+}
+
 TEST(PacingTest, OnlyCloseMessagesAreLeftToGatherAndNeverAFullWindow) {
   ReadPacer pacer;
   Nanos now = kSecond;

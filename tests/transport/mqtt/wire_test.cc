@@ -49,7 +49,7 @@ TEST(MqttPackets, PropertiesThatDoNotMatterArePassedOver) {
 
 TEST(MqttPackets, WhatNoBrokerMaySendIsAnError) {
   for (const std::string& bytes :
-       {"\x30\xff\xff\xff\xff\x01"s, "\x30\x02\0\x09"s, "\x34\x06\0\1t\0\1\0"s, "\x32\x06\0\1t\0\0\0"s,
+       {"\x30\xff\xff\xff\xff\x01"s, "\x30\x02\0\x09"s, "\x36\x06\0\1t\0\1\0"s, "\x32\x06\0\1t\0\0\0"s,
         "\x30\x07\0\1t\3\x23\0\1"s, "\x30\x05\0\1t\x09\1"s, "\x40\x01\0"s, "\x90\x03\0\1\0"s, "\x10\0"s, "\xf0\0"s}) {
     std::string_view rest = bytes;
     Packet got;

@@ -127,21 +127,21 @@ void ReadProperties(Cursor& in, Properties& out) {
 
 bool ReadBody(Cursor in, uint8_t flags, bool five, Packet& packet) {
   switch (packet.type) {
-    case PacketType::kPublish: {
-      const int qos = flags >> 1 & 3;
+    case PacketType::kPublish:
+      packet.qos = flags >> 1 & 3;
       packet.retained = (flags & 1) != 0;
       packet.topic = in.Text();
-      if (qos > 0) packet.id = in.Number(2);
+      if (packet.qos > 0) packet.id = in.Number(2);
       if (five) ReadProperties(in, packet.properties);
       packet.payload = in.rest;
-      return in.ok && qos == (packet.id != 0 ? 1 : 0);
-    }
+      return in.ok && packet.qos <= 2 && (packet.qos == 0 || packet.id != 0);
     case PacketType::kConnack:
       packet.session_present = (in.Number(1) & 1) != 0;
       packet.code = static_cast<int>(in.Number(1));
       if (five && !in.rest.empty()) ReadProperties(in, packet.properties);  // a broker of 3.1.1 refuses without them
       return in.ok;
     case PacketType::kPuback:
+    case PacketType::kPubrel:
       packet.id = in.Number(2);
       [[fallthrough]];
     case PacketType::kDisconnect:
@@ -243,8 +243,8 @@ void AppendPublish(const Publication& message, bool five, std::string& out) {
   out += message.payload;
 }
 
-void AppendPuback(uint16_t id, std::string& out) {
-  AppendHeader(PacketType::kPuback, 0, 2, out);
+void AppendAcknowledgement(PacketType type, uint16_t id, std::string& out) {
+  AppendHeader(type, 0, 2, out);
   AppendNumber(id, 2, out);
 }
 

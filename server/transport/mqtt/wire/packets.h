@@ -1,4 +1,5 @@
-// The packets of MQTT 3.1.1 and 5 that a client at QoS 0 and 1 needs. `five` says which version is spoken.
+// The packets of MQTT 3.1.1 and 5 that a client needs which publishes at QoS 0 and 1. `five` says which version is
+// spoken.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -17,6 +18,9 @@ enum class PacketType : uint8_t {
   kConnack = 2,
   kPublish = 3,
   kPuback = 4,
+  kPubrec = 5,
+  kPubrel = 6,
+  kPubcomp = 7,
   kSubscribe = 8,
   kSuback = 9,
   kUnsubscribe = 10,
@@ -42,6 +46,7 @@ struct Packet {
   PacketType type{};
   uint16_t id = 0;  // 0 if it has none, as with a PUBLISH at QoS 0
   int code = 0;     // the reason, or the QoS that is granted
+  int qos = 0;      // of a PUBLISH
   bool session_present = false, retained = false;
   std::string_view topic, payload;
   Properties properties;
@@ -68,7 +73,8 @@ size_t PublishBytes(std::string_view topic, std::string_view payload, int qos, b
 void AppendConnect(const Greeting& greeting, bool five, std::string& out);
 // Requires that MQTT can carry it.
 void AppendPublish(const Publication& message, bool five, std::string& out);
-void AppendPuback(uint16_t id, std::string& out);
+// For kPuback, kPubrec and kPubcomp.
+void AppendAcknowledgement(PacketType type, uint16_t id, std::string& out);
 void AppendSubscribe(uint16_t id, std::string_view filter, int qos, bool five, std::string& out);
 void AppendUnsubscribe(uint16_t id, std::string_view filter, bool five, std::string& out);
 // For kPingreq and kDisconnect.
