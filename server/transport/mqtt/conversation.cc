@@ -17,6 +17,8 @@ namespace {
 
 constexpr Nanos kAnswerTime = 10 * kSecond;
 constexpr Nanos kGoodbyeTime = 500 * kMillisecond;
+// The broker hears nothing while the receiver runs, and a slow model or disk may take long over each message.
+constexpr size_t kMostMessagesAtOnce = 64;
 
 }  // namespace
 
@@ -124,8 +126,8 @@ void Conversation::HandlePackets(Nanos gathering) {
   const Nanos now = SteadyTime();
   std::string_view rest = in_;
   size_t packets = 0, acknowledged = 0;
-  messages_.clear();
   for (mqtt::Packet packet; health_.ok(); ++packets) {
+    if (messages_.size() == kMostMessagesAtOnce) HandOver();
     const absl::StatusOr<bool> whole = mqtt::TakePacket(rest, terms_.five, packet);
     Lose(whole.status());
     if (!whole.value_or(false)) break;
@@ -143,14 +145,22 @@ void Conversation::HandlePackets(Nanos gathering) {
                                 out_);
     ++acknowledged;
   }
-  if (!messages_.empty()) receive_(messages_);
-  arrivals_ += messages_.size();
-  Send();
+  HandOver();
   rest.empty() ? mqtt::Recycle(in_) : void(in_.erase(0, in_.size() - rest.size()));
 
   rest_until_ = now + pacer_.After(now, packets, acknowledged, gathering);
   const bool rests = rest_until_ > now && in_.empty() && !publisher_.crowded();
   resting_since_ = rests ? std::optional(now) : std::nullopt;
+}
+
+void Conversation::HandOver() {
+  if (messages_.empty()) return Send();
+  receive_(messages_);
+  arrivals_ += messages_.size();
+  messages_.clear();
+  Send();
+  heard_ = true;  // the answer to a ping may wait behind the rest of this read
+  KeepAlive();
 }
 
 void Conversation::Handle(const mqtt::Packet& packet) {

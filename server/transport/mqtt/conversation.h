@@ -35,7 +35,7 @@ class SocketWaiter {
 // All that is said over one socket, from CONNECT to DISCONNECT. It goes on only while its one thread is in a call.
 class Conversation {
  public:
-  // Given what one read brought, which is acknowledged on return.
+  // Given messages that one read brought, which are acknowledged on return.
   using Receiver = std::function<void(std::span<BrokerConnection::Message>)>;
   // Asked whenever a wait is interrupted.
   using GoOn = std::function<bool()>;
@@ -77,6 +77,8 @@ class Conversation {
   bool WaitToConnect(int descriptor, int events, Nanos deadline);
   absl::Status AwaitConnack(const MqttOptions& options, Nanos deadline);
   void HandlePackets(Nanos gathering);
+  // Gives `messages_` to the receiver, and then sends what is due.
+  void HandOver();
   void Handle(const mqtt::Packet& packet);
   void KeepAlive();
   uint16_t NextRequestId();

@@ -224,6 +224,26 @@ TEST_F(ConnectionTest, AMessageIsAcknowledgedOnlyOnceItsHandlerHasReturned) {
   EXPECT_THAT(sizes, ElementsAre(1, 1, 1));
 }
 
+TEST_F(ConnectionTest, ABacklogIsHandedOverInSmallGroupsSoThatTheBrokerHearsFromUsBetweenThem) {
+  StartBroker();
+  Listen();
+  std::atomic<size_t> heard = 0, largest = 0;
+  std::atomic<bool> released = false;
+  const auto slow = Ready(BrokerConnection::Open(Options("slow"), {{"t/#", 0}}, [&](auto got) {
+    Eventually([&] { return released.load(); });
+    largest = std::max(largest.load(), got.size());
+    heard += got.size();
+  }));
+  const auto connection = Ready(BrokerConnection::Open(Options("c")));
+  std::vector<Outgoing> messages(500, {"t/a", "x"});
+  messages.back().topic = "t/z";
+  EXPECT_TRUE(Deliver(*connection, messages));
+  HeardUpTo("t/z");
+  released = true;
+  EXPECT_TRUE(Eventually([&] { return heard == messages.size(); }));
+  EXPECT_LE(largest, 64);
+}
+
 // The broker sends each only once the exchange about the one before is complete.
 TEST_F(ConnectionTest, MessagesOfQos2AreTaken) {
   StartBroker("upgrade_outgoing_qos true\nmax_inflight_messages 1\n");
