@@ -49,11 +49,19 @@ TEST(MqttPackets, PropertiesThatDoNotMatterArePassedOver) {
 
 TEST(MqttPackets, WhatNoBrokerMaySendIsAnError) {
   for (const std::string& bytes :
-       {"\x30\xff\xff\xff\xff\x01"s, "\x30\x02\0\x09"s, "\x34\x06\0\1t\0\1\0"s, "\x32\x06\0\1t\0\0\0"s,
+       {"\x30\xff\xff\xff\xff\x01"s, "\x30\x02\0\x09"s, "\x36\x06\0\1t\0\1\0"s, "\x32\x06\0\1t\0\0\0"s,
         "\x30\x07\0\1t\3\x23\0\1"s, "\x30\x05\0\1t\x09\1"s, "\x40\x01\0"s, "\x90\x03\0\1\0"s, "\x10\0"s, "\xf0\0"s}) {
     std::string_view rest = bytes;
     Packet got;
     EXPECT_TRUE(absl::IsDataLoss(TakePacket(rest, /*five=*/true, got).status())) << absl::CEscape(bytes);
+  }
+}
+
+TEST(MqttPackets, TheBrokerIsNeverPromisedPingsMoreOftenThanTheyCome) {
+  for (const auto& [milliseconds, seconds] : {std::pair{1000, 1}, {1001, 2}, {1900, 2}, {30000, 30}}) {
+    std::string bytes;
+    AppendConnect({.client_id = "c", .keep_alive = milliseconds * kMillisecond}, /*five=*/false, bytes);
+    EXPECT_EQ(bytes.substr(10, 2), "\0"s + static_cast<char>(seconds)) << milliseconds;
   }
 }
 
@@ -107,6 +115,14 @@ TEST(WebSocketLayer, RefusesOtherAnswersAndFrames) {
     EXPECT_TRUE(absl::IsDataLoss(socket->Receive(Upgrade(*socket) + frame, up, down)));
   }
   EXPECT_EQ(up, "");
+}
+
+TEST(WebSocketLayer, GivesTheOriginThatABrowserWould) {
+  for (const bool tls : {false, true}) {
+    std::string up, request;
+    ASSERT_TRUE(MakeWebSocket("h:9", "/", tls)->Receive("", up, request).ok());
+    EXPECT_THAT(request, HasSubstr(tls ? "\r\nOrigin: https://h:9\r\n" : "\r\nOrigin: http://h:9\r\n"));
+  }
 }
 
 TEST(TunnelLayer, OpensOnlyIfTheProxyAgrees) {
