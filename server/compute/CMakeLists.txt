@@ -8,7 +8,7 @@ tidemill_library(compute
           cpu/sequence/sequence_batch.cc cpu/sequence/sequence_head.cc cpu/sequence/sequence_lstm.cc
           cpu/sequence/sequence_runner.cc cpu/sequence/sparse_table.cc
           cpu/step/predictor.cc cpu/step/trainer.cc
-          guard/background_backend.cc guard/call_checker.cc guard/failover_backend.cc guard/guarded_mixer.cc guard/safety_copy.cc
+          guard/call_checker.cc guard/failover_backend.cc guard/guarded_mixer.cc guard/safety_copy.cc
           guard/self_check.cc
           reference/reference_backend.cc reference/reference_lstm.cc reference/reference_mixer.cc
           reference/reference_sequence.cc

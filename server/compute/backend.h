@@ -59,8 +59,7 @@ class Backend {
   virtual std::string name() const = 0;
   // For logs and benchmarks, such as "AVX2, 1 thread" or "NVIDIA H100, cuDNN".
   virtual std::string description() const = 0;
-  // Whether Submit returns while the work goes on, so that staging a second plan before Collect gains time. If that
-  // varies, it is of the last plan.
+  // Whether Submit returns while the work goes on, so that staging a second plan before Collect gains time.
   virtual bool asynchronous() const = 0;
   // Of the last Submit, spent on copying the plan for a GPU; the rest of it starts the work.
   virtual Nanos last_copy_time() const { return 0; }

@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "base/range.h"
 #include "base/status.h"
-#include "compute/guard/background_backend.h"
 #include "compute/open_backend.h"
 #include "learn/devices/prefetch.h"
 #include "learn/devices/reception.h"
@@ -35,7 +34,8 @@ LearnerOptions Stepwise(LearnerOptions options) {
   return options;
 }
 
-constexpr Nanos kTimeToPrepare = 100;  // a sample, about, which decides only how many threads share that
+constexpr size_t kPrefetchStride = 4;  // samples between one stage and the next
+constexpr Nanos kTimeToPrepare = 200;  // a sample, about, which decides only how many threads share that
 
 // Follows the stream itself, and hands each other role to the class that plays it. Its members refer to each other, so
 // it cannot move.
@@ -57,12 +57,17 @@ class OnlineLearner final : public Learner {
     for (size_t size = 0; !samples.empty(); samples = samples.subspan(size), results = results.subspan(size)) {
       size = std::min(samples.size(), runner_.most_entries());
       arrived_.resize(size);
-      shards_.Split(size, kTimeToPrepare, [&](size_t /*shard*/, size_t begin, size_t end) {
+      const size_t used = shards_.Split(size, kTimeToPrepare, [&](size_t /*shard*/, size_t begin, size_t end) {
         reception_.Prepare(samples.subspan(begin, end - begin), fed_ + 1 + begin, results.subspan(begin),
                            std::span(arrived_).subspan(begin));
+        // The threads share the wait for memory, and the worker then finds it all in a cache.
+        for (size_t i = begin; i < end + kPrefetchStride * kPrefetchStages; ++i) PrefetchBefore(i, begin, end);
       });
+      const bool shared = used > 1;
       for (size_t i = 0; i < size; ++i) {
-        PrefetchAfter(i);
+        if (shared) PrefetchBefore(i + kPrefetchStride * kPrefetchStages, 0, size);
+        if (shared && i + kPrefetchStride < size) Prefetch(results[i + kPrefetchStride].inputs);
+        if (shared && i + 2 * kPrefetchStride < size) PrefetchOne(&results[i + 2 * kPrefetchStride]);
         TIDEMILL_RETURN_IF_ERROR(Take(samples[i], arrived_[i], results[i]));
       }
     }
@@ -318,12 +323,11 @@ class OnlineLearner final : public Learner {
         absl::StrCat("model ", options_.schema.model, " has had no sample from device ", Quoted(name)));
   }
 
-  // Of what Take will need for the samples after that one of `arrived_`.
-  void PrefetchAfter(size_t at) const {
-    constexpr size_t kStride = 4;
+  // Of what Take needs: the first stage for that sample of `arrived_`, and later ones for those before it, in a range.
+  void PrefetchBefore(size_t at, size_t begin, size_t end) const {
     for (int stage = 0; stage < kPrefetchStages; ++stage) {
-      const size_t ahead = at + kStride * (kPrefetchStages - stage);
-      if (ahead >= arrived_.size() || arrived_[ahead].device == nullptr) continue;
+      const size_t ahead = at - kPrefetchStride * stage;
+      if (ahead < begin || ahead >= end || arrived_[ahead].device == nullptr) continue;
       const DeviceState& device = *arrived_[ahead].device;
       if (stage == 0) {
         PrefetchBytes(&device, sizeof device - sizeof device.latest);
@@ -465,10 +469,6 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const LearnerOptions& o
   TIDEMILL_ASSIGN_OR_RETURN(OpenedBackend opened,
                             OpenBackend(options.backend, BackendOptionsFor(options), BackendOptionsFor(placed)));
   placed.on_gpu = opened.backend->asynchronous();
-  // A divergence is then noticed a plan later or not, as batches fall, so it is not for a model that must be exact.
-  const cpu::ThreadTeam* const team = opened.backend->team();
-  if (team != nullptr && team->crowded() && options.training.shed && !options.schema.kind().sequence_network())
-    opened.backend = InBackground(std::move(opened.backend));
   Log(Severity::kInfo, absl::StrCat("model ", options.schema.model, " runs on ", opened.backend->name(), " (",
                                     opened.backend->description(), ")", opened.note.empty() ? "" : "; ", opened.note));
   return Create(placed, std::move(opened.backend));

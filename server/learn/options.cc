@@ -98,15 +98,19 @@ size_t Growth(const LearnerOptions& options) {
   if (options.schema.kind().sequence_network()) return 1;
   const size_t threads = options.threads > 0 ? options.threads : cpu::AvailableCores();
   const size_t steps = std::max<size_t>(kUsualEntries, options.training.windows_per_step * options.training.window);
-  const size_t step = InputEncoder::Features(options) + 4 * options.schema.outputs() +
-                      size_t{8} * options.network.hidden * options.network.layers;
+  const size_t horizon = options.schema.horizon, reports = 48 + horizon + 100 * std::min<size_t>(horizon, 4);
+  const size_t step = 15 * options.schema.inputs.size() + options.schema.targets.size() * reports +
+                      4 * options.schema.outputs() + size_t{8} * options.network.hidden * options.network.layers;
   const size_t wanted = options.on_gpu ? kMostGrowth : std::min(threads / 2, kMostGrowth);
   return std::bit_floor(std::max<size_t>(std::min(wanted, kMostGrownFloats / (steps * step)), 1));
 }
 
 }  // namespace
 
-size_t MostEntries(const LearnerOptions& options) { return kUsualEntries * Growth(options); }
+size_t MostEntries(const LearnerOptions& options) {
+  // Twice the samples between two updates of a service under load, so that most plans end in one.
+  return kUsualEntries * std::max<size_t>(Growth(options), options.schema.kind().sequence_network() ? 1 : 2);
+}
 
 size_t MostWindows(const LearnerOptions& options) {
   const TrainingOptions& training = options.training;

@@ -45,6 +45,8 @@ class MicroBatcher {
   Nanos deadline() const;
   // The batch, if it has closed by `now`, or else nothing. It holds until the next call.
   std::span<const Piece> Close(Nanos now);
+  // Samples in the next batch, at most.
+  size_t most() const { return most_; }
 
  private:
   bool full() const { return size_ >= static_cast<size_t>(options_.max_size); }

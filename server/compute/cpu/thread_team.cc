@@ -88,8 +88,9 @@ ThreadTeam::~ThreadTeam() {
 }
 
 int ThreadTeam::ThreadsFor(Nanos work) const {
+  const int brief_size = hurried_ ? std::max(brief_size_, std::min(size_, 2)) : brief_size_;
   return static_cast<int>(
-      std::max(std::clamp<Nanos>(work / kBriefPart, 1, brief_size_), std::min<Nanos>(work / kLongPart, size_)));
+      std::max(std::clamp<Nanos>(work / kBriefPart, 1, brief_size), std::min<Nanos>(work / kLongPart, size_)));
 }
 
 void ThreadTeam::Run(int parts, bool more_follows, Job job) {

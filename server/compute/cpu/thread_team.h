@@ -26,8 +26,8 @@ class ThreadTeam {
   ~ThreadTeam();
 
   int size() const { return size_; }
-  // Whether it has helpers, but leaves their cores to the transports unless work is long.
-  bool crowded() const { return brief_size_ == 1 && size_ > 1; }
+  // While the caller cannot keep up, it has a helper even if that leaves the transports no core of their own.
+  void Hurry(bool hurried) { hurried_ = hurried; }
   // Over how many threads it pays to spread work that would take one core so long; from 1 to size().
   int ThreadsFor(Nanos work) const;
 
@@ -64,7 +64,7 @@ class ThreadTeam {
   Nanos watch_;            // for how long a helper looks out for the next job
   std::vector<Seat> seats_;
   std::vector<std::thread> helpers_;  // of the parts from 1 on
-  bool may_start_helpers_ = true;
+  bool may_start_helpers_ = true, hurried_ = false;
   Nanos time_ = 0;
   Nanos credit_;  // the time that helpers have lately saved, less what their stalls have cost
   Nanos alone_until_ = 0;

@@ -104,8 +104,15 @@ double DeviceClock::Advance(Nanos time) {
   distances_[0] = distance;
   if (distance_count_ < distances_.size()) ++distance_count_;
   if (distance != spacing_) {
+    // Those not yet known are 0, and come first. This order of exchanges sorts five numbers without a branch.
     auto sorted = distances_;
-    std::ranges::sort(sorted);  // those not yet known are 0, and come first
+    constexpr std::array<std::array<size_t, 2>, 9> kPairs = {
+        {{0, 3}, {1, 4}, {0, 2}, {1, 3}, {0, 1}, {2, 4}, {1, 2}, {3, 4}, {2, 3}}};
+    for (const auto [low, high] : kPairs) {
+      const Nanos a = sorted[low], b = sorted[high];
+      sorted[low] = a < b ? a : b;
+      sorted[high] = a < b ? b : a;
+    }
     spacing_ = sorted[sorted.size() - 1 - distance_count_ / 2];
   }
   return spacings;

@@ -46,6 +46,7 @@ struct FirstStepFields {
     kTrendRecent,  // these three are an ErrorTrend
     kTrendUsual,
     kTrendCount,
+    kSign,  // as the sample had it; the device's inputs may be further on
     kCorrections,
     kWeights = kCorrections + kRecentParts,
     kFloats = kWeights + kRecentParts,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "compute/cpu/thread_team.h"
 #include "compute/parameters.h"
 #include "learn/devices/device_state.h"
 #include "learn/devices/sample_gate.h"
@@ -23,6 +24,7 @@ constexpr uint64_t kMiB = 1 << 20, kFloat = sizeof(float), kDouble = sizeof(doub
 constexpr uint64_t kName = kMaxNameBytes + 16;
 // Weights, their average, two moments, a gradient and packed copies; the guard's two states; and a checkpoint's three.
 constexpr uint64_t kCopiesOfAWeight = 32;
+constexpr uint64_t kRowsOfAThread = 128;  // about what it predicts with, in steps of training
 
 // The sizes that the parts below are reckoned from.
 struct Shape {
@@ -35,13 +37,14 @@ struct Shape {
         targets(of.schema.targets.size()),
         horizon(of.schema.horizon),
         outputs(of.schema.outputs()),
-        state(kFloat * network.state_size()) {}
+        state(kFloat * network.state_size()),
+        threads(cpu::ThreadTeam(of.threads).size()) {}
 
   const LearnerOptions& options;
   const BackendOptions backend;
   const Network& network;
   const ModelKind kind;
-  const uint64_t inputs, targets, horizon, outputs, state;
+  const uint64_t inputs, targets, horizon, outputs, state, threads;
 };
 
 uint64_t WindowBytes(const Shape& shape) {
@@ -64,7 +67,9 @@ uint64_t NetworkBytes(const Shape& shape) {
   const uint64_t dense = kCopiesOfAWeight * kFloat * Layout(network).size;
   if (!network.sequences()) {
     return dense + kCopiesOfAWeight * kFloat * vocabulary * network.embedding +
-           (windows * length + rows) * (step + 4 * kFloat * shape.outputs);
+           (windows * length + kRowsOfAThread * std::min(shape.threads, rows / 8)) *
+               (step + 4 * kFloat * shape.outputs) +
+           rows * (96 * shape.inputs + 6 * kFloat * shape.outputs + 3 * sizeof(Batch::Entry));
   }
   // A row has two moments and a word. The blend's table, or the prior's tokens, are copied by a checkpoint.
   const uint64_t row =
@@ -94,9 +99,9 @@ void AddSeasons(const Shape& shape, LearnerFootprint& footprint) {
                       shape.targets * (WideBands::Count(shape.horizon) * sizeof(DeviceForecasts::Band) +
                                        (shape.horizon == 1 ? sizeof(seasons::Recipe) : 0)) +
                       known * (64 + kKnownValueBytes * AssuredKnownForDevice(shape.options));
-  // Old lessons, twice; open ones; searches for periods; and the mixer with what it is given for one forecast.
+  // Old lessons, twice; open ones; searches for periods; and the mixer with what each thread gives it.
   footprint.fixed += 3 * kAssuredLessons * sizeof(seasons::Lesson) + 2 * kMiB +
-                     shape.outputs * (sizeof(MixerStep) + sizeof(MixerForecast)) +
+                     shape.threads * shape.outputs * (sizeof(MixerStep) + sizeof(MixerForecast) + 96) +
                      2 * known * kKnownValueBytes * kAssuredKnownForFleet;
 }
 
@@ -133,7 +138,9 @@ void AddLabels(const Shape& shape, LearnerFootprint& footprint) {
 
 }  // namespace
 
-LearnerFootprint LearnerFootprint::Of(const LearnerOptions& options) {
+LearnerFootprint LearnerFootprint::Of(const LearnerOptions& given) {
+  LearnerOptions options = given;
+  options.on_gpu = options.backend.starts_with("cuda");
   const Shape shape(options);
   // A checkpoint's copy of the memory of duplicates is three quarters of its size.
   LearnerFootprint footprint{.fixed = NetworkBytes(shape) + SampleGate::MostBytes(options) * 7 / 4,

@@ -10,7 +10,7 @@ namespace tidemill {
 // learner adds it here; tests/learn/memory holds it against what is really allocated.
 struct LearnerFootprint {
   // `options` must have passed Check.
-  static LearnerFootprint Of(const LearnerOptions& options);
+  static LearnerFootprint Of(const LearnerOptions& given);
 
   uint64_t fixed = 0;  // with the copy that a checkpoint makes of what the fleet shares
   // For each. None includes what comes out of MemoryShare::spare_bytes.

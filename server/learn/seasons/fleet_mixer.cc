@@ -26,7 +26,7 @@ FleetMixer::Trial FleetMixer::Try(Mixer& mixer, const MixerOrigin& origin, const
     mixer.Predict(weights, {&origin, 1}, {&step, 1}, {&forecast, 1});
     return std::array{forecast.knots[kTriedKnots[0]], forecast.knots[kTriedKnots[1]], forecast.knots[kTriedKnots[2]]};
   };
-  if (learning_ == nullptr || learning_->training.updates == 0) return {};
+  if (updates() == 0) return {};
   return {with(learning_->start), with(learning_->training.averaged)};
 }
 
@@ -57,7 +57,9 @@ void FleetMixer::Learn(const Lesson& lesson, const Trial& trial, float days, siz
     fresh_.push_back(lessons_.size());
     lessons_.push_back(lesson);
   } else {
-    lessons_[fresh_.emplace_back(random_.Below(lessons_.size()))] = lesson;
+    // Many at random would land on each other before they are learnt.
+    const size_t place = fresh_.size() < kFreshInBatch ? random_.Below(lessons_.size()) : fresh_.back() + 1;
+    lessons_[fresh_.emplace_back(place % lessons_.size())] = lesson;
   }
 }
 

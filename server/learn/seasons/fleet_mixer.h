@@ -27,7 +27,8 @@ class FleetMixer {
 
   explicit FleetMixer(uint64_t seed) : random_(seed) {}
 
-  // Only Train changes what these two give.
+  // Only Train changes what these three give.
+  uint64_t updates() const { return learning_ != nullptr ? learning_->training.updates : 0; }
   const MixerWeights& weights() const { return learning_ != nullptr ? learning_->serving : PretrainedWeights(); }
   Trial Try(Mixer& mixer, const MixerOrigin& origin, const MixerStep& step) const;
   // `lesson` now has its outcome, from a device of so many `days`. Unless fewer than `room` are kept for rehearsal, it

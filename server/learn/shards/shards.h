@@ -19,6 +19,8 @@ class Shards {
 
   size_t size() const { return own_team_.size(); }
 
+  void Hurry(bool hurried) { team().Hurry(hurried); }
+
   // Runs `job` on as many shards as pay for `count` items that each take one core so long, and returns how many.
   size_t Run(size_t count, Nanos each, absl::FunctionRef<void(size_t shard, size_t shards)> job);
   // The same, with a stretch of the items for each shard.
@@ -27,7 +29,7 @@ class Shards {
   // Only for the thread that runs that shard, or between jobs.
   Mixer& mixer(size_t shard);
 
-  // Spent on work that they can share, with the back end's if they are its threads.
+  // Spent on work that they can share, the back end's included.
   Nanos time() const;
 
  private:

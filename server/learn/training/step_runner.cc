@@ -57,6 +57,7 @@ void StepRunner::JoinStream(StepFacts& facts) {
   facts.ordinal = batch().stream_steps++;
   facts.place = rounds_.Step(devices_.size(), facts.hurried ? most_entries_ : 1);
   batch().ends_round = rounds_.ended();
+  if (batch().ends_round) shards_.Hurry(facts.hurried);
 }
 
 void StepRunner::AddSequences(DeviceState& device, size_t rows, Result& result, bool counted) {
@@ -219,7 +220,7 @@ void StepRunner::ReadStats(LearnerStats& stats) const {
   stats.launch_time = launch_time_;
   stats.compute_time = compute_time_;
   stats.scoring_time = scoring_time_;
-  stats.parallel_time = shards_.time() + (backend_.team() == nullptr ? compute_time_ : 0);
+  stats.parallel_time = shards_.time() + (backend_.asynchronous() ? compute_time_ : 0);  // the wait for a GPU
   stats.threads = static_cast<int>(shards_.size());
 }
 

@@ -187,7 +187,7 @@ TEST(Growth, StepsAndPlansGrowOnlyWhileRehearsalIsShed) {
 
 TEST(Inbox, GivesPostsInTheOrderOfTheirEntries) {
   Inbox<int> inbox(3);
-  for (const auto [shard, entry, item] : {std::array{0, 0, 1}, {0, 4, 6}, {2, 1, 2}, {2, 1, 3}, {1, 2, 4}, {2, 3, 5}})
+  for (const auto& [shard, entry, item] : {std::array{0, 0, 1}, {0, 4, 6}, {2, 1, 2}, {2, 1, 3}, {1, 2, 4}, {2, 3, 5}})
     inbox.Post({static_cast<size_t>(shard), static_cast<uint32_t>(entry)}, item);
   std::vector<int> taken;
   for (int time = 0; time < 2; ++time) inbox.Empty(3, [&](int item) { taken.push_back(item); });
@@ -195,7 +195,7 @@ TEST(Inbox, GivesPostsInTheOrderOfTheirEntries) {
 }
 
 TEST(Rounds, GrowWithAgeToTheFleetAndGiveEachRankOnce) {
-  for (const auto [devices, longest] : {std::pair<size_t, size_t>{1, 32}, {1000, 1024}, {100'000, 4096}}) {
+  for (const auto& [devices, longest] : {std::pair<size_t, size_t>{1, 32}, {1000, 1024}, {100'000, 4096}}) {
     Rounds rounds;
     std::vector<uint32_t> ranks;
     for (size_t steps = 0; steps < 50'000; steps += ranks.size()) {

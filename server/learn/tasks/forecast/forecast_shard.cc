@@ -174,6 +174,7 @@ void ForecastShard::Answer(const Answering& answering, std::span<double> values,
   packed_.spacing = basis.spacing;
   for (size_t target = 0; target < model_.columns.size(); ++target) {
     const size_t input = model_.columns[target];
+    forecasts.first[FirstStepFields::kSign][target] = basis.targets.readings.sign[target];
     if (!model_.all_targets) errors[input] = errors_[target];
     if (model_.ranges[target].turn > 0 && !std::isnan(values[input])) values[input] = basis.targets[target].from;
   }

@@ -51,9 +51,9 @@ class ForecastTask final : public Task {
   void AllowForMissed(const DeviceState& device, absl::FunctionRef<double(size_t)> missed,
                       Result& result) const override {
     for (size_t target = 0; target < model_.columns.size() && !result.values.empty(); ++target) {
-      const size_t input = model_.columns[target];
-      if (const double samples = missed(input); samples > 0)
-        MakeStale(target, model_.horizon, samples, model_.ranges[target].With(device.inputs.sign(input)), result);
+      const Sign sign = SignOf(ForecastState::Of(device).forecasts.first[FirstStepFields::kSign][target]);
+      if (const double samples = missed(model_.columns[target]); samples > 0)
+        MakeStale(target, model_.horizon, samples, model_.ranges[target].With(sign), result);
     }
   }
 
@@ -148,6 +148,9 @@ class ForecastTask final : public Task {
     if (archive.version() < 3) device.watch->ReadEnvelopes(archive, names.targets, model_.columns);
     if (archive.version() >= 2) model_.known.Transfer(archive, names.known_ahead, state.known);
     if (archive.reading()) model_.fleet.Count(state.forecasts);
+    for (size_t target = 0; target < model_.columns.size() && archive.reading(); ++target)
+      state.forecasts.first[FirstStepFields::kSign][target] =
+          static_cast<float>(device.inputs.sign(model_.columns[target]));
     if (!device.stepped()) return;
     bool packed = state.latest != nullptr;
     bool unpacked = archive.reading() || state.forecasts.samples == 0 || !device.latest.values.empty();

@@ -11,7 +11,9 @@ using seasons::Frame;
 // The mixer is taught one in this many outputs, but no more than one lesson for so many steps of `rehearsal`, and so
 // few that a whole fleet has about kOpenLessons waiting for their outcome.
 constexpr double kOutputsToALesson = 3, kRehearsalToALesson = 4, kOpenLessons = 3072;
-constexpr double kHurriedShare = 1 / 64.0;  // of the first two limits
+// Under load the first two limits fall to this share, but only once the mixer has had these many updates. It gains far
+// more from its first lessons than from any later ones.
+constexpr double kHurriedShare = 1 / 64.0, kYoungUpdates = 8192;
 
 constexpr uint32_t kUsesOfARecipe = 16;
 
@@ -221,8 +223,9 @@ void SeasonForecaster::SettleLessons(const ForecastBasis& basis, SeasonState& st
 void SeasonForecaster::SetLessons(const ForecastBasis& basis, SeasonState& state) {
   const Slot& slot = slots_[basis.slot];
   const double horizon = horizon_, targets = static_cast<double>(slot.ready.size());
-  const double wanted =
-      std::min(targets * basis.steps / kOutputsToALesson, most_lessons_) * (basis.hurried ? kHurriedShare : 1);
+  const double youth = kYoungUpdates / (1 + static_cast<double>(fleet_.updates()));
+  const double wanted = std::min(targets * basis.steps / kOutputsToALesson, most_lessons_) *
+                        (basis.hurried ? std::clamp(youth * youth, kHurriedShare, 1.0) : 1);
   const auto devices = static_cast<double>(std::max<int64_t>(cycles_.census().published().in_use, 1));
   const double rate = std::min(wanted, 2 * kOpenLessons / (devices * (horizon + 1)));
   const seasons::Memory& memory = *state.cycle.memory;
