@@ -373,7 +373,7 @@ class OnlineLearner final : public Learner {
   }
 
   absl::Status TrainIfDue() {
-    while (training_ && schedule_.TakeDueStep()) TIDEMILL_RETURN_IF_ERROR(Train());
+    while (training_ && schedule_.TakeDueStep(devices_.size())) TIDEMILL_RETURN_IF_ERROR(Train());
     return absl::OkStatus();
   }
 

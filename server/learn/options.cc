@@ -15,7 +15,7 @@ namespace tidemill {
 namespace {
 
 constexpr int kMostBatchWindows = 65536;
-constexpr size_t kUsualEntries = 256, kMostGrowth = 16, kMostGrownFloats = size_t{1} << 24;
+constexpr size_t kUsualEntries = 256, kMostGrowth = 16, kFleetGrowth = 8, kMostGrownFloats = size_t{1} << 24;
 // Of the samples that wait for labels, of those kept for rehearsal, and of those in the queue.
 constexpr size_t kHeldBytes = size_t{1} << 30;
 
@@ -93,16 +93,20 @@ void ReadSequences(const LearnerOptions& options, BackendOptions& backend) {
   }
 }
 
-// How many times its usual size a plan may be. Each thread gets about half of a usual one.
-size_t Growth(const LearnerOptions& options) {
+// How many times its usual size a plan may be, for the memory that it takes.
+size_t GrowthThatFits(const LearnerOptions& options, size_t wanted) {
   if (options.schema.kind().sequence_network()) return 1;
-  const size_t threads = options.threads > 0 ? options.threads : cpu::AvailableCores();
   const size_t steps = std::max<size_t>(kUsualEntries, options.training.windows_per_step * options.training.window);
   const size_t horizon = options.schema.horizon, reports = 48 + horizon + 100 * std::min<size_t>(horizon, 4);
   const size_t step = 15 * options.schema.inputs.size() + options.schema.targets.size() * reports +
                       4 * options.schema.outputs() + size_t{8} * options.network.hidden * options.network.layers;
-  const size_t wanted = options.on_gpu ? kMostGrowth : std::min(threads / 2, kMostGrowth);
   return std::bit_floor(std::max<size_t>(std::min(wanted, kMostGrownFloats / (steps * step)), 1));
+}
+
+// Each thread gets about half of a usual plan.
+size_t Growth(const LearnerOptions& options) {
+  const size_t threads = options.threads > 0 ? options.threads : cpu::AvailableCores();
+  return GrowthThatFits(options, options.on_gpu ? kMostGrowth : std::min(threads / 2, kMostGrowth));
 }
 
 }  // namespace
@@ -112,10 +116,15 @@ size_t MostEntries(const LearnerOptions& options) {
   return kUsualEntries * std::max<size_t>(Growth(options), options.schema.kind().sequence_network() ? 1 : 2);
 }
 
-size_t MostWindows(const LearnerOptions& options) {
+WindowLimits WindowLimits::Of(const LearnerOptions& options) {
   const TrainingOptions& training = options.training;
-  if (training.max_windows_per_step > 0) return std::max(training.max_windows_per_step, training.windows_per_step);
-  return training.windows_per_step * Growth(options);
+  const size_t usual = training.windows_per_step, set = std::max<size_t>(training.max_windows_per_step, usual);
+  const bool rehearses_fully = !training.shed || !options.beside_transports;
+  const auto grown = [&](size_t growth) { return training.max_windows_per_step > 0 ? set : usual * growth; };
+  return {.hurried = grown(Growth(options)),
+          .of_a_fleet = rehearses_fully && options.schema.kind().forecasts()
+                            ? grown(GrowthThatFits(options, kFleetGrowth))
+                            : usual};
 }
 
 int SamplesThatFit(const Schema& schema, int usual) {
@@ -163,7 +172,7 @@ BackendOptions BackendOptionsFor(const LearnerOptions& options) {
                          .optimizer = options.training.optimizer,
                          .window = options.training.window,
                          .max_rows = static_cast<int>(MostEntries(options)),
-                         .max_windows = static_cast<int>(MostWindows(options)),
+                         .max_windows = static_cast<int>(WindowLimits::Of(options).most()),
                          .threads = options.threads,
                          .seed = options.training.seed,
                          .precision = options.precision,

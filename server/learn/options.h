@@ -51,7 +51,7 @@ struct NetworkOptions {
 struct TrainingOptions {
   int window = 32;  // with whole sequences it is no key, and each window is one of them: 1
   int windows_per_step = 8;
-  int max_windows_per_step = 0;  // to which steps grow while rehearsal is shed; 0 chooses
+  int max_windows_per_step = 0;  // to which steps grow in a backlog or a large fleet; 0 chooses
   int rehearsal = 32;            // time steps trained per sample received
   int rehearsal_buffer = 2048;   // in windows
   bool shed = true;              // whether a service under load may put rehearsal off
@@ -168,9 +168,18 @@ inline bool BlendsWords(const LearnerOptions& options) {
   return options.blend && options.schema.kind().answer == AnswerForm::kClass && options.schema.has_tokens();
 }
 
-// The samples of one plan and the windows of one update, at most. They grow with what the machine can do at once.
+// The samples of one plan, at most. That grows with what the machine can do at once.
 size_t MostEntries(const LearnerOptions& options);
-size_t MostWindows(const LearnerOptions& options);
+
+// The windows of one update, at most.
+struct WindowLimits {
+  static WindowLimits Of(const LearnerOptions& options);
+
+  size_t most() const { return std::max(hurried, of_a_fleet); }
+
+  size_t hurried;     // while rehearsal is shed
+  size_t of_a_fleet;  // with full rehearsal, on any machine
+};
 
 // What the back end of such a model is made from. `options` must have passed Check.
 BackendOptions BackendOptionsFor(const LearnerOptions& options);

@@ -15,6 +15,7 @@ PARTS: dict[str, list[str | Path]] = {
     "throughput": [sys.executable, HERE / "service.py", "throughput"],
     "latency": [sys.executable, HERE / "service.py", "latency"],
     "mqtt": [sys.executable, HERE / "service.py", "mqtt"],
+    "replay": [sys.executable, HERE / "service.py", "replay"],
     "scale": [sys.executable, HERE / "service.py", "scale"],
     "fleet": [sys.executable, HERE / "fleet.py"],
     "forecasts": [sys.executable, HERE / "forecasts.py"],

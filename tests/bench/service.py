@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from load import cpu_time
 from load.mqtt import shares
 from load.pytorch_peer import pytorch_rate
+from load.replay import replay
 from running import Row, Service, run_named, serving
 
 MAX_DELAY_MS = 1.0  # the default
@@ -119,4 +120,4 @@ def scale() -> list[Row]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_named(__doc__, throughput, latency, mqtt, scale))
+    sys.exit(run_named(__doc__, throughput, latency, mqtt, replay, scale))

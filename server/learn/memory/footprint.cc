@@ -60,7 +60,7 @@ uint64_t WindowBytes(const Shape& shape) {
 // Its weights and tables, and the buffers of a step.
 uint64_t NetworkBytes(const Shape& shape) {
   const Network& network = shape.network;
-  const uint64_t vocabulary = network.vocabulary, windows = MostWindows(shape.options);
+  const uint64_t vocabulary = network.vocabulary, windows = WindowLimits::Of(shape.options).most();
   const uint64_t length = shape.backend.window, rows = MostEntries(shape.options);
   const uint64_t step =
       kFloat * (3 * network.input_size(0) + 12 * network.hidden * network.layers * network.directions());
@@ -140,6 +140,7 @@ void AddLabels(const Shape& shape, LearnerFootprint& footprint) {
 
 LearnerFootprint LearnerFootprint::Of(const LearnerOptions& given) {
   LearnerOptions options = given;
+  options.beside_transports = true;
   options.on_gpu = options.backend.starts_with("cuda");
   const Shape shape(options);
   // A checkpoint's copy of the memory of duplicates is three quarters of its size.

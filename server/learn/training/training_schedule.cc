@@ -9,8 +9,10 @@ namespace {
 // Windows complete unevenly. Steps that they force early are paid back, so that the average stays as configured.
 constexpr int64_t kMostStepsAhead = 16;
 
-// A young model needs many steps more than large ones, so a step is at most this share of all that has been learnt.
-constexpr uint64_t kLearntToAStep = 256;
+// A young model needs many steps more than large ones, so it takes about this many of each size before the next.
+constexpr uint64_t kStepsOfASize = 256;
+// A fleet's steps grow no further than leaves this many for each sample of a device, so that it follows a change.
+constexpr uint64_t kStepsInATurn = 2;
 
 }  // namespace
 
@@ -19,9 +21,9 @@ TrainingSchedule::TrainingSchedule(WindowPool& pool, const LearnerOptions& optio
       buffer_(pool, options.training.rehearsal_buffer, static_cast<int>(options.schema.classes.size()),
               options.training.seed),
       windows_per_step_(options.training.windows_per_step),
-      most_windows_(MostWindows(options)),
+      limits_(WindowLimits::Of(options)),
       most_newest_(std::clamp<size_t>(windows_per_step_ / 4, 1, 2)),
-      step_cost_(int64_t{options.training.windows_per_step} * options.training.window),
+      window_(options.training.window),
       rehearsal_(options.training.rehearsal),
       step_windows_(windows_per_step_) {}
 
@@ -60,22 +62,26 @@ void TrainingSchedule::TeachAgain(Window& window, int shown_class) {
   buffer_.Offer(window, shown_class);
 }
 
-size_t TrainingSchedule::WindowsOfANewStep() const {
-  if (!hurried_ || most_windows_ == windows_per_step_) return windows_per_step_;
-  const uint64_t growth = std::bit_floor(std::max<uint64_t>(samples_trained_ / kLearntToAStep / step_cost_, 1));
-  return std::min<uint64_t>(growth * windows_per_step_, most_windows_);
+size_t TrainingSchedule::WindowsOfAStep(size_t devices) const {
+  const size_t most = !put_off_ ? limits_.of_a_fleet : hurried_ ? limits_.hurried : windows_per_step_;
+  if (most == windows_per_step_) return most;
+  const uint64_t trained =
+      put_off_ ? samples_trained_ : std::min(samples_trained_, devices * kStepsOfASize / kStepsInATurn);
+  const uint64_t steps = trained * (put_off_ ? 1 : rehearsal_), enough = kStepsOfASize * CostOf(windows_per_step_);
+  return steps < 2 * enough ? windows_per_step_ : std::min(std::bit_floor(steps / enough) * windows_per_step_, most);
 }
 
-bool TrainingSchedule::TakeDueStep() {
-  step_windows_ = windows_per_step_;
-  if (complete_.size() >= windows_per_step_ && complete_.size() >= WindowsOfANewStep()) {
-    step_windows_ = WindowsOfANewStep();
-    const auto cost = static_cast<int64_t>(step_cost_ * step_windows_ / windows_per_step_);
-    credit_ = std::max(credit_ - cost, -kMostStepsAhead * step_cost_);
+bool TrainingSchedule::TakeDueStep(size_t devices) {
+  const int64_t usual_cost = CostOf(windows_per_step_);
+  if (complete_.size() < windows_per_step_ && credit_ < usual_cost) return false;
+  step_windows_ = WindowsOfAStep(devices);
+  if (complete_.size() >= step_windows_) {
+    credit_ = std::max(credit_ - CostOf(step_windows_), -kMostStepsAhead * usual_cost);
     return true;
   }
-  while (credit_ >= step_cost_) {
-    credit_ -= step_cost_;
+  const int64_t cost = put_off_ ? usual_cost : CostOf(step_windows_);
+  while (credit_ >= cost) {
+    credit_ -= cost;
     if (!put_off_) return true;
     hurried_ = owed_ == kMostOwedSteps;
     if (hurried_) {
@@ -127,7 +133,8 @@ void TrainingSchedule::Transfer(Archive& archive) {
     for (size_t i = 0; i < count; ++i) pool_.Link(archive, archive.reading() ? windows->Push() : (*windows)[i]);
   }
   // It was counted in steps that may have been larger.
-  if (archive.reading()) credit_ = std::clamp(credit_, -kMostStepsAhead * step_cost_, step_cost_);
+  const int64_t cost = CostOf(put_off_ ? windows_per_step_ : limits_.of_a_fleet);
+  if (archive.reading()) credit_ = std::clamp(credit_, -kMostStepsAhead * CostOf(windows_per_step_), cost);
 }
 
 }  // namespace tidemill

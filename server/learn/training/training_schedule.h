@@ -11,8 +11,8 @@
 namespace tidemill {
 
 // Decides when a training step is due, by counting targets, and which windows it takes: first complete ones that have
-// not been learnt, then the newest unfinished ones, then old ones. While rehearsal is shed, steps grow, so that many
-// threads or a GPU have enough to do.
+// not been learnt, then the newest unfinished ones, then old ones. Steps grow while rehearsal is shed, and in a large
+// fleet, so that many threads or a GPU have enough to do.
 class TrainingSchedule {
  public:
   // Rehearsal that may be owed at once: a fraction of a second's work, after which an idle service sleeps.
@@ -44,7 +44,7 @@ class TrainingSchedule {
   // Whether rehearsal is being shed.
   bool hurried() const { return hurried_; }
   // Whether to take a step now. If so, Choose must follow.
-  bool TakeDueStep();
+  bool TakeDueStep(size_t devices);
   bool TakeOwedStep();
   bool owes() const { return owed_ > 0; }
 
@@ -57,22 +57,23 @@ class TrainingSchedule {
   uint64_t steps_shed() const { return steps_shed_; }
 
  private:
-  // Of a step that learns new windows.
-  size_t WindowsOfANewStep() const;
+  // Of a step that falls due now.
+  size_t WindowsOfAStep(size_t devices) const;
+  int64_t CostOf(size_t windows) const { return static_cast<int64_t>(windows) * window_; }
   // Takes over the caller's reference.
   void Add(Window& window);
 
   WindowPool& pool_;
   RehearsalBuffer buffer_;
-  size_t windows_per_step_, most_windows_;
+  size_t windows_per_step_;
+  WindowLimits limits_;
   size_t most_newest_;  // few enough to leave a small step room for old windows
-  int64_t step_cost_;   // in time steps, as `credit_`
-  int rehearsal_;
+  int window_, rehearsal_;
 
   Ring<Window*> complete_;
   Ring<Window*> newest_;
   std::vector<Window*> chosen_;
-  int64_t credit_ = 0;
+  int64_t credit_ = 0;  // in time steps
   bool put_off_ = false;
   size_t step_windows_;  // of the step that was last taken
   int owed_ = 0;
