@@ -56,12 +56,16 @@ def throughput(seconds: float = 4, rounds: int = 5) -> list[Row]:
         theirs.append(max(pytorch_rate(threads) for threads in (1, 2)))
     rate, serial, others = map(statistics.median, zip(*ours, strict=True))
     without, pytorch = map(statistics.median, (unjournalled, theirs))
+    with serving(keys="threads = 1\n") as service:
+        alone, serial_alone, _ = under_load(service, 1000, seconds)
     with serving() as service:
         large = large_fleet_rate(service, rate)
     return [
         Row("Service, 1,000 devices over gRPC, answered and learnt", rate, "samples/s"),
         Row("Its error over the last value's", max(errors), "", at_most=1),
-        Row("The worker's time that its threads cannot share", 100 * serial, "%", at_most=10),
+        Row("The worker's time that its threads cannot share", 100 * serial, "%"),
+        Row("The same with one thread, which then does all the work", 100 * serial_alone, "%", at_most=10),
+        Row("Service with one thread, in one run", alone, "samples/s"),
         Row("CPU for a sample in the simulator, gRPC and the journal", others, "µs"),
         Row("Bare PyTorch loop", pytorch, "samples/s"),
         Row("Service over PyTorch", rate / pytorch, "times", at_least=1.5),

@@ -315,7 +315,7 @@ class Replay {
     text_.clear();
     for (size_t i = 0; i < count; ++i) {
       if (origins_[i].number > 0) results_[i].id = absl::StrCat("#", origins_[i].file + 1, ":", origins_[i].number);
-      layout_.Append(results_[i], text_);
+      if (!output_.discards()) layout_.Append(results_[i], text_);
       if (report_) report_->Add(results_[i]);
     }
     if (report_) report_->Score(ReadStats());

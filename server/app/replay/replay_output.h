@@ -48,6 +48,8 @@ class ReplayOutput {
   // Goes on from `earlier` if that is the same file, and otherwise begins with `header`.
   absl::Status Open(const WrittenFile& earlier, const std::string& header);
   absl::Status Write(const std::string& text);
+  // Whether text need not be made for it.
+  bool discards() const { return path_ == "/dev/null"; }
   // Puts what has been written on the disk, and notes how much that is.
   absl::Status Mark(WrittenFile& written) const;
   absl::Status Close();

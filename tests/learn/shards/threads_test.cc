@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <numbers>
+#include <numeric>
 
 #include "base/random.h"
 #include "compute/cpu/cpu_mixer.h"
@@ -183,6 +184,27 @@ TEST(Growth, StepsAndPlansGrowOnlyWhileRehearsalIsShed) {
   EXPECT_EQ(largest_step(true), 5);
   options.training.rehearsal = 2;
   EXPECT_EQ(largest_step(false), 2);
+}
+
+TEST(Growth, ALargeFleetRehearsesAsMuchInLargerSteps) {
+  LearnerOptions options = ForecastOptions(1, 1);
+  options.training.window = 4;
+  options.training.windows_per_step = 2;
+  options.training.rehearsal = 4;
+  for (const auto& [devices, most] : {std::pair{3, 2}, {200, 16}}) {
+    std::vector<Sample> samples;
+    for (int i = 0; i < 8000; ++i) samples.push_back(At(i / devices, {std::sin(i)}, std::to_string(i % devices)));
+    std::vector<size_t> steps;
+    const auto note = [&](StepPlan& plan) {
+      if (!plan.windows.empty()) steps.push_back(plan.windows.size());
+      return absl::OkStatus();
+    };
+    FeedAll(*Learner::Create(options, std::make_unique<HookedBackend>(BackendOptionsFor(options), false, note)),
+            samples);
+    EXPECT_EQ(std::ranges::max(steps), most);
+    EXPECT_LE(std::ranges::max(std::span(steps).first(200)), 2);
+    EXPECT_NEAR(std::reduce(steps.begin(), steps.end()), 8000, 500);
+  }
 }
 
 TEST(Inbox, GivesPostsInTheOrderOfTheirEntries) {
