@@ -33,14 +33,14 @@ tidemill_library(learn
           scoring/scoreboard.cc scoring/skill_board.cc
           seasons/cycle.cc seasons/fleet_mixer.cc seasons/known_series.cc seasons/period_search.cc
           seasons/season_watch.cc
-          shards/batch_answerer.cc shards/batch_encoder.cc shards/shards.cc
+          shards/arrivals.cc shards/batch_answerer.cc shards/batch_encoder.cc shards/shards.cc
           state/compatibility.cc state/device_mover.cc state/records.cc state/snapshot.cc state/stored_weights.cc
           state/weights_in_out.cc
           tasks/choose_task.cc
           tasks/forecast/awaited_windows.cc tasks/forecast/packed_forecast.cc
           tasks/forecast/forecast_shard.cc
-          tasks/forecast/blend.cc tasks/forecast/calibration.cc tasks/forecast/fleet_forecasts.cc
-          tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc tasks/forecast/intervals.cc
+          tasks/forecast/fitting/blend.cc tasks/forecast/fitting/calibration.cc tasks/forecast/fleet_forecasts.cc
+          tasks/forecast/forecast_task.cc tasks/forecast/forecaster.cc tasks/forecast/fitting/intervals.cc
           tasks/forecast/parts/known_ahead.cc tasks/forecast/open_forecasts.cc tasks/forecast/settler.cc
           tasks/forecast/parts/parts.cc tasks/forecast/parts/ridge.cc tasks/forecast/parts/ridge_part.cc
           tasks/forecast/parts/season_forecaster.cc tasks/forecast/parts/season_part.cc

@@ -11,11 +11,11 @@
 #include "base/range.h"
 #include "base/status.h"
 #include "compute/open_backend.h"
-#include "learn/devices/prefetch.h"
 #include "learn/devices/reception.h"
 #include "learn/fleet/surveyor.h"
 #include "learn/incidents/fleet_watch.h"
 #include "learn/memory/device_room.h"
+#include "learn/shards/arrivals.h"
 #include "learn/state/device_mover.h"
 #include "learn/state/snapshot.h"
 #include "learn/state/snapshot_size.h"
@@ -33,9 +33,6 @@ LearnerOptions Stepwise(LearnerOptions options) {
   if (options.schema.kind().standalone) options.schema.inputs.clear();
   return options;
 }
-
-constexpr size_t kPrefetchStride = 4;  // samples between one stage and the next
-constexpr Nanos kTimeToPrepare = 200;  // a sample, about, which decides only how many threads share that
 
 // Follows the stream itself, and hands each other role to the class that plays it. Its members refer to each other, so
 // it cannot move.
@@ -56,20 +53,8 @@ class OnlineLearner final : public Learner {
   absl::Status FeedAll(std::span<const Sample> samples, std::span<Result> results) override {
     for (size_t size = 0; !samples.empty(); samples = samples.subspan(size), results = results.subspan(size)) {
       size = std::min(samples.size(), runner_.most_entries());
-      arrived_.resize(size);
-      const size_t used = shards_.Split(size, kTimeToPrepare, [&](size_t /*shard*/, size_t begin, size_t end) {
-        reception_.Prepare(samples.subspan(begin, end - begin), fed_ + 1 + begin, results.subspan(begin),
-                           std::span(arrived_).subspan(begin));
-        // The threads share the wait for memory, and the worker then finds it all in a cache.
-        for (size_t i = begin; i < end + kPrefetchStride * kPrefetchStages; ++i) PrefetchBefore(i, begin, end);
-      });
-      const bool shared = used > 1;
-      for (size_t i = 0; i < size; ++i) {
-        if (shared) PrefetchBefore(i + kPrefetchStride * kPrefetchStages, 0, size);
-        if (shared && i + kPrefetchStride < size) Prefetch(results[i + kPrefetchStride].inputs);
-        if (shared && i + 2 * kPrefetchStride < size) PrefetchOne(&results[i + 2 * kPrefetchStride]);
-        TIDEMILL_RETURN_IF_ERROR(Take(samples[i], arrived_[i], results[i]));
-      }
+      arrivals_.Prepare(samples.first(size), fed_ + 1, results);
+      for (size_t i = 0; i < size; ++i) TIDEMILL_RETURN_IF_ERROR(Take(samples[i], arrivals_.Next(), results[i]));
     }
     return absl::OkStatus();
   }
@@ -323,24 +308,6 @@ class OnlineLearner final : public Learner {
         absl::StrCat("model ", options_.schema.model, " has had no sample from device ", Quoted(name)));
   }
 
-  // Of what Take needs: the first stage for that sample of `arrived_`, and later ones for those before it, in a range.
-  void PrefetchBefore(size_t at, size_t begin, size_t end) const {
-    for (int stage = 0; stage < kPrefetchStages; ++stage) {
-      const size_t ahead = at - kPrefetchStride * stage;
-      if (ahead < begin || ahead >= end || arrived_[ahead].device == nullptr) continue;
-      const DeviceState& device = *arrived_[ahead].device;
-      if (stage == 0) {
-        PrefetchBytes(&device, sizeof device - sizeof device.latest);
-        gate_.Prefetch(arrived_[ahead].prints);
-        continue;
-      }
-      if (stage == 1) devices_.PrefetchToNote(device);
-      if (stage == 1 && device.window != nullptr) PrefetchOne(device.window);
-      task_.Prefetch(device, stage - 1);
-      watch_.PrefetchToHear(*device.watch, stage - 1);
-    }
-  }
-
   absl::Status Take(const Sample& sample, const Reception::Arrived& arrived, Result& result) {
     ++fed_;
     DeviceState* const device = reception_.Admit(sample, arrived, result);
@@ -432,7 +399,7 @@ class OnlineLearner final : public Learner {
   DeviceTable devices_{[this] { return NewDevice(); }};
   DeviceRoom room_{options_};
   Reception reception_{options_.schema, rules_, resampler_, gate_, devices_, room_};
-  std::vector<Reception::Arrived> arrived_;
+  Arrivals arrivals_{reception_, task_, watch_, shards_};
 
   uint64_t fed_ = 0;
   bool training_ = true;

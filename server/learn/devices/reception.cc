@@ -31,7 +31,7 @@ void Reception::Prepare(std::span<const Sample> samples, uint64_t first, std::sp
     const size_t end = std::min(begin + kBlock, samples.size());
     for (size_t i = begin; i < end; ++i) {
       devices_.PrefetchToFind(samples[i].device);
-      Prefetch(samples[i].values);
+      tidemill::Prefetch(samples[i].values);
       if (i + kBlock >= samples.size()) continue;
       PrefetchOne(&samples[i + kBlock]);
       PrefetchOne(&results[i + kBlock]);
@@ -45,6 +45,17 @@ void Reception::Prepare(std::span<const Sample> samples, uint64_t first, std::sp
       if (arrived[i].device != nullptr)
         arrived[i].prints = gate_.FingerprintsOf(samples[i], results[i].inputs, *arrived[i].device);
     }
+  }
+}
+
+void Reception::Prefetch(const Arrived& arrived, int stage) const {
+  const DeviceState& device = *arrived.device;
+  if (stage == 0) {
+    PrefetchBytes(&device, sizeof device - sizeof device.latest);
+    gate_.Prefetch(arrived.prints);
+  } else if (stage == 1) {
+    devices_.PrefetchToNote(device);
+    if (device.window != nullptr) PrefetchOne(device.window);
   }
 }
 

@@ -28,6 +28,8 @@ class Reception {
   // No device may be removed until they have been admitted.
   void Prepare(std::span<const Sample> samples, uint64_t first, std::span<Result> results,
                std::span<Arrived> arrived) const;
+  // Of what Admit needs, as in prefetch.h.
+  void Prefetch(const Arrived& arrived, int stage) const;
   // Sets the outcome. Returns the device, or null if the sample is rejected.
   DeviceState* Admit(const Sample& sample, Arrived arrived, Result& result);
 

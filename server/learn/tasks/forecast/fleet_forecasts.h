@@ -8,7 +8,7 @@
 #include "learn/scoring/scoreboard.h"
 #include "learn/scoring/step_bands.h"
 #include "learn/shards/per_shard.h"
-#include "learn/tasks/forecast/calibration.h"
+#include "learn/tasks/forecast/fitting/calibration.h"
 #include "learn/tasks/forecast/open_forecasts.h"
 
 namespace tidemill {

@@ -9,8 +9,8 @@
 #include "learn/fleet/error_trend.h"
 #include "learn/kernels/value_kernels.h"
 #include "learn/scoring/skill_board.h"
-#include "learn/tasks/forecast/blend.h"
-#include "learn/tasks/forecast/intervals.h"
+#include "learn/tasks/forecast/fitting/blend.h"
+#include "learn/tasks/forecast/fitting/intervals.h"
 #include "learn/tasks/forecast/parts/due_clock.h"
 
 namespace tidemill {

@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/intervals.h"
+#include "learn/tasks/forecast/fitting/intervals.h"
 
 #include <algorithm>
 #include <cmath>

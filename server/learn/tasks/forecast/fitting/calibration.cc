@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/calibration.h"
+#include "learn/tasks/forecast/fitting/calibration.h"
 
 #include <algorithm>
 #include <cmath>

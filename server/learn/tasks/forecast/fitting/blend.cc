@@ -1,4 +1,4 @@
-#include "learn/tasks/forecast/blend.h"
+#include "learn/tasks/forecast/fitting/blend.h"
 
 #include <algorithm>
 
