@@ -98,7 +98,7 @@ class IngestCommand final : public Command {
     const std::string head =
         WireVarint(WireField::Tag(Response::kBatchFieldNumber, WireField::kBytes)) + WireVarint(wire_.size());
     if (!response_.error().empty()) wire_ += WireBytes(Response::kErrorFieldNumber, response_.error());
-    const grpc::Slice slice(head.size() + wire_.size());
+    grpc::Slice slice(head.size() + wire_.size());  // NOLINT(misc-const-correctness): its bytes are written
     std::memcpy(std::ranges::copy(head, const_cast<uint8_t*>(slice.begin())).out, wire_.data(), wire_.size());
     return {&slice, 1};
   }

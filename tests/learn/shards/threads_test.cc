@@ -159,11 +159,11 @@ TEST(Chunks, GiveTheMixerManyDevicesAtOnceAndChangeNoForecast) {
   EXPECT_GT(lessons.examples, forecasts.examples);
 }
 
-TEST(Growth, StepsAndPlansGrowOnlyWhileRehearsalIsShed) {
+TEST(Growth, AServicesStepsGrowOnlyWhileRehearsalIsShed) {
   LearnerOptions options = ForecastOptions(1, 1);
   options.training.window = 4;
   options.training.windows_per_step = 2;
-  options.on_gpu = true;
+  options.on_gpu = options.beside_transports = true;
   std::vector<Sample> samples;
   for (int i = 0; i < 40'000; ++i) samples.push_back(At(i / 200, {std::sin(i)}, std::to_string(i % 200)));
   const auto largest_step = [&](bool shed) {
