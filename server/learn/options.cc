@@ -94,13 +94,13 @@ void ReadSequences(const LearnerOptions& options, BackendOptions& backend) {
 }
 
 // How many times its usual size a plan may be, for the memory that it takes.
-size_t GrowthThatFits(const LearnerOptions& options, size_t wanted) {
+size_t GrowthThatFits(const LearnerOptions& options, size_t wanted, size_t floats = kMostGrownFloats) {
   if (options.schema.kind().sequence_network()) return 1;
   const size_t steps = std::max<size_t>(kUsualEntries, options.training.windows_per_step * options.training.window);
   const size_t horizon = options.schema.horizon, reports = 48 + horizon + 100 * std::min<size_t>(horizon, 4);
   const size_t step = 15 * options.schema.inputs.size() + options.schema.targets.size() * reports +
                       4 * options.schema.outputs() + size_t{8} * options.network.hidden * options.network.layers;
-  return std::bit_floor(std::max<size_t>(std::min(wanted, kMostGrownFloats / (steps * step)), 1));
+  return std::bit_floor(std::max<size_t>(std::min(wanted, floats / (steps * step)), 1));
 }
 
 // Each thread gets about half of a usual plan.
@@ -112,8 +112,8 @@ size_t Growth(const LearnerOptions& options) {
 }  // namespace
 
 size_t MostEntries(const LearnerOptions& options) {
-  // Twice the samples between two updates of a service under load, so that most plans end in one.
-  return kUsualEntries * std::max<size_t>(Growth(options), options.schema.kind().sequence_network() ? 1 : 2);
+  // A small model takes twice the samples between two updates of a service under load, so that most plans end in one.
+  return kUsualEntries * std::max(Growth(options), GrowthThatFits(options, 2, kMostGrownFloats / 12));
 }
 
 WindowLimits WindowLimits::Of(const LearnerOptions& options) {

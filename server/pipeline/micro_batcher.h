@@ -45,8 +45,8 @@ class MicroBatcher {
   Nanos deadline() const;
   // The batch, if it has closed by `now`, or else nothing. It holds until the next call.
   std::span<const Piece> Close(Nanos now);
-  // Samples in the next batch, at most.
-  size_t most() const { return most_; }
+  // Whether a batch of so many has grown as far as it may, so that more are likely to be waiting.
+  bool fully_grown(size_t samples) const { return samples >= most_ && most_ > static_cast<size_t>(options_.max_size); }
 
  private:
   bool full() const { return size_ >= static_cast<size_t>(options_.max_size); }

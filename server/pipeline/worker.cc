@@ -270,7 +270,7 @@ void Worker::RunBatch(std::span<const MicroBatcher::Piece> batch) {
     if (!command.is_tick() || command.expired > 0 || !command.results.empty()) ++changes_;
   }
   // In a backlog the next batch fills up the last plan. If none comes after all, Finish does.
-  if (failure_.ok() && fed_ - fed_before < batcher_.most()) Note(learner_->Flush());
+  if (failure_.ok() && !batcher_.fully_grown(fed_ - fed_before)) Note(learner_->Flush());
   if (fed_ == fed_before) return;
   const std::lock_guard lock(status_mutex_);
   status_.batch_size.Observe(static_cast<double>(fed_ - fed_before));

@@ -162,6 +162,7 @@ TEST(MicroBatcher, GrowsWithTheBacklogAsFarAsItIsQuick) {
   Numbered backlog(300, 0);
   batcher.Add(backlog);
   EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(10));  // until it knows what a sample costs
+  EXPECT_FALSE(batcher.fully_grown(1000));
   batcher.Pace(10, 10);
   EXPECT_THAT(Sizes(batcher.Close(0)), ElementsAre(95));
   batcher.Pace(95, 3 * MicroBatcher::kGrownTime);

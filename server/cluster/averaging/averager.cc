@@ -38,6 +38,7 @@ LearnerOptions ShareOf(LearnerOptions options, const ClusterOptions& cluster) {
   const int whole = options.training.windows_per_step;
   const int windows = std::max((whole + cluster.workers - 1) / cluster.workers, std::min(whole, kLeastWindows));
   options.training.windows_per_step = windows;
+  options.training.max_windows_per_step = (options.training.max_windows_per_step * windows + whole - 1) / whole;
   if (options.training.optimizer.kind != Optimizer::Kind::kAdamW) return options;
 
   // Adam divides by the gradient's noise, which is larger in a smaller step. Unscaled, decay would gain on learning.

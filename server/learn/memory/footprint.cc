@@ -69,7 +69,7 @@ uint64_t NetworkBytes(const Shape& shape) {
     return dense + kCopiesOfAWeight * kFloat * vocabulary * network.embedding +
            (windows * length + kRowsOfAThread * std::min(shape.threads, rows / 8)) *
                (step + 4 * kFloat * shape.outputs) +
-           rows * (96 * shape.inputs + 6 * kFloat * shape.outputs + 3 * sizeof(Batch::Entry));
+           rows * (96 * shape.inputs + 2 * kFloat * shape.outputs + 3 * sizeof(Batch::Entry));
   }
   // A row has two moments and a word. The blend's table, or the prior's tokens, are copied by a checkpoint.
   const uint64_t row =

@@ -122,6 +122,7 @@ absl::Status StepRunner::CollectUntil(uint64_t left) {
     TIDEMILL_ASSIGN_OR_RETURN(output_, backend_.Collect());
     const Nanos computed = SteadyTime();
     compute_time_ += computed - began;
+    if (backend_.asynchronous()) gpu_wait_ += computed - began;
 
     Step& step = steps_[collected_++ % 2];
     answerer_.Answer(step.batch, output_.row_outputs, output_.row_outputs.size() / std::max<size_t>(step.rows, 1),
@@ -220,7 +221,7 @@ void StepRunner::ReadStats(LearnerStats& stats) const {
   stats.launch_time = launch_time_;
   stats.compute_time = compute_time_;
   stats.scoring_time = scoring_time_;
-  stats.parallel_time = shards_.time() + (backend_.asynchronous() ? compute_time_ : 0);  // the wait for a GPU
+  stats.parallel_time = shards_.time() + gpu_wait_;
   stats.threads = static_cast<int>(shards_.size());
 }
 

@@ -143,7 +143,7 @@ class StepRunner {
   int32_t first_unwritten_ = 0;
   absl::Status written_;  // of the states that were read
   uint64_t updates_planned_ = 0, updates_ = 0;
-  Nanos copy_time_ = 0, launch_time_ = 0, compute_time_ = 0, scoring_time_ = 0;
+  Nanos copy_time_ = 0, launch_time_ = 0, compute_time_ = 0, scoring_time_ = 0, gpu_wait_ = 0;
 };
 
 }  // namespace tidemill
