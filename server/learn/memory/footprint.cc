@@ -117,8 +117,8 @@ void AddForecasts(const Shape& shape, LearnerFootprint& footprint) {
                       shape.outputs * ((shape.horizon > 1 ? kFloat : kDouble) * rows + (revises ? 2 * kFloat : 0));
   // The ridges, twice, and what the samples of one plan have to teach them and the fleet.
   footprint.fixed += 2 * shape.targets * (lags + shape.horizon) * (lags * (kDouble + kFloat) + 32 * kFloat) +
-                     2 * MostEntries(options) * shape.targets *
-                         (sizeof(int16_t) * (lags + shape.horizon) +
+                     MostEntries(options) * shape.targets *
+                         (2 * sizeof(int16_t) * (lags + shape.horizon) +
                           std::min<uint64_t>(shape.horizon, 4) * sizeof(ForecastReport::Step));
   // The rows of `resample`, and histories, have results of the learner's own.
   footprint.fixed += 2 * StepRunner::kMostUncounted * kDouble * (rows * shape.outputs + shape.horizon + shape.inputs);
