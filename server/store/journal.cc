@@ -227,7 +227,8 @@ absl::Status Journal::Append(uint64_t first, std::span<const std::string_view> r
     do {
       group.Put(Key(first + next).slice(), {records[next].data(), records[next].size()});
       bytes += records[next].size();
-    } while (++next < records.size() && bytes + records[next].size() <= kMostGroupBytes);
+      ++next;
+    } while (next < records.size() && bytes + records[next].size() <= kMostGroupBytes);
     TIDEMILL_RETURN_IF_ERROR(Break(FromLevelDb(active_->database->Write({}, &group))));
   }
   if (sync_each_) TIDEMILL_RETURN_IF_ERROR(Break(SyncLogs(active_->path, active_->named_log)));

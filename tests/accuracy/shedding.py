@@ -12,7 +12,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from fleets import FLEETS, Fleet
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from public_data import Folder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +20,6 @@ DRIVER = ROOT / "build/tests/accuracy/shedding_driver"
 PICTURE = ROOT / "docs/images/shedding.png"
 # Steps of rehearsal for each 256 samples. The first is a model that sheds nothing, which takes 31.
 REHEARSALS = (-1, 8, 2, 0)
-NAMES = ("water", "cloud", "homes", "transformer")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="holds the public fleets, at any depth")
     folder = Folder(parser.parse_args().folder)
     try:
-        fleets = [Fleet.read(folder.find(f"fleets/{name}.csv.gz")[0], FLEETS[name]) for name in NAMES]
+        fleets = [Fleet.read(folder.find(f"fleets/{name}.csv.gz")[0], FLEETS[name]) for name in FLEETS]
     except (FileNotFoundError, ValueError) as error:
         parser.error(str(error))
 
@@ -67,6 +66,7 @@ def main() -> int:
             panel.plot([point.rate for point in points], added, marker="o", label=fleet.name)
         panel.set(title=title, xscale="log", xlabel="Samples a second, on one core")
         panel.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panel.grid(which="both", alpha=0.3)
     panels[0].set_ylabel("Error added to that of full rehearsal (%)")
     panels[0].legend()

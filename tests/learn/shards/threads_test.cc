@@ -159,13 +159,18 @@ TEST(Chunks, GiveTheMixerManyDevicesAtOnceAndChangeNoForecast) {
   EXPECT_GT(lessons.examples, forecasts.examples);
 }
 
+std::vector<Sample> InTurn(int devices, int count) {
+  std::vector<Sample> samples(count);
+  for (int i = 0; i < count; ++i) samples[i] = At(i / devices, {std::sin(i)}, std::to_string(i % devices));
+  return samples;
+}
+
 TEST(Growth, AServicesStepsGrowOnlyWhileRehearsalIsShed) {
   LearnerOptions options = ForecastOptions(1, 1);
   options.training.window = 4;
   options.training.windows_per_step = 2;
   options.on_gpu = options.beside_transports = true;
-  std::vector<Sample> samples;
-  for (int i = 0; i < 40'000; ++i) samples.push_back(At(i / 200, {std::sin(i)}, std::to_string(i % 200)));
+  const std::vector<Sample> samples = InTurn(200, 40'000);
   const auto largest_step = [&](bool shed) {
     size_t windows = 0;
     const auto note = [&](StepPlan& plan) {
@@ -192,8 +197,7 @@ TEST(Growth, ALargeFleetRehearsesAsMuchInLargerSteps) {
   options.training.windows_per_step = 2;
   options.training.rehearsal = 4;
   for (const auto& [devices, most] : {std::pair{3, 2}, {200, 16}}) {
-    std::vector<Sample> samples;
-    for (int i = 0; i < 8000; ++i) samples.push_back(At(i / devices, {std::sin(i)}, std::to_string(i % devices)));
+    const std::vector<Sample> samples = InTurn(devices, 8000);
     std::vector<size_t> steps;
     const auto note = [&](StepPlan& plan) {
       if (!plan.windows.empty()) steps.push_back(plan.windows.size());

@@ -65,8 +65,8 @@ TEST_P(EachInstructionSet, EncodesAsTheScalarCodeDoes) {
     };
     Side ours{InputEncoder(options, GetParam())}, plain{InputEncoder(options, scalar)};
     for (int step = 0; step < 600; ++step) {
-      std::vector<double> values;
-      for (size_t input = 0; input < kValues; ++input) values.push_back(Value(input, step));
+      std::vector<double> values(kValues);
+      for (size_t input = 0; input < kValues; ++input) values[input] = Value(input, step);
       for (Side* side : {&ours, &plain}) {
         for (size_t input = 0; input < kValues && scaling == Scaling::kFleet; ++input)
           side->encoder.PinScale(input, {2, 1.5, 0.3});
@@ -102,7 +102,8 @@ TEST_P(EachInstructionSet, SettlesFirstSteps) {
     double loss = 0, count = 0;
     for (size_t target = 0; target < kValues; ++target) {
       const double unit = device.first[FirstStepFields::kSize][target] = target == 4 ? 0 : 0.2 + random_.Uniform();
-      if (std::isnan(errors[target] = step == 7 ? kMissing : Value(target, step) - 3)) continue;
+      errors[target] = step == 7 ? kMissing : Value(target, step) - 3;
+      if (std::isnan(errors[target])) continue;
       const double size = unit > 0 ? std::min<double>(std::abs(errors[target]) / unit, kLargestError) : 0;
       loss += LossOf(step % 2 == 0 ? Loss::kHuber : Loss::kSquared, size);
       count += 1;
