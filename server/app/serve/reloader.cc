@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -98,6 +99,10 @@ void Reloader::Run() {
     } else {
       report = Apply();
       Record(report);
+#ifdef __GLIBC__
+      // A reopened model's threads allocate from other arenas, so what the old one freed would stay with the process.
+      if (!report.changes.empty()) malloc_trim(0);
+#endif
     }
     if (request.done) request.done(report);
   }
