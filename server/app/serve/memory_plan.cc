@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "compute/cpu/available_cores.h"
 #include "learn/memory/footprint.h"
 #include "store/session_store.h"
 #include "transport/routing/command_pool.h"
@@ -273,6 +274,8 @@ void MemoryPlan::Adopt() const {
   const auto large = static_cast<int>(std::clamp(traffic.max_memory / 512, kMebibyte / 4, 32 * kMebibyte));
   mallopt(M_MMAP_THRESHOLD, large);
   mallopt(M_TRIM_THRESHOLD, 2 * large);
+  // It also makes 8 arenas for each core, each of which stays as large as the busiest thread that ever used it.
+  mallopt(M_ARENA_MAX, std::max(cpu::AvailableCores() / 2, 1));
 #endif
 }
 
